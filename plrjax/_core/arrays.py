@@ -1,0 +1,85 @@
+"""Array routines that stand in for ones that XLA runs slowly or leaves undefined."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Int, Shaped, UInt32
+
+_WORD = 32
+
+
+def gather(array: jax.Array, index: jax.Array) -> jax.Array:
+    """``array[index]``, with any index out of range clipped into it."""
+    return array.at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def as_rows(array: Shaped[Array, "N"], width: int, fill: float) -> Shaped[Array, "rows width"]:
+    """Folds a vector into rows, padding the last."""
+    padded = jnp.pad(array, (0, -len(array) % width), constant_values=fill)
+    return padded.reshape(-1, width)
+
+
+def set_last(
+    array: Shaped[Array, "N"], index: Int[Array, "K"], values: Shaped[Array, "K"]
+) -> Shaped[Array, "N"]:
+    """A scatter in which the last of a repeated index wins. An index of N or more is dropped.
+
+    XLA's scatter has no defined winner. So the rows first hold a vote in the slots that they are
+    about to overwrite, which needs no sort and no second array of size N.
+    """
+    if len(index) > 2**24:  # The votes must be exact in float32.
+        raise ValueError(f"one write takes at most 2**24 rows, got {len(index)}")
+    rows = jnp.arange(len(index), dtype=array.dtype)
+    votes = array.at[index].set(0, mode="drop").at[index].max(rows, mode="drop")
+    winner = gather(votes, index).astype(jnp.int32)
+    return votes.at[index].set(gather(values, winner), mode="drop")
+
+
+def count_at_most(table: Shaped[Array, "N"], queries: jax.Array) -> jax.Array:
+    """How many entries of a sorted table are at most each query.
+
+    A binary search with one gather a step, several times faster than ``jnp.searchsorted`` on CPU.
+    """
+    steps: list[int] = []
+    while (remaining := len(table) - sum(steps)) > 0:
+        steps.append((remaining + 1) // 2)
+
+    def halve(count: jax.Array, step: jax.Array) -> tuple[jax.Array, None]:
+        return jnp.where(gather(table, count + (step - 1)) <= queries, count + step, count), None
+
+    return jax.lax.scan(halve, jnp.zeros(queries.shape, jnp.int32), jnp.array(steps, jnp.int32))[0]
+
+
+class TrueIndex(struct.PyTreeNode):
+    """Finds the k-th true entry of a mask.
+
+    The mask is packed into words, so the running sum, which dominates ``jnp.nonzero``, is 32
+    times shorter.
+    """
+
+    words: UInt32[Array, "words"]
+    ends: Int[Array, "words"]  # True entries up to and including each word.
+
+    @classmethod
+    def of(cls, mask: Bool[Array, "N"]) -> "TrueIndex":
+        bits = as_rows(mask, _WORD, False).astype(jnp.uint32) << jnp.arange(_WORD, dtype=jnp.uint32)
+        words = bits.sum(axis=1, dtype=jnp.uint32)
+        return cls(words, jnp.cumsum(_count_bits(words), dtype=jnp.int32))
+
+    @property
+    def count(self) -> Int[Array, ""]:
+        return self.ends[-1]
+
+    def nth(self, k: Int[Array, "K"]) -> Int[Array, "K"]:
+        """The position of true entry ``k``, from 0. Meaningless unless ``0 <= k < count``."""
+        row = count_at_most(self.ends, k)
+        word = gather(self.words, row)
+        from_here = gather(self.ends, row) - k  # True bits at or above the one we want.
+        bit = jnp.zeros_like(word)
+        for step in (16, 8, 4, 2, 1):
+            bit = jnp.where(_count_bits(word >> (bit + step)) >= from_here, bit + step, bit)
+        return row * _WORD + bit.astype(jnp.int32)
+
+
+def _count_bits(words: jax.Array) -> jax.Array:
+    return jax.lax.population_count(words).astype(jnp.int32)

@@ -1,0 +1,134 @@
+"""Argument checks. Each error names the argument, what it got and what it needs."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Shape = tuple[int, ...]
+
+
+def is_concrete(value: Any) -> bool:
+    """Whether the value can be read now, and not only when the compiled program runs."""
+    return not isinstance(value, jax.core.Tracer)
+
+
+def size(name: str, value: Any, minimum: int = 1) -> None:
+    """Requires a static integer that an int32 can index."""
+    if not is_concrete(value):
+        raise TypeError(f"{name} sets a shape and must be static under jit, got a traced value")
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if int(value) < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, got {value}")
+    if int(value) > 2**30:
+        raise ValueError(f"{name} must be at most 2**30, got {value}")
+
+
+def flag(name: str, value: Any) -> None:
+    """Requires a static ``True`` or ``False``."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False (static under jit), got {value!r}")
+
+
+def _numbers(name: str, value: Any) -> np.ndarray:
+    """The numbers in a hyperparameter: one, several for a sweep, or none while it is traced."""
+    if not is_concrete(value):
+        return np.empty(0)
+    if not isinstance(value, numbers.Real | np.ndarray | jax.Array) or isinstance(value, bool):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    return np.asarray(value, np.float64)
+
+
+def positive(name: str, value: Any) -> None:
+    """Requires a finite number above 0."""
+    values = _numbers(name, value)
+    if not np.all((values > 0) & (values < math.inf)):
+        raise ValueError(f"{name} must be positive and finite, got {value}")
+
+
+def non_negative(name: str, value: Any) -> None:
+    """Requires a finite number from 0 up."""
+    values = _numbers(name, value)
+    if not np.all((values >= 0) & (values < math.inf)):
+        raise ValueError(f"{name} must be finite and at least 0, got {value}")
+
+
+def fraction(name: str, value: Any) -> None:
+    """Requires a number in [0, 1]."""
+    values = _numbers(name, value)
+    if not np.all((values >= 0) & (values <= 1)):
+        raise ValueError(f"{name} must be between 0 and 1, got {value}")
+
+
+def one_of(name: str, value: Any, options: Iterable[str]) -> None:
+    """Requires one of the given names, and suggests the nearest."""
+    options = list(options)
+    if isinstance(value, str) and value in options:
+        return
+    nearest = difflib.get_close_matches(str(value).strip().lower(), options, n=1)
+    hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
+    raise ValueError(f"{name} must be one of {', '.join(options)}; got {value!r}{hint}")
+
+
+def function(name: str, value: Any, signature: str) -> None:
+    """Requires a callable."""
+    if not callable(value):
+        raise TypeError(f"{name} must be a function {signature}, got {value!r}")
+
+
+def shape(name: str, value: Any, *allowed: Shape) -> None:
+    """Requires exactly one of the shapes: nothing is broadcast silently."""
+    if np.shape(value) not in allowed:
+        needed = " or ".join(map(str, dict.fromkeys(allowed)))
+        raise ValueError(f"{name} must have shape {needed}, got {np.shape(value)}")
+
+
+def scalar(name: str, value: Any) -> jax.Array:
+    """Returns a hyperparameter as a float32 scalar."""
+    if np.shape(value) != ():
+        raise ValueError(
+            f"{name} must be a scalar, got shape {np.shape(value)}; sweep it with jax.vmap"
+        )
+    return jnp.asarray(value, jnp.float32)
+
+
+def mask(name: str, value: Any, *allowed: Shape) -> jax.Array:
+    """Returns a boolean array of one of the shapes. ``None`` is all true, in the first shape."""
+    if value is None:
+        return jnp.ones(allowed[0], bool)
+    array = jnp.asarray(value)
+    if array.dtype != bool:
+        raise TypeError(f"{name} must be a boolean mask, got dtype {array.dtype}")
+    shape(name, array, *allowed)
+    return array
+
+
+def integers(name: str, value: Any) -> jax.Array:
+    """Returns an int32 array. Values that do not fit saturate, so they stay out of range."""
+    array = value if isinstance(value, np.ndarray) else jnp.asarray(value)
+    if array.size and not jnp.issubdtype(array.dtype, jnp.integer):
+        raise TypeError(f"{name} must hold integers, got dtype {array.dtype}")
+    if array.size and not np.can_cast(array.dtype, np.int32):
+        array = array.clip(max(jnp.iinfo(array.dtype).min, -(2**31)), 2**31 - 1)
+    return jnp.asarray(array, jnp.int32)
+
+
+def batch_size(name: str, tree: Any) -> int:
+    """Returns the length of the leading axis, which all leaves of the pytree must share."""
+    shapes = {
+        name + jax.tree_util.keystr(path): np.shape(leaf)
+        for path, leaf in jax.tree_util.tree_leaves_with_path(tree)
+    }
+    lengths = {leaf_shape[:1] for leaf_shape in shapes.values()}
+    if len(lengths) != 1 or lengths & {(), (0,)}:
+        found = ", ".join(f"{leaf}: {dims}" for leaf, dims in list(shapes.items())[:8])
+        raise ValueError(
+            f"{name} must be arrays stacked on one non-empty leading axis, got {found or 'none'}"
+        )
+    return lengths.pop()[0]

@@ -1,0 +1,59 @@
+"""The base class of configs: frozen pytrees that are checked when a user builds them."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import jax
+
+from plrjax._core import checks
+
+
+def static(*, default: Any = dataclasses.MISSING) -> Any:
+    """Declares a size or a mode: part of the pytree's structure, not one of its leaves."""
+    return dataclasses.field(default=default, metadata={"pytree_node": False})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+class Config:
+    """A frozen dataclass and pytree whose ``__post_init__`` does not run on unflattening.
+
+    JAX unflattens with tracers, ``in_axes`` and placeholder objects. ``flax.struct`` would send
+    those through the constructor, and so through its checks.
+    """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        dataclasses.dataclass(frozen=True, init="__init__" not in vars(cls))(cls)
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        leaves = [field.name for field in fields if field.metadata.get("pytree_node", True)]
+        statics = [field.name for field in fields if field.name not in leaves]
+
+        def flatten(config: Config) -> tuple[list[Any], tuple[Any, ...]]:
+            children = [(jax.tree_util.GetAttrKey(name), getattr(config, name)) for name in leaves]
+            return children, tuple(getattr(config, name) for name in statics)
+
+        def unflatten(static_values: tuple[Any, ...], children: Iterable[Any]) -> Config:
+            config = object.__new__(cls)
+            vars(config).update(zip(statics + leaves, (*static_values, *children), strict=True))
+            return config
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+    def replace(self, **changes: Any) -> Self:
+        """Returns a checked copy with some fields changed."""
+        for name in changes:
+            checks.one_of(f"a field of {type(self).__name__}", name, vars(self))
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+Part = TypeVar("Part", bound=Config)
+
+
+def part(whole: Config, cls: type[Part], **given: Any) -> Part:
+    """Builds a config from the fields of the same names in a larger one, and those given.
+
+    Public configs keep their fields flat, so that ``replace(temperature=...)`` reaches any of them.
+    """
+    names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+    return cls(**{name: getattr(whole, name) for name in names if name not in given}, **given)

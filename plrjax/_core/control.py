@@ -1,0 +1,51 @@
+"""Choosing between pytrees, and skipping work, in ways that stay cheap under vmap."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+
+Tree = TypeVar("Tree")
+
+
+def select(where: jax.Array, on_true: Tree, on_false: Tree) -> Tree:
+    """``jnp.where`` over two pytrees, with the mask on their leading axes."""
+
+    def pick(a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.where(jnp.expand_dims(where, range(where.ndim, jnp.ndim(a))), a, b)
+
+    return jax.tree.map(pick, on_true, on_false)
+
+
+def take(tree: Tree, index: jax.Array | int | slice) -> Tree:
+    """Indexes the leading axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def strongly_typed(tree: Tree) -> Tree:
+    """Turns Python scalars and weakly typed leaves, which cause a second trace, into arrays."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
+
+
+def when(needed: jax.Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:
+    """Returns ``change(value)`` if ``needed``, else ``value``.
+
+    Under vmap, ``change`` runs only if some lane needs it. A plain ``lax.cond`` would run it
+    always. So would a ``while_loop`` of zero or one turns: XLA hoists out of it whatever does not
+    depend on the carry.
+    """
+    return jax.lax.cond(
+        _in_any_lane(needed), lambda old: select(needed, change(old), old), lambda old: old, value
+    )
+
+
+@custom_vmap
+def _in_any_lane(flag: jax.Array) -> jax.Array:
+    return flag
+
+
+@_in_any_lane.def_vmap
+def _across_lanes(size: int, is_batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return _in_any_lane(flags.any()), False

@@ -1,0 +1,40 @@
+"""Counters that do not wrap around, whether or not JAX has 64-bit integers."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+
+
+class Counter(struct.PyTreeNode):
+    """An unsigned 64-bit count, or an array of them, held in two 32-bit words."""
+
+    high: jax.Array
+    low: jax.Array
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...] = ()) -> Self:
+        return cls(jnp.zeros(shape, jnp.uint32), jnp.zeros(shape, jnp.uint32))
+
+    def __add__(self, amount: ArrayLike) -> Self:
+        low = self.low + jnp.asarray(amount, jnp.uint32)
+        return self.replace(high=self.high + (low < self.low), low=low)
+
+    def __sub__(self, earlier: Self) -> Self:
+        borrow = self.low < earlier.low
+        return self.replace(high=self.high - earlier.high - borrow, low=self.low - earlier.low)
+
+    def __int__(self) -> int:
+        return (int(self.high) << 32) + int(self.low)
+
+    def as_float(self) -> jax.Array:
+        """The count as a float32: exact up to 2**24, rounded beyond."""
+        return self.high.astype(jnp.float32) * 2.0**32 + self.low.astype(jnp.float32)
+
+
+def tally(count: jax.Array, events: jax.Array) -> jax.Array:
+    """Adds the true entries of ``events`` to a uint32 count, which stops at 2**32 - 1."""
+    total = count + jnp.sum(events, dtype=jnp.uint32)
+    return jnp.where(total < count, jnp.uint32(2**32 - 1), total)

@@ -1,0 +1,21 @@
+"""Type aliases, and the shape letters used in every signature.
+
+T: time steps. B: a batch of levels or actors. A: a sampler's actors. N: tasks or slots.
+K: the rows of one batched call.
+"""
+
+from typing import Any, TypeAlias
+
+import jax
+
+Key: TypeAlias = jax.Array
+"""A typed key or an old-style ``PRNGKey`` array."""
+
+PyTree: TypeAlias = Any
+"""Any pytree of arrays."""
+
+Scalar: TypeAlias = float | jax.Array
+"""A float hyperparameter. It is a pytree leaf, so it may be traced or vmapped."""
+
+Metrics: TypeAlias = dict[str, jax.Array]
+"""Scalars by name."""

@@ -1,0 +1,1 @@
+"""The parts that every store draws with: segment trees, ranks, transforms and staleness."""

@@ -1,0 +1,35 @@
+"""How many draws ago each slot was last drawn."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int
+
+from plrjax._core.arrays import set_last
+from plrjax._core.counters import Counter
+
+
+class Clock(struct.PyTreeNode):
+    """Stores when each slot was last drawn, not its age, so that a draw changes one entry."""
+
+    now: Counter
+    last_drawn: Counter  # [N]
+
+    @classmethod
+    def start(cls, size: int) -> "Clock":
+        return cls(Counter.zeros(), Counter.zeros((size,)))
+
+    @property
+    def staleness(self) -> Float[Array, "N"]:
+        """Ticks since each slot was last drawn, or since the start."""
+        now = jax.tree.map(lambda word: word[..., None], self.now)
+        return (now - self.last_drawn).as_float()
+
+    def tick(self, slots: Int[Array, "K"], where: Bool[Array, "K"]) -> "Clock":
+        """Records the unmasked draws, as if they had come one after another."""
+        times = self.now + jnp.cumsum(where, dtype=jnp.uint32)
+        slots = jnp.where(where, slots, len(self.last_drawn.low))
+        last_drawn = jax.tree.map(
+            lambda old, new: set_last(old, slots, new), self.last_drawn, times
+        )
+        return Clock(self.now + jnp.sum(where, dtype=jnp.uint32), last_drawn)

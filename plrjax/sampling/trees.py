@@ -1,0 +1,270 @@
+"""Segment trees: sums, minima and maxima over an array that keeps changing."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Float, Int, UInt32
+
+from plrjax._core import checks
+from plrjax._core.arrays import as_rows, gather, set_last
+from plrjax._core.counters import tally
+from plrjax._core.types import Key
+
+_FAN_OUT = 8  # Children a node. A wide tree is shallow, and a node's children share a cache line.
+
+_Arrays = tuple[Any, ...]
+
+
+class _SegmentTree(struct.PyTreeNode):
+    """A tree whose every node combines its children.
+
+    A parent is always recomputed from its children, in one fixed order. So after any writes the
+    tree equals a fresh build, bit for bit.
+    """
+
+    # A row is one node's children. The layers lie end to end, leaves first, in one array: a walk
+    # through them is then a loop, which compiles once however deep the tree is.
+    rows: Float[Array, "rows fan_out"]
+    num_rejected: UInt32[Array, ""]
+    capacity: int = struct.field(pytree_node=False)
+
+    _identity: ClassVar[float]
+    _combine: ClassVar[Callable[..., jax.Array]]
+
+    @classmethod
+    def _accepts(cls, values: jax.Array) -> jax.Array:
+        return jnp.isfinite(values) | (values == cls._identity)
+
+    @classmethod
+    def _combine_row(cls, rows: jax.Array) -> jax.Array:
+        # Spelled out, because the order of a `reduce` can change with the array's shape.
+        return functools.reduce(cls._combine, jnp.unstack(rows, axis=-1))
+
+    @classmethod
+    def empty(cls, capacity: int, dtype: DTypeLike = jnp.float32) -> Self:
+        """A tree of any capacity in which every slot holds the identity."""
+        checks.size("capacity", capacity)
+        return cls.from_values(jnp.full(capacity, cls._identity, _float_type(dtype)))
+
+    @classmethod
+    def from_values(cls, values: ArrayLike) -> Self:
+        """Builds a tree over a vector. A bad value is counted, and its slot left empty.
+
+        float64 values stay float64; any others become float32.
+        """
+        values = jnp.asarray(values)
+        if values.ndim != 1 or not values.size:
+            raise ValueError(f"values must be a non-empty vector, got shape {values.shape}")
+        return cls._build(values.astype(_float_type(values.dtype)))
+
+    @classmethod
+    @functools.partial(jax.jit, static_argnums=0)
+    def _build(cls, values: jax.Array) -> Self:
+        good = cls._accepts(values)
+        layers = [as_rows(jnp.where(good, values, cls._identity), _FAN_OUT, cls._identity)]
+        while len(layers[-1]) > 1:
+            layers.append(as_rows(cls._combine_row(layers[-1]), _FAN_OUT, cls._identity))
+        return cls(jnp.concatenate(layers), tally(jnp.uint32(0), ~good), len(values))
+
+    @property
+    def values(self) -> Float[Array, "N"]:
+        """The leaves."""
+        return self.rows.reshape(*self.rows.shape[:-2], -1)[..., : self.capacity]
+
+    @property
+    def _layer_starts(self) -> jax.Array:
+        """The first row of each layer, from the leaves up."""
+        starts, size = [0], self.capacity
+        while (size := -(-size // _FAN_OUT)) > 1:
+            starts.append(starts[-1] + size)
+        return jnp.array(starts, jnp.int32)
+
+    def set(self, index: ArrayLike, value: ArrayLike, where: ArrayLike | None = None) -> Self:
+        """Writes one slot or many, in O(K log N).
+
+        The last of a repeated index wins. A bad value, or an index outside [0, capacity), is
+        skipped and counted in ``num_rejected``.
+
+        Args:
+            index: Integers of any shape.
+            value: One value, or one for each index.
+            where: A mask shaped like ``index``. Masked rows are neither written nor counted.
+        """
+        index = checks.integers("index", index)
+        value = jnp.asarray(value, self.rows.dtype)
+        checks.shape("value", value, index.shape, ())
+        wanted = checks.mask("where", where, index.shape).ravel()
+        index, value = index.ravel(), jnp.broadcast_to(value, index.shape).ravel()
+        return self._write(index, value, wanted) if index.size else self
+
+    @jax.jit
+    def _write(self, index: jax.Array, value: jax.Array, wanted: jax.Array) -> Self:
+        good = self._accepts(value) & (index >= 0) & (index < self.capacity)
+        nodes = self.rows.ravel()
+        nodes = set_last(nodes, jnp.where(wanted & good, index, len(nodes)), value)
+
+        # Recomputing a node does no harm, so skipped and repeated rows need no care from here on.
+        def climb(carry: _Arrays, starts: _Arrays) -> tuple[_Arrays, None]:
+            (nodes, child), (start, start_above) = carry, starts
+            parent = child // _FAN_OUT
+            fresh = self._combine_row(gather(nodes.reshape(-1, _FAN_OUT), start + parent))
+            return (nodes.at[start_above * _FAN_OUT + parent].set(fresh), parent), None
+
+        starts = self._layer_starts
+        leaf = index.clip(0, self.capacity - 1)
+        (nodes, _), _ = jax.lax.scan(climb, (nodes, leaf), (starts[:-1], starts[1:]))
+        rejected = tally(self.num_rejected, wanted & ~good)
+        return self.replace(rows=nodes.reshape(self.rows.shape), num_rejected=rejected)
+
+    def reduce(self, start: ArrayLike | None = None, end: ArrayLike | None = None) -> jax.Array:
+        """Combines ``values[start:end]`` in O(log N), for one range or for arrays of them.
+
+        Bounds follow Python's slices: negative ones count from the back. An empty range gives
+        the identity.
+        """
+        if start is None and end is None:
+            return self._combine_row(self.rows[..., -1, :])
+        low = self._bound("start", 0 if start is None else start)
+        high = self._bound("end", self.capacity if end is None else end)
+        if low.ndim:
+            checks.shape("end", high, low.shape, ())
+        return self._reduce(*jnp.broadcast_arrays(low, high))
+
+    @jax.jit
+    def _reduce(self, low: jax.Array, high: jax.Array) -> jax.Array:
+        # Take the rows that hold the two ends. The rows between them are nodes one layer up.
+        def climb(carry: _Arrays, layer_start: jax.Array) -> tuple[_Arrays, None]:
+            result, low, high = carry
+            first, last = low // _FAN_OUT, high // _FAN_OUT
+            for row, at_least in ((first, low), (last, (first + 1) * _FAN_OUT)):
+                node = row[..., None] * _FAN_OUT + jnp.arange(_FAN_OUT)
+                inside = (node >= at_least[..., None]) & (node < high[..., None])
+                values = jnp.where(inside, gather(self.rows, layer_start + row), self._identity)
+                result = self._combine(result, values)
+            return (result, first + 1, last), None
+
+        nothing = jnp.full((*low.shape, _FAN_OUT), self._identity, self.rows.dtype)
+        (result, _, _), _ = jax.lax.scan(climb, (nothing, low, high), self._layer_starts)
+        return self._combine_row(result)
+
+    def _bound(self, name: str, value: ArrayLike) -> jax.Array:
+        bound = checks.integers(name, value)
+        return jnp.where(bound < 0, bound + self.capacity, bound).clip(0, self.capacity)
+
+
+class SumTree(_SegmentTree):
+    """Sums of non-negative masses, and draws in proportion to them.
+
+    NaN, infinite and negative values are bad. An empty slot holds 0.
+
+    >>> tree = SumTree.from_values([0.0, 0.0, 1.0, 3.0]).set(0, 2.0)
+    >>> float(tree.total()), float(tree.reduce(1, 3)), int(tree.find(2.5))
+    (6.0, 1.0, 2)
+    """
+
+    _identity = 0.0
+    _combine = staticmethod(jnp.add)
+
+    @classmethod
+    def _accepts(cls, values: jax.Array) -> jax.Array:
+        return jnp.isfinite(values) & (values >= 0)
+
+    def total(self) -> Float[Array, ""]:
+        """The sum of all values."""
+        return self.reduce()
+
+    def find(self, prefix: ArrayLike) -> jax.Array:
+        """The slot i with ``sum(values[:i]) <= prefix < sum(values[:i + 1])``, for each prefix.
+
+        A prefix outside [0, total) gives the first or last slot that has mass, so an empty slot
+        is never found. A tree with no mass at all gives 0.
+        """
+        return self._find(jnp.asarray(prefix, self.rows.dtype))
+
+    @jax.jit
+    def _find(self, prefix: jax.Array) -> jax.Array:
+        def descend(carry: _Arrays, layer_start: jax.Array) -> tuple[_Arrays, None]:
+            node, rest = carry
+            child, before, _ = _choose(gather(self.rows, layer_start + node), rest)
+            return (node * _FAN_OUT + child, rest - before), None
+
+        rest = jnp.fmax(prefix, 0)
+        root = jnp.zeros(rest.shape, jnp.int32)
+        return jax.lax.scan(descend, (root, rest), self._layer_starts[::-1])[0][0]
+
+    def sample(self, key: Key, n: int, stratified: bool = False) -> Int[Array, "n"]:
+        """Draws n slots with replacement, in proportion to their values.
+
+        With ``stratified``, draw i comes from the i-th of n equal slices of the mass. A tree with
+        no mass gives 0s.
+        """
+        checks.size("n", n)
+        checks.flag("stratified", stratified)
+        return self._sample(key, n, stratified)
+
+    @functools.partial(jax.jit, static_argnames=("n", "stratified"))
+    def _sample(self, key: Key, n: int, stratified: bool) -> jax.Array:
+        # One float32 has 2**23 values: too few to be fair to a million slots. So each layer gets
+        # its own random number, drawn within what is left of the slice: [low, high) of the node.
+        def descend(carry: _Arrays, layer: _Arrays) -> tuple[_Arrays, None]:
+            (node, low, high), (layer_start, u) = carry, layer
+            children = gather(self.rows, layer_start + node)
+            total = self._combine_row(children)
+            child, before, mass = _choose(children, (low + u * (high - low)) * total)
+            if stratified:
+                low, high = (((edge * total - before) / mass).clip(0, 1) for edge in (low, high))
+            return (node * _FAN_OUT + child, low, high), None
+
+        dtype, starts = self.rows.dtype, self._layer_starts[::-1]
+        edges = jnp.linspace(0, 1, n + 1, dtype=dtype)
+        slices = (edges[:-1], edges[1:]) if stratified else (dtype.type(0), dtype.type(1))
+        noise = jax.random.uniform(key, (len(starts), n), dtype)
+        return jax.lax.scan(descend, (jnp.zeros(n, jnp.int32), *slices), (starts, noise))[0][0]
+
+
+class MinTree(_SegmentTree):
+    """Minima over ranges. An empty slot holds +inf; NaN and -inf are bad values.
+
+    >>> float(MinTree.empty(5).set([1, 3], [4.0, 2.0]).reduce())
+    2.0
+    """
+
+    _identity = math.inf
+    _combine = staticmethod(jnp.minimum)
+
+
+class MaxTree(_SegmentTree):
+    """Maxima over ranges. An empty slot holds -inf; NaN and +inf are bad values.
+
+    >>> float(MaxTree.from_values([1.0, 5.0, 3.0]).reduce(2))
+    3.0
+    """
+
+    _identity = -math.inf
+    _combine = staticmethod(jnp.maximum)
+
+
+def _float_type(dtype: DTypeLike) -> jnp.dtype:
+    return jnp.dtype(jnp.float64 if jnp.dtype(dtype) == jnp.float64 else jnp.float32)
+
+
+def _choose(children: jax.Array, target: jax.Array) -> _Arrays:
+    """Picks the last child that has mass and starts at or before the target.
+
+    Returns that child's position, the mass of the siblings before it, and its own.
+    """
+    child = jnp.zeros(target.shape, jnp.int32)
+    start = before = mass = jnp.zeros_like(target)
+    for i, sibling in enumerate(jnp.unstack(children, axis=-1)):
+        reached = (sibling > 0) & (start <= target)
+        child = jnp.where(reached, i, child)
+        before = jnp.where(reached, start, before)
+        mass = jnp.where(reached, sibling, mass)
+        start += sibling
+    return child, before, mass
