@@ -1,0 +1,1 @@
+"""Curricula: what decides the next level."""

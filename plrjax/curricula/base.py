@@ -1,0 +1,130 @@
+"""The protocol that every curriculum follows."""
+
+import abc
+from collections.abc import Callable
+from typing import Generic, Self, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, UInt32
+
+from plrjax._core import checks
+from plrjax._core.config import Config
+from plrjax._core.control import select
+from plrjax._core.counters import Counter
+from plrjax._core.types import Key, Metrics, PyTree
+from plrjax.scoring.trajectory import Trajectory, checked
+from plrjax.spaces import Space
+
+Play: TypeAlias = Callable[[Key, PyTree], Trajectory]
+"""``(key, levels) -> Trajectory``: plays a batch of levels from a reset."""
+
+
+class Ticket(struct.PyTreeNode):
+    """Drawn levels, with what a curriculum needs to credit them. Hand it back to ``update``.
+
+    Attributes:
+        levels: [B] the levels to play.
+        serial: Tells two draws of one level apart.
+    """
+
+    levels: PyTree
+    serial: UInt32[Array, "B"]
+
+    def merge(self, new: Self, where: ArrayLike) -> Self:
+        """Takes the rows of ``new`` where the mask is true, and keeps the others."""
+        checks.shape("new.serial", new.serial, self.serial.shape)
+        return select(checks.mask("where", where, self.serial.shape), new, self)
+
+
+class CurriculumState(struct.PyTreeNode):
+    """What every curriculum counts. ``int(counter)`` is exact up to 2**64."""
+
+    num_draws: Counter
+    scouted_steps: Counter
+
+    def count_draws(self, where: Bool[Array, "B"]) -> tuple[Self, UInt32[Array, "B"]]:
+        """Counts the unmasked draws, and returns a serial number for each row."""
+        serial = self.num_draws.low + jnp.cumsum(where, dtype=jnp.uint32)
+        return self.replace(num_draws=self.num_draws + jnp.sum(where, dtype=jnp.uint32)), serial
+
+
+State = TypeVar("State", bound=CurriculumState)
+Drawn = TypeVar("Drawn", bound=Ticket)
+
+
+class Curriculum(Config, abc.ABC, Generic[State, Drawn]):
+    """Decides which levels an agent trains on. A training step is the same for every method::
+
+        state = curriculum.scout(key1, state, play)
+        state, drawn = curriculum.sample(key2, state, num_actors)
+        trajectory = play(key3, drawn.levels)
+        state = curriculum.update(state, drawn, trajectory)
+
+    All methods are pure, and work under ``jit``, ``scan`` and ``vmap``.
+    """
+
+    space: Space
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.space, Space):
+            raise TypeError(
+                "space must be a plrjax.Finite, Box or Generated, "
+                f"got {type(self.space).__name__}; Finite(levels) wraps stacked levels"
+            )
+
+    @abc.abstractmethod
+    def init(self, key: Key, num_actors: int) -> State:
+        """The state before any draw, for trajectories of ``num_actors`` columns."""
+
+    def scout(self, key: Key, state: State, play: Play) -> State:
+        """Tries levels out, if the method does. No gradient comes of what ``play`` returns."""
+        return state
+
+    @abc.abstractmethod
+    def sample(
+        self, key: Key, state: State, n: int, where: ArrayLike | None = None
+    ) -> tuple[State, Drawn]:
+        """Draws n levels, every one of them to train on.
+
+        Rows masked by ``where`` leave the state as it is. They hold a playable level that earns
+        no credit, and ``Ticket.merge`` drops them.
+        """
+
+    def update(self, state: State, drawn: Drawn, trajectory: Trajectory) -> State:
+        """Learns from a rollout, if the method does.
+
+        ``drawn`` is [B] if each actor kept one level for the rollout, or [T, B] with the ticket
+        that each step was played on. To go on with an episode that outlasted the last rollout,
+        pass its ticket again.
+        """
+        check_rollout(drawn, trajectory)
+        return state
+
+    def metrics(self, state: State) -> Metrics:
+        """Scalars to log. Every method has ``num_draws`` and ``scouted_steps``."""
+        return {
+            "num_draws": state.num_draws.as_float(),
+            "scouted_steps": state.scouted_steps.as_float(),
+        }
+
+
+def check_rollout(drawn: Ticket, trajectory: Trajectory) -> Trajectory:
+    """Returns the checked trajectory, once the ticket is known to fit it."""
+    if not isinstance(drawn, Ticket):
+        raise TypeError(f"drawn must be the ticket from sample, got {type(drawn).__name__}")
+    trajectory = checked(trajectory)
+    shape = trajectory.reward.shape
+    checks.shape(f"drawn (for a trajectory of shape {shape})", drawn.serial, shape[1:], shape)
+    return trajectory
+
+
+def play_without_gradient(play: Play, key: Key, levels: PyTree) -> Trajectory:
+    """Calls the user's ``play`` on behalf of ``scout``."""
+    checks.function("play", play, "(key, levels) -> Trajectory")
+    trajectory = checked(play(key, levels))
+    shape = (len(trajectory.reward), checks.batch_size("levels", levels))
+    checks.shape("the trajectory from play", trajectory.reward, shape)
+    return jax.lax.stop_gradient(trajectory)

@@ -1,0 +1,32 @@
+"""Every task in turn."""
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Int
+
+from plrjax._core import checks
+from plrjax._core.counters import Counter
+from plrjax._core.types import Key
+from plrjax.curricula.base import CurriculumState
+from plrjax.curricula.finite import FiniteCurriculum, TaskTicket
+
+
+class SequentialState(CurriculumState):
+    next_task: Int[Array, ""]
+
+
+class Sequential(FiniteCurriculum[SequentialState]):
+    """Goes round the tasks of a ``Finite`` space in order."""
+
+    def init(self, key: Key, num_actors: int) -> SequentialState:
+        checks.size("num_actors", num_actors)
+        return SequentialState(Counter.zeros(), Counter.zeros(), jnp.int32(0))
+
+    def sample(
+        self, key: Key, state: SequentialState, n: int, where: ArrayLike | None = None
+    ) -> tuple[SequentialState, TaskTicket]:
+        checks.size("n", n)
+        where = checks.mask("where", where, (n,))
+        following = state.next_task + jnp.cumsum(where, dtype=jnp.int32)
+        state = state.replace(next_task=following[-1] % len(self.space))
+        return self._issue(state, (following - 1) % len(self.space), where)

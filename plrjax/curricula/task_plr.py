@@ -1,0 +1,169 @@
+"""PLR and Robust PLR (Jiang et al. 2021, arXiv 2110.02439) over a fixed set of levels."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+from plrjax._core import checks
+from plrjax._core.config import part, static
+from plrjax._core.counters import Counter
+from plrjax._core.types import Key, Metrics, Scalar
+from plrjax.curricula.base import CurriculumState, Play, check_rollout, play_without_gradient
+from plrjax.curricula.finite import FiniteCurriculum, TaskTicket
+from plrjax.curricula.task_draws import has_seen_share
+from plrjax.curricula.task_sampler import TaskSampler
+from plrjax.curricula.task_state import TaskSamplerState
+from plrjax.curricula.task_updates import ScoreRule
+from plrjax.sampling.draws import highest
+from plrjax.scoring.episodes import Episodes, Owner, advance
+from plrjax.scoring.scores import Score, check_score, signal
+from plrjax.scoring.trajectory import Trajectory
+
+
+class TaskPLRState(CurriculumState):
+    """``sampler`` has the per-task arrays. ``scouted`` marks the tasks that ``scout`` has tried."""
+
+    sampler: TaskSamplerState
+    scouted: Bool[Array, "N"]
+
+    @property
+    def num_rejected(self) -> jax.Array:
+        """Episodes skipped for a bad value, scouted ones included."""
+        return self.sampler.num_rejected
+
+
+class TaskPLR(FiniteCurriculum[TaskPLRState]):
+    """A ``TaskSampler`` over the levels of a ``Finite`` space.
+
+    When an actor moves to another draw, its open episode is dropped if it has finished one on
+    that draw, and otherwise scored on the steps that it has.
+
+    Attributes:
+        space: The levels.
+        robust: If true, ``sample`` only replays, and ``scout`` scores the unseen tasks: in
+            batches until a share ``rho`` is seen, then one batch a call while any is left. If no
+            task is seen, because ``scout`` has not run or every score was rejected, ``sample``
+            is uniform. ``replay_schedule`` and ``nu`` do not apply.
+        score: The name of a score, or a function ``trajectory -> [T, B]``.
+        num_scouts: The tasks in a batch of ``scout``. By default, one an actor.
+
+    The other fields are those of ``TaskSampler``. The defaults are softer here: at its
+    temperature of 0.1, 90% of a batch is one task.
+    """
+
+    robust: bool = static(default=False)
+    score: Score = static(default="value_l1")
+    num_scouts: int | None = static(default=None)
+    replay_schedule: str = static(default="proportionate")
+    score_transform: str = static(default="rank")
+    temperature: Scalar = 0.3
+    eps: Scalar = 0.05
+    rho: Scalar = 1.0
+    nu: Scalar = 0.5
+    alpha: Scalar = 1.0
+    staleness_coef: Scalar = 0.3
+    staleness_transform: str = static(default="power")
+    staleness_temperature: Scalar = 1.0
+    learnability_decay: Scalar = 1.0
+    learnability_prior: Scalar = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.flag("robust", self.robust)
+        check_score("score", self.score)
+        if self.num_scouts is not None:
+            checks.size("num_scouts", self.num_scouts)
+        self._sampler(num_actors=1)  # It checks the other fields.
+
+    def init(self, key: Key, num_actors: int) -> TaskPLRState:
+        sampler = self._sampler(num_actors).init()
+        return TaskPLRState(Counter.zeros(), Counter.zeros(), sampler, ~sampler.unseen)
+
+    def scout(self, key: Key, state: TaskPLRState, play: Play) -> TaskPLRState:
+        if not self.robust:
+            return state
+
+        def wanted(carry: tuple[Key, jax.Array, TaskPLRState]) -> jax.Array:
+            _, is_first, state = carry
+            unseen = state.sampler.unseen
+            # Warming up goes on for untried tasks only, so rejected scores cannot hang it.
+            warming = ~has_seen_share(state.sampler, self.rho) & jnp.any(unseen & ~state.scouted)
+            return warming | (is_first & unseen.any())
+
+        def batch(
+            carry: tuple[Key, jax.Array, TaskPLRState],
+        ) -> tuple[Key, jax.Array, TaskPLRState]:
+            key, batch_key = jax.random.split(carry[0])
+            return key, jnp.bool_(False), self._scout_batch(batch_key, carry[2], play)
+
+        return jax.lax.while_loop(wanted, batch, (key, jnp.bool_(True), state))[2]
+
+    def sample(
+        self, key: Key, state: TaskPLRState, n: int, where: ArrayLike | None = None
+    ) -> tuple[TaskPLRState, TaskTicket]:
+        sampler = self._sampler(_num_actors(state))
+        if self.robust:
+            sampler = sampler.replace(replay_schedule="fixed", rho=0.0, nu=0.0)
+        sampler_state, tasks = sampler.sample(key, state.sampler, n, where=where)
+        drawn = tasks >= 0
+        if where is not None:  # Even a masked row must not show an unseen level.
+            tasks = jnp.where(drawn, tasks, jnp.argmin(sampler_state.unseen).astype(jnp.int32))
+        return self._issue(state.replace(sampler=sampler_state), tasks, drawn)
+
+    def update(
+        self, state: TaskPLRState, drawn: TaskTicket, trajectory: Trajectory
+    ) -> TaskPLRState:
+        trajectory = check_rollout(drawn, trajectory)
+        shape = (len(trajectory.reward), _num_actors(state))
+        checks.shape("trajectory (with init's num_actors)", trajectory.reward, shape)
+        owner = Owner(drawn.task, drawn.serial)
+        sampler, ongoing = self._credit(state.sampler, state.sampler.ongoing, owner, trajectory)
+        return state.replace(sampler=sampler.replace(ongoing=ongoing))
+
+    def sample_weights(self, state: TaskPLRState) -> Float[Array, "N"]:
+        """The distribution of a replay over the tasks."""
+        return self._sampler(_num_actors(state)).sample_weights(state.sampler)
+
+    def metrics(self, state: TaskPLRState) -> Metrics:
+        return super().metrics(state) | self._sampler(_num_actors(state)).metrics(state.sampler)
+
+    def _sampler(self, num_actors: int) -> TaskSampler:
+        sizes = {"num_tasks": len(self.space), "num_actors": num_actors}
+        return part(self, TaskSampler, strategy=self.score, **sizes)
+
+    def _scout_batch(self, key: Key, state: TaskPLRState, play: Play) -> TaskPLRState:
+        order_key, play_key = jax.random.split(key)
+        n = self.num_scouts or _num_actors(state)
+        untried_first = jax.random.uniform(order_key, state.scouted.shape) - state.scouted
+        tasks = highest(n, untried_first, state.sampler.unseen)
+        played = jnp.where(tasks >= 0, tasks, tasks[0])  # A short batch is padded, without credit.
+        trajectory = play_without_gradient(play, play_key, self.space[played])
+        owner = Owner(tasks, jnp.uint32(0))
+        sampler, _ = self._credit(state.sampler, Episodes.none(n), owner, trajectory, is_last=True)
+        return state.replace(
+            sampler=sampler,
+            scouted=state.scouted.at[played].set(True),
+            scouted_steps=state.scouted_steps + trajectory.reward.size,
+        )
+
+    def _credit(
+        self,
+        sampler: TaskSamplerState,
+        ongoing: Episodes,
+        owner: Owner,
+        trajectory: Trajectory,
+        is_last: bool = False,
+    ) -> tuple[TaskSamplerState, Episodes]:
+        """Scores a rollout, trained on or scouted. ``is_last``: no actor will go on."""
+        ongoing, closed = advance(
+            ongoing, owner, signal(self.score, trajectory), trajectory, is_last
+        )
+        closed = closed.keep(~closed.is_stub & (closed.owner.slot != -1))
+        return part(self, ScoreRule).add_episodes(sampler, closed), ongoing
+
+
+def _num_actors(state: TaskPLRState) -> int:
+    if not isinstance(state, TaskPLRState):
+        raise TypeError(f"state must come from TaskPLR.init, got {type(state).__name__}")
+    return state.sampler.partial_steps.shape[-1]

@@ -1,0 +1,298 @@
+"""Prioritized Level Replay over a fixed set of tasks (Jiang et al. 2021, arXiv 2010.03934)."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int
+
+from plrjax._core import checks
+from plrjax._core.arrays import gather, set_last
+from plrjax._core.config import Config, part, static
+from plrjax._core.control import select
+from plrjax._core.counters import tally
+from plrjax._core.types import Key, Metrics, Scalar
+from plrjax.curricula.task_draws import DrawRule, share_seen
+from plrjax.curricula.task_state import TaskSamplerState as State
+from plrjax.curricula.task_updates import ScoreRule
+from plrjax.sampling.ranks import Ranks
+from plrjax.sampling.staleness import Clock
+from plrjax.sampling.transforms import Prioritization, summarize
+from plrjax.scoring.episodes import Episodes, Owner, advance
+from plrjax.scoring.scores import Score, check_score, signal
+from plrjax.scoring.trajectory import Trajectory, checked
+
+_UNSCORED = ("random", "sequential")
+
+
+class TaskSampler(Config):
+    """Draws task indices, favouring high scores and tasks not drawn for long.
+
+    A seen task is replayed with probability ``P = (1 - staleness_coef) P_S + staleness_coef P_C``,
+    where P_S transforms the seen tasks' scores and P_C their staleness.
+
+    >>> sampler = TaskSampler(3, temperature=1.0, staleness_coef=0.0)
+    >>> state = sampler.update_scores(sampler.init(), [0, 1, 2], [3.0, 2.0, 1.0])
+    >>> [round(11 * p) for p in sampler.sample_weights(state).tolist()]
+    [6, 3, 2]
+
+    Attributes:
+        num_tasks: N. Tasks are the integers from 0 to N - 1.
+        num_actors: A, the columns of a trajectory.
+        strategy: The name of a score, or a function ``trajectory -> [T, A]``. ``"random"`` and
+            ``"sequential"`` draw without scores, and ignore updates.
+        replay_schedule: Once a share s >= rho of the tasks is seen, ``"proportionate"`` replays
+            with probability s, and ``"fixed"`` with probability 1 - nu. Other draws are uniform
+            over the unseen tasks.
+        score_transform: ``"rank"``, ``"power"``, ``"softmax"``, ``"max"``, ``"eps_greedy"`` or
+            ``"constant"``.
+        temperature: Of the first three transforms. Lower is greedier.
+        eps: The mass that ``"eps_greedy"`` spreads evenly.
+        rho: The share of tasks to see before any is replayed.
+        nu: See ``replay_schedule``.
+        alpha: Each episode sets ``S = (1 - alpha) S + alpha score``, from S = 0.
+        staleness_coef: The weight of P_C.
+        staleness_transform: As ``score_transform``. Here ``"rank"`` sorts on every call.
+        staleness_temperature: As ``temperature``.
+        learnability_decay: Multiplies a task's counts before each episode or row is added.
+        learnability_prior: Successes, and as many failures, credited to every task.
+    """
+
+    num_tasks: int = static()
+    num_actors: int = static(default=1)
+    strategy: Score = static(default="value_l1")
+    replay_schedule: str = static(default="proportionate")
+    score_transform: str = static(default="rank")
+    temperature: Scalar = 0.1
+    eps: Scalar = 0.05
+    rho: Scalar = 1.0
+    nu: Scalar = 0.5
+    alpha: Scalar = 1.0
+    staleness_coef: Scalar = 0.1
+    staleness_transform: str = static(default="power")
+    staleness_temperature: Scalar = 1.0
+    learnability_decay: Scalar = 1.0
+    learnability_prior: Scalar = 0.0
+
+    def __post_init__(self) -> None:
+        checks.size("num_tasks", self.num_tasks)
+        checks.size("num_actors", self.num_actors)
+        check_score("strategy", self.strategy, _UNSCORED)
+        self._draw_rule()  # These two check the other fields.
+        self._score_rule()
+
+    def init(self) -> State:
+        """The state with every task unseen."""
+
+        def per_task(value: float, needed: bool) -> jax.Array | None:
+            return jnp.full(self.num_tasks, value, jnp.float32) if needed else None
+
+        ranked = self.score_transform == "rank" and self.strategy not in _UNSCORED
+        return State(
+            scores=jnp.zeros(self.num_tasks, jnp.float32),
+            unseen=jnp.ones(self.num_tasks, bool),
+            best_return=per_task(-jnp.inf, self.strategy == "max_mc"),
+            successes=per_task(0, self.strategy == "learnability"),
+            trials=per_task(0, self.strategy == "learnability"),
+            last_score=jnp.float32(0),
+            num_rejected=jnp.uint32(0),
+            ongoing=Episodes.none(self.num_actors),
+            clock=Clock.start(self.num_tasks),
+            ranks=Ranks.empty(self.num_tasks) if ranked else None,
+            next_task=jnp.int32(0),
+        )
+
+    def sample(
+        self,
+        key: Key,
+        state: State,
+        n: int,
+        replace: bool = True,
+        exclude: ArrayLike | None = None,
+        strategy: str | None = None,
+        where: ArrayLike | None = None,
+    ) -> tuple[State, Int[Array, "n"]]:
+        """Draws n tasks from one P, then moves staleness as if they had come in order.
+
+        If the seen tasks run out, the unseen are drawn, and the other way round. Tasks of weight
+        0 come last. A row is -1 if it is masked, or if no task at all is left.
+
+        Args:
+            replace: If false, the tasks are distinct.
+            exclude: [N] a mask of tasks not to draw.
+            strategy: ``"random"`` or ``"sequential"``, to draw that way for this call alone, as
+                for an evaluation. Such draws leave staleness as it is.
+            where: [n] a mask of the rows to draw.
+        """
+        self._check(state)
+        checks.size("n", n)
+        checks.flag("replace", replace)
+        if strategy not in (None, self.strategy):
+            checks.one_of("strategy", strategy, _UNSCORED)
+        chosen = self.strategy if strategy is None else strategy
+        mode = chosen if chosen in _UNSCORED else "scored"
+        allowed = None if exclude is None else ~checks.mask("exclude", exclude, (self.num_tasks,))
+        where = None if where is None else checks.mask("where", where, (n,))
+        return self._draw_rule().draw(key, state, n, replace, mode, allowed, where)
+
+    def update_with_rollouts(
+        self,
+        state: State,
+        tasks: ArrayLike,
+        trajectory: Trajectory,
+        actors: ArrayLike | None = None,
+        where: ArrayLike | None = None,
+    ) -> State:
+        """Scores each episode that closes, actor by actor and then in time order.
+
+        An unfinished episode stays open and goes on in the next call, unless its actor turns up
+        on another task, which closes it. An episode with a bad value on any step, or on a task
+        out of range, is skipped and counted in ``state.num_rejected``.
+
+        Args:
+            tasks: [T, A] the task that each step was played on, or [A] for all steps.
+            trajectory: [T, A], with the fields that the score reads.
+            actors: The actor of each column, to update only those. Of a repeated actor, the
+                last column counts.
+            where: [A] or [T, A] a mask of the actors or steps to take.
+        """
+        self._check(state)
+        trajectory = checked(trajectory)
+        shape = trajectory.reward.shape
+        tasks = checks.integers("tasks", tasks)
+        checks.shape("tasks", tasks, shape, shape[1:])
+        if where is not None:
+            trajectory = _masked(trajectory, checks.mask("where", where, shape, shape[1:]))
+        if actors is None and shape[1] != self.num_actors:
+            raise ValueError(
+                f"trajectory has {shape[1]} columns but num_actors is {self.num_actors}; "
+                "arrays are [T, A], and actors= names a subset"
+            )
+        if self.strategy in _UNSCORED:
+            return state
+
+        def play(ongoing: Episodes, trajectory: Trajectory) -> tuple[Episodes, Episodes]:
+            owner = Owner(tasks, jnp.uint32(0))
+            return advance(ongoing, owner, signal(self.strategy, trajectory), trajectory)
+
+        if actors is None:
+            ongoing, closed = play(state.ongoing, trajectory)
+        else:
+            used = jnp.broadcast_to(True if trajectory.valid is None else trajectory.valid, shape)
+            state, rows = self._actor_rows(state, actors, used.any(axis=0))
+            subset = jax.tree.map(lambda x: gather(x, rows), state.ongoing)
+            subset, closed = play(subset, _masked(trajectory, rows < self.num_actors))
+            ongoing = jax.tree.map(
+                lambda x, y: x.at[rows].set(y, mode="drop"), state.ongoing, subset
+            )
+        return self._score_rule().add_episodes(state.replace(ongoing=ongoing), closed)
+
+    def update_scores(
+        self, state: State, tasks: ArrayLike, scores: ArrayLike, where: ArrayLike | None = None
+    ) -> State:
+        """Takes the scores of finished episodes, [n] each, in order.
+
+        NaN, infinity and tasks out of range are skipped and counted in ``state.num_rejected``.
+        """
+        tasks, where = self._rows(state, tasks, where)
+        scores = jnp.asarray(scores, jnp.float32)
+        checks.shape("scores", scores, tasks.shape)
+        if self.strategy in _UNSCORED:
+            return state
+        return self._score_rule().add_scores(state, tasks, scores, where)
+
+    def update_outcomes(
+        self,
+        state: State,
+        tasks: ArrayLike,
+        successes: ArrayLike,
+        trials: ArrayLike,
+        where: ArrayLike | None = None,
+    ) -> State:
+        """Adds [n] success counts for ``"learnability"``. ``trials`` is [n], or one for all.
+
+        A row without ``0 <= successes <= trials`` is skipped and counted.
+        """
+        tasks, where = self._rows(state, tasks, where)
+        successes, trials = jnp.asarray(successes, jnp.float32), jnp.asarray(trials, jnp.float32)
+        checks.shape("successes", successes, tasks.shape)
+        checks.shape("trials", trials, tasks.shape, ())
+        if self.strategy in _UNSCORED:
+            return state
+        if self.strategy != "learnability":
+            raise ValueError(
+                f"update_outcomes needs strategy='learnability', got {self.strategy!r}"
+            )
+        trials = jnp.broadcast_to(trials, tasks.shape)
+        return self._score_rule().add_outcomes(state, tasks, successes, trials, where)
+
+    def after_update(self, state: State, where: ArrayLike | None = None) -> State:
+        """Closes the open episodes, of all actors or of an [A] mask, and scores their steps.
+
+        An actor's next step starts a new episode. ``max_mc`` and ``learnability`` need whole
+        episodes, so with them call this only if the environments are reset too.
+        """
+        self._check(state)
+        closing = checks.mask("where", where, (self.num_actors,))
+        if self.strategy in _UNSCORED:
+            return state
+        ongoing = select(closing, Episodes.none(self.num_actors), state.ongoing)
+        return self._score_rule().add_episodes(
+            state.replace(ongoing=ongoing), state.ongoing.keep(closing)
+        )
+
+    def sample_weights(self, state: State) -> Float[Array, "N"]:
+        """P, the distribution of a replay: 0 for unseen tasks, summing to 1 if any is seen."""
+        self._check(state)
+        return self._draw_rule().weights(state)
+
+    def metrics(self, state: State) -> Metrics:
+        """Scalars to log. Means and ``top_score`` are over the seen tasks, and 0 without any."""
+        weights = self.sample_weights(state)
+        return {
+            "share_seen": share_seen(state),
+            "last_score": state.last_score,
+            "num_rejected": state.num_rejected,
+            **summarize(weights, state.scores, state.staleness, ~state.unseen),
+        }
+
+    def _draw_rule(self) -> DrawRule:
+        return part(self, DrawRule, prioritization=part(self, Prioritization))
+
+    def _score_rule(self) -> ScoreRule:
+        return part(self, ScoreRule, score=self.strategy)
+
+    def _actor_rows(
+        self, state: State, actors: ArrayLike, used: Bool[Array, "B"]
+    ) -> tuple[State, Int[Array, "B"]]:
+        """Each column's actor, or A for a column that is masked, out of range or repeated later."""
+        actors = jnp.atleast_1d(checks.integers("actors", actors))
+        checks.shape("actors (one for each column of the trajectory)", actors, used.shape)
+        good = (actors >= 0) & (actors < self.num_actors)
+        rows = jnp.where(used & good, actors, self.num_actors)
+        column = jnp.arange(len(rows), dtype=jnp.int32)
+        last_column = set_last(jnp.zeros(self.num_actors, jnp.int32), rows, column)
+        rows = jnp.where(gather(last_column, rows) == column, rows, self.num_actors)
+        return state.replace(num_rejected=tally(state.num_rejected, used & ~good)), rows
+
+    def _rows(
+        self, state: State, tasks: ArrayLike, where: ArrayLike | None
+    ) -> tuple[jax.Array, jax.Array]:
+        self._check(state)
+        tasks = checks.integers("tasks", tasks)
+        if tasks.ndim > 1:
+            raise ValueError(f"tasks must have shape (n,), got {tasks.shape}")
+        return tasks, checks.mask("where", where, tasks.shape)
+
+    def _check(self, state: State) -> None:
+        if not isinstance(state, State):
+            raise TypeError(f"state must come from TaskSampler.init, got {type(state).__name__}")
+        checks.shape("state.scores (one for each task)", state.scores, (self.num_tasks,))
+        checks.shape("state.partial_steps", state.partial_steps, (self.num_actors,))
+        history = {"max_mc": state.best_return, "learnability": state.trials}
+        if any(self.strategy == name and array is None for name, array in history.items()):
+            raise ValueError(f"state must come from a sampler with the score {self.strategy!r}")
+
+
+def _masked(trajectory: Trajectory, where: jax.Array) -> Trajectory:
+    valid = checks.mask("trajectory.valid", trajectory.valid, trajectory.reward.shape)
+    return trajectory.replace(valid=valid & where)

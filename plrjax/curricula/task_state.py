@@ -1,0 +1,50 @@
+"""The state of a ``TaskSampler``."""
+
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from plrjax.sampling.ranks import Ranks
+from plrjax.sampling.staleness import Clock
+from plrjax.scoring.episodes import Episodes
+
+
+class TaskSamplerState(struct.PyTreeNode):
+    """About 21 bytes a task and 24 an actor. A field that the sampler has no use for is ``None``.
+
+    Attributes:
+        scores: Each task's score; 0 while it is unseen.
+        unseen: True until the task has had a score.
+        best_return: For ``max_mc``. -inf until an episode on the task has finished.
+        successes: For ``learnability``, with ``trials``.
+        last_score: The score of the latest accepted episode or row.
+        num_rejected: Episodes and rows skipped for a bad value or a task out of range.
+
+    The other fields are the sampler's own bookkeeping.
+    """
+
+    scores: Float[Array, "N"]
+    unseen: Bool[Array, "N"]
+    best_return: Float[Array, "N"] | None
+    successes: Float[Array, "N"] | None
+    trials: Float[Array, "N"] | None
+    last_score: Float[Array, ""]
+    num_rejected: UInt32[Array, ""]
+    ongoing: Episodes  # [A]
+    clock: Clock
+    ranks: Ranks | None
+    next_task: Int[Array, ""]
+
+    @property
+    def staleness(self) -> Float[Array, "N"]:
+        """Draws since each task was last drawn, or since ``init``."""
+        return self.clock.staleness
+
+    @property
+    def partial_scores(self) -> Float[Array, "A"]:
+        """The mean signal of each actor's open episode."""
+        return self.ongoing.mean
+
+    @property
+    def partial_steps(self) -> Int[Array, "A"]:
+        """The length of each actor's open episode."""
+        return self.ongoing.steps

@@ -1,0 +1,150 @@
+"""Cuts per-step signals into episodes, and carries unfinished ones to the next rollout.
+
+An episode *finishes* when the environment ends it. It *closes*, and gets its score, when it
+finishes or when its actor moves to another draw. Training and scouting both come through here.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from plrjax._core.control import select, take
+from plrjax.scoring.trajectory import Trajectory
+
+
+class Owner(struct.PyTreeNode):
+    """Whom a step is credited to: a slot in a store, and which draw of that slot it was."""
+
+    slot: Int[Array, "..."]
+    serial: UInt32[Array, "..."]
+
+
+class Episodes(struct.PyTreeNode):
+    """Episodes so far: one an actor while they are open, or any array of them once closed.
+
+    Attributes:
+        owner: What the episode is played on.
+        steps: Its length. 0 means that there is no episode here.
+        mean: The mean of its signal, or 0 if it is spoiled.
+        episode_return: The sum of its rewards.
+        success: Whether it is a success if it stops here.
+        finished: Whether the environment ended it.
+        spoiled: Whether its signal was ever NaN or infinite.
+        is_stub: Whether it is unfinished and follows a finished episode on the same draw.
+    """
+
+    owner: Owner
+    steps: Int[Array, "..."]
+    mean: Float[Array, "..."]
+    episode_return: Float[Array, "..."]
+    success: Bool[Array, "..."]
+    finished: Bool[Array, "..."]
+    spoiled: Bool[Array, "..."]
+    is_stub: Bool[Array, "..."]
+
+    @classmethod
+    def none(cls, num_actors: int) -> "Episodes":
+        """The open episodes of actors that have not played yet."""
+        # Separate arrays, because a state in which two leaves share a buffer cannot be donated.
+        types = (jnp.int32, jnp.float32, jnp.float32, bool, bool, bool, bool)
+        owner = Owner(jnp.full(num_actors, -1, jnp.int32), jnp.zeros(num_actors, jnp.uint32))
+        return cls(owner, *(jnp.zeros(num_actors, dtype) for dtype in types))
+
+    def keep(self, where: jax.Array) -> "Episodes":
+        """Leaves no episode where the mask is false."""
+        return self.replace(steps=jnp.where(where, self.steps, 0))
+
+
+@functools.partial(jax.jit, static_argnames="is_last")
+def advance(
+    ongoing: Episodes,
+    owner: Owner,
+    signal: Float[Array, "T B"],
+    trajectory: Trajectory,
+    is_last: bool = False,
+) -> tuple[Episodes, Episodes]:
+    """Plays a rollout onto the actors' open episodes.
+
+    Args:
+        ongoing: [B] the episodes that were open before the rollout.
+        owner: [T, B] what each step was played on, or [B] for all steps.
+        signal: The score's signal.
+        trajectory: Read for its rewards, endings, successes and ``valid`` mask.
+        is_last: Whether all actors stop here, which closes every episode.
+
+    Returns:
+        The episodes that are still open, [B], and those that closed, [T + 1, B], each at its last
+        step. Row 0 holds the earlier open episodes whose actors turned up on another draw.
+    """
+
+    def after(first: jax.Array, rest: jax.Array) -> jax.Array:
+        """The open episode comes first, as one long step, so that it needs no special case."""
+        return jnp.concatenate(
+            [first[None], jnp.broadcast_to(rest, signal.shape).astype(first.dtype)]
+        )
+
+    valid = jnp.ones(signal.shape, bool) if trajectory.valid is None else trajectory.valid
+    owner = jax.tree.map(after, ongoing.owner, owner)
+    done = after(ongoing.finished, trajectory.done & valid)
+    success = None if trajectory.success is None else after(ongoing.success, trajectory.success > 0)
+    if trajectory.valid is not None:
+        owner, success = _fill_forward((owner, success), valid)
+
+    changed = (owner.slot[1:] != owner.slot[:-1]) | (owner.serial[1:] != owner.serial[:-1])
+    moves_on = jnp.pad(changed, ((0, 1), (0, 0)), constant_values=is_last)
+    closes = done | moves_on
+
+    total = jnp.where(ongoing.spoiled, jnp.nan, ongoing.mean * ongoing.steps)
+    steps, total, episode_return, num_finished = _running_sums(
+        (after(ongoing.steps.astype(jnp.float32), valid), closes),
+        (after(total, jnp.where(valid, signal, 0)), closes),
+        (after(ongoing.episode_return, jnp.where(valid, trajectory.reward, 0)), closes),
+        (after(ongoing.is_stub.astype(jnp.float32), done[1:]), moves_on),
+    )
+    spoiled = ~jnp.isfinite(total)
+    episodes = Episodes(
+        owner=owner,
+        steps=steps.astype(jnp.int32),
+        mean=jnp.where(spoiled, 0, total / jnp.maximum(steps, 1)),
+        episode_return=jnp.where(jnp.isfinite(episode_return), episode_return, 0),
+        success=episode_return > 0 if success is None else success,
+        finished=done,
+        spoiled=spoiled,
+        is_stub=(num_finished > 0) & ~done,
+    )
+
+    last = take(episodes, -1)
+    fresh = Episodes.none(len(last.steps))
+    if is_last:
+        return fresh, episodes.keep(closes)
+    fresh = fresh.replace(owner=last.owner, is_stub=last.finished)
+    still_open = select(valid.any(axis=0), select(last.finished, fresh, last), ongoing)
+    return still_open, episodes.keep(closes)
+
+
+def _running_sums(*series: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+    """Sums each (values, stops) pair over time, starting again after every stop.
+
+    Differences of one cumulative sum would let a NaN, or a large value's rounding, leak into
+    later episodes. The series share one scan because its cost is mostly per step.
+    """
+
+    def step(total: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        values, stops = row
+        return jnp.where(stops, 0, total + values), total + values
+
+    values, stops = (jnp.stack(arrays, axis=1) for arrays in zip(*series, strict=True))
+    _, sums = jax.lax.scan(step, jnp.zeros_like(values[0]), (values, stops))
+    return jnp.unstack(sums, axis=1)
+
+
+def _fill_forward(
+    rows: tuple[Owner, jax.Array | None], valid: Bool[Array, "T B"]
+) -> tuple[Owner, jax.Array | None]:
+    """Gives each invalid step the values of the row before it. ``rows`` has T + 1 rows."""
+    row = jnp.arange(1, len(valid) + 1, dtype=jnp.int32)[:, None]
+    source = jax.lax.cummax(jnp.pad(jnp.where(valid, row, 0), ((1, 0), (0, 0))), axis=0)
+    return jax.tree.map(lambda x: jnp.take_along_axis(x, source, axis=0), rows)

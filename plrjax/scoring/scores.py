@@ -1,0 +1,85 @@
+"""Score functions: per-step signals whose mean over an episode is its score."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from plrjax._core import checks
+from plrjax._core.types import Scalar
+from plrjax.scoring.trajectory import Trajectory, require
+
+Score: TypeAlias = str | Callable[[Trajectory], Float[Array, "T B"]]
+"""The name of a score, or a function that gives its signal for every step."""
+
+
+def _normalised_entropy(logits: jax.Array) -> jax.Array:
+    entropy = jax.scipy.special.entr(jax.nn.softmax(logits)).sum(-1)
+    return entropy / math.log(max(logits.shape[-1], 2))  # A single action has entropy 0.
+
+
+def _least_confidence(logits: jax.Array) -> jax.Array:
+    return 1 - jax.nn.softmax(logits).max(-1)
+
+
+def _min_margin(logits: jax.Array) -> jax.Array:
+    p = jax.nn.softmax(logits)
+    is_best = jnp.arange(p.shape[-1]) == p.argmax(-1, keepdims=True)
+    return 1 - (p.max(-1) - jnp.where(is_best, 0, p).max(-1))
+
+
+# Name: (the field that it reads, the signal made of that field).
+_SIGNALS: dict[str, tuple[str, Callable[[jax.Array], jax.Array]]] = {
+    "value_l1": ("advantage", jnp.abs),
+    "gae": ("advantage", jnp.positive),
+    "positive_value_loss": ("advantage", lambda advantage: jnp.maximum(advantage, 0)),
+    "one_step_td_error": ("td_error", jnp.abs),
+    "policy_entropy": ("logits", _normalised_entropy),
+    "least_confidence": ("logits", _least_confidence),
+    "min_margin": ("logits", _min_margin),
+    "given": ("score", jnp.positive),
+}
+
+SCORES = (*_SIGNALS, "max_mc", "learnability")
+
+
+def check_score(name: str, score: Score, others: tuple[str, ...] = ()) -> None:
+    """Requires a function, the name of a score or one of the ``others``."""
+    if not callable(score):
+        checks.one_of(name, score, SCORES + others)
+
+
+def signal(score: Score, trajectory: Trajectory) -> Float[Array, "T B"]:
+    """The per-step signal of a score. It is not finite on a step whose inputs are bad.
+
+    Two scores also depend on the level's history, which the level's store adds when an episode
+    closes. For ``max_mc`` the signal is -value, and for ``learnability`` it is 0.
+    """
+
+    def read(field: str) -> jax.Array:
+        return require(trajectory, field, f"the score {score!r}").astype(jnp.float32)
+
+    if callable(score):
+        values = jnp.asarray(score(trajectory), jnp.float32)
+        checks.shape("the result of the score function", values, trajectory.reward.shape)
+        return values
+    if score == "max_mc":
+        return jnp.where(jnp.isfinite(trajectory.reward), -read("value"), jnp.nan)
+    if score == "learnability":
+        if trajectory.success is None:
+            good = jnp.isfinite(trajectory.reward)
+        else:
+            good = jnp.isfinite(trajectory.success) | ~trajectory.done
+        return jnp.where(good, jnp.float32(0), jnp.nan)
+    field, function = _SIGNALS[score]
+    return function(read(field))
+
+
+def learnability(successes: jax.Array, trials: jax.Array, prior: Scalar) -> jax.Array:
+    """p (1 - p), where p counts ``prior`` more successes and failures. With no trials, p is 0."""
+    total = trials + 2 * prior
+    p = jnp.where(total > 0, (successes + prior) / total, 0).clip(0, 1)
+    return p * (1 - p)

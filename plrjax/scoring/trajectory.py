@@ -1,0 +1,150 @@
+"""The record of a rollout that curricula learn from, and its advantages."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+from plrjax._core import checks
+from plrjax._core.types import Scalar
+
+
+class Trajectory(struct.PyTreeNode):
+    """T steps of B actors. Give the optional fields that your score needs.
+
+    Shapes are checked where a trajectory is used, so ``lax.scan`` can stack one from single steps.
+
+    Attributes:
+        reward: The reward for step t.
+        terminated: Step t ended the episode, and nothing could have followed.
+        truncated: Step t ended the episode at a time limit.
+        value: The value of the observation that step t acted on.
+        next_value: The value of the observation after step t, before any reset. It is not read
+            where ``terminated``.
+        advantage: Filled by ``add_advantages``, or your own.
+        td_error: Likewise.
+        logits: Of a discrete policy. They may be unnormalised, with -inf for masked actions.
+        success: Read on an episode's last step. Without it, a positive return is a success.
+        score: The per-step signal of the ``"given"`` score.
+        valid: False where there was no step, as in padding. Such rows are skipped.
+    """
+
+    reward: Float[Array, "T B"]
+    terminated: Bool[Array, "T B"]
+    truncated: Bool[Array, "T B"]
+    value: Float[Array, "T B"] | None = None
+    next_value: Float[Array, "T B"] | None = None
+    advantage: Float[Array, "T B"] | None = None
+    td_error: Float[Array, "T B"] | None = None
+    logits: Float[Array, "T B actions"] | None = None
+    success: Bool[Array, "T B"] | None = None
+    score: Float[Array, "T B"] | None = None
+    valid: Bool[Array, "T B"] | None = None
+
+    @property
+    def done(self) -> Bool[Array, "T B"]:
+        """Step t ended an episode, either way."""
+        return jnp.logical_or(self.terminated, self.truncated)
+
+    @classmethod
+    def from_episodes(
+        cls,
+        returns: ArrayLike,
+        success: ArrayLike | None = None,
+        score: ArrayLike | None = None,
+        where: ArrayLike | None = None,
+    ) -> "Trajectory":
+        """Wraps bare outcomes, [B] or [G, B] for G episodes a level, as one-step episodes.
+
+        >>> Trajectory.from_episodes([1.0, 0.0, 2.0]).terminated.tolist()
+        [[True, True, True]]
+        """
+        reward = jnp.asarray(returns, jnp.float32)
+        if reward.ndim not in (1, 2):
+            raise ValueError(f"returns must have shape [B] or [G, B], got {reward.shape}")
+
+        def rows(name: str, value: ArrayLike | None) -> jax.Array | None:
+            if value is None:
+                return None
+            checks.shape(name, jnp.asarray(value), reward.shape)
+            return jnp.atleast_2d(jnp.asarray(value))
+
+        ended = jnp.ones_like(jnp.atleast_2d(reward), bool)
+        return cls(
+            reward=jnp.atleast_2d(reward),
+            terminated=ended,
+            truncated=~ended,
+            success=rows("success", success),
+            score=rows("score", score),
+            valid=None
+            if where is None
+            else rows("where", checks.mask("where", where, reward.shape)),
+        )
+
+
+def checked(trajectory: Trajectory) -> Trajectory:
+    """Returns the trajectory as JAX arrays, once all its shapes agree."""
+    if not isinstance(trajectory, Trajectory):
+        raise TypeError(f"expected a plrjax.Trajectory, got {type(trajectory).__name__}")
+    fields = {name: jnp.asarray(x) for name, x in vars(trajectory).items() if x is not None}
+    for name in ("reward", "terminated", "truncated"):
+        require(trajectory, name, "every score")
+    shape = fields["reward"].shape
+    if len(shape) != 2 or 0 in shape:
+        raise ValueError(f"trajectory.reward must have a non-empty shape [T, B], got {shape}")
+    for name, array in fields.items():
+        if name != "logits":
+            checks.shape(f"trajectory.{name}", array, shape)
+        elif array.shape[:-1] != shape:
+            raise ValueError(
+                f"trajectory.logits must have shape ({shape[0]}, {shape[1]}, actions), "
+                f"got {array.shape}"
+            )
+    if "valid" in fields:
+        checks.mask("trajectory.valid", fields["valid"], shape)
+    return Trajectory(**fields)
+
+
+def require(trajectory: Trajectory, field: str, user: str) -> jax.Array:
+    """Returns an optional field, or says who needs it."""
+    array = getattr(trajectory, field)
+    if array is None:
+        derived = field in ("advantage", "td_error")
+        hint = "; plrjax.add_advantages(trajectory, gamma, gae_lambda) fills it" if derived else ""
+        raise ValueError(f"{user} needs trajectory.{field}, which is None{hint}")
+    return array
+
+
+def add_advantages(trajectory: Trajectory, gamma: Scalar, gae_lambda: Scalar) -> Trajectory:
+    """Fills ``td_error`` and ``advantage`` (GAE; Schulman et al. 2016, arXiv 1506.02438).
+
+    ``td_error = reward + gamma * next_value - value``, without ``next_value`` on a termination.
+    A time-out does bootstrap, as does the rollout's last step. The advantage sums TD errors with
+    a discount of ``gamma * gae_lambda`` up to either kind of ending, and nothing crosses an
+    ending, not even a NaN. Rows that are not ``valid`` get 0 and are passed over.
+    """
+    checks.fraction("gamma", gamma)
+    checks.fraction("gae_lambda", gae_lambda)
+    rates = checks.scalar("gamma", gamma), checks.scalar("gae_lambda", gae_lambda)
+    return _with_advantages(checked(trajectory), *rates)
+
+
+@jax.jit
+def _with_advantages(trajectory: Trajectory, gamma: jax.Array, gae_lambda: jax.Array) -> Trajectory:
+    decay = gamma * gae_lambda
+    value = require(trajectory, "value", "add_advantages")
+    next_value = require(trajectory, "next_value", "add_advantages")
+    td_error = trajectory.reward + jnp.where(trajectory.terminated, 0, gamma * next_value) - value
+
+    def backwards(later: jax.Array, step: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+        error, done, valid = step
+        advantage = jnp.where(valid, error + jnp.where(done, 0, decay * later), later)
+        return advantage, advantage
+
+    valid = checks.mask("trajectory.valid", trajectory.valid, td_error.shape)
+    steps = (td_error, trajectory.done, valid)
+    _, advantage = jax.lax.scan(backwards, jnp.zeros_like(td_error[0]), steps, reverse=True)
+    return trajectory.replace(
+        advantage=jnp.where(valid, advantage, 0), td_error=jnp.where(valid, td_error, 0)
+    )

@@ -1,0 +1,173 @@
+"""Spaces: where levels come from. A level is any pytree of arrays."""
+
+import abc
+from collections.abc import Callable, Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from plrjax._core import checks
+from plrjax._core.config import Config, static
+from plrjax._core.control import strongly_typed, take
+from plrjax._core.types import Key, PyTree, Scalar
+
+
+class Space(Config, abc.ABC):
+    """A distribution over levels."""
+
+    @abc.abstractmethod
+    def sample(self, key: Key) -> PyTree:
+        """Draws one level."""
+
+    def sample_batch(self, key: Key, n: int) -> PyTree:
+        """Draws n independent levels, stacked on a leading axis."""
+        checks.size("n", n)
+        return jax.vmap(self.sample)(jax.random.split(key, n))
+
+
+class Finite(Space):
+    """A fixed set of levels, stacked on a leading axis. A level's index is its *task*.
+
+    >>> space = Finite({"length": jnp.array([0.5, 1.0, 2.0])})
+    >>> len(space), float(space[2]["length"])
+    (3, 2.0)
+    """
+
+    levels: PyTree
+
+    def __post_init__(self) -> None:
+        checks.batch_size("levels", self.levels)
+        object.__setattr__(self, "levels", strongly_typed(self.levels))
+
+    def __len__(self) -> int:
+        return checks.batch_size("levels", self.levels)
+
+    def __getitem__(self, tasks: ArrayLike) -> PyTree:
+        """The level of one task, or of an array of them."""
+        if isinstance(tasks, int) and not -len(self) <= tasks < len(self):
+            raise IndexError(f"task {tasks} is out of range for {len(self)} levels")
+        return take(self.levels, checks.integers("tasks", tasks))
+
+    def sample(self, key: Key) -> PyTree:
+        return self[jax.random.randint(key, (), 0, len(self), jnp.int32)]
+
+
+class Box(Space):
+    """Named continuous dimensions, each uniform on [low, high]. A level is a dict of scalars.
+
+    >>> box = Box({"length": (0.5, 1.5), "mass": (1.0, 1.0)})
+    >>> box.grid({"length": 3, "mass": 1})["length"].tolist()
+    [0.5, 1.0, 1.5]
+
+    Attributes:
+        bounds: (low, high) by name. The two may be equal.
+        mutation_scale: The standard deviation of ``mutate``, as a share of each width.
+    """
+
+    bounds: Mapping[str, tuple[Scalar, Scalar]]
+    mutation_scale: Scalar = 0.1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.bounds, Mapping) or not self.bounds:
+            raise TypeError(f"bounds must map names to (low, high), got {self.bounds!r}")
+        checks.non_negative("mutation_scale", self.mutation_scale)
+        # Sorted, as JAX sorts them: a box then draws the same levels inside and outside jit.
+        bounds = {name: _interval(name, self.bounds[name]) for name in sorted(self.bounds)}
+        object.__setattr__(self, "bounds", bounds)
+
+    def sample(self, key: Key) -> dict[str, jax.Array]:
+        low, high = self._corners()
+        return self._level(jax.random.uniform(key, low.shape, jnp.float32, low, high))
+
+    def mutate(self, key: Key, level: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
+        """Adds Gaussian noise to one level, and clips it to the box."""
+        self._check_names("level", level)
+        for name, value in level.items():
+            checks.shape(f"level[{name!r}]", value, ())
+        low, high = self._corners()
+        scale = checks.scalar("mutation_scale", self.mutation_scale) * (high - low)
+        point = jnp.array([level[name] for name in self.bounds], jnp.float32)
+        return self._level(point + scale * jax.random.normal(key, low.shape, jnp.float32))
+
+    def grid(self, n: int | Mapping[str, int]) -> dict[str, jax.Array]:
+        """Every combination of n evenly spaced values a dimension, as stacked levels.
+
+        ``n`` may differ by name. Both bounds are included, and a single value is the midpoint.
+        ``Finite(box.grid(n))`` makes a set of tasks.
+        """
+        counts = n if isinstance(n, Mapping) else dict.fromkeys(self.bounds, n)
+        self._check_names("n", counts)
+        total = 1
+        for count in counts.values():
+            checks.size("n", count)
+            total *= int(count)
+        checks.size("the number of grid points", total)
+        axes = [
+            jnp.linspace(low, high, counts[name]) if counts[name] > 1 else (low + high)[None] / 2
+            for name, low, high in zip(self.bounds, *self._corners(), strict=True)
+        ]
+        points = jnp.stack([axis.ravel() for axis in jnp.meshgrid(*axes, indexing="ij")], axis=-1)
+        return self._level(points)
+
+    def _corners(self) -> tuple[jax.Array, ...]:
+        return jnp.unstack(jnp.array(list(self.bounds.values()), jnp.float32), axis=1)
+
+    def _level(self, point: jax.Array) -> dict[str, jax.Array]:
+        values = jnp.unstack(point.clip(*self._corners()), axis=-1)
+        return dict(zip(self.bounds, values, strict=True))
+
+    def _check_names(self, argument: str, given: Mapping[str, object]) -> None:
+        for name in given:
+            checks.one_of(f"each key of {argument}", name, self.bounds)
+        if missing := [name for name in self.bounds if name not in given]:
+            raise ValueError(f"{argument} lacks the dimension {missing[0]!r}")
+
+
+def _interval(name: str, pair: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
+    try:
+        low, high = pair
+        if not (checks.is_concrete(low) and checks.is_concrete(high)):
+            return low, high
+        low, high = float(low), float(high)
+    except (TypeError, ValueError):
+        raise TypeError(f"bounds[{name!r}] must be two numbers, got {pair!r}") from None
+    if not (np.isfinite([low, high]).all() and low <= high):
+        raise ValueError(f"bounds[{name!r}] must be finite with low <= high, got {pair!r}")
+    return low, high
+
+
+class Generated(Space):
+    """An endless supply of levels from your own functions.
+
+    >>> seeds = Generated(lambda key: {"seed": jax.random.bits(key)})
+    >>> seeds.sample_batch(jax.random.key(0), 4)["seed"].shape
+    (4,)
+
+    Args:
+        sample: ``key -> level``.
+        mutate: ``(key, level) -> level``, a small random edit. Optional.
+    """
+
+    _sample: Callable[[Key], PyTree] = static()
+    _mutate: Callable[[Key, PyTree], PyTree] | None = static()
+
+    def __init__(
+        self,
+        sample: Callable[[Key], PyTree],
+        mutate: Callable[[Key, PyTree], PyTree] | None = None,
+    ) -> None:
+        checks.function("sample", sample, "key -> level")
+        if mutate is not None:
+            checks.function("mutate", mutate, "(key, level) -> level")
+        vars(self).update(_sample=sample, _mutate=mutate)
+
+    def sample(self, key: Key) -> PyTree:
+        return strongly_typed(self._sample(key))
+
+    def mutate(self, key: Key, level: PyTree) -> PyTree:
+        """Edits one level."""
+        if self._mutate is None:
+            raise ValueError("this space cannot mutate levels: pass Generated(sample, mutate)")
+        return strongly_typed(self._mutate(key, level))
