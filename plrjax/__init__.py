@@ -1,0 +1,48 @@
+"""Curricula for reinforcement learning in JAX: what an agent trains on next.
+
+The bundled agent, trainer and run folders are in ``plrjax.agents``, ``plrjax.training`` and
+``plrjax.runs``, which load when you import them.
+"""
+
+from plrjax import envs
+from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
+from plrjax.curricula.sequential import Sequential
+from plrjax.curricula.task_plr import TaskPLR, TaskPLRState
+from plrjax.curricula.task_sampler import TaskSampler
+from plrjax.curricula.task_state import TaskSamplerState
+from plrjax.curricula.uniform import Uniform
+from plrjax.rollouts import Actors, Decision, Policy, Steps, restart, rollout, start
+from plrjax.sampling.trees import MaxTree, MinTree, SumTree
+from plrjax.scoring.trajectory import Trajectory, add_advantages
+from plrjax.spaces import Box, Finite, Generated, Space
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Actors",
+    "Box",
+    "Curriculum",
+    "CurriculumState",
+    "Decision",
+    "Finite",
+    "Generated",
+    "MaxTree",
+    "MinTree",
+    "Policy",
+    "Sequential",
+    "Space",
+    "Steps",
+    "SumTree",
+    "TaskPLR",
+    "TaskPLRState",
+    "TaskSampler",
+    "TaskSamplerState",
+    "Ticket",
+    "Trajectory",
+    "Uniform",
+    "add_advantages",
+    "envs",
+    "restart",
+    "rollout",
+    "start",
+]

@@ -1,0 +1,148 @@
+"""An actor-critic network, feed-forward or recurrent."""
+
+import math
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from plrjax._core import checks
+from plrjax._core.types import PyTree
+from plrjax.agents.distributions import Categorical, DiagonalGaussian, Distribution
+from plrjax.envs.base import ActionSpace, Continuous, Discrete
+
+CELLS = ("gru", "lstm")
+
+
+class ActorCritic(nn.Module):
+    """An encoder, then an optional recurrent cell, then one tanh MLP each for policy and value.
+
+    Discrete actions get a ``Categorical``. Continuous ones get a ``DiagonalGaussian`` with a
+    learned spread, scaled to the bounds but not cut off at them: the environment clips.
+
+    Attributes:
+        action_space: The environment's.
+        hidden_sizes: The layers of each MLP.
+        cell: ``"gru"``, ``"lstm"`` or ``None``.
+        memory_size: The cell's width.
+        encoder: A module or function from [n] observations to [n, features]. By default their
+            leaves are flattened and joined.
+    """
+
+    action_space: ActionSpace
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    cell: str | None = None
+    memory_size: int = 64
+    encoder: Callable[[PyTree], jax.Array] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.action_space, ActionSpace):
+            raise TypeError(
+                "action_space must be a plrjax.envs.Discrete or Continuous, "
+                f"got {self.action_space!r}"
+            )
+        object.__setattr__(self, "hidden_sizes", tuple(self.hidden_sizes))
+        for size in self.hidden_sizes:
+            checks.size("each of hidden_sizes", size)
+        checks.size("memory_size", self.memory_size)
+        if self.cell is not None:
+            checks.one_of("cell", self.cell, CELLS)
+        super().__post_init__()
+
+    @nn.nowrap
+    def initial_memory(self) -> PyTree:
+        """One actor's memory at the start of an episode; ``None`` without a cell."""
+        if self.cell is None:
+            return None
+        return jnp.zeros(self.memory_size * (2 if self.cell == "lstm" else 1), jnp.float32)
+
+    @nn.compact
+    def __call__(
+        self, memory: PyTree, observation: PyTree, done: Bool[Array, "T B"]
+    ) -> tuple[PyTree, Distribution, Float[Array, "T B"]]:
+        """Runs over [T, B] observations. The memory, [B], is cleared after a done step."""
+        rows = jax.tree.map(lambda x: x.reshape(done.size, *x.shape[2:]), observation)
+        features = (self.encoder or _flatten)(rows).reshape(*done.shape, -1)
+        if self.cell is not None:
+            memory, features = _Recurrent(self.cell, self.memory_size)(memory, features, done)
+        value = self._mlp("value", features, 1, last_scale=1.0)[..., 0]
+        return memory, self._distribution(features), value
+
+    def _distribution(self, features: jax.Array) -> Distribution:
+        space = self.action_space
+        if isinstance(space, Discrete):
+            return Categorical(self._mlp("policy", features, space.n, last_scale=0.01))
+        centre, radius = _centre_and_radius(space)
+        mean = self._mlp("policy", features, centre.size, last_scale=0.01)
+        mean = centre + radius * mean.reshape(features.shape[:-1] + space.shape)
+        log_std = self.param("log_std", nn.initializers.zeros, space.shape, jnp.float32)
+        return DiagonalGaussian(mean, log_std + np.log(radius), len(space.shape))
+
+    def _mlp(self, name: str, x: jax.Array, num_outputs: int, last_scale: float) -> jax.Array:
+        for i, size in enumerate(self.hidden_sizes):
+            x = nn.tanh(_dense(size, math.sqrt(2), f"{name}_{i}")(x))
+        return _dense(num_outputs, last_scale, f"{name}_out")(x)
+
+
+class _Recurrent(nn.Module):
+    """A GRU or LSTM over time. An LSTM's memory is its output and cell state, side by side."""
+
+    cell: str
+    size: int
+
+    @nn.compact
+    def __call__(
+        self, memory: jax.Array, inputs: jax.Array, done: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        width = self.size * (4 if self.cell == "lstm" else 3)
+        kernel = self.param("kernel", _initializer(1.0), (self.size, width), jnp.float32)
+
+        def step(
+            memory: jax.Array, row: tuple[jax.Array, jax.Array]
+        ) -> tuple[jax.Array, jax.Array]:
+            from_input, done = row
+            memory = (_lstm if self.cell == "lstm" else _gru)(memory, from_input, kernel)
+            return jnp.where(done[:, None], 0, memory), memory[:, : self.size]
+
+        # The inputs' share of the gates is one large product, outside the loop.
+        return jax.lax.scan(step, memory, (nn.Dense(width, dtype=jnp.float32)(inputs), done))
+
+
+def _gru(hidden: jax.Array, from_input: jax.Array, kernel: jax.Array) -> jax.Array:
+    reset_x, keep_x, new_x = jnp.split(from_input, 3, axis=-1)
+    reset_h, keep_h, new_h = jnp.split(hidden @ kernel, 3, axis=-1)
+    keep = nn.sigmoid(keep_x + keep_h)
+    return keep * hidden + (1 - keep) * nn.tanh(new_x + nn.sigmoid(reset_x + reset_h) * new_h)
+
+
+def _lstm(memory: jax.Array, from_input: jax.Array, kernel: jax.Array) -> jax.Array:
+    hidden, cell = jnp.split(memory, 2, axis=-1)
+    write, keep, new, read = jnp.split(from_input + hidden @ kernel, 4, axis=-1)
+    cell = nn.sigmoid(keep) * cell + nn.sigmoid(write) * nn.tanh(new)
+    return jnp.concatenate([nn.sigmoid(read) * nn.tanh(cell), cell], axis=-1)
+
+
+def _initializer(scale: float) -> nn.initializers.Initializer:
+    # Not orthogonal: under vmap, two QR factorisations at once can deadlock jaxlib's CPU threads.
+    return nn.initializers.variance_scaling(scale**2, "fan_in", "uniform")
+
+
+def _dense(size: int, scale: float, name: str) -> nn.Dense:
+    return nn.Dense(size, dtype=jnp.float32, kernel_init=_initializer(scale), name=name)
+
+
+def _flatten(observation: PyTree) -> jax.Array:
+    leaves = [x.reshape(len(x), -1).astype(jnp.float32) for x in jax.tree.leaves(observation)]
+    return jnp.concatenate(leaves, axis=1)
+
+
+def _centre_and_radius(space: Continuous) -> tuple[np.ndarray, np.ndarray]:
+    """Of each element's range; 0 and 1 where it is not bounded on both sides."""
+    low, high = (np.reshape(bound, space.shape) for bound in (space.low, space.high))
+    bounded = np.maximum(abs(low), abs(high)) < 1e30  # Some spaces write infinity as 3.4e38.
+    low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+    radius = np.where(high > low, (high - low) / 2, 1)
+    return np.asarray((low + high) / 2, np.float32), radius.astype(np.float32)

@@ -1,0 +1,202 @@
+"""Proximal policy optimisation (Schulman et al. 2017, arXiv 1707.06347)."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jaxtyping import Array, Int
+
+from plrjax._core import checks
+from plrjax._core.config import Config, static
+from plrjax._core.control import take
+from plrjax._core.types import Key, Metrics, PyTree, Scalar
+from plrjax.agents.distributions import Categorical
+from plrjax.agents.networks import ActorCritic
+from plrjax.rollouts import Decision, Policy, Steps
+from plrjax.scoring.trajectory import Trajectory, add_advantages, checked, require
+
+
+class PPOState(struct.PyTreeNode):
+    params: PyTree
+    optimizer: optax.OptState
+    num_updates: Int[Array, ""]
+
+
+class _Batch(struct.PyTreeNode):
+    """[T, B] each."""
+
+    observation: PyTree
+    action: jax.Array
+    log_prob: jax.Array
+    advantage: jax.Array
+    target: jax.Array
+    done: jax.Array
+
+
+class PPO(Config):
+    """PPO with a clipped objective, advantages normalised per rollout, and Adam.
+
+    Attributes:
+        network: An ``ActorCritic``, or a linen module with the same ``__call__`` and
+            ``initial_memory``.
+        learning_rate: Adam's.
+        gamma: The discount.
+        gae_lambda: Trades the advantages' bias against their variance.
+        clip: How far a probability ratio may move from 1.
+        entropy_coef: The weight of the entropy bonus.
+        value_coef: The weight of the value loss, half the squared error.
+        max_grad_norm: Gradients are clipped to this global norm.
+        num_epochs: Passes over each rollout.
+        num_minibatches: Gradient steps a pass. It must divide the rollout's steps, or, for a
+            recurrent network, its actors.
+        decay_updates: If given, the learning rate falls linearly to 0 over this many updates.
+    """
+
+    network: ActorCritic = static()
+    learning_rate: Scalar = 3e-4
+    gamma: Scalar = 0.99
+    gae_lambda: Scalar = 0.95
+    clip: Scalar = 0.2
+    entropy_coef: Scalar = 0.01
+    value_coef: Scalar = 0.5
+    max_grad_norm: Scalar = 0.5
+    num_epochs: int = static(default=4)
+    num_minibatches: int = static(default=4)
+    decay_updates: int | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        for name in ("learning_rate", "entropy_coef", "value_coef"):
+            checks.non_negative(name, getattr(self, name))
+        checks.fraction("gamma", self.gamma)
+        checks.fraction("gae_lambda", self.gae_lambda)
+        checks.positive("clip", self.clip)
+        checks.positive("max_grad_norm", self.max_grad_norm)
+        checks.size("num_epochs", self.num_epochs)
+        checks.size("num_minibatches", self.num_minibatches)
+        if self.decay_updates is not None:
+            checks.size("decay_updates", self.decay_updates)
+
+    def init(self, key: Key, observation: PyTree) -> PPOState:
+        """Takes one observation, without a batch axis, for its shapes."""
+        memory = jax.tree.map(lambda x: x[None], self.network.initial_memory())
+        observation = jax.tree.map(lambda x: jnp.asarray(x)[None, None], observation)
+        params = self.network.init(key, memory, observation, jnp.zeros((1, 1), bool))
+        return PPOState(params, self._optimizer(jnp.int32(0)).init(params), jnp.int32(0))
+
+    def policy(self, params: PyTree, greedy: bool = False) -> Policy:
+        """The policy for ``rollout``. If ``greedy``, it takes the most likely action."""
+
+        def act(key: Key, memory: PyTree, observation: PyTree) -> tuple[PyTree, Decision]:
+            not_done = jnp.zeros((1, checks.batch_size("observation", observation)), bool)
+            observation = jax.tree.map(lambda x: x[None], observation)
+            memory, distribution, value = self._apply(params, memory, observation, not_done)
+            action = distribution.mode() if greedy else distribution.sample(key)
+            logits = distribution.logits if isinstance(distribution, Categorical) else None
+            return memory, take(Decision(action, distribution.log_prob(action), value, logits), 0)
+
+        return Policy(act, self.network.initial_memory())
+
+    def add_advantages(self, trajectory: Trajectory) -> Trajectory:
+        """``plrjax.add_advantages`` with this agent's ``gamma`` and ``gae_lambda``."""
+        return add_advantages(trajectory, self.gamma, self.gae_lambda)
+
+    def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
+        """Raises unless such a rollout can be cut into equal minibatches."""
+        recurrent = self.network.initial_memory() is not None
+        count, unit = (num_actors, "actors") if recurrent else (num_steps * num_actors, "steps")
+        if count % self.num_minibatches:
+            raise ValueError(
+                f"num_minibatches must divide the rollout's {count} {unit}, "
+                f"got {self.num_minibatches}"
+            )
+
+    def update(
+        self, key: Key, state: PPOState, trajectory: Trajectory, steps: Steps
+    ) -> tuple[PPOState, Metrics]:
+        """Learns from one rollout of ``policy(state.params)``. Advantages are added if missing.
+
+        The metrics are means over the gradient steps.
+        """
+        trajectory = checked(trajectory)
+        self.check_rollout_shape(*trajectory.reward.shape)
+        if trajectory.advantage is None:
+            trajectory = self.add_advantages(trajectory)
+        batch, memory = _batch(trajectory, steps), steps.first_memory
+        if memory is None:  # Without a memory, every step can be shuffled as its own sequence.
+            batch = jax.tree.map(lambda x: x.reshape(1, -1, *x.shape[2:]), batch)
+        optimizer = self._optimizer(state.num_updates)
+
+        def descend(state: PPOState, columns: jax.Array) -> tuple[PPOState, Metrics]:
+            minibatch = jax.tree.map(lambda x: x[:, columns], batch)
+            gradient, metrics = jax.grad(self._loss, has_aux=True)(
+                state.params, take(memory, columns), minibatch
+            )
+            change, optimizer_state = optimizer.update(gradient, state.optimizer)
+            params = optax.apply_updates(state.params, change)
+            return state.replace(params=params, optimizer=optimizer_state), metrics
+
+        orders = _shuffles(key, self.num_epochs, batch.done.shape[1])
+        minibatches = orders.reshape(self.num_epochs * self.num_minibatches, -1)
+        state, metrics = jax.lax.scan(descend, state, minibatches)
+        return state.replace(num_updates=state.num_updates + 1), jax.tree.map(jnp.mean, metrics)
+
+    def _apply(
+        self, params: PyTree, memory: PyTree, observation: PyTree, done: jax.Array
+    ) -> PyTree:
+        return self.network.apply(params, memory, observation, done)
+
+    def _loss(self, params: PyTree, memory: PyTree, batch: _Batch) -> tuple[jax.Array, Metrics]:
+        clip, value_coef, entropy_coef = (
+            checks.scalar(name, getattr(self, name))
+            for name in ("clip", "value_coef", "entropy_coef")
+        )
+        _, distribution, value = self._apply(params, memory, batch.observation, batch.done)
+        log_ratio = distribution.log_prob(batch.action) - batch.log_prob
+        ratio = jnp.exp(log_ratio)
+        clipped = jnp.clip(ratio, 1 - clip, 1 + clip)
+        policy_loss = -jnp.minimum(ratio * batch.advantage, clipped * batch.advantage).mean()
+        value_loss = optax.l2_loss(value, batch.target).mean()
+        entropy = distribution.entropy().mean()
+        loss = policy_loss + value_coef * value_loss - entropy_coef * entropy
+        return loss, {
+            "loss": loss,
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "approx_kl": (ratio - 1 - log_ratio).mean(),
+            "clip_fraction": (ratio != clipped).mean(dtype=jnp.float32),
+        }
+
+    def _optimizer(self, num_updates: jax.Array) -> optax.GradientTransformation:
+        """Built where it is used, so that its rates can be traced."""
+        rate = checks.scalar("learning_rate", self.learning_rate)
+        if self.decay_updates is not None:
+            rate *= jnp.maximum(1 - num_updates.astype(jnp.float32) / self.decay_updates, 0)
+        clip = optax.clip_by_global_norm(checks.scalar("max_grad_norm", self.max_grad_norm))
+        return optax.chain(clip, optax.adam(rate, eps=1e-5))
+
+
+def _batch(trajectory: Trajectory, steps: Steps) -> _Batch:
+    advantage = require(trajectory, "advantage", "PPO")
+    if trajectory.valid is not None:
+        raise ValueError("PPO learns from every step, so trajectory.valid must be None")
+    if steps.log_prob is None:
+        raise ValueError("PPO needs steps.log_prob, which is None")
+    checks.shape("steps.log_prob", steps.log_prob, advantage.shape)
+    target = advantage + require(trajectory, "value", "PPO")
+    normalised = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+    return _Batch(
+        steps.observation, steps.action, steps.log_prob, normalised, target, trajectory.done
+    )
+
+
+def _shuffles(key: Key, count: int, size: int) -> Int[Array, "count size"]:
+    """Random orders of ``range(size)``, several times faster than ``jax.random.permutation``.
+
+    An index is packed under random high bits, so that one sort of plain integers does. The rare
+    ties stay in order, which does not matter to a minibatch.
+    """
+    index_mask = jnp.uint32(2 ** (size - 1).bit_length() - 1)
+    noise = jax.random.bits(key, (count, size), jnp.uint32) & ~index_mask
+    packed = jax.lax.sort(noise | jnp.arange(size, dtype=jnp.uint32), is_stable=False)
+    return (packed & index_mask).astype(jnp.int32)

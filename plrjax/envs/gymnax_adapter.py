@@ -1,0 +1,206 @@
+"""gymnax environments, and any with their interface, as an ``Env``."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from plrjax._core import checks
+from plrjax._core.control import select, strongly_typed, when
+from plrjax._core.types import Key, PyTree
+from plrjax.envs import gymnax_params
+from plrjax.envs.base import ActionSpace, Continuous, Discrete, Env, EnvStep
+
+_TIME_LIMITS = ("max_steps_in_episode", "max_timesteps")  # gymnax's name, and Craftax's.
+_STEP_KEYS = ("terminated", "truncated", "final_observation")
+
+
+def from_gymnax(
+    env: Any,
+    to_params: Callable[[PyTree], Any] | None = None,
+    *,
+    params: Any = None,
+    time_limit: str | None = None,
+) -> Env:
+    """Makes an ``Env`` of a gymnax environment, with a six-value or a five-value ``step``.
+
+    A level is a dict of parameter values, a ``"seed"`` that fixes the reset, or both. Parameters
+    that gymnax stores but that follow from others, like CartPole's ``total_mass``, are recomputed.
+
+    >>> env = from_gymnax("CartPole-v1")
+    >>> observation, state = env.reset(jax.random.key(0), {"length": 0.8, "seed": 7})
+    >>> float(env.step(jax.random.key(1), state, 1).reward)
+    1.0
+
+    Args:
+        env: A registered name, or an environment, wrapped or not.
+        to_params: ``level -> params``, for levels of any other kind. It runs on every step.
+        params: The values for what a level leaves out; by default ``env.default_params``.
+        time_limit: The name of the parameter that limits an episode's steps, if it is not
+            ``max_steps_in_episode`` or ``max_timesteps``. A five-value ``step`` needs it to tell
+            a time-out from a termination.
+    """
+    import gymnax  # It takes seconds, which only its users should pay.
+
+    if isinstance(env, str):
+        checks.one_of("the gymnax environment", env, gymnax.registered_envs)
+        env, _ = gymnax.make(env)
+    for name in ("reset", "step", "default_params", "action_space"):
+        if not hasattr(env, name):
+            raise TypeError(
+                f"env must be a gymnax environment or its name, got a {type(env).__name__} "
+                f"without {name!r}"
+            )
+    if to_params is not None:
+        checks.function("to_params", to_params, "level -> params")
+    params = env.default_params if params is None else params
+    names = gymnax_params.field_names(params)
+    if time_limit is None:
+        time_limit = next((name for name in _TIME_LIMITS if name in names), None)
+    else:
+        checks.one_of("time_limit", time_limit, names)
+
+    # `step` resets too, at a cost. Its parts are safe to call only if nothing has replaced it.
+    is_bare = getattr(type(env), "step", None) is gymnax.environments.environment.Environment.step
+    return _GymnaxEnv(env, params, to_params, time_limit, is_bare)
+
+
+class GymnaxState(struct.PyTreeNode):
+    """``inner`` is the gymnax environment's own state."""
+
+    inner: PyTree
+    level: PyTree
+    time: jax.Array
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _GymnaxEnv:
+    env: Any
+    params: Any
+    to_params: Callable[[PyTree], Any] | None
+    time_limit: str | None
+    is_bare: bool
+
+    @property
+    def action_space(self) -> ActionSpace:
+        with jax.ensure_compile_time_eval():
+            space = self.env.action_space(self.params)
+        if hasattr(space, "n"):
+            return Discrete(int(space.n))
+        if hasattr(space, "low"):
+            low, high = (np.broadcast_to(bound, space.shape) for bound in (space.low, space.high))
+            return Continuous(space.shape, tuple(low.ravel()), tuple(high.ravel()))
+        raise TypeError(f"the action space must be Discrete or Box, got {type(space).__name__}")
+
+    def reset(self, key: Key, level: PyTree) -> tuple[PyTree, GymnaxState]:
+        params = self._params(level)
+        if self.to_params is None and "seed" in level:
+            key = _key_of(level["seed"])
+        observation, inner = self.env.reset(key, params)
+        return strongly_typed((observation, GymnaxState(inner, level, jnp.int32(0))))
+
+    def step(self, key: Key, state: GymnaxState, action: jax.Array) -> EnvStep:
+        params = self._params(state.level)
+        space = self.env.action_space(params)
+        if hasattr(space, "low"):
+            action = jnp.clip(action, space.low, space.high)
+        state = state.replace(time=state.time + 1)
+
+        if self.is_bare:
+            step_key = jax.random.split(key)[0]  # As `step` splits it.
+            observation, inner, reward, terminated, info = self.env.step_env(
+                step_key, state.inner, action, params
+            )
+            truncated = self.env.is_truncated(inner, params)
+        else:
+            result = self.env.step(key, state.inner, action, params)
+            observation, inner, reward, *flags, info = result
+            if len(flags) == 2:
+                terminated, truncated = flags
+            elif len(flags) != 1:
+                raise TypeError(f"env.step must return five or six values, got {len(result)}")
+            elif all(name in info for name in _STEP_KEYS):
+                terminated, truncated = info["terminated"], info["truncated"]
+            else:
+                observation, terminated, truncated = self._split_done(
+                    key, state, action, params, observation, jnp.asarray(flags[0], bool)
+                )
+            observation = info.get("final_observation", observation)
+
+        # gymnax's own reset would have made the two states agree in their dtypes.
+        inner = jax.tree.map(_like, inner, state.inner)
+        return EnvStep(
+            strongly_typed(observation),
+            state.replace(inner=inner),
+            jnp.asarray(reward, jnp.float32).reshape(()),
+            jnp.asarray(terminated, bool).reshape(()),
+            jnp.asarray(truncated, bool).reshape(()),
+            {name: value for name, value in info.items() if name not in _STEP_KEYS},
+        )
+
+    def _params(self, level: PyTree) -> Any:
+        defaults = self.env.default_params
+        if self.to_params is not None:
+            return gymnax_params.recompute_derived(self.to_params(level), defaults)
+        if not isinstance(level, Mapping):
+            raise TypeError(
+                f"a level must be a dict of parameter values, got {type(level).__name__}; "
+                "for other levels, give from_gymnax a function from level to params"
+            )
+        values = {name: value for name, value in level.items() if name != "seed"}
+        params = gymnax_params.override(self.params, values)
+        return gymnax_params.recompute_derived(params, defaults, given=values)
+
+    def _split_done(
+        self,
+        key: Key,
+        state: GymnaxState,
+        action: jax.Array,
+        params: Any,
+        observation: PyTree,
+        done: jax.Array,
+    ) -> tuple[PyTree, jax.Array, jax.Array]:
+        """Recovers what a five-value step hides: which ending it was, and the last observation.
+
+        At the time limit the step is taken again, with the same key and one more step allowed.
+        Unlike a call to ``step_env``, that goes through any wrappers.
+        """
+        if self.time_limit is None:
+            warnings.warn(
+                "this environment's step returns five values and its time limit is unknown, so "
+                "every ending counts as a termination; if it has a limit, name the parameter "
+                "with from_gymnax(env, time_limit=...)",
+                stacklevel=3,
+            )
+            return observation, done, jnp.bool_(False)
+        limit = getattr(params, self.time_limit)
+        truncated = done & (state.time >= limit)
+        longer = dataclasses.replace(params, **{self.time_limit: limit + 1})
+
+        def again(_: tuple[PyTree, jax.Array]) -> tuple[PyTree, jax.Array]:
+            last, _, _, terminated, _ = self.env.step(key, state.inner, action, longer)
+            terminated = jnp.asarray(terminated, bool)
+            return select(terminated, observation, last), terminated
+
+        return *when(truncated, again, (observation, done)), truncated
+
+
+def _key_of(seed: jax.Array) -> Key:
+    checks.shape("level['seed']", seed, ())
+    if jnp.issubdtype(jnp.result_type(seed), jax.dtypes.prng_key):
+        return seed
+    if not jnp.issubdtype(jnp.result_type(seed), jnp.integer):
+        raise TypeError(f"level['seed'] must be an integer, got dtype {jnp.result_type(seed)}")
+    return jax.random.key(seed)
+
+
+def _like(new: jax.Array, old: jax.Array) -> jax.Array:
+    """Keeps a leaf's width through a step. A change of kind is left for ``scan`` to report."""
+    new = strongly_typed(new)
+    same_kind = jnp.issubdtype(new.dtype, jnp.floating) == jnp.issubdtype(old.dtype, jnp.floating)
+    return new.astype(old.dtype) if same_kind and new.dtype != old.dtype else new

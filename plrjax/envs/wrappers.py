@@ -1,0 +1,51 @@
+"""Environments made from other environments."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+
+from plrjax._core import checks
+from plrjax._core.types import Key, PyTree
+from plrjax.envs.base import ActionSpace, Env, EnvStep
+
+
+@dataclasses.dataclass(frozen=True)
+class Transformed:
+    """Changes what an environment shows, pays or counts as a success.
+
+    Attributes:
+        env: The environment to wrap.
+        observation: ``observation -> observation``.
+        reward: ``EnvStep -> reward``. It is given the wrapped environment's own step.
+        success: ``EnvStep -> bool``, likewise. It is read on an episode's last step.
+    """
+
+    env: Env
+    observation: Callable[[PyTree], PyTree] | None = None
+    reward: Callable[[EnvStep], jax.Array] | None = None
+    success: Callable[[EnvStep], jax.Array] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("observation", "reward", "success"):
+            if getattr(self, name) is not None:
+                checks.function(name, getattr(self, name), "of one argument")
+
+    @property
+    def action_space(self) -> ActionSpace:
+        return self.env.action_space
+
+    def reset(self, key: Key, level: PyTree) -> tuple[PyTree, PyTree]:
+        observation, state = self.env.reset(key, level)
+        return self._observe(observation), state
+
+    def step(self, key: Key, state: PyTree, action: jax.Array) -> EnvStep:
+        step = EnvStep(*self.env.step(key, state, action))
+        return step._replace(
+            observation=self._observe(step.observation),
+            reward=step.reward if self.reward is None else self.reward(step),
+            info=step.info if self.success is None else step.info | {"success": self.success(step)},
+        )
+
+    def _observe(self, observation: PyTree) -> PyTree:
+        return observation if self.observation is None else self.observation(observation)

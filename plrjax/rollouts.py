@@ -1,0 +1,196 @@
+"""Batched rollouts of a policy on levels. The reset between episodes happens here."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+from plrjax._core import checks
+from plrjax._core.control import select, strongly_typed, when
+from plrjax._core.types import Key, PyTree
+from plrjax.envs.base import Env, EnvStep
+from plrjax.scoring.trajectory import Trajectory
+
+
+class Decision(NamedTuple):
+    """What a policy gives for a batch of observations. Only the action is required."""
+
+    action: PyTree
+    log_prob: Float[Array, "B"] | None = None
+    value: Float[Array, "B"] | None = None
+    logits: Float[Array, "B actions"] | None = None
+
+
+class Policy(NamedTuple):
+    """A plain function, closed over its parameters, so that any network library fits.
+
+    Attributes:
+        act: ``(key, memory, observations) -> (memory, Decision)``, for a batch of actors.
+        initial_memory: One actor's memory at the start of an episode.
+    """
+
+    act: Callable[[Key, PyTree, PyTree], tuple[PyTree, Decision]]
+    initial_memory: PyTree = None
+
+
+class Actors(struct.PyTreeNode):
+    """B episodes in progress. Every leaf has a leading axis of B."""
+
+    levels: PyTree
+    env_state: PyTree
+    observation: PyTree
+    memory: PyTree
+    episode_return: Float[Array, "B"]
+
+
+class Steps(struct.PyTreeNode):
+    """What a learner needs of a rollout besides its ``Trajectory``. Leaves are [T, B, ...].
+
+    Attributes:
+        observation: The one that step t acted on.
+        level: The one that step t was played on.
+        episode_return: Up to and including step t, earlier rollouts included.
+        info: The environment's.
+        first_memory: [B, ...] the policy's memory before step 0.
+    """
+
+    observation: PyTree
+    action: PyTree
+    log_prob: Float[Array, "T B"] | None
+    level: PyTree
+    episode_return: Float[Array, "T B"]
+    info: dict[str, PyTree]
+    first_memory: PyTree
+
+
+class _Spares(NamedTuple):
+    """Each actor's next episode, started ahead of time and used once.
+
+    With many actors some episode ends on nearly every step. A whole batch of resets is then paid
+    for only when one actor needs a second.
+    """
+
+    actors: Actors
+    ready: Bool[Array, "B"]
+
+
+def start(key: Key, env: Env, policy: Policy, levels: PyTree) -> Actors:
+    """Starts one actor on each of a batch of levels."""
+    if not isinstance(policy, Policy):
+        raise TypeError(f"policy must be a plrjax.Policy(act), got {type(policy).__name__}")
+    n = checks.batch_size("levels", levels)
+    observation, env_state = jax.vmap(env.reset)(jax.random.split(key, n), levels)
+    memory = jax.tree.map(lambda x: jnp.broadcast_to(x, (n, *jnp.shape(x))), policy.initial_memory)
+    return strongly_typed(Actors(levels, env_state, observation, memory, jnp.zeros(n, jnp.float32)))
+
+
+def restart(
+    key: Key,
+    env: Env,
+    policy: Policy,
+    actors: Actors,
+    levels: PyTree,
+    where: ArrayLike | None = None,
+) -> Actors:
+    """Starts the unmasked actors afresh on ``levels``, which has a row for every actor."""
+    fresh = start(key, env, policy, levels)
+    checks.shape("the batch of levels", fresh.episode_return, actors.episode_return.shape)
+    return select(checks.mask("where", where, actors.episode_return.shape), fresh, actors)
+
+
+def rollout(
+    key: Key,
+    env: Env,
+    policy: Policy,
+    actors: Actors,
+    num_steps: int,
+    next_level: Callable[[Key], PyTree] | None = None,
+) -> tuple[Actors, Trajectory, Steps]:
+    """Plays every actor for ``num_steps`` steps.
+
+    When an episode ends, its actor's memory is reset, and it plays the same level again with a
+    fresh key, or ``next_level(key)`` if that is given. At a time-out ``next_value`` is that of the
+    episode's last observation; at a termination it is 0.
+    """
+    checks.size("num_steps", num_steps)
+    n = len(actors.episode_return)
+
+    def value_of(key: Key, memory: PyTree, observation: PyTree) -> jax.Array:
+        return jnp.asarray(policy.act(key, memory, observation)[1].value, jnp.float32)
+
+    def prepare(key: Key, levels: PyTree) -> _Spares:
+        level_key, key = jax.random.split(key)
+        if next_level is not None:
+            levels = jax.vmap(next_level)(jax.random.split(level_key, n))
+        return _Spares(start(key, env, policy, levels), ready=jnp.ones(n, bool))
+
+    def one_step(
+        carry: tuple[Actors, _Spares], keys: jax.Array
+    ) -> tuple[tuple[Actors, _Spares], tuple[Trajectory, Steps]]:
+        actors, spares = carry
+        act_key, reset_key, env_keys = keys[0], keys[1], keys[2:]
+        memory, decision = policy.act(act_key, actors.memory, actors.observation)
+        if not isinstance(decision, Decision):
+            got = type(decision).__name__
+            raise TypeError(f"policy.act must return (memory, plrjax.Decision), got (_, {got})")
+        step = EnvStep(*jax.vmap(env.step)(env_keys, actors.env_state, decision.action))
+        record = _record(decision, step, n)
+        if record.value is not None:
+            # Any other next value is the following step's value, so it needs no second pass.
+            last_value = when(
+                jnp.any(record.truncated & ~record.terminated),
+                lambda _: value_of(act_key, memory, step.observation),
+                jnp.zeros(n, jnp.float32),
+            )
+            record = record.replace(next_value=last_value)
+
+        total = actors.episode_return + record.reward
+        steps = Steps(
+            actors.observation,
+            decision.action,
+            decision.log_prob,
+            actors.levels,
+            total,
+            step.info,
+            None,
+        )
+        actors = strongly_typed(Actors(actors.levels, step.state, step.observation, memory, total))
+        done = record.done
+        spares = when(
+            jnp.any(done & ~spares.ready), lambda _: prepare(reset_key, actors.levels), spares
+        )
+        actors = select(done, spares.actors, actors)
+        return (actors, spares._replace(ready=spares.ready & ~done)), (record, steps)
+
+    # All keys at once: on CPU a split inside the loop costs as much as a small environment's step.
+    keys = jax.random.split(key, (num_steps, 2 + n))
+    no_spares = _Spares(actors, ready=jnp.zeros(n, bool))
+    (last, _), (trajectory, steps) = jax.lax.scan(one_step, (actors, no_spares), keys)
+    if trajectory.value is not None:
+        assert trajectory.next_value is not None
+        final = value_of(keys[-1, 0], last.memory, last.observation)
+        following = jnp.concatenate([trajectory.value[1:], final[None]])
+        next_value = jnp.where(trajectory.truncated, trajectory.next_value, following)
+        trajectory = trajectory.replace(next_value=jnp.where(trajectory.terminated, 0, next_value))
+    return last, trajectory, steps.replace(first_memory=actors.memory)
+
+
+def _record(decision: Decision, step: EnvStep, n: int) -> Trajectory:
+    """One row of the trajectory."""
+    for name in ("reward", "terminated", "truncated"):
+        checks.shape(f"the batched {name} from env.step", getattr(step, name), (n,))
+    for name in ("value", "log_prob"):
+        if getattr(decision, name) is not None:
+            checks.shape(f"the policy's {name}", getattr(decision, name), (n,))
+    return Trajectory(
+        reward=step.reward.astype(jnp.float32),
+        terminated=step.terminated.astype(bool),
+        truncated=step.truncated.astype(bool),
+        value=None if decision.value is None else decision.value.astype(jnp.float32),
+        logits=decision.logits,
+        success=step.info.get("success"),
+    )

@@ -1,0 +1,113 @@
+"""One training step that serves every curriculum."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool
+
+from plrjax._core import checks
+from plrjax._core.config import Config, static
+from plrjax._core.types import Key, Metrics, PyTree
+from plrjax.agents.ppo import PPO, PPOState
+from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
+from plrjax.curricula.uniform import Uniform
+from plrjax.envs.base import Env
+from plrjax.rollouts import Actors, restart, rollout, start
+from plrjax.scoring.trajectory import Trajectory
+from plrjax.training.evaluation import episode_metrics
+
+
+class TrainState(struct.PyTreeNode):
+    """Everything that a run carries from step to step.
+
+    Attributes:
+        drawn: The ticket that each actor is playing.
+        needs_level: The actors to restart on a new draw before the next rollout.
+    """
+
+    agent: PPOState
+    curriculum: CurriculumState
+    actors: Actors
+    drawn: Ticket
+    needs_level: Bool[Array, "B"]
+
+
+class Trainer(Config):
+    """Trains an agent under a curriculum. ``vmap`` its methods over keys to train several seeds.
+
+    An actor replays its level until the rollout ends. It then moves to a new draw if it has
+    finished an episode, and otherwise plays on, so episodes may be longer than rollouts. Under
+    ``Uniform``, which credits nothing, it takes a new level at every episode's end instead.
+
+    Attributes:
+        num_actors: Environments played side by side.
+        num_steps: Steps of each actor in a rollout.
+        scout_steps: Steps of a scouting rollout; by default ``num_steps``.
+    """
+
+    env: Env = static()
+    curriculum: Curriculum
+    agent: PPO
+    num_actors: int = static(default=32)
+    num_steps: int = static(default=128)
+    scout_steps: int | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        for name, kind in (("curriculum", Curriculum), ("agent", PPO)):
+            if not isinstance(value := getattr(self, name), kind):
+                raise TypeError(f"{name} must be a {kind.__name__}, got {type(value).__name__}")
+        checks.size("num_actors", self.num_actors)
+        checks.size("num_steps", self.num_steps)
+        if self.scout_steps is not None:
+            checks.size("scout_steps", self.scout_steps)
+        self.agent.check_rollout_shape(self.num_steps, self.num_actors)
+
+    def init(self, key: Key) -> TrainState:
+        """A new agent and curriculum. The actors are blank until the first step has scouted."""
+        agent_key, curriculum_key = jax.random.split(key)
+        curriculum = self.curriculum.init(curriculum_key, self.num_actors)
+
+        def begin() -> tuple[Ticket, Actors]:
+            _, drawn = self.curriculum.sample(key, curriculum, self.num_actors)
+            return drawn, start(key, self.env, self.agent.policy(None), drawn.levels)
+
+        drawn, actors = jax.tree.map(jnp.zeros_like, jax.eval_shape(begin))
+        agent = self.agent.init(agent_key, jax.tree.map(lambda x: x[0], actors.observation))
+        return TrainState(agent, curriculum, actors, drawn, jnp.ones(self.num_actors, bool))
+
+    def step(self, key: Key, state: TrainState) -> tuple[TrainState, Metrics]:
+        """Scouts, draws, plays one rollout, and makes one update of curriculum and agent.
+
+        Metrics are named ``train/...``, ``agent/...`` and ``curriculum/...``.
+        """
+        scout_key, draw_key, restart_key, rollout_key, learn_key = jax.random.split(key, 5)
+        policy = self.agent.policy(state.agent.params)
+
+        def play(key: Key, levels: PyTree) -> Trajectory:
+            start_key, key = jax.random.split(key)
+            scouts = start(start_key, self.env, policy, levels)
+            num_steps = self.scout_steps or self.num_steps
+            return self.agent.add_advantages(rollout(key, self.env, policy, scouts, num_steps)[1])
+
+        moving = state.needs_level
+        curriculum = self.curriculum.scout(scout_key, state.curriculum, play)
+        curriculum, new = self.curriculum.sample(draw_key, curriculum, self.num_actors, moving)
+        drawn = state.drawn.merge(new, moving)
+        actors = restart(restart_key, self.env, policy, state.actors, drawn.levels, moving)
+
+        next_level = self.curriculum.space.sample if type(self.curriculum) is Uniform else None
+        actors, trajectory, steps = rollout(
+            rollout_key, self.env, policy, actors, self.num_steps, next_level
+        )
+        trajectory = self.agent.add_advantages(trajectory)
+        curriculum = self.curriculum.update(curriculum, drawn, trajectory)
+        agent, agent_metrics = self.agent.update(learn_key, state.agent, trajectory, steps)
+
+        needs_level = trajectory.done.any(axis=0) & (next_level is None)
+        groups = {
+            "train": episode_metrics(trajectory, steps),
+            "agent": agent_metrics,
+            "curriculum": self.curriculum.metrics(curriculum),
+        }
+        metrics = {f"{group}/{k}": v for group, named in groups.items() for k, v in named.items()}
+        return TrainState(agent, curriculum, actors, drawn, needs_level), metrics
