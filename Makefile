@@ -1,0 +1,40 @@
+# Each target makes the environment that it needs. Only Python 3.11 or later is assumed.
+PYTHON ?= python3
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/.run
+	.venv/bin/python examples/compare_curricula.py
+
+test: .venv/.dev
+	.venv/bin/python -m pytest -n 2 --dist loadfile
+
+lint: .venv/.dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+bench: .venv-bench/.peers
+	.venv-bench/bin/python -m bench.task_sampler
+
+clean:
+	rm -rf .venv .venv-bench
+
+.venv/pyvenv.cfg .venv-bench/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+		"plrjax needs Python 3.11 or later; name one with make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(@D) || { rm -f $@; exit 1; }
+
+.venv/.run: pyproject.toml | .venv/pyvenv.cfg
+	.venv/bin/python -m pip install --quiet -e .
+	touch $@
+
+.venv/.dev: pyproject.toml | .venv/pyvenv.cfg
+	.venv/bin/python -m pip install --quiet -e '.[dev]'
+	touch $@ .venv/.run
+
+# Only Syllabus's sampler is run, so the rest of its dependencies are left out.
+.venv-bench/.peers: pyproject.toml Makefile | .venv-bench/pyvenv.cfg
+	.venv-bench/bin/python -m pip install --quiet -e . scipy gymnasium torch==2.13.0
+	.venv-bench/bin/python -m pip install --quiet --no-deps syllabus-rl==0.6
+	touch $@

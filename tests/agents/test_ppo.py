@@ -1,0 +1,149 @@
+import dataclasses
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from plrjax import Finite, Uniform, rollout, start
+from plrjax.agents import PPO, ActorCritic
+from plrjax.agents.ppo import _shuffles
+from plrjax.envs import Continuous, Discrete
+from plrjax.training import Trainer
+from tests.helpers import KEY, Countdown, countdowns
+
+
+@dataclasses.dataclass(frozen=True)
+class Recall:
+    """Shows a cue of 0 or 1 on the first step only, and pays for answering it on the last."""
+
+    action_space: Discrete | Continuous
+    length: int
+
+    def reset(self, key, cue):
+        return {"cue": 2.0 * cue - 1}, (cue, 0)
+
+    def step(self, key, state, action):
+        cue, time = state
+        done = time + 1 == self.length
+        reward = done * (1 - jnp.abs(action - cue).sum())
+        return {"cue": jnp.float32(0)}, (cue, time + 1), reward, done, False, {}
+
+
+@pytest.mark.parametrize(
+    ("action_space", "cell", "length"),
+    [
+        (Discrete(2), None, 1),
+        (Continuous((1,), -1, 2), None, 1),
+        (Discrete(2), "lstm", 3),
+        (Continuous((), 0, 1), "gru", 3),
+    ],
+)
+def test_learns(action_space, cell, length):
+    network = ActorCritic(action_space, hidden_sizes=(8,), cell=cell, memory_size=8)
+    agent = PPO(network, learning_rate=0.02, entropy_coef=0.0, num_minibatches=2, decay_updates=60)
+    trainer = Trainer(Recall(action_space, length), Uniform(Finite(jnp.arange(2))), agent, 16, 8)
+
+    @jax.jit
+    def returns():
+        keys = jax.random.split(KEY, 60)
+        return jax.lax.scan(lambda s, k: trainer.step(k, s), trainer.init(KEY), keys)[1][
+            "train/return"
+        ]
+
+    # Without the cue, no policy can expect more than 0.5.
+    first, *_, last = returns()
+    assert first < 0.7
+    assert last > 0.85
+
+
+def one_rollout(agent):
+    """Actor 0's episode ends at step 3 of 6, and every actor begins in mid-episode."""
+    env = Countdown()
+    state = agent.init(KEY, jnp.zeros(3))
+    state = state.replace(params=jax.tree.map(lambda x: 3 * x, state.params))
+    policy = agent.policy(state.params)
+    actors = start(KEY, env, policy, countdowns([4, 2, 20, 3], [1, 2, 3, 4]))
+    actors, _, _ = rollout(KEY, env, policy, actors, 1)
+    return state, *rollout(KEY, env, policy, actors, 6)[1:]
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_recomputed_log_probabilities_match_across_a_memory_reset(cell):
+    agent = PPO(ActorCritic(Discrete(2), (8,), cell, 8), learning_rate=0.0, num_minibatches=2)
+
+    @jax.jit
+    def ratios():
+        state, trajectory, steps = one_rollout(agent)
+
+        def ratio(done):
+            _, again, _ = agent.network.apply(
+                state.params, steps.first_memory, steps.observation, done
+            )
+            return jnp.exp(again.log_prob(steps.action) - steps.log_prob)
+
+        _, metrics = agent.update(KEY, state, trajectory, steps)
+        return trajectory.done, ratio(trajectory.done), ratio(trajectory.done & False), metrics
+
+    done, ratio, without_resets, metrics = ratios()
+    assert done[:, 0].tolist() == [0, 0, 1, 0, 0, 0]
+    np.testing.assert_allclose(ratio, 1, atol=1e-5)
+    assert np.abs(without_resets - 1).max() > 1e-3
+    assert metrics["approx_kl"] < 1e-7
+
+
+def test_the_loss_by_hand_and_the_decay_of_the_rate():
+    network = ActorCritic(Discrete(2), (), encoder=nn.Dense(4))
+    agent = PPO(network, num_epochs=1, num_minibatches=1, decay_updates=4, entropy_coef=0.1)
+    state, trajectory, steps = jax.jit(one_rollout)(agent)
+    trajectory = agent.add_advantages(trajectory)
+    ratio = np.random.default_rng(0).choice([0.5, 0.9, 1.5], (6, 4))
+    steps = steps.replace(log_prob=steps.log_prob - np.log(ratio))
+    update = jax.jit(lambda state: agent.update(KEY, state, trajectory, steps))
+
+    advantage = np.asarray(trajectory.advantage)
+    scaled = (advantage - advantage.mean()) / advantage.std()
+    p = np.asarray(jax.nn.softmax(trajectory.logits))
+    policy_loss = -np.minimum(ratio * scaled, ratio.clip(0.8, 1.2) * scaled).mean()
+    expected = policy_loss + 0.5 * (advantage**2 / 2).mean() + 0.1 * (p * np.log(p)).sum(-1).mean()
+    _, metrics = update(state)
+    assert metrics["loss"] == pytest.approx(expected, rel=1e-4)
+    assert metrics["clip_fraction"] == pytest.approx((ratio != 0.9).mean())
+
+    for done, share in ((0, 1), (2, 0.5), (9, 0)):  # Adam's first step is as long as its rate.
+        after, _ = update(state.replace(num_updates=jnp.int32(done)))
+        moved = jax.tree.map(lambda a, b: jnp.abs(a - b).max(), after.params, state.params)
+        assert max(jax.tree.leaves(moved)) == pytest.approx(share * 3e-4, rel=0.01)
+
+
+def test_init_calls_no_lapack_routine_which_can_deadlock_under_vmap():
+    agent = PPO(ActorCritic(Discrete(2), cell="lstm"))
+    assert "lapack" not in jax.jit(agent.init).lower(KEY, jnp.zeros(3)).as_text()
+
+
+def test_shuffles_are_permutations_without_favourites():
+    orders = np.asarray(_shuffles(KEY, 2000, 12))
+    np.testing.assert_array_equal(np.sort(orders), np.tile(np.arange(12), (2000, 1)))
+    chex.assert_trees_all_close(orders.mean(axis=0), np.full(12, 5.5), atol=0.3)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: ActorCritic(2), TypeError, "action_space must be"),
+        (lambda: ActorCritic(Discrete(2), cell="rnn"), ValueError, "cell must be one of gru, lstm"),
+        (lambda: Continuous((2,), 1, 0), ValueError, "low must be at most high"),
+        (lambda: PPO(ActorCritic(Discrete(2)), gamma=1.1), ValueError, "gamma must be between"),
+        (lambda: PPO(ActorCritic(Discrete(2))).check_rollout_shape(3, 3), ValueError, "9 steps"),
+        (
+            lambda: PPO(ActorCritic(Discrete(2), cell="gru")).check_rollout_shape(4, 3),
+            ValueError,
+            "must divide the rollout's 3 actors, got 4",
+        ),
+    ],
+)
+def test_bad_arguments(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

@@ -1,0 +1,153 @@
+"""What every curriculum promises. A new one joins by adding a line to CURRICULA."""
+
+import functools
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import plrjax
+from plrjax import Box, Curriculum, Finite, Generated, Sequential, TaskPLR, Trajectory, Uniform
+from tests.helpers import KEY
+
+NUM_STEPS, NUM_ACTORS = 6, 4
+FINITE = Finite({"x": np.linspace(0, 1, 10, dtype=np.float32)})
+
+
+def scaled(x):
+    return Finite({"x": x * FINITE.levels["x"]})
+
+
+# Each is built from one float, which the sweep varies. Levels are {"x": a number in [0, 1]}.
+CURRICULA = {
+    "uniform-box": lambda x: Uniform(Box({"x": (0.0, x)})),
+    "uniform-finite": lambda x: Uniform(scaled(x)),
+    "uniform-generated": lambda x: Uniform(Generated(lambda k: {"x": x * jax.random.uniform(k)})),
+    "sequential": lambda x: Sequential(scaled(x)),
+    "task-plr": lambda x: TaskPLR(FINITE, score="max_mc", rho=0.3, temperature=x),
+    "robust-task-plr": lambda x: TaskPLR(FINITE, robust=True, rho=0.5, temperature=x),
+}
+
+pytestmark = pytest.mark.parametrize("name", CURRICULA)
+
+
+def play(key, levels):
+    noise = jax.random.uniform(key, (NUM_STEPS, len(levels["x"])))
+    done = noise < 0.3
+    reward = done * levels["x"]
+    return Trajectory(reward, done, done & False, value=noise, advantage=noise - reward)
+
+
+def step(curriculum, state, key):
+    scout_key, sample_key, play_key = jax.random.split(key, 3)
+    state = curriculum.scout(scout_key, state, play)
+    state, drawn = curriculum.sample(sample_key, state, NUM_ACTORS)
+    state = curriculum.update(state, drawn, play(play_key, drawn.levels))
+    return state, (drawn.levels, curriculum.metrics(state))
+
+
+def run(curriculum, key):
+    state = curriculum.init(key, NUM_ACTORS)
+    return jax.lax.scan(functools.partial(step, curriculum), state, jax.random.split(key, 8))
+
+
+class Runs(NamedTuple):
+    keys: jax.Array
+    values: jax.Array
+    separate: list
+
+
+@functools.cache
+def runs(name):
+    keys, values = jax.random.split(KEY, 3), jnp.array([0.1, 0.5, 1.0])
+    one = jax.jit(lambda key, x: run(CURRICULA[name](x), key))
+    return Runs(keys, values, [one(key, x) for key, x in zip(keys, values, strict=True)])
+
+
+def assert_same(actual, expected):
+    chex.assert_trees_all_close(*jax.tree.map(comparable, (actual, expected)), rtol=1e-5, atol=1e-6)
+
+
+def comparable(leaf):
+    return np.asarray(leaf, np.float64)
+
+
+def test_every_public_curriculum_is_in_the_suite(name):
+    public = {getattr(plrjax, attribute) for attribute in plrjax.__all__} - {Curriculum}
+    classes = {cls for cls in public if isinstance(cls, type) and issubclass(cls, Curriculum)}
+    assert type(CURRICULA[name](1.0)) in classes
+    assert classes == {type(make(1.0)) for make in CURRICULA.values()}
+
+
+def test_scan_gives_levels_of_the_space_and_finite_scalar_metrics(name):
+    _, (levels, metrics) = runs(name).separate[2]
+    assert levels["x"].shape == (8, NUM_ACTORS)
+    assert 0 <= levels["x"].min() < levels["x"].max() <= 1
+    assert metrics["num_draws"].tolist() == list(range(4, 33, 4))
+    assert (metrics["scouted_steps"][-1] > 0) == name.startswith("robust")
+    chex.assert_tree_all_finite(metrics)
+    chex.assert_shape(list(metrics.values()), (8,))
+
+
+def test_vmap_over_seeds_and_a_hyperparameter_equals_separate_runs(name):
+    keys, values, separate = runs(name)
+    together = jax.jit(jax.vmap(lambda key, x: run(CURRICULA[name](x), key)))(keys, values)
+    assert_same(together, jax.tree.map(lambda *leaves: np.stack(leaves), *separate))
+
+
+def test_a_jitted_step_traces_once_donates_and_takes_old_keys(name):
+    keys, _, separate = runs(name)
+    curriculum, key = CURRICULA[name](1.0), jax.random.key_data(keys[2])
+    chex.clear_trace_counter()
+    jitted = jax.jit(chex.assert_max_traces(step, n=1), donate_argnums=1)
+    state = curriculum.init(key, NUM_ACTORS)
+    for step_key in jax.random.split(key, 8):
+        state, _ = jitted(curriculum, state, step_key)
+    assert_same(state, separate[2][0])
+
+
+def test_64_bit_mode_keeps_the_dtypes(name):
+    with jax.enable_x64():
+        curriculum = CURRICULA[name](1.0)
+        state, (_, metrics) = jax.jit(run)(curriculum, KEY)
+        chex.assert_tree_all_finite(metrics)
+    chex.assert_trees_all_equal_shapes_and_dtypes(state, runs(name).separate[0][0])
+
+
+def test_lowers_for_cuda_and_tpu(name):
+    flat = jax.jit(lambda key: jax.tree.leaves(run(CURRICULA[name](1.0), key)))
+    exported = jax.export.export(flat, platforms=["cuda", "tpu"])(KEY)
+    assert exported.platforms == ("cuda", "tpu")
+    assert "callback" not in exported.mlir_module()
+
+
+def test_masked_rows_change_nothing(name):
+    curriculum, state = CURRICULA[name](1.0), runs(name).separate[2][0]
+    sample = jax.jit(lambda where: curriculum.sample(KEY, state, NUM_ACTORS, where))
+    after, unused = sample(jnp.zeros(NUM_ACTORS, bool))
+    chex.assert_trees_all_equal(after, state)
+    where = jnp.array([False, True, False, True])
+    after, drawn = sample(where)
+    assert int(after.num_draws) == int(state.num_draws) + 2
+    merged = unused.merge(drawn, where)
+    np.testing.assert_array_equal(
+        merged.levels["x"], np.where(where, drawn.levels["x"], unused.levels["x"])
+    )
+
+
+def test_update_takes_a_ticket_per_step_and_refuses_other_shapes(name):
+    curriculum = CURRICULA[name](1.0)
+
+    def update(rows):
+        state, drawn = curriculum.sample(KEY, curriculum.init(KEY, NUM_ACTORS), NUM_ACTORS)
+        stacked = jax.tree.map(lambda x: jnp.stack([x] * rows), drawn)
+        return state, curriculum.update(state, stacked, play(KEY, drawn.levels))
+
+    chex.assert_trees_all_equal_shapes_and_dtypes(*jax.eval_shape(lambda: update(NUM_STEPS)))
+    with pytest.raises(
+        ValueError, match=r"drawn .* must have shape \(4,\) or \(6, 4\), got \(5, 4\)"
+    ):
+        jax.eval_shape(lambda: update(5))

@@ -1,0 +1,81 @@
+"""Small environments, policies and assertions that several test files use."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.stats
+from hypothesis import strategies as st
+
+from plrjax import Decision, Policy, Trajectory
+from plrjax.envs import Discrete
+
+KEY = jax.random.key(0)
+
+rngs = st.integers(0, 2**32 - 1).map(np.random.default_rng)
+
+
+def column(done, **fields):
+    """A trajectory of one actor. ``done`` steps are terminations."""
+    done = np.array(done, bool)[:, None]
+    fields = {name: np.array(values)[:, None] for name, values in fields.items()}
+    defaults = {"reward": np.zeros(done.shape), "truncated": np.zeros_like(done)}
+    return Trajectory(terminated=done, **(defaults | fields))
+
+
+def assert_drawn_from(draws, probabilities):
+    """No impossible value is drawn, and a chi-squared test finds nothing wrong with the rest."""
+    probabilities = np.asarray(probabilities, np.float64)
+    np.testing.assert_allclose(probabilities.sum(), 1, rtol=1e-4)
+    counts = np.bincount(np.ravel(draws), minlength=len(probabilities))
+    possible = probabilities > 0
+    assert not counts[~possible].any()
+    if possible.sum() > 1:
+        expected = probabilities[possible] * counts.sum() / probabilities.sum()
+        assert scipy.stats.chisquare(counts[possible], expected).pvalue > 1e-4
+
+
+@dataclasses.dataclass(frozen=True)
+class Countdown:
+    """Lasts ``level["length"]`` steps and pays ``level["pay"]`` on the last.
+
+    It shows its time, a random number drawn at the reset, and its pay.
+    """
+
+    times_out: bool = False
+    action_space = Discrete(2)
+
+    def reset(self, key, level):
+        state = (level, jnp.int32(0), jax.random.uniform(key, dtype=jnp.float32))
+        return self.observe(state), state
+
+    def step(self, key, state, action):
+        level, time, start = state
+        state = (level, time + 1, start)
+        done = time + 1 >= level["length"]
+        terminated, truncated = done & (not self.times_out), done & self.times_out
+        return (
+            self.observe(state),
+            state,
+            jnp.where(done, level["pay"], 0),
+            terminated,
+            truncated,
+            {},
+        )
+
+    def observe(self, state):
+        level, time, start = state
+        return jnp.array([time, start, level["pay"]], jnp.float32)
+
+
+def countdowns(lengths, pays):
+    return {"length": jnp.array(lengths, jnp.int32), "pay": jnp.array(pays, jnp.float32)}
+
+
+def constant_policy(action=0, value=lambda observation: jnp.zeros(len(observation))):
+    def act(key, memory, observation):
+        actions = jnp.broadcast_to(action, (len(observation), *jnp.shape(action)))
+        return memory, Decision(actions, value=value(observation))
+
+    return Policy(act)

@@ -1,0 +1,125 @@
+"""The command line, and the run folder that it leaves."""
+
+import contextlib
+import io
+import json
+import statistics
+import tomllib
+
+import matplotlib.image
+import numpy as np
+import pytest
+
+from plrjax import cli, runs
+from plrjax.runs import folder, loop
+from plrjax.runs.experiment import Experiment
+
+SMALL = {
+    "--seeds": 2,
+    "--first-seed": 5,
+    "--updates": 13,
+    "--eval-every": 12,
+    "--num-actors": 4,
+    "--num-steps": 32,
+    "--num-tasks": 6,
+    "--eval-levels": 10,
+    "--ppo.hidden-sizes": 8,
+    "--plr.temperature": 0.5,
+}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    out, printed = tmp_path_factory.mktemp("runs") / "a [b]" / "run", io.StringIO()
+    flags = [f"{flag}={value}" for flag, value in SMALL.items()]
+    with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+        assert cli.main(["train", "cartpole", "--out", str(out), *flags]) == 0
+    return out, printed.getvalue()
+
+
+def test_the_run_folder(finished):
+    out, printed = finished
+    config = tomllib.loads((out / "config.toml").read_text())
+    assert config.pop("format_version") == 1
+    assert (config["preset"], config["curriculum"]) == ("cartpole", "robust-plr")
+    assert (config["ppo"]["hidden_sizes"], config["plr"]["temperature"]) == ([8], 0.5)
+    assert runs.preset("cartpole").replace(**config).updates == 13
+
+    lines = (out / "metrics.jsonl").read_text().splitlines()
+    rows = [json.loads(line, parse_constant=pytest.fail) for line in lines]
+    assert [(row["update"], row["seed"]) for row in rows] == [
+        (u, s) for u in range(14) for s in (5, 6)
+    ]
+    assert {row["update"] for row in rows if "eval/success" in row} == {0, 12, 13}
+    assert rows[-1]["env_steps"] == (13 + 2) * 4 * 32  # Two batches scout the six tasks.
+    assert rows[-1]["eval/finished"] == 1
+    assert rows[-1]["agent/loss"] != rows[-2]["agent/loss"]
+
+    summary = json.loads((out / "summary.json").read_text())
+    mean = statistics.fmean(row["eval/return"] for row in rows[-2:])
+    assert summary["mean"]["eval/return"] == mean
+    assert [row["seed"] for row in summary["seeds"]] == [5, 6]
+    assert matplotlib.image.imread(out / "curves.png").std() > 0.05
+    for expected in ("update 12/13", "worst 10%", "seed 6", f"{mean:.2f}±", str(out)):
+        assert expected in printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("", "required: command"),
+        ("train", "required: PRESET"),
+        ("train mountaincar", "did you mean 'mountain-car'"),
+        ("train cartpole --curriculum robust", "did you mean 'robust-plr'"),
+        ("train cartpole --seed 3", "did you mean --seeds"),
+        ("train cartpole --seeds two", "--seeds: invalid int value: 'two'"),
+        ("train cartpole --updates 0", "updates must be at least 1, got 0"),
+        ("train cartpole --first-seed -1", "first_seed must be at least 0"),
+        ("train cartpole --ppo.cell rnn", "cell must be one of none, gru, lstm"),
+        ("train cartpole --ppo.learning-rate nan", "learning_rate must be finite"),
+        ("train cartpole --ppo.num-minibatches 7", "num_minibatches must divide"),
+        ("train cartpole --plr.temperature 0", "temperature must be positive"),
+        ("train cartpole --plr.score given", "needs trajectory.score"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(
+    arguments, cause, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    assert cli.main(arguments.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+    assert not any(tmp_path.iterdir())
+
+
+def test_help_has_the_options_and_their_defaults(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["train", "--help"])
+    assert "--ppo.gamma X discount (default: 0.99)" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_folder_is_never_written_over(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = runs.preset("cartpole")
+    first, second = folder.create(config, None), folder.create(config, None)
+    assert (first.name, second.name) == ("cartpole-robust-plr", "cartpole-robust-plr-2")
+    for taken in (first, first / "config.toml"):
+        with pytest.raises(runs.ConfigError, match="not an empty folder"):
+            folder.create(config, taken)
+    with pytest.raises(runs.ConfigError, match="cannot write to"):
+        folder.create(config, first / "config.toml" / "below")
+
+
+def test_held_out_levels_are_not_trained_on():
+    experiment = Experiment(runs.preset("mountain-car"))
+    tasks = experiment.trainer.curriculum.space.levels
+    assert sorted(tasks) == ["force", "goal_position"]
+    trained, held_out = (
+        {*map(tuple, np.stack([*x.values()], 1))} for x in (tasks, experiment.held_out)
+    )
+    assert (len(trained), len(held_out), trained & held_out) == (1024, 256, set())
+
+
+def test_the_host_warns_of_rejected_scores():
+    with pytest.warns(UserWarning, match="seed 3: 7 episodes were skipped"):
+        loop._warn_of_bad_values([{"seed": 3, "curriculum/num_rejected": 7, "agent/loss": 0.0}])

@@ -1,0 +1,37 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from plrjax import rollout, start
+from plrjax.training import Evaluation, evaluate
+from plrjax.training.evaluation import episode_metrics
+from tests.helpers import KEY, Countdown, constant_policy, countdowns
+
+
+def test_short_episodes_do_not_count_more():
+    env, policy, levels = Countdown(), constant_policy(), countdowns([1, 9], [1, 0])
+    assert evaluate(KEY, env, policy, levels, 9).metrics()["success"] == 0.5
+    _, trajectory, steps = rollout(KEY, env, policy, start(KEY, env, policy, levels), 9)
+    assert episode_metrics(trajectory, steps) == {"episodes": 10, "return": 0.5, "success": 0.5}
+
+
+def test_each_level_gets_its_own_mean_and_unfinished_episodes_are_reported():
+    levels = countdowns([1, 3, 4], [5, -2, 7])
+    result = evaluate(KEY, Countdown(), constant_policy(), levels, max_steps=3, num_episodes=2)
+    assert result.episode_return.tolist() == [5, -2, 0]
+    assert result.success.tolist() == [1, 0, 0]
+    assert result.finished.tolist() == [1, 1, 0]
+
+
+def test_the_worst_decile_rounds_up():
+    values = jnp.array(np.random.default_rng(0).permutation(21), float)
+    metrics = Evaluation(values, values / 20, jnp.ones(21)).metrics()
+    assert metrics == pytest.approx(
+        {
+            "return": 10,
+            "worst_decile_return": 1,
+            "success": 0.5,
+            "worst_decile_success": 0.05,
+            "finished": 1,
+        }
+    )
