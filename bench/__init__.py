@@ -1,0 +1,1 @@
+"""Benchmarks against peers. `make bench` installs the peers and runs them."""
