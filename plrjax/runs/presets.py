@@ -8,7 +8,7 @@ import numpy as np
 from plrjax import Box
 from plrjax._core import checks
 from plrjax.envs import Env, Transformed, from_gymnax
-from plrjax.runs.config import RunConfig
+from plrjax.runs.config import PLROptions, RunConfig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,9 +43,9 @@ def _cartpole() -> Env:
 PRESETS = {
     "mountain-car": Preset(
         _mountain_car,
-        Box({"goal_position": (-0.3, 0.55), "force": (0.0005, 0.0015)}),
+        Box({"goal_position": (-0.4, 0.55), "force": (0.0005, 0.0015)}),
         max_steps=200,
-        config=RunConfig(preset="mountain-car"),
+        config=RunConfig(preset="mountain-car", plr=PLROptions(score="max_mc")),
     ),
     "cartpole": Preset(
         _cartpole,
