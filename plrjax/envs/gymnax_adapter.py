@@ -65,9 +65,12 @@ def from_gymnax(
     else:
         checks.one_of("time_limit", time_limit, names)
 
-    # `step` resets too, at a cost. Its parts are safe to call only if nothing has replaced it.
-    is_bare = getattr(type(env), "step", None) is gymnax.environments.environment.Environment.step
-    return _GymnaxEnv(env, params, to_params, time_limit, is_bare)
+    # `step` resets too, at a cost. Its parts can be called instead if they are all gymnax's own.
+    is_builtin = all(
+        getattr(getattr(type(env), name, None), "__module__", "").startswith("gymnax.environments.")
+        for name in ("step", "step_env")
+    )
+    return _GymnaxEnv(env, params, to_params, time_limit, is_builtin)
 
 
 class GymnaxState(struct.PyTreeNode):
@@ -84,7 +87,7 @@ class _GymnaxEnv:
     params: Any
     to_params: Callable[[PyTree], Any] | None
     time_limit: str | None
-    is_bare: bool
+    is_builtin: bool
 
     @property
     def action_space(self) -> ActionSpace:
@@ -111,26 +114,16 @@ class _GymnaxEnv:
             action = jnp.clip(action, space.low, space.high)
         state = state.replace(time=state.time + 1)
 
-        if self.is_bare:
+        if self.is_builtin:
             step_key = jax.random.split(key)[0]  # As `step` splits it.
             observation, inner, reward, terminated, info = self.env.step_env(
                 step_key, state.inner, action, params
             )
             truncated = self.env.is_truncated(inner, params)
         else:
-            result = self.env.step(key, state.inner, action, params)
-            observation, inner, reward, *flags, info = result
-            if len(flags) == 2:
-                terminated, truncated = flags
-            elif len(flags) != 1:
-                raise TypeError(f"env.step must return five or six values, got {len(result)}")
-            elif all(name in info for name in _STEP_KEYS):
-                terminated, truncated = info["terminated"], info["truncated"]
-            else:
-                observation, terminated, truncated = self._split_done(
-                    key, state, action, params, observation, jnp.asarray(flags[0], bool)
-                )
-            observation = info.get("final_observation", observation)
+            observation, inner, reward, terminated, truncated, info = self._step_from_outside(
+                key, state, action, params
+            )
 
         # gymnax's own reset would have made the two states agree in their dtypes.
         inner = jax.tree.map(_like, inner, state.inner)
@@ -138,8 +131,8 @@ class _GymnaxEnv:
             strongly_typed(observation),
             state.replace(inner=inner),
             jnp.asarray(reward, jnp.float32).reshape(()),
-            jnp.asarray(terminated, bool).reshape(()),
-            jnp.asarray(truncated, bool).reshape(()),
+            _flag(terminated),
+            _flag(truncated),
             {name: value for name, value in info.items() if name not in _STEP_KEYS},
         )
 
@@ -156,41 +149,63 @@ class _GymnaxEnv:
         params = gymnax_params.override(self.params, values)
         return gymnax_params.recompute_derived(params, defaults, given=values)
 
-    def _split_done(
-        self,
-        key: Key,
-        state: GymnaxState,
-        action: jax.Array,
-        params: Any,
-        observation: PyTree,
-        done: jax.Array,
-    ) -> tuple[PyTree, jax.Array, jax.Array]:
-        """Recovers what a five-value step hides: which ending it was, and the last observation.
+    def _step_from_outside(
+        self, key: Key, state: GymnaxState, action: jax.Array, params: Any
+    ) -> EnvStep:
+        """Steps through the environment's own ``step``, and undoes what its reset hides.
 
-        At the time limit the step is taken again, with the same key and one more step allowed.
-        Unlike a call to ``step_env``, that goes through any wrappers.
+        A time-out may be folded into ``done``, and wrappers often leave ``final_observation``
+        unchanged. So a step that times out is taken again, with one more step allowed.
         """
+        step = self._call_step(key, state, action, params)
+        observation, final = step.observation, step.info.get("final_observation")
+        if final is not None and jax.tree.map(jnp.shape, final) == jax.tree.map(
+            jnp.shape, observation
+        ):
+            observation = select(step.terminated | step.truncated, final, observation)
+        step = step._replace(observation=observation)
         if self.time_limit is None:
+            return step
+        limit = getattr(params, self.time_limit)
+        longer = dataclasses.replace(params, **{self.time_limit: limit + 1})
+
+        def retake(_: tuple[PyTree, jax.Array]) -> tuple[PyTree, jax.Array]:
+            again = self._call_step(key, state, action, longer)
+            was_reset = again.terminated | again.truncated
+            return select(was_reset, step.observation, again.observation), again.terminated
+
+        observation, terminated = when(step.truncated, retake, (observation, step.terminated))
+        return step._replace(observation=observation, terminated=terminated)
+
+    def _call_step(self, key: Key, state: GymnaxState, action: jax.Array, params: Any) -> EnvStep:
+        """Either form of ``step``, as six values. ``terminated`` may still include a time-out."""
+        result = self.env.step(key, state.inner, action, params)
+        if len(result) not in (5, 6):
+            raise TypeError(f"env.step must return five or six values, got {len(result)}")
+        observation, inner, reward, *flags, info = result
+        if len(flags) == 2:
+            terminated, truncated = flags
+        elif self.time_limit is not None:
+            terminated = jnp.asarray(flags[0], bool)
+            truncated = terminated & (state.time >= getattr(params, self.time_limit))
+        else:
             warnings.warn(
                 "this environment's step returns five values and its time limit is unknown, so "
                 "every ending counts as a termination; if it has a limit, name the parameter "
                 "with from_gymnax(env, time_limit=...)",
-                stacklevel=3,
+                stacklevel=4,
             )
-            return observation, done, jnp.bool_(False)
-        limit = getattr(params, self.time_limit)
-        truncated = done & (state.time >= limit)
-        longer = dataclasses.replace(params, **{self.time_limit: limit + 1})
+            terminated, truncated = flags[0], False
+        return EnvStep(observation, inner, reward, _flag(terminated), _flag(truncated), info)
 
-        def again(_: tuple[PyTree, jax.Array]) -> tuple[PyTree, jax.Array]:
-            last, _, _, terminated, _ = self.env.step(key, state.inner, action, longer)
-            terminated = jnp.asarray(terminated, bool)
-            return select(terminated, observation, last), terminated
 
-        return *when(truncated, again, (observation, done)), truncated
+def _flag(value: Any) -> jax.Array:
+    return jnp.asarray(value, bool).reshape(())
 
 
 def _key_of(seed: jax.Array) -> Key:
+    if jnp.shape(seed) == (2,) and seed.dtype == jnp.uint32:  # An old-style key.
+        return jax.random.wrap_key_data(seed)
     checks.shape("level['seed']", seed, ())
     if jnp.issubdtype(jnp.result_type(seed), jax.dtypes.prng_key):
         return seed

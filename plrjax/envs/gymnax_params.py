@@ -93,11 +93,15 @@ def _as_declared(value: jax.Array, annotation: Any) -> jax.Array:
 
 
 def recompute_derived(params: Any, defaults: Any, given: Collection[str] = ()) -> Any:
-    """Recomputes each derived parameter, unless it is ``given`` or has left its default."""
+    """Recomputes the derived parameters that are not among the names ``given`` by a level.
+
+    One that has left its default was chosen by the user, and stays unless a source is ``given``.
+    """
     for name, rule in _quirks(params).derived.items():
         if name not in given:
             value = jnp.asarray(getattr(params, name))
             fresh = rule.formula(*(getattr(params, source) for source in rule.sources))
-            untouched = jnp.isclose(value, getattr(defaults, name), rtol=1e-6, atol=0)
-            params = dataclasses.replace(params, **{name: jnp.where(untouched, fresh, value)})
+            stale = jnp.isclose(value, getattr(defaults, name), rtol=1e-6, atol=0)
+            stale |= any(source in given for source in rule.sources)
+            params = dataclasses.replace(params, **{name: jnp.where(stale, fresh, value)})
     return params

@@ -93,13 +93,19 @@ def test_changing_any_field_changes_the_trajectory(name, fields):
     assert (np.abs(last[1:] - last[0]).max(axis=1) > 1e-5).all()
 
 
-@pytest.mark.parametrize("route", ["level", "function", "params", "wrapper"])
+@pytest.mark.parametrize("route", ["level", "function", "params", "both", "wrapper"])
 def test_derived_parameters_are_recomputed(route):
     raw, defaults = gymnax.make("CartPole-v1")
     env, level = {
         "level": (from_gymnax(raw), {"masspole": 2.0}),
         "function": (from_gymnax(raw, lambda mass: defaults.replace(masspole=mass)), 2.0),
         "params": (from_gymnax(raw, params=defaults.replace(masspole=2.0)), {}),
+        "both": (
+            from_gymnax(
+                raw, params=defaults.replace(masspole=0.5, total_mass=1.5, polemass_length=0.25)
+            ),
+            {"masspole": 2.0},
+        ),
         "wrapper": (from_gymnax(wrappers.LogWrapper(raw)), {"masspole": 2.0}),
     }[route]
     right = defaults.replace(masspole=2.0, total_mass=3.0, polemass_length=1.0)
@@ -129,6 +135,38 @@ def test_wrappers_are_used_and_a_time_out_keeps_its_last_observation(wrap):
     assert (wrapped.terminated, wrapped.truncated) == (False, True)
     assert wrapped.observation.ndim == (1 if wrap is wrappers.FlattenObservationWrapper else 2)
     np.testing.assert_array_equal(wrapped.observation.ravel(), bare.observation.ravel())
+
+
+class Shifted(wrappers.purerl.GymnaxWrapper):
+    """Changes observations as users' wrappers do: without a thought for final_observation."""
+
+    def reset(self, key, params):
+        observation, state = self._env.reset(key, params)
+        return observation + 100, state
+
+    def step(self, key, state, action, params):
+        observation, *rest = self._env.step(key, state, action, params)
+        return observation + 100, *rest
+
+
+class FoldedLimit(gymnax.environments.CartPole):
+    """Puts the time limit into step_env's flag, as was usual before gymnax 1.0."""
+
+    def step_env(self, key, state, action, params):
+        observation, state, reward, done, info = super().step_env(key, state, action, params)
+        return observation, state, reward, done | self.is_truncated(state, params), info
+
+
+@pytest.mark.parametrize(
+    ("raw", "shift"), [(Shifted(gymnax.environments.CartPole()), 100), (FoldedLimit(), 0)]
+)
+def test_users_wrappers_and_subclasses_keep_their_time_outs(raw, shift):
+    levels = {"max_steps_in_episode": jnp.array([2]), "seed": jax.random.PRNGKey(1)[None]}
+    _, expected, _ = play(from_gymnax("CartPole-v1"), levels, 3)
+    _, trajectory, _ = play(from_gymnax(raw), levels, 3)
+    assert trajectory.truncated[:, 0].tolist() == [False, True, False]
+    assert not trajectory.terminated.any()
+    np.testing.assert_allclose(trajectory.next_value, expected.next_value + 4 * shift, atol=1e-3)
 
 
 class WalkParams(struct.PyTreeNode):
