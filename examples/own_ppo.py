@@ -2,6 +2,8 @@
 
 Each actor draws a new task whenever its episode ends, in the middle of a rollout. Episodes last up
 to 200 steps and rollouts 32, so a task's score is put together over several updates.
+
+This is plain PLR. With robust=True, also call curriculum.scout before each rollout's draws.
 """
 
 from typing import Any, NamedTuple

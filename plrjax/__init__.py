@@ -6,6 +6,7 @@ The bundled agent, trainer and run folders are in ``plrjax.agents``, ``plrjax.tr
 
 from plrjax import envs
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
+from plrjax.curricula.finite import TaskTicket
 from plrjax.curricula.sequential import Sequential
 from plrjax.curricula.task_plr import TaskPLR, TaskPLRState
 from plrjax.curricula.task_sampler import TaskSampler
@@ -37,6 +38,7 @@ __all__ = [
     "TaskPLRState",
     "TaskSampler",
     "TaskSamplerState",
+    "TaskTicket",
     "Ticket",
     "Trajectory",
     "Uniform",

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +39,11 @@ class Finite(Space):
     levels: PyTree
 
     def __post_init__(self) -> None:
+        if isinstance(self.levels, list):  # As a pytree, it would be one leaf for each level.
+            raise TypeError(
+                "levels must be stacked arrays, got a list; stack it with "
+                "jax.tree.map(lambda *leaves: jnp.stack(leaves), *levels)"
+            )
         checks.batch_size("levels", self.levels)
         object.__setattr__(self, "levels", strongly_typed(self.levels))
 
@@ -162,6 +168,10 @@ class Generated(Space):
         if mutate is not None:
             checks.function("mutate", mutate, "(key, level) -> level")
         vars(self).update(_sample=sample, _mutate=mutate)
+
+    def replace(self, **changes: Any) -> Self:
+        current: dict[str, Any] = {"sample": self._sample, "mutate": self._mutate}
+        return type(self)(**current | changes)
 
     def sample(self, key: Key) -> PyTree:
         return strongly_typed(self._sample(key))

@@ -45,13 +45,15 @@ def test_generated_calls_the_users_functions():
     space = Generated(lambda key: {"n": 1}, lambda key, level: {"n": level["n"] + 1})
     assert space.mutate(KEY, space.sample(KEY))["n"] == 2
     assert space.sample_batch(KEY, 3)["n"].tolist() == [1, 1, 1]
+    assert space.replace(mutate=lambda key, level: 7).mutate(KEY, 0) == 7
 
 
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
         (lambda: Finite({"a": jnp.ones(3), "b": jnp.ones(2)}), ValueError, r"\['b'\]: \(2,\)"),
-        (lambda: Finite([{"a": 1.0}, {"a": 2.0}]), ValueError, "stacked on one non-empty leading"),
+        (lambda: Finite({"a": 1.0}), ValueError, "stacked on one non-empty leading"),
+        (lambda: Finite([np.zeros((13, 13))] * 3), TypeError, "got a list; stack it"),
         (lambda: Finite(jnp.ones(0)), ValueError, "non-empty"),
         (lambda: Finite(jnp.ones(3))[3], IndexError, "task 3 is out of range"),
         (lambda: Box({"a": (2, 1)}), ValueError, r"bounds\['a'\] must be finite with low <= high"),

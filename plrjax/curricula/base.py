@@ -45,6 +45,16 @@ class CurriculumState(struct.PyTreeNode):
     num_draws: Counter
     scouted_steps: Counter
 
+    @classmethod
+    def start(cls, **fields: PyTree) -> Self:
+        """A state with both counts at 0, and a subclass's own fields."""
+        return cls(num_draws=Counter.zeros(), scouted_steps=Counter.zeros(), **fields)
+
+    @property
+    def num_rejected(self) -> jax.Array:
+        """Episodes skipped for a bad value. Always 0 for a method that keeps no scores."""
+        return jnp.zeros_like(self.num_draws.low)
+
     def count_draws(self, where: Bool[Array, "B"]) -> tuple[Self, UInt32[Array, "B"]]:
         """Counts the unmasked draws, and returns a serial number for each row."""
         serial = self.num_draws.low + jnp.cumsum(where, dtype=jnp.uint32)
@@ -104,10 +114,11 @@ class Curriculum(Config, abc.ABC, Generic[State, Drawn]):
         return state
 
     def metrics(self, state: State) -> Metrics:
-        """Scalars to log. Every method has ``num_draws`` and ``scouted_steps``."""
+        """Scalars to log. Every method has these three."""
         return {
             "num_draws": state.num_draws.as_float(),
             "scouted_steps": state.scouted_steps.as_float(),
+            "num_rejected": state.num_rejected,
         }
 
 

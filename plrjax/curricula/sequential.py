@@ -5,7 +5,6 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Int
 
 from plrjax._core import checks
-from plrjax._core.counters import Counter
 from plrjax._core.types import Key
 from plrjax.curricula.base import CurriculumState
 from plrjax.curricula.finite import FiniteCurriculum, TaskTicket
@@ -20,7 +19,7 @@ class Sequential(FiniteCurriculum[SequentialState]):
 
     def init(self, key: Key, num_actors: int) -> SequentialState:
         checks.size("num_actors", num_actors)
-        return SequentialState(Counter.zeros(), Counter.zeros(), jnp.int32(0))
+        return SequentialState.start(next_task=jnp.int32(0))
 
     def sample(
         self, key: Key, state: SequentialState, n: int, where: ArrayLike | None = None

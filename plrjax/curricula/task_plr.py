@@ -22,10 +22,17 @@ from plrjax.scoring.trajectory import Trajectory
 
 
 class TaskPLRState(CurriculumState):
-    """``sampler`` has the per-task arrays. ``scouted`` marks the tasks that ``scout`` has tried."""
+    """The state of a ``TaskPLR``.
+
+    Attributes:
+        sampler: Has the per-task arrays.
+        scouted: The tasks that ``scout`` has tried.
+        unseen_draws: Draws that were not replays. In Robust PLR, any is a sign of trouble.
+    """
 
     sampler: TaskSamplerState
     scouted: Bool[Array, "N"]
+    unseen_draws: Counter
 
     @property
     def num_rejected(self) -> jax.Array:
@@ -78,7 +85,9 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
 
     def init(self, key: Key, num_actors: int) -> TaskPLRState:
         sampler = self._sampler(num_actors).init()
-        return TaskPLRState(Counter.zeros(), Counter.zeros(), sampler, ~sampler.unseen)
+        return TaskPLRState.start(
+            sampler=sampler, scouted=~sampler.unseen, unseen_draws=Counter.zeros()
+        )
 
     def scout(self, key: Key, state: TaskPLRState, play: Play) -> TaskPLRState:
         if not self.robust:
@@ -109,7 +118,9 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
         drawn = tasks >= 0
         if where is not None:  # Even a masked row must not show an unseen level.
             tasks = jnp.where(drawn, tasks, jnp.argmin(sampler_state.unseen).astype(jnp.int32))
-        return self._issue(state.replace(sampler=sampler_state), tasks, drawn)
+        unseen_draws = state.unseen_draws + jnp.sum(drawn & sampler_state.unseen[tasks])
+        state = state.replace(sampler=sampler_state, unseen_draws=unseen_draws)
+        return self._issue(state, tasks, drawn)
 
     def update(
         self, state: TaskPLRState, drawn: TaskTicket, trajectory: Trajectory
@@ -126,7 +137,8 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
         return self._sampler(_num_actors(state)).sample_weights(state.sampler)
 
     def metrics(self, state: TaskPLRState) -> Metrics:
-        return super().metrics(state) | self._sampler(_num_actors(state)).metrics(state.sampler)
+        metrics = super().metrics(state) | {"unseen_draws": state.unseen_draws.as_float()}
+        return metrics | self._sampler(_num_actors(state)).metrics(state.sampler)
 
     def _sampler(self, num_actors: int) -> TaskSampler:
         sizes = {"num_tasks": len(self.space), "num_actors": num_actors}

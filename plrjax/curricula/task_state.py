@@ -9,7 +9,7 @@ from plrjax.scoring.episodes import Episodes
 
 
 class TaskSamplerState(struct.PyTreeNode):
-    """About 21 bytes a task and 24 an actor. A field that the sampler has no use for is ``None``.
+    """About 21 bytes a task and 27 an actor. A field that the sampler has no use for is ``None``.
 
     Attributes:
         scores: Each task's score; 0 while it is unseen.

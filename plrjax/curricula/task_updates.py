@@ -65,8 +65,7 @@ class ScoreRule(Config):
 
     def _episodes(self, state: State, tasks: jax.Array, closed: Episodes) -> State:
         if self.score == "learnability":
-            successes = closed.success.astype(jnp.float32)
-            return self._outcomes(state, tasks, (successes, jnp.ones_like(successes)))
+            return self._outcomes(state, tasks, (closed.success, jnp.ones_like(closed.success)))
         if self.score != "max_mc":
             return self._scores(state, tasks, closed.mean)
         assert state.best_return is not None

@@ -3,7 +3,6 @@
 from jax.typing import ArrayLike
 
 from plrjax._core import checks
-from plrjax._core.counters import Counter
 from plrjax._core.types import Key
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 
@@ -13,7 +12,7 @@ class Uniform(Curriculum[CurriculumState, Ticket]):
 
     def init(self, key: Key, num_actors: int) -> CurriculumState:
         checks.size("num_actors", num_actors)
-        return CurriculumState(Counter.zeros(), Counter.zeros())
+        return CurriculumState.start()
 
     def sample(
         self, key: Key, state: CurriculumState, n: int, where: ArrayLike | None = None

@@ -67,7 +67,7 @@ def train(
     run = Run(config, path, _summary(rows[-config.seeds :], seconds), state)
     folder.write_summary(path, run.summary)
     display.plot_curves([run], path / "curves.png")
-    _warn_of_bad_values(rows[-config.seeds :])
+    _warn_of_trouble(rows[-config.seeds :])
     return run
 
 
@@ -106,12 +106,15 @@ def _summary(last_rows: list[Row], seconds: dict[str, float]) -> dict[str, Any]:
     }
 
 
-def _warn_of_bad_values(last_rows: list[Row]) -> None:
+def _warn_of_trouble(last_rows: list[Row]) -> None:
     for row in last_rows:
         if count := row.get("curriculum/num_rejected"):
             message = (
                 f"seed {row['seed']}: {count} episodes were skipped for NaN or infinite scores"
             )
+            warnings.warn(message, stacklevel=3)
+        if row.get("curriculum/unseen_draws") == row["curriculum/num_draws"]:
+            message = f"seed {row['seed']}: no level was replayed; lower rho, or train for longer"
             warnings.warn(message, stacklevel=3)
         if not np.isfinite(row["agent/loss"]):
             warnings.warn(f"seed {row['seed']}: the loss is {row['agent/loss']}", stacklevel=3)

@@ -36,14 +36,14 @@ def _cartpole() -> Env:
         from_gymnax("CartPole-v1"),
         observation=lambda observation: observation / spread,
         reward=lambda step: step.reward / 100,  # Keeps values within [0, 1] at gamma 0.99.
-        success=lambda step: ~step.terminated,
+        success=lambda step: step.truncated & ~step.terminated,
     )
 
 
 PRESETS = {
     "mountain-car": Preset(
         _mountain_car,
-        Box({"goal_position": (-0.4, 0.55), "force": (0.0005, 0.0015)}),
+        Box({"goal_position": (-0.3, 0.55), "force": (0.0005, 0.0015)}),
         max_steps=200,
         config=RunConfig(preset="mountain-car", plr=PLROptions(score="max_mc")),
     ),

@@ -30,7 +30,7 @@ class Episodes(struct.PyTreeNode):
         steps: Its length. 0 means that there is no episode here.
         mean: The mean of its signal, or 0 if it is spoiled.
         episode_return: The sum of its rewards.
-        success: Whether it is a success if it stops here.
+        success: How much of a success it is if it stops here, from 0 to 1.
         finished: Whether the environment ended it.
         spoiled: Whether its signal was ever NaN or infinite.
         is_stub: Whether it is unfinished and follows a finished episode on the same draw.
@@ -40,7 +40,7 @@ class Episodes(struct.PyTreeNode):
     steps: Int[Array, "..."]
     mean: Float[Array, "..."]
     episode_return: Float[Array, "..."]
-    success: Bool[Array, "..."]
+    success: Float[Array, "..."]
     finished: Bool[Array, "..."]
     spoiled: Bool[Array, "..."]
     is_stub: Bool[Array, "..."]
@@ -49,7 +49,7 @@ class Episodes(struct.PyTreeNode):
     def none(cls, num_actors: int) -> "Episodes":
         """The open episodes of actors that have not played yet."""
         # Separate arrays, because a state in which two leaves share a buffer cannot be donated.
-        types = (jnp.int32, jnp.float32, jnp.float32, bool, bool, bool, bool)
+        types = (jnp.int32, jnp.float32, jnp.float32, jnp.float32, bool, bool, bool)
         owner = Owner(jnp.full(num_actors, -1, jnp.int32), jnp.zeros(num_actors, jnp.uint32))
         return cls(owner, *(jnp.zeros(num_actors, dtype) for dtype in types))
 
@@ -89,7 +89,7 @@ def advance(
     valid = jnp.ones(signal.shape, bool) if trajectory.valid is None else trajectory.valid
     owner = jax.tree.map(after, ongoing.owner, owner)
     done = after(ongoing.finished, trajectory.done & valid)
-    success = None if trajectory.success is None else after(ongoing.success, trajectory.success > 0)
+    success = None if trajectory.success is None else after(ongoing.success, trajectory.success)
     if trajectory.valid is not None:
         owner, success = _fill_forward((owner, success), valid)
 
@@ -105,12 +105,14 @@ def advance(
         (after(ongoing.is_stub.astype(jnp.float32), done[1:]), moves_on),
     )
     spoiled = ~jnp.isfinite(total)
+    if success is None:
+        success = (episode_return > 0).astype(jnp.float32)
     episodes = Episodes(
         owner=owner,
         steps=steps.astype(jnp.int32),
         mean=jnp.where(spoiled, 0, total / jnp.maximum(steps, 1)),
         episode_return=jnp.where(jnp.isfinite(episode_return), episode_return, 0),
-        success=episode_return > 0 if success is None else success,
+        success=jnp.nan_to_num(success).clip(0, 1),
         finished=done,
         spoiled=spoiled,
         is_stub=(num_finished > 0) & ~done,

@@ -72,7 +72,7 @@ def signal(score: Score, trajectory: Trajectory) -> Float[Array, "T B"]:
         if trajectory.success is None:
             good = jnp.isfinite(trajectory.reward)
         else:
-            good = jnp.isfinite(trajectory.success) | ~trajectory.done
+            good = ((trajectory.success >= 0) & (trajectory.success <= 1)) | ~trajectory.done
         return jnp.where(good, jnp.float32(0), jnp.nan)
     field, function = _SIGNALS[score]
     return function(read(field))

@@ -25,7 +25,8 @@ class Trajectory(struct.PyTreeNode):
         advantage: Filled by ``add_advantages``, or your own.
         td_error: Likewise.
         logits: Of a discrete policy. They may be unnormalised, with -inf for masked actions.
-        success: Read on an episode's last step. Without it, a positive return is a success.
+        success: A flag or a fraction, read on an episode's last step. Without it, a positive
+            return is a success.
         score: The per-step signal of the ``"given"`` score.
         valid: False where there was no step, as in padding. Such rows are skipped.
     """
@@ -112,6 +113,8 @@ def require(trajectory: Trajectory, field: str, user: str) -> jax.Array:
     if array is None:
         derived = field in ("advantage", "td_error")
         hint = "; plrjax.add_advantages(trajectory, gamma, gae_lambda) fills it" if derived else ""
+        if trajectory.score is not None and trajectory.value is None:
+            hint = "; to use trajectory.score, choose the score 'given'"
         raise ValueError(f"{user} needs trajectory.{field}, which is None{hint}")
     return array
 

@@ -84,4 +84,4 @@ def episode_metrics(trajectory: Trajectory, steps: Steps) -> Metrics:
 
 
 def _success(trajectory: Trajectory, steps: Steps) -> jax.Array:
-    return (steps.episode_return if trajectory.success is None else trajectory.success) > 0
+    return steps.episode_return > 0 if trajectory.success is None else trajectory.success

@@ -88,6 +88,7 @@ def test_scan_gives_levels_of_the_space_and_finite_scalar_metrics(name):
     assert 0 <= levels["x"].min() < levels["x"].max() <= 1
     assert metrics["num_draws"].tolist() == list(range(4, 33, 4))
     assert (metrics["scouted_steps"][-1] > 0) == name.startswith("robust")
+    assert not metrics["num_rejected"].any()
     chex.assert_tree_all_finite(metrics)
     chex.assert_shape(list(metrics.values()), (8,))
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from plrjax import Finite, TaskPLR, Trajectory, rollout, start
-from plrjax.curricula.finite import TaskTicket
+from plrjax import Finite, TaskPLR, TaskTicket, Trajectory, rollout, start
 from tests.helpers import (
     KEY,
     Countdown,
@@ -111,6 +110,15 @@ def test_robust_plr_only_replays():
     _, drawn = curriculum.sample(KEY, state, 5000, where=np.arange(5000) > 50)
     assert_drawn_from(drawn.levels[51:], seen / 4)
     assert seen[drawn.levels].all()
+
+
+def test_robust_draws_before_any_scouting_are_counted():
+    for state, count in (
+        (ROBUST.init(KEY, 2), 5000),
+        (scout(ROBUST, ROBUST.init(KEY, 2), jnp.ones(10)), 0),
+    ):
+        state, _ = ROBUST.sample(KEY, state, 5000, where=np.ones(5000, bool))
+        assert ROBUST.metrics(state)["unseen_draws"] == count
 
 
 def test_scouting_leaves_the_actors_open_episodes_alone():

@@ -133,6 +133,11 @@ class TestLearnability:
         )
         assert self.sampler.update_outcomes(state, np.arange(5), [0] * 5, 1).scores[0] > 0
 
+    def test_a_success_may_be_a_fraction_but_no_other_number(self):
+        outcomes = Trajectory.from_episodes(np.zeros(5), success=[0.25, 0.5, 2, -1, np.nan])
+        state = self.sampler.update_with_rollouts(self.sampler.init(), np.arange(5), outcomes)
+        assert (state.scores.tolist(), state.num_rejected) == ([0.1875, 0.25, 0, 0, 0], 3)
+
     def test_from_groups_of_episodes_with_a_success_flag(self):
         success = np.arange(4)[:, None] < [0, 4, 1, 3, 2]
         where = np.ones((4, 5), bool)

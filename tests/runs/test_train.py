@@ -25,6 +25,7 @@ SMALL = {
     "--eval-levels": 10,
     "--ppo.hidden-sizes": 8,
     "--plr.temperature": 0.5,
+    "--plr.rho": 1,
 }
 
 
@@ -120,6 +121,15 @@ def test_held_out_levels_are_not_trained_on():
     assert (len(trained), len(held_out), trained & held_out) == (1024, 256, set())
 
 
-def test_the_host_warns_of_rejected_scores():
-    with pytest.warns(UserWarning, match="seed 3: 7 episodes were skipped"):
-        loop._warn_of_bad_values([{"seed": 3, "curriculum/num_rejected": 7, "agent/loss": 0.0}])
+@pytest.mark.parametrize(
+    ("trouble", "message"),
+    [
+        ({"curriculum/num_rejected": 7}, "7 episodes were skipped"),
+        ({"curriculum/unseen_draws": 9}, "no level was replayed"),
+        ({"agent/loss": np.nan}, "the loss is nan"),
+    ],
+)
+def test_the_host_warns(trouble, message):
+    row = {"seed": 3, "curriculum/num_draws": 9, "agent/loss": 0.0}
+    with pytest.warns(UserWarning, match=f"seed 3: {message}"):
+        loop._warn_of_trouble([row | trouble])
