@@ -44,7 +44,8 @@ class PLROptions:
     score_transform: str = _option("rank", "rank, power, softmax, max, eps_greedy or constant")
     temperature: float = _option(0.3, "of the score transform; lower is greedier")
     staleness_coef: float = _option(0.3, "share of replays chosen by staleness")
-    rho: float = _option(0.1, "share of the tasks to see before any is replayed")
+    rho: float = _option(0.1, "plr: share of the tasks to train on before any is replayed")
+    robust_rho: float = _option(1.0, "robust-plr: share of the tasks to scout before training")
     alpha: float = _option(1.0, "weight of a new episode's score against the old score")
     learnability_decay: float = _option(0.8, "what remains of a level's counts after each episode")
 

@@ -83,8 +83,12 @@ def _agent(options: PPOOptions, env: Env, num_updates: int) -> PPO:
 
 
 def _curriculum(config: RunConfig, space: Finite) -> Curriculum:
-    # Built in any case, so that a bad option is not passed over for being unused.
-    plr = TaskPLR(space, robust=config.curriculum == "robust-plr", **dataclasses.asdict(config.plr))
+    options = dataclasses.asdict(config.plr)
+    robust_rho = options.pop("robust_rho")
+    checks.fraction("robust_rho", robust_rho)
+    plr = TaskPLR(space, **options)  # Built in any case, so that an unused bad option is refused.
+    if config.curriculum == "robust-plr":
+        return plr.replace(robust=True, rho=robust_rho)
     if config.curriculum == "uniform":
         return Uniform(space)
     return Sequential(space) if config.curriculum == "sequential" else plr

@@ -25,7 +25,6 @@ SMALL = {
     "--eval-levels": 10,
     "--ppo.hidden-sizes": 8,
     "--plr.temperature": 0.5,
-    "--plr.rho": 1,
 }
 
 
