@@ -1,0 +1,73 @@
+"""Runs each example as a program, and the code in the docs."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(name, folder, *arguments):
+    command = [sys.executable, str(ROOT / "examples" / name), *arguments]
+    result = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", check=False)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def percentages(text):
+    return list(map(int, re.findall(r"(\d+)%", text)))
+
+
+def test_sampler_alone(tmp_path):
+    assert len((ROOT / "examples/sampler_alone.py").read_text().splitlines()) <= 20
+    (share,) = percentages(run("sampler_alone.py", tmp_path))
+    assert share > 70  # Uniform draws would give 21.
+
+
+def test_own_ppo(tmp_path):
+    _, won_first, *_, seen, won_last = percentages(run("own_ppo.py", tmp_path))
+    assert seen == 100
+    assert won_last > max(80, won_first + 20)
+
+
+def test_compare_curricula(tmp_path):
+    printed = run("compare_curricula.py", tmp_path, "seeds=2")
+    for name in ("uniform", "robust-plr"):
+        assert float(re.search(rf"{name} .*?\) +([\d.]+)±", printed)[1]) > 0.5
+    assert (tmp_path / "runs/mountain-car-robust-plr/comparison.png").exists()
+
+
+def python_blocks(page):
+    return re.findall(
+        r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs(page):
+    names = {}
+    if page.name == "README.md":  # It leaves these to the reader.
+        names = {
+            "play": lambda key, levels: Trajectory.from_episodes(levels).replace(
+                advantage=levels[None]
+            )
+        }
+        names |= {
+            "levels": np.arange(5.0),
+            "key": KEY,
+            "k1": KEY,
+            "k2": KEY,
+            "k3": KEY,
+            "plrjax": plrjax,
+        }
+    exec("\n".join(python_blocks(page)), names)  # The pages hold their own assertions.
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists(), target
