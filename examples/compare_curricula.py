@@ -9,7 +9,7 @@ import rich
 
 from plrjax import runs
 
-options = {"seeds": 4, "updates": 60}
+options = {"seeds": 3, "updates": 60}
 options |= {name: int(value) for name, value in (word.split("=") for word in sys.argv[1:])}
 config = runs.preset("mountain-car").replace(**options)
 
@@ -18,5 +18,6 @@ results = [runs.train(config.replace(curriculum=name)) for name in ("uniform", "
 picture = results[-1].folder / "comparison.png"
 runs.plot_curves(results, picture)
 rich.print(runs.results_table(results))
+print("A few seeds are noisy here: see docs/benchmarks.md for twenty.")
 print("Run folders:", *(run.folder for run in results))
 print("Learning curves:", picture)

@@ -1,5 +1,6 @@
 """Runs each example as a program, and the code in the docs."""
 
+import json
 import re
 import subprocess
 import sys
@@ -32,9 +33,11 @@ def test_own_ppo(tmp_path):
 
 
 def test_compare_curricula(tmp_path):
-    printed = run("compare_curricula.py", tmp_path, "seeds=2")
+    printed = run("compare_curricula.py", tmp_path)
     for name in ("uniform", "robust-plr"):
-        assert float(re.search(rf"{name} .*?\) +([\d.]+)±", printed)[1]) > 0.5
+        summary = json.loads((tmp_path / f"runs/mountain-car-{name}/summary.json").read_text())
+        assert max(seed["eval/success"] for seed in summary["seeds"]) > 0.9
+        assert re.search(rf"{name} .*\) +{summary['mean']['eval/success']:.2f}±", printed)
     assert (tmp_path / "runs/mountain-car-robust-plr/comparison.png").exists()
 
 
