@@ -6,6 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+
+import plrjax
+from plrjax import Trajectory
+from tests.helpers import KEY
+
 ROOT = Path(__file__).parents[1]
 
 
