@@ -27,6 +27,18 @@ class Space(Config, abc.ABC):
         checks.size("n", n)
         return jax.vmap(self.sample)(jax.random.split(key, n))
 
+    @property
+    def can_mutate(self) -> bool:
+        """Whether the space has a ``mutate`` of its own."""
+        return type(self).mutate is not Space.mutate
+
+    def mutate(self, key: Key, level: PyTree) -> PyTree:
+        """Makes a small random edit to one level, if the space knows how."""
+        raise ValueError(
+            f"this {type(self).__name__} space cannot mutate levels: use a Box, or "
+            "Generated(sample, mutate)"
+        )
+
 
 class Finite(Space):
     """A fixed set of levels, stacked on a leading axis. A level's index is its *task*.
@@ -176,8 +188,11 @@ class Generated(Space):
     def sample(self, key: Key) -> PyTree:
         return strongly_typed(self._sample(key))
 
+    @property
+    def can_mutate(self) -> bool:
+        return self._mutate is not None
+
     def mutate(self, key: Key, level: PyTree) -> PyTree:
-        """Edits one level."""
         if self._mutate is None:
-            raise ValueError("this space cannot mutate levels: pass Generated(sample, mutate)")
+            return super().mutate(key, level)
         return strongly_typed(self._mutate(key, level))

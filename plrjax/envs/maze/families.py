@@ -1,0 +1,125 @@
+"""The held-out suite: structured mazes, of kinds that ``RandomMazes`` all but never makes.
+
+Results on it are compared between versions, so it must not change. That is why it draws from
+``RandomState``, whose streams NumPy has frozen, and why a test pins its checksum.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.random import RandomState
+
+from plrjax.envs.maze.level import MazeLevel
+from plrjax.envs.maze.text import Grid, stack
+
+SIZES = (9, 13, 15, 19)  # The longest spiral of 19 still fits in 250 steps.
+_PER_SIZE = 32
+
+_Cell = tuple[int, int]
+_Layout = tuple[np.ndarray, _Cell, _Cell]  # Walls, start and goal.
+
+
+def held_out() -> dict[str, MazeLevel]:
+    """512 different mazes, as a stack of 128 for each family. All can be solved in 250 steps.
+
+    The families are ``perfect``, ``rooms``, ``corridors`` and ``spirals``. A stack has 32 mazes of
+    each of the sides 9, 13, 15 and 19, in that order, all padded to 19.
+    """
+    families = {"perfect": _perfect, "rooms": _rooms, "corridors": _corridors, "spirals": _spiral}
+    return {
+        name: stack([grid for size in SIZES for grid in _distinct(make, size, seed)])
+        for seed, (name, make) in enumerate(families.items())
+    }
+
+
+def _distinct(make: Callable[[RandomState, int], _Layout], size: int, seed: int) -> list[Grid]:
+    rng = RandomState([seed, size])
+    grids: dict[tuple[bytes, _Cell, _Cell], Grid] = {}
+    while len(grids) < _PER_SIZE:
+        walls, agent, goal = _turned(rng, *make(rng, size))
+        grids.setdefault((walls.tobytes(), agent, goal), Grid(walls, agent, rng.randint(4), goal))
+    return list(grids.values())
+
+
+def _turned(rng: RandomState, walls: np.ndarray, agent: _Cell, goal: _Cell) -> _Layout:
+    """One of the square's eight symmetries."""
+    marks = walls.astype(int)
+    marks[agent], marks[goal] = 2, 3
+    marks = np.rot90(marks.T if rng.randint(2) else marks, rng.randint(4))
+    return marks == 1, _cells(marks == 2)[0], _cells(marks == 3)[0]
+
+
+def _perfect(rng: RandomState, size: int) -> _Layout:
+    """Exactly one way between any two cells."""
+    walls = np.ones((size, size), bool)
+    walls[::2, ::2] = False
+    for (row, column), (next_row, next_column) in _spanning_tree(rng, size // 2 + 1):
+        walls[row + next_row, column + next_column] = False
+    return walls, *_far_apart(rng, walls)
+
+
+def _rooms(rng: RandomState, size: int) -> _Layout:
+    """A grid of rooms. Doors join them all, and half of the other walls have one too."""
+    count = rng.randint(2, (size + 3) // 4 + 1)
+    edges = np.linspace(-1, size, count + 1).round().astype(int)  # The walls around the rooms.
+    walls = np.zeros((size, size), bool)
+    walls[edges[1:-1], :] = walls[:, edges[1:-1]] = True
+    needed = {frozenset(pair) for pair in _spanning_tree(rng, count)}
+    for i, j in np.ndindex(count - 1, count):
+        for grid, pair in ((walls, {(i, j), (i + 1, j)}), (walls.T, {(j, i), (j, i + 1)})):
+            if rng.randint(2) or pair in needed:
+                grid[edges[i + 1], rng.randint(edges[j] + 1, edges[j + 1])] = False
+    return walls, *_far_apart(rng, walls)
+
+
+def _corridors(rng: RandomState, size: int) -> _Layout:
+    """Dead ends on both sides of a hall. The goal is at the end of one."""
+    hall = rng.randint(size // 2 - 1, size // 2 + 2)
+    walls = np.ones((size, size), bool)
+    walls[hall, :] = walls[:, ::2] = False
+    goal = (size - 1) * rng.randint(2), 2 * rng.randint(size // 2 + 1)
+    return walls, (hall, rng.randint(size)), goal
+
+
+def _spiral(rng: RandomState, size: int) -> _Layout:
+    """One winding path, walked inwards or outwards for at least half of its length."""
+    path = [(0, 0)]
+    lengths = [size - 1, *np.repeat(range(size - 1, 0, -2), 2)]
+    for leg, length in enumerate(lengths):
+        down, right = ((0, 1), (1, 0), (0, -1), (-1, 0))[leg % 4]
+        row, column = path[-1]
+        path += [(row + down * i, column + right * i) for i in range(1, length + 1)]
+    walls = np.ones((size, size), bool)
+    walls[*np.transpose(path)] = False
+    outer, inner = path[rng.randint(len(path) // 4)], path[-1 - rng.randint(len(path) // 4)]
+    return (walls, outer, inner) if rng.randint(2) else (walls, inner, outer)
+
+
+def _spanning_tree(rng: RandomState, side: int) -> list[tuple[_Cell, _Cell]]:
+    """The edges that a random depth-first walk takes through a square of nodes."""
+    trail = [(rng.randint(side), rng.randint(side))]
+    unvisited = set(np.ndindex(side, side)) - set(trail)
+    edges = []
+    while unvisited:
+        row, column = trail[-1]
+        beside = (row, column + 1), (row + 1, column), (row, column - 1), (row - 1, column)
+        if options := [node for node in beside if node in unvisited]:
+            trail.append(options[rng.randint(len(options))])
+            unvisited.remove(trail[-1])
+            edges.append((trail[-2], trail[-1]))
+        else:
+            trail.pop()
+    return edges
+
+
+def _far_apart(rng: RandomState, walls: np.ndarray) -> tuple[_Cell, _Cell]:
+    """Two floor cells whose rows and columns differ by at least a side in all."""
+    floor = _cells(~walls)
+    while True:
+        first, second = (floor[i] for i in rng.randint(len(floor), size=2))
+        if abs(first[0] - second[0]) + abs(first[1] - second[1]) >= len(walls):
+            return first, second
+
+
+def _cells(mask: np.ndarray) -> list[_Cell]:
+    return [(row, column) for row, column in np.argwhere(mask).tolist()]

@@ -1,0 +1,98 @@
+"""A maze as arrays, and the way from its agent to its goal."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Bool, Int
+
+from plrjax._core import checks
+
+
+class MazeLevel(struct.PyTreeNode):
+    """One maze, or a stack of them on leading axes. Everything outside the grid is wall.
+
+    Attributes:
+        walls: Row 0 is the top.
+        agent: Its (row, column).
+        heading: 0 right, 1 down, 2 left, 3 up.
+        goal: Its (row, column).
+    """
+
+    walls: Bool[Array, "*batch height width"]
+    agent: Int[Array, "*batch 2"]
+    heading: Int[Array, "*batch"]
+    goal: Int[Array, "*batch 2"]
+
+
+def checked(level: MazeLevel, batch: checks.Shape | None = None) -> MazeLevel:
+    """Returns the level in its usual dtypes, once its shapes agree. By default any batch does."""
+    if not isinstance(level, MazeLevel):
+        raise TypeError(f"level must be a MazeLevel, got {type(level).__name__}")
+    shape = np.shape(level.walls)
+    if len(shape) < 2 or 0 in shape[-2:]:
+        raise ValueError(f"level.walls must be a grid [height, width], got shape {shape}")
+    batch = shape[:-2] if batch is None else batch
+    walls = checks.mask("level.walls", level.walls, batch + shape[-2:])
+    others = {}
+    for name, own in (("agent", (2,)), ("heading", ()), ("goal", (2,))):
+        others[name] = checks.integers(f"level.{name}", getattr(level, name))
+        checks.shape(f"level.{name}", others[name], batch + own)
+    return MazeLevel(walls, **others)
+
+
+def cell_mask(position: Int[Array, "*batch 2"], shape: checks.Shape) -> jax.Array:
+    """A grid, with the last two sizes of ``shape``, that is true at the position alone."""
+    row, column = jnp.unstack(position[..., None, None, :], axis=-1)
+    return (jnp.arange(shape[-2])[:, None] == row) & (jnp.arange(shape[-1]) == column)
+
+
+def concatenate(stacks: Sequence[MazeLevel]) -> MazeLevel:
+    """Joins stacks of mazes. Smaller ones get walls below and to the right, and play the same."""
+    stacks = [checked(stack, (checks.batch_size("each stack", stack),)) for stack in stacks]
+    if not stacks:
+        raise ValueError("concatenate needs at least one stack of mazes")
+    _, height, width = np.max([stack.walls.shape for stack in stacks], axis=0)
+
+    def padded(stack: MazeLevel) -> MazeLevel:
+        margins = ((0, 0), (0, height - stack.walls.shape[1]), (0, width - stack.walls.shape[2]))
+        return stack.replace(walls=jnp.pad(stack.walls, margins, constant_values=True))
+
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *map(padded, stacks))
+
+
+def shortest_path(level: MazeLevel) -> Int[Array, "*batch"]:
+    """The fewest moves from agent to goal, turns not counted; -1 if there is no way."""
+    return _flood(checked(level))
+
+
+def is_solvable(level: MazeLevel) -> Bool[Array, "*batch"]:
+    """Whether any way leads from agent to goal, however long."""
+    return shortest_path(level) >= 0
+
+
+@jax.jit
+def _flood(level: MazeLevel) -> jax.Array:
+    """Breadth-first search, with the frontier as a grid."""
+    goal = cell_mask(level.goal, level.walls.shape)
+    margins = [(0, 0)] * level.heading.ndim + [(1, 1), (1, 1)]
+
+    def spread(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        frontier, closed, moves, length = carry
+        arrived = jnp.any(frontier & goal, axis=(-2, -1))
+        wide = jnp.pad(frontier, margins)
+        vertical = wide[..., :-2, 1:-1] | wide[..., 2:, 1:-1]
+        beside = vertical | wide[..., 1:-1, :-2] | wide[..., 1:-1, 2:]
+        frontier = beside & ~closed & ~arrived[..., None, None]
+        return frontier, closed | frontier, moves + 1, jnp.where(arrived, moves, length)
+
+    start = cell_mask(level.agent, level.walls.shape)
+    first: tuple[jax.Array, ...] = (
+        start,
+        start | level.walls,
+        jnp.int32(0),
+        jnp.full_like(level.heading, -1),
+    )
+    return jax.lax.while_loop(lambda carry: carry[0].any(), spread, first)[3]

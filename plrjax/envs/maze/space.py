@@ -1,0 +1,73 @@
+"""Random mazes, and small random edits of a maze."""
+
+import jax
+import jax.numpy as jnp
+
+from plrjax._core import checks
+from plrjax._core.config import static
+from plrjax._core.types import Key
+from plrjax.envs.maze.level import MazeLevel, cell_mask, checked
+from plrjax.spaces import Space
+
+
+class RandomMazes(Space):
+    """Walls scattered at random, then a start and a goal on the floor. Some cannot be solved.
+
+    >>> levels = RandomMazes(num_walls=60).sample_batch(jax.random.key(0), 8)
+    >>> levels.walls.shape
+    (8, 13, 13)
+
+    Attributes:
+        height: Rows of the grid.
+        width: Its columns.
+        num_walls: Positions drawn, with replacement, so a maze may have fewer walls. If they
+            leave no room for the start or the goal, a wall gives way.
+    """
+
+    height: int = static(default=13)
+    width: int = static(default=13)
+    num_walls: int = static(default=25)
+
+    def __post_init__(self) -> None:
+        checks.size("height", self.height)
+        checks.size("width", self.width)
+        checks.size("num_walls", self.num_walls, minimum=0)
+        checks.size("height * width", self.height * self.width, minimum=2)
+
+    def sample(self, key: Key) -> MazeLevel:
+        shape, size = (self.height, self.width), self.height * self.width
+        noise = jax.random.uniform(key, (size + self.num_walls + 1,), jnp.float32)
+        luck, positions, heading = noise[:size].reshape(shape), noise[size:-1], noise[-1]
+        walls = jnp.zeros(size, bool).at[_below(size, positions)].set(True).reshape(shape)
+        agent = _luckiest(luck - walls)
+        goal = _luckiest(jnp.where(cell_mask(agent, shape), -2, luck - walls))
+        walls &= ~cell_mask(agent, shape) & ~cell_mask(goal, shape)
+        return MazeLevel(walls, agent, _below(4, heading), goal)
+
+    def mutate(self, key: Key, level: MazeLevel) -> MazeLevel:
+        """One edit of a maze of any size.
+
+        With equal chance it does nothing, toggles the wall of a cell other than start and goal,
+        or moves the goal to another floor cell.
+        """
+        level = checked(level, batch=())
+        shape = level.walls.shape
+        noise = jax.random.uniform(key, (level.walls.size + 1,), jnp.float32)
+        luck, edit = noise[:-1].reshape(shape), _below(3, noise[-1])
+        toggles, moves = edit == 1, edit == 2
+        allowed = ~cell_mask(level.agent, shape) & ~cell_mask(level.goal, shape)
+        allowed &= toggles | ~level.walls
+        chosen = _luckiest(luck - ~allowed)
+        return level.replace(
+            walls=level.walls ^ (toggles & allowed & cell_mask(chosen, shape)),
+            goal=jnp.where(moves & allowed.any(), chosen, level.goal),
+        )
+
+
+def _below(n: int, uniform: jax.Array) -> jax.Array:
+    """Integers from 0 to n - 1. One call for all of a maze's noise is several times faster."""
+    return (uniform * n).astype(jnp.int32)
+
+
+def _luckiest(luck: jax.Array) -> jax.Array:
+    return jnp.stack(jnp.divmod(luck.argmax().astype(jnp.int32), luck.shape[1]))

@@ -1,0 +1,128 @@
+"""Mazes as text: ``#`` wall, ``.`` floor, ``G`` the goal, and one of ``> v < ^`` the agent."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from plrjax.envs.maze.level import MazeLevel, checked
+
+MAX_SIDE = 128
+MAX_MAZES = 10_000
+
+_AGENT = ">v<^"
+# Blanks, and what editors and joined files leave unseen: zero-width spaces, byte-order marks,
+# and the end-of-file mark of DOS.
+_IGNORED = re.compile(r"[\s\u200b\ufeff\x1a]")
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: str
+
+
+class Grid(NamedTuple):
+    """A maze on the host, before it is padded and stacked."""
+
+    walls: np.ndarray
+    agent: tuple[int, int]
+    heading: int
+    goal: tuple[int, int]
+
+
+def from_text(text: str) -> MazeLevel:
+    """Reads mazes, with blank lines between them, into one stack.
+
+    Line endings, letter case and spaces do not matter. Smaller mazes are padded with walls.
+
+    >>> levels = from_text('''
+    ...     >.#
+    ...     ..G
+    ... ''')
+    >>> levels.walls.shape, levels.goal.tolist()
+    ((1, 2, 3), [[1, 2]])
+
+    Raises:
+        ValueError: With the line and the cause. The limits are 128 cells a side and 10,000 mazes.
+    """
+    if not isinstance(text, str):
+        raise TypeError(f"text must be a string, got {type(text).__name__}")
+    grids: list[Grid] = []
+    for rows in _blocks(text):
+        if len(grids) == MAX_MAZES:
+            raise ValueError(f"line {rows[0].line}: more than {MAX_MAZES:,} mazes")
+        grids.append(_parse(rows))
+    if not grids:
+        raise ValueError("line 1: there is no maze, only blank lines or nothing")
+    return stack(grids)
+
+
+def to_text(level: MazeLevel) -> str:
+    """Writes one maze, or a stack with a blank line between them."""
+    level = jax.device_get(checked(level))
+    mazes = []
+    for index in np.ndindex(level.heading.shape):
+        cells = np.where(level.walls[index], "#", ".")
+        cells[*level.goal[index]] = "G"
+        cells[*level.agent[index]] = _AGENT[level.heading[index] % 4]
+        mazes.append("".join("".join(row) + "\n" for row in cells))
+    return "\n".join(mazes)
+
+
+def stack(grids: list[Grid]) -> MazeLevel:
+    """Pads with walls on the host, where thousands of shapes cost no compiling."""
+    all_walls, *others = zip(*grids, strict=True)
+    walls = np.ones((len(grids), *np.max([w.shape for w in all_walls], axis=0)), bool)
+    for padded, own in zip(walls, all_walls, strict=True):
+        padded[: own.shape[0], : own.shape[1]] = own
+    return MazeLevel(jnp.asarray(walls), *(jnp.asarray(np.int32(field)) for field in others))
+
+
+def _blocks(text: str) -> Iterator[list[_Row]]:
+    # Converting a Windows file to Windows endings again leaves \r\r\n, which is still one ending.
+    lines = re.split(r"\r{0,2}\n|[\r\x85\u2028]", text)
+    rows = (_Row(number, _IGNORED.sub("", line)) for number, line in enumerate(lines, start=1))
+    for has_cells, block in itertools.groupby(rows, key=lambda row: bool(row.cells)):
+        if has_cells:
+            yield list(itertools.islice(block, MAX_SIDE + 1))
+
+
+def _parse(rows: list[_Row]) -> Grid:
+    first = rows[0]
+    for number, row in enumerate(rows):
+        if other := re.search(r"[^#.gG>vV<^]", row.cells):
+            raise ValueError(
+                f"line {row.line}: {other[0]!r} is not a cell; use # for a wall, . for floor, "
+                "G for the goal, and > v < or ^ for the agent"
+            )
+        if number == MAX_SIDE or len(row.cells) > MAX_SIDE:
+            raise ValueError(f"line {row.line}: a maze has at most {MAX_SIDE} cells a side")
+        if len(row.cells) != len(first.cells):
+            raise ValueError(
+                f"line {row.line}: this row has {len(row.cells)} cells, but line {first.line} has "
+                f"{len(first.cells)} (a space is not a cell, and a blank line ends a maze)"
+            )
+    cells = np.array([list(row.cells.lower()) for row in rows])
+    agent = _only(cells, _AGENT, "agent (> v < or ^)", rows)
+    return Grid(
+        cells == "#", agent, _AGENT.index(cells[agent]), _only(cells, "g", "goal (G)", rows)
+    )
+
+
+def _only(cells: np.ndarray, marks: str, name: str, rows: list[_Row]) -> tuple[int, int]:
+    found = np.argwhere(np.isin(cells, list(marks))).tolist()
+    if not found:
+        raise ValueError(
+            f"line {rows[0].line}: the maze from here to line {rows[-1].line} has no {name}"
+        )
+    if len(found) > 1:
+        first, second = (rows[row].line for row, _ in found[:2])
+        raise ValueError(
+            f"line {second}: a second {name}, after the one on line {first} "
+            "(put a blank line between two mazes)"
+        )
+    return found[0][0], found[0][1]
