@@ -5,14 +5,21 @@ The bundled agent, trainer and run folders are in ``plrjax.agents``, ``plrjax.tr
 """
 
 from plrjax import envs
+from plrjax.curricula.accel import ACCEL, ACCELState
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 from plrjax.curricula.finite import TaskTicket
+from plrjax.curricula.level_buffer import LevelBuffer, LevelDraw
+from plrjax.curricula.level_credit import LevelTicket
+from plrjax.curricula.level_state import LevelBufferState
+from plrjax.curricula.plr import PLR, PLRState
 from plrjax.curricula.sequential import Sequential
+from plrjax.curricula.sfl import SFL, SFLState
 from plrjax.curricula.task_plr import TaskPLR, TaskPLRState
 from plrjax.curricula.task_sampler import TaskSampler
 from plrjax.curricula.task_state import TaskSamplerState
 from plrjax.curricula.uniform import Uniform
 from plrjax.rollouts import Actors, Decision, Policy, Steps, restart, rollout, start
+from plrjax.sampling.handles import Handle
 from plrjax.sampling.trees import MaxTree, MinTree, SumTree
 from plrjax.scoring.trajectory import Trajectory, add_advantages
 from plrjax.spaces import Box, Finite, Generated, Space
@@ -20,6 +27,10 @@ from plrjax.spaces import Box, Finite, Generated, Space
 __version__ = "0.1.0"
 
 __all__ = [
+    "ACCEL",
+    "PLR",
+    "SFL",
+    "ACCELState",
     "Actors",
     "Box",
     "Curriculum",
@@ -27,9 +38,16 @@ __all__ = [
     "Decision",
     "Finite",
     "Generated",
+    "Handle",
+    "LevelBuffer",
+    "LevelBufferState",
+    "LevelDraw",
+    "LevelTicket",
     "MaxTree",
     "MinTree",
+    "PLRState",
     "Policy",
+    "SFLState",
     "Sequential",
     "Space",
     "Steps",

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import hypothesis
 import jax
 
@@ -8,3 +12,14 @@ hypothesis.settings.load_profile("seeded")
 
 # The suite's time is nearly all compilation. The examples, run as programs, get the optimiser.
 jax.config.update("jax_disable_most_optimizations", True)
+
+
+def pytest_configure():
+    """XLA's older CPU backend compiles in half the time. Set XLA_FLAGS to test without it."""
+    if "XLA_FLAGS" in os.environ:
+        return
+    # A jaxlib that does not know a flag aborts the process, so another one tries it first.
+    flags = {"XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false"}
+    probe = [sys.executable, "-c", "import jax; jax.numpy.ones(2) + 1"]
+    known = subprocess.run(probe, env=os.environ | flags, capture_output=True).returncode == 0
+    os.environ.update(flags if known else {"XLA_FLAGS": ""})

@@ -1,11 +1,16 @@
 """Array routines that stand in for ones that XLA runs slowly or leaves undefined."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Int, Shaped, UInt32
 
 _WORD = 32
+
+MAX_PAIRWISE = 128
+"""Up to this many rows, comparing each with every slot beats a binary search among them."""
 
 
 def gather(array: jax.Array, index: jax.Array) -> jax.Array:
@@ -33,6 +38,43 @@ def set_last(
     votes = array.at[index].set(0, mode="drop").at[index].max(rows, mode="drop")
     winner = gather(votes, index).astype(jnp.int32)
     return votes.at[index].set(gather(values, winner), mode="drop")
+
+
+def is_last(index: Int[Array, "K"], size: int) -> Bool[Array, "K"]:
+    """Whether no later row has the same index. Meaningless for an index of ``size`` or more."""
+    rows = jnp.arange(len(index), dtype=jnp.int32)
+    return gather(jnp.zeros(size, jnp.int32).at[index].max(rows, mode="drop"), index) == rows
+
+
+def reduce_jointly(
+    *terms: tuple[Callable[[jax.Array, jax.Array], jax.Array], float, jax.Array],
+) -> list[jax.Array]:
+    """Reduces the last axis of each (operation, identity, array), all in one pass.
+
+    XLA fuses a joint reduction with what feeds it, and so never stores the arrays. On integers it
+    is also several times faster than one plain reduction.
+    """
+    operations, _, arrays = zip(*terms, strict=True)
+    identities = tuple(jnp.array(identity, array.dtype) for _, identity, array in terms)
+
+    def combine(a: tuple[jax.Array, ...], b: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        return tuple(operation(x, y) for operation, x, y in zip(operations, a, b, strict=True))
+
+    return list(jax.lax.reduce(arrays, identities, combine, (arrays[0].ndim - 1,)))
+
+
+def row_sums(*matrices: jax.Array) -> list[jax.Array]:
+    """Sums the last axis of each, jointly. Masks are counted."""
+    numbers = (m.astype(jnp.int32) if m.dtype == bool else m for m in matrices)
+    return reduce_jointly(*((jnp.add, 0, m) for m in numbers))
+
+
+def first_true(mask: Bool[Array, "... N"]) -> tuple[jax.Array, jax.Array]:
+    """The index of the first true entry on the last axis, or N, and how many are true."""
+    size = mask.shape[-1]
+    index = jnp.where(mask, jnp.arange(size, dtype=jnp.int32), size)
+    first, count = reduce_jointly((jnp.minimum, size, index), (jnp.add, 0, mask.astype(jnp.int32)))
+    return first, count
 
 
 def count_at_most(table: Shaped[Array, "N"], queries: jax.Array) -> jax.Array:

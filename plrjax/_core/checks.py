@@ -4,13 +4,14 @@ import difflib
 import math
 import numbers
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 Shape = tuple[int, ...]
+Kind = TypeVar("Kind")
 
 
 def is_concrete(value: Any) -> bool:
@@ -18,16 +19,16 @@ def is_concrete(value: Any) -> bool:
     return not isinstance(value, jax.core.Tracer)
 
 
-def size(name: str, value: Any, minimum: int = 1) -> None:
-    """Requires a static integer that an int32 can index."""
+def size(name: str, value: Any, minimum: int = 1, maximum: int = 2**30) -> None:
+    """Requires a static integer; by default, one that an int32 can index."""
     if not is_concrete(value):
         raise TypeError(f"{name} sets a shape and must be static under jit, got a traced value")
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if int(value) < minimum:
         raise ValueError(f"{name} must be at least {minimum}, got {value}")
-    if int(value) > 2**30:
-        raise ValueError(f"{name} must be at most 2**30, got {value}")
+    if int(value) > maximum:
+        raise ValueError(f"{name} must be at most {maximum:,}, got {value}")
 
 
 def flag(name: str, value: Any) -> None:
@@ -59,11 +60,11 @@ def non_negative(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be finite and at least 0, got {value}")
 
 
-def fraction(name: str, value: Any) -> None:
-    """Requires a number in [0, 1]."""
+def fraction(name: str, value: Any, minimum: float = 0) -> None:
+    """Requires a number from ``minimum`` to 1."""
     values = _numbers(name, value)
-    if not np.all((values >= 0) & (values <= 1)):
-        raise ValueError(f"{name} must be between 0 and 1, got {value}")
+    if not np.all((values >= minimum) & (values <= 1)):
+        raise ValueError(f"{name} must be between {minimum} and 1, got {value}")
 
 
 def one_of(name: str, value: Any, options: Iterable[str]) -> None:
@@ -80,6 +81,13 @@ def function(name: str, value: Any, signature: str) -> None:
     """Requires a callable."""
     if not callable(value):
         raise TypeError(f"{name} must be a function {signature}, got {value!r}")
+
+
+def state(value: Any, kind: type[Kind], owner: str) -> Kind:
+    """Returns a state, if it is of the kind that its owner's ``init`` makes."""
+    if not isinstance(value, kind):
+        raise TypeError(f"state must come from {owner}.init, got {type(value).__name__}")
+    return value
 
 
 def shape(name: str, value: Any, *allowed: Shape) -> None:
@@ -117,6 +125,35 @@ def integers(name: str, value: Any) -> jax.Array:
     if array.size and not np.can_cast(array.dtype, np.int32):
         array = array.clip(max(jnp.iinfo(array.dtype).min, -(2**31)), 2**31 - 1)
     return jnp.asarray(array, jnp.int32)
+
+
+def rows_like(name: str, rows: Any, store: Any, n: int) -> Any:
+    """Returns n rows in the dtypes of a store, a pytree whose leaves have a leading axis of slots.
+
+    A leaf of another shape, or of a dtype whose values might not survive, raises and is named.
+    """
+    expected: object = jax.tree.structure(store)
+    if (got := jax.tree.structure(rows)) != expected:
+        raise ValueError(f"{name} must be built as {expected}, got {got}")
+
+    def conform(path: Any, leaf: Any, stored: jax.Array) -> jax.Array:
+        label, leaf = name + jax.tree_util.keystr(path), jnp.asarray(leaf)
+        shape(label, leaf, (n, *stored.shape[1:]))
+        if leaf.dtype == stored.dtype:
+            return leaf
+        if not _fits(leaf.dtype, stored.dtype):
+            raise TypeError(
+                f"{label} has dtype {leaf.dtype}, which may not fit the {stored.dtype} that is "
+                "stored; cast one of them"
+            )
+        return leaf.astype(stored.dtype)
+
+    return jax.tree_util.tree_map_with_path(conform, rows, store)
+
+
+def _fits(source: Any, target: Any) -> bool:
+    keys = any(jnp.issubdtype(dtype, jax.dtypes.extended) for dtype in (source, target))
+    return not keys and np.can_cast(source, target)
 
 
 def batch_size(name: str, tree: Any) -> int:

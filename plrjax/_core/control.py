@@ -24,6 +24,11 @@ def take(tree: Tree, index: jax.Array | int | slice) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def put(tree: Tree, index: jax.Array, rows: Tree) -> Tree:
+    """Writes rows of every leaf, at distinct indices. An index past the end is dropped."""
+    return jax.tree.map(lambda leaf, new: leaf.at[index].set(new, mode="drop"), tree, rows)
+
+
 def strongly_typed(tree: Tree) -> Tree:
     """Turns Python scalars and weakly typed leaves, which cause a second trace, into arrays."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
@@ -37,15 +42,16 @@ def when(needed: jax.Array, change: Callable[[Tree], Tree], value: Tree) -> Tree
     depend on the carry.
     """
     return jax.lax.cond(
-        _in_any_lane(needed), lambda old: select(needed, change(old), old), lambda old: old, value
+        in_any_lane(needed), lambda old: select(needed, change(old), old), lambda old: old, value
     )
 
 
 @custom_vmap
-def _in_any_lane(flag: jax.Array) -> jax.Array:
+def in_any_lane(flag: jax.Array) -> jax.Array:
+    """The flag; under vmap, one unbatched flag that is true if it is in any lane."""
     return flag
 
 
-@_in_any_lane.def_vmap
+@in_any_lane.def_vmap
 def _across_lanes(size: int, is_batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
-    return _in_any_lane(flags.any()), False
+    return in_any_lane(flags.any()), False

@@ -35,6 +35,12 @@ class Counter(struct.PyTreeNode):
 
 
 def tally(count: jax.Array, events: jax.Array) -> jax.Array:
-    """Adds the true entries of ``events`` to a uint32 count, which stops at 2**32 - 1."""
+    """Adds ``events``, flags or small counts, to a uint32 count, which stops at 2**32 - 1."""
     total = count + jnp.sum(events, dtype=jnp.uint32)
     return jnp.where(total < count, jnp.uint32(2**32 - 1), total)
+
+
+def share_of(total: int, share: jax.Array) -> jax.Array:
+    """The fewest that make up a share of a total: 3 of 10 reach 0.3, however that is rounded."""
+    needed = jnp.ceil(share * (total * (1 - 2e-7))).astype(jnp.int32)
+    return jnp.where(share < 1, needed, total)

@@ -122,9 +122,9 @@ class Curriculum(Config, abc.ABC, Generic[State, Drawn]):
         }
 
 
-def check_rollout(drawn: Ticket, trajectory: Trajectory) -> Trajectory:
+def check_rollout(drawn: Ticket, trajectory: Trajectory, kind: type = Ticket) -> Trajectory:
     """Returns the checked trajectory, once the ticket is known to fit it."""
-    if not isinstance(drawn, Ticket):
+    if not isinstance(drawn, kind):
         raise TypeError(f"drawn must be the ticket from sample, got {type(drawn).__name__}")
     trajectory = checked(trajectory)
     shape = trajectory.reward.shape

@@ -10,6 +10,7 @@ from plrjax._core import checks
 from plrjax._core.arrays import TrueIndex, gather
 from plrjax._core.config import Config, static
 from plrjax._core.control import when
+from plrjax._core.counters import share_of
 from plrjax._core.types import Key, Scalar
 from plrjax.curricula.task_state import TaskSamplerState as State
 from plrjax.sampling import draws
@@ -103,11 +104,9 @@ def share_seen(state: State) -> Float[Array, ""]:
 
 
 def has_seen_share(state: State, rho: Scalar) -> Bool[Array, ""]:
-    """Whether a share ``rho`` of the tasks is seen. 3 of 10 reach 0.3, however that is rounded."""
-    rho = checks.scalar("rho", rho)
+    """Whether a share ``rho`` of the tasks is seen."""
     num_seen = jnp.sum(~state.unseen, dtype=jnp.int32)
-    needed = jnp.ceil(rho * (len(state.unseen) * (1 - 2e-7))).astype(jnp.int32)
-    return num_seen >= jnp.where(rho < 1, needed, len(state.unseen))
+    return num_seen >= share_of(len(state.unseen), checks.scalar("rho", rho))
 
 
 def _in_order(state: State, n: int, replace: bool, allowed: jax.Array | None) -> jax.Array:

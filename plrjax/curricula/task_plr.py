@@ -74,6 +74,7 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
     staleness_temperature: Scalar = 1.0
     learnability_decay: Scalar = 1.0
     learnability_prior: Scalar = 0.0
+    top_k: int = static(default=4)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,7 +126,7 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
     def update(
         self, state: TaskPLRState, drawn: TaskTicket, trajectory: Trajectory
     ) -> TaskPLRState:
-        trajectory = check_rollout(drawn, trajectory)
+        trajectory = check_rollout(drawn, trajectory, TaskTicket)
         shape = (len(trajectory.reward), _num_actors(state))
         checks.shape("trajectory (with init's num_actors)", trajectory.reward, shape)
         owner = Owner(drawn.task, drawn.serial)
@@ -176,6 +177,5 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
 
 
 def _num_actors(state: TaskPLRState) -> int:
-    if not isinstance(state, TaskPLRState):
-        raise TypeError(f"state must come from TaskPLR.init, got {type(state).__name__}")
+    checks.state(state, TaskPLRState, "TaskPLR")
     return state.sampler.partial_steps.shape[-1]

@@ -43,8 +43,8 @@ class TaskSampler(Config):
         replay_schedule: Once a share s >= rho of the tasks is seen, ``"proportionate"`` replays
             with probability s, and ``"fixed"`` with probability 1 - nu. Other draws are uniform
             over the unseen tasks.
-        score_transform: ``"rank"``, ``"power"``, ``"softmax"``, ``"max"``, ``"eps_greedy"`` or
-            ``"constant"``.
+        score_transform: ``"rank"``, ``"power"``, ``"softmax"``, ``"max"``, ``"eps_greedy"``,
+            ``"topk"`` or ``"constant"``.
         temperature: Of the first three transforms. Lower is greedier.
         eps: The mass that ``"eps_greedy"`` spreads evenly.
         rho: The share of tasks to see before any is replayed.
@@ -55,6 +55,7 @@ class TaskSampler(Config):
         staleness_temperature: As ``temperature``.
         learnability_decay: Multiplies a task's counts before each episode or row is added.
         learnability_prior: Successes, and as many failures, credited to every task.
+        top_k: ``"topk"`` is a softmax of this many highest scores.
     """
 
     num_tasks: int = static()
@@ -72,6 +73,7 @@ class TaskSampler(Config):
     staleness_temperature: Scalar = 1.0
     learnability_decay: Scalar = 1.0
     learnability_prior: Scalar = 0.0
+    top_k: int = static(default=4)
 
     def __post_init__(self) -> None:
         checks.size("num_tasks", self.num_tasks)
@@ -284,8 +286,7 @@ class TaskSampler(Config):
         return tasks, checks.mask("where", where, tasks.shape)
 
     def _check(self, state: State) -> None:
-        if not isinstance(state, State):
-            raise TypeError(f"state must come from TaskSampler.init, got {type(state).__name__}")
+        checks.state(state, State, "TaskSampler")
         checks.shape("state.scores (one for each task)", state.scores, (self.num_tasks,))
         checks.shape("state.partial_steps", state.partial_steps, (self.num_actors,))
         history = {"max_mc": state.best_return, "learnability": state.trials}

@@ -7,16 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
-from plrjax._core.arrays import TrueIndex, gather
+from plrjax._core.arrays import TrueIndex, gather, row_sums
 from plrjax._core.config import Config, static
 from plrjax._core.counters import tally
 from plrjax._core.types import PyTree, Scalar
 from plrjax.curricula.task_state import TaskSamplerState as State
 from plrjax.scoring.episodes import Episodes
-from plrjax.scoring.scores import Score, learnability
-
-# float32 stops counting at 2**24, so beyond this many trials the old ones fade.
-_MAX_TRIALS = 2.0**20
+from plrjax.scoring.scores import Score, faded, learnability
 
 
 class ScoreRule(Config):
@@ -92,10 +89,10 @@ class ScoreRule(Config):
         slots, (successes, trials) = _decay_and_add(
             tasks, decay, (state.successes, counts[0]), (state.trials, counts[1])
         )
-        fade = jnp.where(trials > _MAX_TRIALS, _MAX_TRIALS / trials, 1)
+        kept_successes, kept_trials = faded(successes, trials)
         state = state.replace(
-            successes=state.successes.at[slots].set(fade * successes, mode="drop"),
-            trials=state.trials.at[slots].set(fade * trials, mode="drop"),
+            successes=state.successes.at[slots].set(kept_successes, mode="drop"),
+            trials=state.trials.at[slots].set(kept_trials, mode="drop"),
         )
         scores = learnability(successes, trials, prior)
         return _store(state, tasks, slots, scores, latest=scores)
@@ -146,9 +143,9 @@ def _decay_and_add(
     """
     same = _same_task(tasks)
     is_later = ~jnp.tri(len(tasks), dtype=bool)
-    count, later = _row_sums(same.astype(jnp.int32), (same & is_later).astype(jnp.int32))
+    count, later = row_sums(same, same & is_later)
     survives, old_survives = (keep ** n.astype(jnp.float32) for n in (later, count))
-    added = _row_sums(*(jnp.where(same, survives * amounts, 0) for _, amounts in series))
+    added = row_sums(*(jnp.where(same, survives * amounts, 0) for _, amounts in series))
     finals = [
         old_survives * gather(table, tasks) + new
         for (table, _), new in zip(series, added, strict=True)
@@ -168,9 +165,3 @@ def _store(
 
 def _same_task(tasks: Int[Array, "K"]) -> Bool[Array, "K K"]:
     return tasks[:, None] == tasks
-
-
-def _row_sums(*matrices: jax.Array) -> list[jax.Array]:
-    """Sums along the rows. XLA fuses one joint reduction, and so never stores the matrices."""
-    zeros = [jnp.zeros((), matrix.dtype) for matrix in matrices]
-    return jax.lax.reduce(list(matrices), zeros, lambda a, b: list(map(jnp.add, a, b)), (1,))

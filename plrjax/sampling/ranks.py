@@ -2,14 +2,16 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from plrjax._core.arrays import TrueIndex, count_at_most, gather
+from plrjax._core.arrays import MAX_PAIRWISE, TrueIndex, count_at_most, gather, row_sums
 from plrjax._core.control import when
 
 _ABSENT = -(2**31) + 1  # The key of an entry that is not ranked: below that of any float.
 _MIN_MOVES = 512
+_MAX_TABLE = 2**14  # Up to this size, looking a logarithm up beats computing it.
 
 
 class Ranks(struct.PyTreeNode):
@@ -42,6 +44,22 @@ class Ranks(struct.PyTreeNode):
         """Each entry's rank. Absent entries rank below all the others."""
         return (self.rivals.astype(jnp.float32) + 1) / 2
 
+    @property
+    def log_values(self) -> Float[Array, "N"]:
+        """The logarithm of each rank."""
+        if len(self.keys) > _MAX_TABLE:
+            return jnp.log(self.values)
+        table = np.log(np.arange(1, 2 * len(self.keys) + 1) / 2)
+        return gather(jnp.asarray(table, jnp.float32), self.rivals)
+
+    def set(self, slots: Int[Array, "K"], scores: Float[Array, "K"]) -> "Ranks":
+        """Makes distinct slots present with new scores. A slot of N or more is passed over."""
+        new = _keys(scores, slots < len(self.keys))
+        keys = self.keys.at[slots].set(new, mode="drop")
+        if len(slots) > max(MAX_PAIRWISE, len(keys) // 4):
+            return _sort(keys)
+        return _move(self, keys, slots)
+
     def refresh(self, scores: Float[Array, "N"], present: Bool[Array, "N"]) -> "Ranks":
         """Equals ``Ranks.of(scores, present)``, in O(N log K) if only K scores have changed."""
         keys = _keys(scores, present)
@@ -51,7 +69,12 @@ class Ranks(struct.PyTreeNode):
             return when(changed.any(), lambda _: _sort(keys), self)
         moved = TrueIndex.of(changed)
         few = (moved.count > 0) & (moved.count <= max_moves)
-        ranks = when(few, lambda ranks: _move(ranks, keys, moved, max_moves), self)
+
+        def move(ranks: Ranks) -> Ranks:
+            row = jnp.arange(max_moves, dtype=jnp.int32)
+            return _move(ranks, keys, jnp.where(row < moved.count, moved.nth(row), len(keys)))
+
+        ranks = when(few, move, self)
         return when(moved.count > max_moves, lambda _: _sort(keys), ranks)
 
 
@@ -68,22 +91,38 @@ def _sort(keys: jax.Array) -> Ranks:
     return Ranks(keys, 2 * len(keys) - at_most[0] - at_most[1])
 
 
-def _move(ranks: Ranks, keys: jax.Array, moved: TrueIndex, max_moves: int) -> Ranks:
-    """Corrects the ranks for at most ``max_moves`` changed keys."""
-    row = jnp.arange(max_moves, dtype=jnp.int32)
-    slot = jnp.where(row < moved.count, moved.nth(row), len(keys))
+def _move(ranks: Ranks, keys: jax.Array, slot: jax.Array) -> Ranks:
+    """Corrects the ranks for keys that have changed in the given slots, and nowhere else."""
     # A padding row moves from absent to absent, which cancels.
     old, new = (k.at[slot].get(mode="fill", fill_value=_ABSENT) for k in (ranks.keys, keys))
+    count = _count_pairwise if len(slot) <= MAX_PAIRWISE else _count_by_search
+    change, own = count(keys, old, new)
+    return Ranks(keys, (ranks.rivals + change).at[slot].set(own, mode="drop"))
 
+
+def _count_pairwise(keys: jax.Array, old: jax.Array, new: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """How each entry's rivals change, and the rivals of the new keys."""
+
+    def rivalry(moved: jax.Array) -> jax.Array:
+        return (moved > keys[:, None]).astype(jnp.int32) + (moved >= keys[:, None])
+
+    above, at_or_above = row_sums(keys > new[:, None], keys >= new[:, None])
+    return (rivalry(new) - rivalry(old)).sum(axis=1, dtype=jnp.int32), above + at_or_above
+
+
+def _count_by_search(
+    keys: jax.Array, old: jax.Array, new: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The same counts in O(N log K)."""
     # k >= x is k + 1 > x, so one search in a table of k and k + 1 counts both terms of `rivals`.
     old_table, new_table = (
         jax.lax.sort(jnp.concatenate([k, k + 1]), is_stable=False) for k in (old, new)
     )
     place = count_at_most(new_table, keys)
-    rivals = ranks.rivals + count_at_most(old_table, keys) - place
+    change = count_at_most(old_table, keys) - place
 
     # The moved entries need their own counts, which a histogram of the places gives.
     histogram = jnp.zeros(len(new_table) + 1, jnp.int32).at[place].add(1)
     at_or_past = jax.lax.cumsum(histogram, reverse=True)
     above, at_or_above = gather(at_or_past, count_at_most(new_table, jnp.stack([new + 1, new])))
-    return Ranks(keys, rivals.at[slot].set(above + at_or_above, mode="drop"))
+    return change, above + at_or_above

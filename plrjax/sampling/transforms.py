@@ -6,10 +6,11 @@ from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
 from plrjax._core.config import Config, static
+from plrjax._core.control import when
 from plrjax._core.types import Metrics, Scalar
 from plrjax.sampling.ranks import Ranks
 
-TRANSFORMS = ("constant", "max", "eps_greedy", "rank", "power", "softmax")
+TRANSFORMS = ("constant", "max", "eps_greedy", "rank", "power", "softmax", "topk")
 
 
 class Prioritization(Config):
@@ -25,12 +26,14 @@ class Prioritization(Config):
     staleness_coef: Scalar
     staleness_transform: str = static()
     staleness_temperature: Scalar
+    top_k: int = static()
 
     def __post_init__(self) -> None:
         checks.one_of("score_transform", self.score_transform, TRANSFORMS)
         checks.one_of("staleness_transform", self.staleness_transform, TRANSFORMS)
         checks.positive("temperature", self.temperature)
         checks.positive("staleness_temperature", self.staleness_temperature)
+        checks.size("top_k", self.top_k)
         checks.fraction("eps", self.eps)
         checks.fraction("staleness_coef", self.staleness_coef)
 
@@ -42,8 +45,32 @@ class Prioritization(Config):
         ranks: Ranks | None,
     ) -> Float[Array, "N"]:
         """P itself. ``ranks`` of the scores, if given, save a sort."""
-        first, second = self._log_terms(scores, staleness, present, ranks)
-        return jnp.exp(first) + jnp.exp(second)
+        return self.score_term(scores, present, ranks) + self.staleness_term(staleness, present)
+
+    def score_term(
+        self, scores: Float[Array, "N"], present: Bool[Array, "N"], ranks: Ranks | None
+    ) -> Float[Array, "N"]:
+        """(1 - staleness_coef) P_S."""
+        mass = jnp.where(present, jnp.exp(self._by_score(scores, present, ranks)), 0)
+        return _share(mass, 1 - checks.scalar("staleness_coef", self.staleness_coef))
+
+    def staleness_term(
+        self, staleness: Float[Array, "N"], present: Bool[Array, "N"]
+    ) -> Float[Array, "N"]:
+        """staleness_coef P_C."""
+        coef = checks.scalar("staleness_coef", self.staleness_coef)
+
+        def transformed(_: jax.Array | None = None) -> jax.Array:
+            mass = jnp.where(present, jnp.exp(self._by_staleness(staleness, present)), 0)
+            return _share(mass, coef)
+
+        if self.staleness_transform != "power":
+            return transformed()
+        # The default is in proportion to staleness, which saves a logarithm and an exponential.
+        mass = jnp.where(present, staleness, 0)
+        bent = checks.scalar("staleness_temperature", self.staleness_temperature) != 1
+        evenly = jnp.where(mass.sum() == 0, coef / _count(present), 0)
+        return when(bent, transformed, _share(mass, coef) + jnp.where(present, evenly, 0))
 
     def log_weights(
         self,
@@ -53,19 +80,19 @@ class Prioritization(Config):
         ranks: Ranks | None,
     ) -> Float[Array, "N"]:
         """log P, which still tells entries apart where P underflows."""
-        return jnp.logaddexp(*self._log_terms(scores, staleness, present, ranks))
-
-    def _log_terms(
-        self, scores: jax.Array, staleness: jax.Array, present: jax.Array, ranks: Ranks | None
-    ) -> tuple[jax.Array, jax.Array]:
         coef = checks.scalar("staleness_coef", self.staleness_coef)
-        temperature = checks.scalar("temperature", self.temperature)
-        staleness_temperature = checks.scalar("staleness_temperature", self.staleness_temperature)
-        by_score = self._transform(self.score_transform, temperature, scores, present, ranks)
-        by_staleness = self._transform(
-            self.staleness_transform, staleness_temperature, staleness, present, None
+        return jnp.logaddexp(
+            _log_share(self._by_score(scores, present, ranks), present, 1 - coef),
+            _log_share(self._by_staleness(staleness, present), present, coef),
         )
-        return _log_share(by_score, present, 1 - coef), _log_share(by_staleness, present, coef)
+
+    def _by_score(self, scores: jax.Array, present: jax.Array, ranks: Ranks | None) -> jax.Array:
+        temperature = checks.scalar("temperature", self.temperature)
+        return self._transform(self.score_transform, temperature, scores, present, ranks)
+
+    def _by_staleness(self, staleness: jax.Array, present: jax.Array) -> jax.Array:
+        temperature = checks.scalar("staleness_temperature", self.staleness_temperature)
+        return self._transform(self.staleness_transform, temperature, staleness, present, None)
 
     def _transform(
         self,
@@ -92,8 +119,14 @@ class Prioritization(Config):
             case "softmax":
                 return (x - top(x)) / temperature
             case "rank":
-                rank = (Ranks.of(x, present) if ranks is None else ranks).values
-                return -jnp.log(rank / rank.min()) / temperature
+                log_rank = (Ranks.of(x, present) if ranks is None else ranks).log_values
+                return (log_rank.min() - log_rank) * (1 / temperature)
+            case "topk":
+                # Entries tied for the last places share them.
+                highest, _ = jax.lax.top_k(jnp.where(present, x, -jnp.inf), min(self.top_k, len(x)))
+                last = highest[-1]
+                tied = _count(highest == last) / _count(present & (x == last))
+                return x - highest[0] + jnp.log(jnp.where(x == last, tied, x > last))
             case _:  # power
                 # Without staleness, only this floor lets an entry that scored 0 be drawn again.
                 floor = jnp.where(self.staleness_coef == 0, jnp.float32(1e-3), 0)
@@ -104,6 +137,11 @@ class Prioritization(Config):
 
 def _count(mask: jax.Array) -> jax.Array:
     return jnp.sum(mask, dtype=jnp.int32).astype(jnp.float32)
+
+
+def _share(mass: jax.Array, share: jax.Array) -> jax.Array:
+    total = mass.sum()
+    return mass * jnp.where(total > 0, share / total, 0)
 
 
 def _log_share(log_weights: jax.Array, present: jax.Array, share: jax.Array) -> jax.Array:

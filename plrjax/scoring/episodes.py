@@ -147,6 +147,11 @@ def _fill_forward(
     rows: tuple[Owner, jax.Array | None], valid: Bool[Array, "T B"]
 ) -> tuple[Owner, jax.Array | None]:
     """Gives each invalid step the values of the row before it. ``rows`` has T + 1 rows."""
-    row = jnp.arange(1, len(valid) + 1, dtype=jnp.int32)[:, None]
-    source = jax.lax.cummax(jnp.pad(jnp.where(valid, row, 0), ((1, 0), (0, 0))), axis=0)
+    source = last_valid_row(valid)
     return jax.tree.map(lambda x: jnp.take_along_axis(x, source, axis=0), rows)
+
+
+def last_valid_row(valid: Bool[Array, "T B"]) -> Int[Array, "T+1 B"]:
+    """For each row of ``advance``'s closed episodes, the latest row that was really played."""
+    row = jnp.arange(1, len(valid) + 1, dtype=jnp.int32)[:, None]
+    return jax.lax.cummax(jnp.pad(jnp.where(valid, row, 0), ((1, 0), (0, 0))), axis=0)

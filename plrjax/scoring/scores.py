@@ -83,3 +83,9 @@ def learnability(successes: jax.Array, trials: jax.Array, prior: Scalar) -> jax.
     total = trials + 2 * prior
     p = jnp.where(total > 0, (successes + prior) / total, 0).clip(0, 1)
     return p * (1 - p)
+
+
+def faded(successes: jax.Array, trials: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The counts to keep. float32 stops counting at 2**24, so beyond 2**20 old trials fade."""
+    scale = jnp.where(trials > 2.0**20, 2.0**20 / trials, 1)
+    return scale * successes, scale * trials

@@ -10,11 +10,24 @@ import numpy as np
 import pytest
 
 import plrjax
-from plrjax import Box, Curriculum, Finite, Generated, Sequential, TaskPLR, Trajectory, Uniform
+from plrjax import (
+    ACCEL,
+    PLR,
+    SFL,
+    Box,
+    Curriculum,
+    Finite,
+    Generated,
+    Sequential,
+    TaskPLR,
+    Trajectory,
+    Uniform,
+)
 from tests.helpers import KEY
 
 NUM_STEPS, NUM_ACTORS = 6, 4
 FINITE = Finite({"x": np.linspace(0, 1, 10, dtype=np.float32)})
+BOX = Box({"x": (0.0, 1.0)})
 
 
 def scaled(x):
@@ -29,7 +42,12 @@ CURRICULA = {
     "sequential": lambda x: Sequential(scaled(x)),
     "task-plr": lambda x: TaskPLR(FINITE, score="max_mc", rho=0.3, temperature=x),
     "robust-task-plr": lambda x: TaskPLR(FINITE, robust=True, rho=0.5, temperature=x),
+    "plr": lambda x: PLR(BOX, capacity=6, replay_prob=x, evict="lowest_weight"),
+    "robust-plr": lambda x: PLR(FINITE, True, "learnability", capacity=6, replay_prob=(x + 1) / 3),
+    "accel": lambda x: ACCEL(BOX, capacity=12, min_fill=x, num_edits=2, num_scouts=3),
+    "sfl": lambda x: SFL(BOX, num_candidates=10, capacity=3, search_every=3, rho=x),
 }
+SCOUTS = {"robust-task-plr", "robust-plr", "accel", "sfl"}
 
 pytestmark = pytest.mark.parametrize("name", CURRICULA)
 
@@ -87,7 +105,7 @@ def test_scan_gives_levels_of_the_space_and_finite_scalar_metrics(name):
     assert levels["x"].shape == (8, NUM_ACTORS)
     assert 0 <= levels["x"].min() < levels["x"].max() <= 1
     assert metrics["num_draws"].tolist() == list(range(4, 33, 4))
-    assert (metrics["scouted_steps"][-1] > 0) == name.startswith("robust")
+    assert (metrics["scouted_steps"][-1] > 0) == (name in SCOUTS)
     assert not metrics["num_rejected"].any()
     chex.assert_tree_all_finite(metrics)
     chex.assert_shape(list(metrics.values()), (8,))

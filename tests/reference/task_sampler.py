@@ -6,7 +6,13 @@ import scipy.stats
 Step = collections.namedtuple("Step", "score value reward")
 
 
-def transform(name, x, temperature, eps, staleness_coef):
+def places(x, k):
+    """Each entry's share of the k best places. Tied entries share theirs."""
+    above, tied = (x[:, None] < x).sum(axis=1), (x[:, None] == x).sum(axis=1)
+    return np.clip((k - above) / tied, 0, 1)
+
+
+def transform(name, x, temperature, eps, staleness_coef, top_k):
     x = np.asarray(x, np.float64)
     top = x == x.max()
     weights = {
@@ -16,6 +22,7 @@ def transform(name, x, temperature, eps, staleness_coef):
         "rank": lambda: scipy.stats.rankdata(-x) ** (-1 / temperature),
         "power": lambda: (np.maximum(x, 0) + (0 if staleness_coef else 1e-3)) ** (1 / temperature),
         "softmax": lambda: np.exp((x - x.max()) / temperature),
+        "topk": lambda: np.exp(x - x.max()) * places(x, top_k),
     }[name]()
     return weights / weights.sum() if weights.sum() else np.full(len(x), 1 / len(x))
 
@@ -23,7 +30,7 @@ def transform(name, x, temperature, eps, staleness_coef):
 def weights(config, scores, staleness, seen):
     result = np.zeros(len(scores))
     if seen.any():
-        rest = config.eps, config.staleness_coef
+        rest = config.eps, config.staleness_coef, config.top_k
         by_score = transform(config.score_transform, scores[seen], config.temperature, *rest)
         by_staleness = transform(
             config.staleness_transform, staleness[seen], config.staleness_temperature, *rest

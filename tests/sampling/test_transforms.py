@@ -16,7 +16,7 @@ def test_agrees_with_the_reference(transform, rng):
     temperatures = rng.uniform(0.1, 2, 2).tolist()
     eps, coef = rng.choice([0, 0.3, 1], 2).tolist()
     other = TRANSFORMS[TRANSFORMS.index(transform) - 1]
-    config = Prioritization(transform, temperatures[0], eps, coef, other, temperatures[1])
+    config = Prioritization(transform, temperatures[0], eps, coef, other, temperatures[1], 3)
     scores = np.float32(rng.integers(-3, rng.integers(-1, 6), 12) / 2)
     staleness = np.float32(rng.integers(0, rng.integers(1, 9), 12))
     present = rng.random(12) < rng.choice([0, 0.2, 0.7, 1])
@@ -29,7 +29,7 @@ def test_agrees_with_the_reference(transform, rng):
 @given(rng=rngs)
 def test_stays_a_distribution_at_the_extremes(transform, rng):
     other = TRANSFORMS[TRANSFORMS.index(transform) - 1]
-    config = Prioritization(transform, 0.01, 0.05, float(rng.choice([0, 0.5])), other, 0.01)
+    config = Prioritization(transform, 0.01, 0.05, float(rng.choice([0, 0.5])), other, 0.01, 3)
     scores = np.float32(rng.choice([1e-8, 1e8, -1e8, 3e-8, 0], 12))
     present = (rng.random(12) < 0.5) | (np.arange(12) == 3)
     result = np.asarray(

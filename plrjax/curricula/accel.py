@@ -1,0 +1,127 @@
+"""ACCEL (Parker-Holder et al. 2022, arXiv 2203.01302): Robust PLR that also edits its levels."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+from plrjax._core import checks
+from plrjax._core.arrays import TrueIndex, gather, is_last
+from plrjax._core.config import static
+from plrjax._core.control import take, when
+from plrjax._core.types import Key, PyTree
+from plrjax.curricula.level_credit import LevelTicket
+from plrjax.curricula.plr import PLR, PLRState
+from plrjax.sampling.draws import highest
+from plrjax.sampling.handles import is_current
+from plrjax.scoring.trajectory import Trajectory
+
+
+class ACCELState(PLRState):
+    """A ``PLRState`` that knows whose children ``scout`` has yet to score.
+
+    Attributes:
+        parents: For each child to come, the actor whose level it is an edit of.
+        num_born: How many of them have been scored.
+    """
+
+    parents: Int[Array, "A"]
+    num_born: Int[Array, ""]
+
+
+class ACCEL(PLR):
+    """Robust PLR whose ``scout`` also scores one child of each level that was just replayed.
+
+    Children are offered to the buffer like new levels, and their parents stay. The space needs a
+    ``mutate``. Children fill whole batches of ``num_scouts``, so if that does not divide the
+    number of actors, some parents get one more.
+
+    Attributes:
+        num_edits: Calls of ``mutate`` between a parent and its child.
+        num_parents: If given, there are as many children, but all of this many parents: the
+            distinct levels with the highest scores, as the replay has just left them.
+
+    The other fields are those of ``PLR``.
+    """
+
+    robust: bool = static(default=True)
+    num_edits: int = static(default=5)
+    num_parents: int | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.robust:
+            raise ValueError("ACCEL trains on replays only, so robust must be True")
+        checks.size("num_edits", self.num_edits)
+        if self.num_parents is not None:
+            checks.size("num_parents", self.num_parents)
+        if not self.space.can_mutate:
+            raise TypeError(
+                f"ACCEL needs a space that can mutate levels, and this {type(self.space).__name__} "
+                "cannot: use a Box, or Generated(sample, mutate)"
+            )
+
+    def init(self, key: Key, num_actors: int) -> ACCELState:
+        fields = vars(super().init(key, num_actors))
+        return ACCELState(
+            **fields, parents=jnp.zeros(num_actors, jnp.int32), num_born=jnp.int32(num_actors)
+        )
+
+    def update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:
+        return self._choose_parents(super().update(_own(state), drawn, trajectory))
+
+    def _is_due(self, state: PLRState) -> Bool[Array, ""]:
+        return self._wants_new(state) | _expects_children(_own(state))
+
+    def _next_scouts(self, key: Key, state: PLRState, n: int) -> tuple[PLRState, LevelTicket]:
+        state = _own(state)
+        breeds = _expects_children(state) & ~self._wants_new(state)
+        child = (state.num_born + jnp.arange(n, dtype=jnp.int32)) % len(state.parents)
+        parents = take(state.playing, gather(state.parents, child))
+
+        def children(tickets: LevelTicket) -> LevelTicket:
+            return tickets.replace(
+                levels=self._edited(key, parents.levels),
+                num_edits=parents.num_edits + self.num_edits,
+                valid=jnp.ones(n, bool),
+            )
+
+        state = state.replace(num_born=state.num_born + jnp.where(breeds, jnp.int32(n), 0))
+        state, tickets = super()._next_scouts(key, state, n)
+        return state, when(breeds, children, tickets)
+
+    def _edited(self, key: Key, levels: PyTree) -> PyTree:
+        n = checks.batch_size("levels", levels)
+
+        def edit(levels: PyTree, keys: jax.Array) -> tuple[PyTree, None]:
+            edited = jax.vmap(self.space.mutate)(keys, levels)
+            return checks.rows_like("mutate(levels)", edited, levels, n), None
+
+        return jax.lax.scan(edit, levels, jax.random.split(key, (self.num_edits, n)))[0]
+
+    @jax.jit
+    def _choose_parents(self, state: ACCELState) -> ACCELState:
+        handle, num_actors = state.playing.handle, len(state.parents)
+        actor = jnp.arange(num_actors, dtype=jnp.int32)
+        if self.num_parents is None:
+            replayed = TrueIndex.of(state.playing.replayed)
+            count, parents = replayed.count, replayed.nth(actor)
+        else:
+            stored = is_current(handle, state.buffer.generations)
+            distinct = stored & is_last(
+                jnp.where(stored, handle.slot, self.capacity), self.capacity
+            )
+            scores = gather(state.buffer.scores, handle.slot)
+            parents = highest(min(self.num_parents, num_actors), scores, distinct)
+            count = jnp.sum(parents >= 0, dtype=jnp.int32)
+        return state.replace(
+            parents=gather(parents, actor % jnp.maximum(count, 1)).clip(0, num_actors - 1),
+            num_born=jnp.where(count > 0, jnp.int32(0), num_actors),
+        )
+
+
+def _expects_children(state: ACCELState) -> Bool[Array, ""]:
+    return state.num_born < len(state.parents)
+
+
+def _own(state: PLRState) -> ACCELState:
+    return checks.state(state, ACCELState, "ACCEL")

@@ -1,0 +1,144 @@
+"""From rollouts to a ``LevelBuffer``: which ticket earned each episode, and the level's score."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from plrjax._core import checks
+from plrjax._core.arrays import gather
+from plrjax._core.config import Config, static
+from plrjax._core.control import select, take
+from plrjax._core.counters import tally
+from plrjax._core.types import PyTree, Scalar
+from plrjax.curricula.base import Ticket
+from plrjax.curricula.level_buffer import LevelBuffer
+from plrjax.curricula.level_state import LevelBufferState
+from plrjax.sampling.duplicates import Hashed
+from plrjax.sampling.handles import Handle, is_current
+from plrjax.scoring.episodes import Episodes, Owner, advance, last_valid_row
+from plrjax.scoring.scores import Score, check_score, faded, learnability, signal
+from plrjax.scoring.totals import Totals
+from plrjax.scoring.trajectory import Trajectory
+
+
+class LevelTicket(Ticket):
+    """A ticket of ``PLR`` or ``ACCEL``.
+
+    Attributes:
+        handle: To the buffer's entry, with slot -1 for a new level.
+        num_edits: How many edits the level is from one of the space's own.
+        valid: False in a masked row, which earns no credit.
+    """
+
+    handle: Handle
+    num_edits: Int[Array, "B"]
+    valid: Bool[Array, "B"]
+
+    @classmethod
+    def for_new(cls, levels: PyTree, valid: Bool[Array, "B"]) -> Self:
+        """For levels that did not come from the buffer."""
+        n = len(valid)
+        handle = Handle(jnp.full(n, -1, jnp.int32), jnp.zeros(n, jnp.uint32))
+        return cls(levels, jnp.zeros(n, jnp.uint32), handle, jnp.zeros(n, jnp.int32), valid)
+
+    @property
+    def replayed(self) -> Bool[Array, "B"]:
+        """Whether each level came from the buffer."""
+        return self.handle.slot >= 0
+
+
+def attribute(
+    score: Score, ongoing: Episodes, playing: LevelTicket, drawn: LevelTicket, rollout: Trajectory
+) -> tuple[Episodes, LevelTicket, LevelTicket, Totals]:
+    """Plays a rollout onto the actors' open episodes, whose tickets are ``playing``.
+
+    Returns those two as they are afterwards, then K tickets and the totals that each has earned.
+    """
+    num_steps, num_actors = rollout.reward.shape
+    owner = Owner(jnp.where(drawn.valid, jnp.int32(0), -1), drawn.serial)
+    ongoing, closed = advance(ongoing, owner, signal(score, rollout), rollout)
+    row = jnp.arange(num_steps + 1, dtype=jnp.int32)[:, None]
+    if rollout.valid is not None:
+        row = last_valid_row(rollout.valid)
+
+    if drawn.serial.ndim == 1:  # An actor's episodes are on its last ticket or on this one.
+        halves = (Totals.of(closed.keep(half)).sum() for half in (row == 0, row > 0))
+        tickets, totals = _join(playing, drawn), _join(*halves)
+        return ongoing, select(row[-1] > 0, drawn, playing), tickets, totals
+
+    def flat(x: jax.Array) -> jax.Array:
+        return x.reshape(x.shape[0] * num_actors, *x.shape[2:])
+
+    source = row * num_actors + jnp.arange(num_actors, dtype=jnp.int32)
+    tickets = take(_join(playing, jax.tree.map(flat, drawn)), source.ravel())
+    totals = jax.tree.map(flat, Totals.of(closed))
+    return ongoing, take(tickets, slice(-num_actors, None)), tickets, totals
+
+
+def _join(first: PyTree, second: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.concatenate([a, b]), first, second)
+
+
+class CreditRule(Config):
+    """How episodes become the scores in a buffer. The fields are those of ``PLR``."""
+
+    buffer: LevelBuffer
+    score: Score = static()
+    learnability_decay: Scalar
+    learnability_prior: Scalar
+
+    def __post_init__(self) -> None:
+        check_score("score", self.score)
+        checks.fraction("learnability_decay", self.learnability_decay)
+        checks.non_negative("learnability_prior", self.learnability_prior)
+
+    def init(self, example_level: PyTree) -> LevelBufferState:
+        counts = {"successes": jnp.float32(0), "trials": jnp.float32(0)}
+        return self.buffer.init(example_level, counts if self.score == "learnability" else None)
+
+    def credit(
+        self, state: LevelBufferState, tickets: LevelTicket, totals: Totals, replays: bool
+    ) -> LevelBufferState:
+        """Scores each level on all its rows. Replays, if there can be any, go before offers."""
+        earned = tickets.valid & (totals.episodes > 0)
+        stale = tickets.replayed & ~is_current(tickets.handle, state.generations)
+        batch = Hashed.of(tickets.levels, earned & ~stale)
+        slots = self.buffer.find(state, tickets.levels).slot
+        pooled = totals.pool(batch.find(batch))
+        scores, extras = self._scores(state, slots, pooled)
+
+        spoiled = jnp.where(tickets.valid, totals.spoiled, 0).astype(jnp.uint32)
+        state = state.replace(num_rejected=tally(state.num_rejected, spoiled))
+        results = {"best_return": pooled.best_return, "extras": extras}
+        if replays:
+            state = self.buffer.update(state, tickets.handle, scores, earned, **results)
+        offered = earned & ~tickets.replayed
+        return self.buffer.insert(
+            state, tickets.levels, scores, offered, num_edits=tickets.num_edits, **results
+        )
+
+    def _scores(
+        self, state: LevelBufferState, slots: Int[Array, "K"], totals: Totals
+    ) -> tuple[Float[Array, "K"], PyTree]:
+        def stored(table: jax.Array, default: float) -> jax.Array:
+            return jnp.where(slots >= 0, gather(table, slots), default)
+
+        count = jnp.maximum(totals.episodes, 1)
+        if self.score == "max_mc":
+            best = jnp.maximum(totals.best_return, stored(state.best_return, -jnp.inf))
+            best = jnp.where(best > -jnp.inf, best, totals.returns / count)
+            return best + totals.signal / count, None
+        if self.score != "learnability":
+            return totals.signal / count, None
+
+        # As if the episodes had come one by one, but averaged over their orders: actors have none.
+        decay = checks.scalar("learnability_decay", self.learnability_decay)
+        kept, added = decay**count, -jnp.expm1(count * jnp.log(decay)) / (1 - decay)
+        added = jnp.where(decay < 1, added, count)
+        successes = kept * stored(state.extras["successes"], 0) + added * totals.successes / count
+        trials = kept * stored(state.extras["trials"], 0) + added
+        prior = checks.scalar("learnability_prior", self.learnability_prior)
+        counts = dict(zip(("successes", "trials"), faded(successes, trials), strict=True))
+        return learnability(successes, trials, prior), counts

@@ -1,0 +1,92 @@
+"""The state of a ``LevelBuffer``, and the one place where its slots are written."""
+
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from plrjax._core.arrays import is_last
+from plrjax._core.control import put
+from plrjax._core.types import PyTree
+from plrjax.sampling.duplicates import Hashed
+from plrjax.sampling.ranks import Ranks
+from plrjax.sampling.staleness import Clock
+
+
+class LevelBufferState(struct.PyTreeNode):
+    """The first ``size`` slots are filled. Read the fields freely, but write through the buffer.
+
+    Attributes:
+        levels: Stacked. An empty slot holds ``init``'s example.
+        scores: 0 in an empty slot.
+        best_return: The highest that was ever given for the level, or -inf.
+        num_edits: As given when the level entered.
+        extras: The user's own pytree for each slot, or ``None``.
+        num_rejected: Rows skipped for a bad score, a NaN in the level, or a slot out of range.
+        num_stale: Updates dropped because their level had been evicted.
+
+    The other fields are the buffer's own bookkeeping.
+    """
+
+    levels: PyTree
+    scores: Float[Array, "N"]
+    best_return: Float[Array, "N"]
+    num_edits: Int[Array, "N"]
+    extras: PyTree
+    size: Int[Array, ""]
+    num_rejected: UInt32[Array, ""]
+    num_stale: UInt32[Array, ""]
+    generations: UInt32[Array, "N"]
+    hashes: UInt32[Array, "N"]
+    clock: Clock
+    ranks: Ranks | None
+
+    @property
+    def filled(self) -> Bool[Array, "N"]:
+        """Whether each slot holds a level."""
+        return jnp.arange(self.scores.shape[-1], dtype=jnp.int32) < self.size[..., None]
+
+    @property
+    def staleness(self) -> Float[Array, "N"]:
+        """Levels drawn or offered since each slot was last drawn, filled or offered again."""
+        return jnp.where(self.filled, self.clock.staleness, 0)
+
+
+class Results(struct.PyTreeNode):
+    """What has been learned of K levels. Without ``extras``, the stored ones stay."""
+
+    scores: Float[Array, "K"]
+    best_return: Float[Array, "K"]
+    extras: PyTree
+
+
+def locate(state: LevelBufferState, levels: Hashed) -> Int[Array, "K"]:
+    """The slot of each level, or N."""
+    return Hashed(state.levels, state.hashes, state.filled).find(levels)
+
+
+def admit(
+    state: LevelBufferState, slots: Int[Array, "K"], levels: Hashed, num_edits: Int[Array, "K"]
+) -> LevelBufferState:
+    """Gives distinct slots to new levels, whose results must be recorded next. N is no slot."""
+    capacity = len(state.scores)
+    return state.replace(
+        levels=put(state.levels, slots, levels.rows),
+        hashes=put(state.hashes, slots, levels.hashes),
+        num_edits=put(state.num_edits, slots, num_edits),
+        best_return=state.best_return.at[slots].set(-jnp.inf, mode="drop"),
+        generations=state.generations.at[slots].add(1, mode="drop"),
+        size=jnp.maximum(state.size, jnp.where(slots < capacity, slots + 1, 0).max()),
+    )
+
+
+def record(state: LevelBufferState, slots: Int[Array, "K"], results: Results) -> LevelBufferState:
+    """Writes results. The last of a repeated slot wins, but every best return counts."""
+    capacity = len(state.scores)
+    best_return = state.best_return.at[slots].max(results.best_return, mode="drop")
+    slots = jnp.where(is_last(slots, capacity), slots, capacity)
+    return state.replace(
+        scores=put(state.scores, slots, results.scores),
+        best_return=best_return,
+        extras=state.extras if results.extras is None else put(state.extras, slots, results.extras),
+        ranks=None if state.ranks is None else state.ranks.set(slots, results.scores),
+    )

@@ -1,0 +1,232 @@
+"""PLR and Robust PLR (Jiang et al. 2021, arXiv 2110.02439) over an endless supply of levels."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, UInt32
+
+from plrjax._core import checks
+from plrjax._core.arrays import gather
+from plrjax._core.config import part, static
+from plrjax._core.control import in_any_lane, select, when
+from plrjax._core.counters import Counter, share_of, tally
+from plrjax._core.types import Key, Metrics, Scalar
+from plrjax.curricula.base import (
+    Curriculum,
+    CurriculumState,
+    Play,
+    check_rollout,
+    play_without_gradient,
+)
+from plrjax.curricula.level_buffer import LevelBuffer
+from plrjax.curricula.level_credit import CreditRule, LevelTicket, attribute
+from plrjax.curricula.level_state import LevelBufferState
+from plrjax.scoring.episodes import Episodes
+from plrjax.scoring.scores import Score
+from plrjax.scoring.totals import Totals
+from plrjax.scoring.trajectory import Trajectory
+
+_MIN_REPLAY_PROB = 0.01  # Robust PLR would otherwise scout without end.
+_WHOLE_CREDIT = 1 - 1e-4  # Four times (1 - 0.8) / 0.8 is a little under 1 in float32.
+
+
+class PLRState(CurriculumState):
+    """The state of a ``PLR``.
+
+    Attributes:
+        buffer: Has the levels and their scores.
+        num_offers: New levels that have been scored, duplicates and rejected ones included.
+        unseen_draws: Draws that were not replays. In Robust PLR, any is a sign of trouble.
+
+    The other fields are the curriculum's own bookkeeping.
+    """
+
+    buffer: LevelBufferState
+    num_offers: UInt32[Array, ""]
+    unseen_draws: Counter
+    credit: Float[Array, ""]
+    ongoing: Episodes  # [A]
+    playing: LevelTicket  # [A]
+
+    @property
+    def num_rejected(self) -> jax.Array:
+        """Episodes and levels skipped for a bad value, scouted ones included."""
+        return self.buffer.num_rejected
+
+
+class PLR(Curriculum[PLRState, LevelTicket]):
+    """Keeps the best levels of any space in a ``LevelBuffer``, and replays them.
+
+    A level's score is the mean over the episodes that it closed in one update, all actors pooled,
+    and overwrites the last. A new level is offered to the buffer when it gets its score.
+
+    Attributes:
+        space: Where new levels come from.
+        robust: If false, each draw from a warm buffer is a replay with ``replay_prob``, and
+            otherwise a new level. If true, each is a replay, and ``scout`` scores the new levels.
+            Its first call warms the buffer. Every call earns (1 - p) / p of a batch, which is the
+            ratio of a coin with p = ``replay_prob``.
+        score: The name of a score, or a function ``trajectory -> [T, B]``.
+        replay_prob: See ``robust``.
+        min_fill: The buffer is warm for good after ``min_fill * capacity`` offers. Until then,
+            and while it is empty, ``sample`` gives new levels.
+        num_scouts: The levels in a batch of ``scout``. By default, one an actor.
+        learnability_decay: What remains of a level's counts after each episode.
+        learnability_prior: Successes, and as many failures, credited to every level.
+
+    The other fields are those of ``LevelBuffer``.
+    """
+
+    robust: bool = static(default=False)
+    score: Score = static(default="max_mc")
+    capacity: int = static(default=4000)
+    replay_prob: Scalar = 0.8
+    min_fill: Scalar = 0.5
+    num_scouts: int | None = static(default=None)
+    temperature: Scalar = 0.3
+    staleness_coef: Scalar = 0.3
+    evict: str = static(default="lowest_score")
+    score_transform: str = static(default="rank")
+    top_k: int = static(default=4)
+    eps: Scalar = 0.05
+    staleness_transform: str = static(default="power")
+    staleness_temperature: Scalar = 1.0
+    learnability_decay: Scalar = 1.0
+    learnability_prior: Scalar = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.flag("robust", self.robust)
+        checks.fraction("replay_prob", self.replay_prob, _MIN_REPLAY_PROB if self.robust else 0)
+        checks.fraction("min_fill", self.min_fill)
+        if self.num_scouts is not None:
+            checks.size("num_scouts", self.num_scouts)
+        self._credit_rule()  # It checks the other fields.
+
+    @property
+    def buffer(self) -> LevelBuffer:
+        """The config of ``state.buffer``: use it to search that, or to add levels of your own."""
+        return part(self, LevelBuffer)
+
+    def init(self, key: Key, num_actors: int) -> PLRState:
+        checks.size("num_actors", num_actors)
+        example = self.space.sample(key)
+        levels = jax.tree.map(lambda x: jnp.broadcast_to(x, (num_actors, *jnp.shape(x))), example)
+        return PLRState.start(
+            buffer=self._credit_rule().init(example),
+            num_offers=jnp.uint32(0),
+            unseen_draws=Counter.zeros(),
+            credit=jnp.float32(0),
+            ongoing=Episodes.none(num_actors),
+            playing=LevelTicket.for_new(levels, jnp.zeros(num_actors, bool)),
+        )
+
+    def scout(self, key: Key, state: PLRState, play: Play) -> PLRState:
+        n = self.num_scouts or self._num_actors(state)
+        if not self.robust:
+            return state
+
+        # Lanes of a vmap with nothing due are masked, which is cheaper than a select of the buffer.
+        def batch(carry: tuple[Key, PLRState]) -> tuple[Key, PLRState]:
+            key, level_key, play_key = jax.random.split(carry[0], 3)
+            state, tickets = self._next_scouts(level_key, carry[1], n)
+            trajectory = play_without_gradient(play, play_key, tickets.levels)
+            state = self._credit_scouts(state, tickets, trajectory)
+            steps = jnp.where(tickets.valid[0], jnp.uint32(trajectory.reward.size), 0)
+            return key, state.replace(scouted_steps=state.scouted_steps + steps)
+
+        p = jnp.fmax(checks.scalar("replay_prob", self.replay_prob), _MIN_REPLAY_PROB)
+        first = key, state.replace(credit=state.credit + jnp.fmax(1 - p, 0) / p)
+        return jax.lax.while_loop(lambda c: in_any_lane(self._is_due(c[1])), batch, first)[1]
+
+    def sample(
+        self, key: Key, state: PLRState, n: int, where: ArrayLike | None = None
+    ) -> tuple[PLRState, LevelTicket]:
+        self._num_actors(state)
+        checks.size("n", n)
+        return self._sample(key, state, n, checks.mask("where", where, (n,)))
+
+    def update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:
+        trajectory = check_rollout(drawn, trajectory, LevelTicket)
+        shape = (len(trajectory.reward), self._num_actors(state))
+        checks.shape("trajectory (with init's num_actors)", trajectory.reward, shape)
+        return self._update(state, drawn, trajectory)
+
+    def sample_weights(self, state: PLRState) -> Float[Array, "N"]:
+        """The distribution of a replay over the buffer's slots."""
+        return self.buffer.sample_weights(state.buffer)
+
+    def metrics(self, state: PLRState) -> Metrics:
+        own = {"num_offers": state.num_offers, "unseen_draws": state.unseen_draws.as_float()}
+        return super().metrics(state) | own | self.buffer.metrics(state.buffer)
+
+    def _credit_rule(self) -> CreditRule:
+        return part(self, CreditRule)
+
+    def _num_actors(self, state: PLRState) -> int:
+        checks.state(state, PLRState, "PLR")
+        return len(state.ongoing.steps)
+
+    def _is_warm(self, state: PLRState) -> Bool[Array, ""]:
+        needed = share_of(self.capacity, checks.scalar("min_fill", self.min_fill))
+        return state.num_offers >= jnp.maximum(needed, 1).astype(jnp.uint32)
+
+    def _wants_new(self, state: PLRState) -> Bool[Array, ""]:
+        return ~self._is_warm(state) | (state.credit >= _WHOLE_CREDIT)
+
+    def _is_due(self, state: PLRState) -> Bool[Array, ""]:
+        """Whether ``scout`` has a batch to play."""
+        return self._wants_new(state)
+
+    def _next_scouts(self, key: Key, state: PLRState, n: int) -> tuple[PLRState, LevelTicket]:
+        """Pays for a batch of new levels. If none is due, their tickets are not valid."""
+        due = self._wants_new(state)
+        state = state.replace(
+            credit=state.credit - (due & self._is_warm(state)),
+            num_offers=tally(state.num_offers, jnp.full(n, due)),
+        )
+        return state, LevelTicket.for_new(self.space.sample_batch(key, n), jnp.full(n, due))
+
+    @jax.jit
+    def _credit_scouts(
+        self, state: PLRState, tickets: LevelTicket, trajectory: Trajectory
+    ) -> PLRState:
+        totals = Totals.of_scouts(self.score, trajectory)
+        buffer = self._credit_rule().credit(state.buffer, tickets, totals, replays=False)
+        return state.replace(buffer=buffer)
+
+    @functools.partial(jax.jit, static_argnames="n")
+    def _sample(
+        self, key: Key, state: PLRState, n: int, where: jax.Array
+    ) -> tuple[PLRState, LevelTicket]:
+        coin_key, replay_key, new_key = jax.random.split(key, 3)
+        p = 1 if self.robust else checks.scalar("replay_prob", self.replay_prob)
+        replays = jax.random.uniform(coin_key, (n,), jnp.float32) < p
+        replays &= self._is_warm(state) & (state.buffer.size > 0)
+        buffer, drawn = self.buffer.sample(replay_key, state.buffer, n, replays & where)
+
+        is_new = where & ~replays
+        levels = when(
+            is_new.any(),
+            lambda old: select(is_new, self.space.sample_batch(new_key, n), old),
+            drawn.levels,
+        )
+        state = state.replace(buffer=buffer, unseen_draws=state.unseen_draws + is_new.sum())
+        state, serial = state.count_draws(where)
+        num_edits = jnp.where(drawn.valid, gather(buffer.num_edits, drawn.handle.slot), 0)
+        return state, LevelTicket(levels, serial, drawn.handle, num_edits, where)
+
+    @jax.jit
+    def _update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:
+        ongoing, playing, tickets, totals = attribute(
+            self.score, state.ongoing, state.playing, drawn, trajectory
+        )
+        offers = tickets.valid & ~tickets.replayed & (totals.episodes + totals.spoiled > 0)
+        return state.replace(
+            buffer=self._credit_rule().credit(state.buffer, tickets, totals, replays=True),
+            num_offers=tally(state.num_offers, offers),
+            ongoing=ongoing,
+            playing=playing,
+        )

@@ -1,0 +1,161 @@
+"""Sampling For Learnability (Rutherford et al. 2024, arXiv 2408.15099)."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Int
+
+from plrjax._core import checks
+from plrjax._core.arrays import gather
+from plrjax._core.config import static
+from plrjax._core.control import select, take, when
+from plrjax._core.counters import Counter, tally
+from plrjax._core.types import Key, Metrics, Scalar
+from plrjax.curricula.base import Curriculum, CurriculumState, Play, Ticket, play_without_gradient
+from plrjax.curricula.level_buffer import LevelBuffer
+from plrjax.curricula.level_state import LevelBufferState
+from plrjax.scoring.scores import learnability
+from plrjax.scoring.totals import Totals
+
+
+class SFLState(CurriculumState):
+    """The state of an ``SFL``.
+
+    Attributes:
+        buffer: The levels that the last search kept, with their learnability as scores.
+        unseen_draws: Draws that were new levels.
+        countdown: Calls of ``scout`` to pass before the next search.
+    """
+
+    buffer: LevelBufferState
+    unseen_draws: Counter
+    countdown: Int[Array, ""]
+    num_actors: int = struct.field(pytree_node=False)
+
+    @property
+    def num_rejected(self) -> jax.Array:
+        """Episodes and levels that searches have skipped for a bad value."""
+        return self.buffer.num_rejected
+
+
+class SFL(Curriculum[SFLState, Ticket]):
+    """Trains on levels that the agent solves sometimes, but not always.
+
+    Every so often ``scout`` plays many new levels, and keeps those with the highest p (1 - p),
+    where p is a level's success rate. That takes several episodes a level. Training rollouts are
+    not scored. The defaults are from the paper's maze run, which has 2,000 ``search_steps``.
+
+    Attributes:
+        space: Where levels come from.
+        num_candidates: N, the levels that a search plays.
+        capacity: K, the levels that it keeps. They replace those of the last search.
+        search_every: T. The first call of ``scout`` searches, and so does every T-th after it.
+        search_steps: L. ``play`` is called on each candidate until it has had this many steps; by
+            default once. Each call starts afresh, so it should outlast an episode.
+        rho: The share of draws that are uniform over the kept levels. The others are new.
+        num_scouts: The levels that ``play`` gets at a time, which bounds a search's memory. By
+            default, one an actor.
+    """
+
+    num_candidates: int = static(default=25_000)
+    capacity: int = static(default=1000)
+    search_every: int = static(default=100)
+    search_steps: int | None = static(default=None)
+    rho: Scalar = 0.5
+    num_scouts: int | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("num_candidates", "capacity", "search_every"):
+            checks.size(name, getattr(self, name))
+        for name in ("search_steps", "num_scouts"):
+            if getattr(self, name) is not None:
+                checks.size(name, getattr(self, name))
+        checks.fraction("rho", self.rho)
+        if self.capacity > self.num_candidates:
+            raise ValueError(
+                f"capacity must be at most num_candidates ({self.num_candidates}), "
+                f"got {self.capacity}"
+            )
+
+    def init(self, key: Key, num_actors: int) -> SFLState:
+        checks.size("num_actors", num_actors)
+        return SFLState.start(
+            buffer=self._buffer().init(self.space.sample(key)),
+            unseen_draws=Counter.zeros(),
+            countdown=jnp.int32(0),
+            num_actors=num_actors,
+        )
+
+    def scout(self, key: Key, state: SFLState, play: Play) -> SFLState:
+        state = when(_own(state).countdown == 0, lambda old: self._search(key, old, play), state)
+        return state.replace(countdown=(state.countdown - 1) % self.search_every)
+
+    def sample(
+        self, key: Key, state: SFLState, n: int, where: ArrayLike | None = None
+    ) -> tuple[SFLState, Ticket]:
+        share_key, kept_key, new_key = jax.random.split(key, 3)
+        new = self.space.sample_batch(new_key, n)
+        where, size = checks.mask("where", where, (n,)), _own(state).buffer.size
+        is_kept = _spread(share_key, checks.scalar("rho", self.rho), where) & (size > 0)
+        slots = jax.random.randint(kept_key, (n,), 0, size, jnp.int32)
+        kept = jax.tree.map(lambda leaf: gather(leaf, slots), state.buffer.levels)
+        state = state.replace(unseen_draws=state.unseen_draws + jnp.sum(where & ~is_kept))
+        state, serial = state.count_draws(where)
+        return state, Ticket(select(is_kept, kept, new), serial)
+
+    def metrics(self, state: SFLState) -> Metrics:
+        buffer = _own(state).buffer
+        return super().metrics(state) | {
+            "unseen_draws": state.unseen_draws.as_float(),
+            "size": buffer.size,
+            "num_learnable": jnp.sum(buffer.scores > 0, dtype=jnp.int32),
+            "mean_score": buffer.scores.sum() / jnp.maximum(buffer.size, 1),
+            "top_score": buffer.scores.max(),
+        }
+
+    def _buffer(self) -> LevelBuffer:
+        return LevelBuffer(self.capacity, score_transform="constant", staleness_coef=0.0)
+
+    def _search(self, key: Key, state: SFLState, play: Play) -> SFLState:
+        n, buffer = self.num_scouts or state.num_actors, self._buffer()
+        rollout = jax.eval_shape(
+            lambda key: play_without_gradient(play, key, self.space.sample_batch(key, n)), key
+        )
+        num_plays = -(-(self.search_steps or 1) // len(rollout.reward))
+
+        def chunk(start: jax.Array, state: SFLState) -> SFLState:
+            level_key, play_key = jax.random.split(jax.random.fold_in(key, start))
+            levels = self.space.sample_batch(level_key, n)
+
+            def play_once(steps: Counter, key: Key) -> tuple[Counter, Totals]:
+                trajectory = play_without_gradient(play, key, levels)
+                return steps + trajectory.reward.size, Totals.of_scouts("learnability", trajectory)
+
+            keys = jax.random.split(play_key, num_plays)
+            steps, totals = jax.lax.scan(play_once, state.scouted_steps, keys)
+            totals = totals.sum()
+            wanted = start * n + jnp.arange(n) < self.num_candidates
+            scores = learnability(totals.successes, totals.episodes, prior=0.0)
+            kept = buffer.insert(state.buffer, levels, scores, wanted & (totals.episodes > 0))
+            spoiled = jnp.where(wanted, totals.spoiled, 0).astype(jnp.uint32)
+            kept = kept.replace(num_rejected=tally(kept.num_rejected, spoiled))
+            return state.replace(buffer=kept, scouted_steps=steps)
+
+        empty = buffer.init(take(state.buffer.levels, 0)).replace(num_rejected=state.num_rejected)
+        return jax.lax.fori_loop(
+            0, -(-self.num_candidates // n), chunk, state.replace(buffer=empty)
+        )
+
+
+def _spread(key: Key, share: jax.Array, where: Bool[Array, "n"]) -> Bool[Array, "n"]:
+    """Picks a share of the unmasked rows, rounded up or down at random, each as likely."""
+    offset = jax.random.uniform(key, (), jnp.float32)
+    rows = jnp.cumsum(jnp.pad(where, (1, 0)), dtype=jnp.int32).astype(jnp.float32)
+    whole, fraction = jnp.divmod(rows * share, 1)
+    return jnp.diff(whole + (offset < fraction)) > 0
+
+
+def _own(state: SFLState) -> SFLState:
+    return checks.state(state, SFLState, "SFL")

@@ -1,0 +1,87 @@
+"""Finds equal rows in pytrees. A hash proposes candidates, and only a full comparison accepts one.
+
+Rows are equal if all their bits are, so 0.0 and -0.0 differ, and a NaN can equal itself.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Int, UInt32
+
+from plrjax._core.arrays import MAX_PAIRWISE, count_at_most, first_true, gather
+from plrjax._core.types import PyTree
+
+
+class Hashed(struct.PyTreeNode):
+    """Stacked rows, with their hashes and a mask of those that count."""
+
+    rows: PyTree
+    hashes: UInt32[Array, "N"]
+    present: Bool[Array, "N"]
+
+    @classmethod
+    def of(cls, rows: PyTree, present: Bool[Array, "N"]) -> "Hashed":
+        return cls(rows, _hash(_words(rows)), present)
+
+    def find(self, wanted: "Hashed") -> Int[Array, "K"]:
+        """For each wanted row, the first present row here that equals it, or N."""
+        size = len(self.hashes)
+
+        def try_next(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            found, start = carry
+            candidate = _next_match(self, wanted.hashes, start)
+            rows = jax.tree.map(lambda leaf: gather(leaf, candidate), self.rows)
+            equal = jnp.all(_words(rows) == _words(wanted.rows), axis=1)
+            found = jnp.where(equal & (start < size), candidate, found)
+            return found, jnp.where(equal | (start >= size), size, candidate + 1)
+
+        # One turn settles every row, unless two different ones share a hash.
+        nowhere = jnp.full(len(wanted.hashes), size, jnp.int32)
+        first = nowhere, jnp.where(wanted.present, 0, nowhere)
+        return jax.lax.while_loop(lambda carry: jnp.any(carry[1] < size), try_next, first)[0]
+
+
+def _next_match(among: Hashed, hashes: jax.Array, start: jax.Array) -> jax.Array:
+    """For each hash, the first present row from ``start`` on that has it, or N."""
+    size = len(among.hashes)
+    index = jnp.where(among.present, jnp.arange(size, dtype=jnp.int32), -1)
+    if len(hashes) <= MAX_PAIRWISE:
+        first, count = first_true((among.hashes == hashes[:, None]) & (index >= start[:, None]))
+        return jnp.where(count > 0, first, size)
+    # Searches for one hash move in step, so they can share a place in the sorted hashes.
+    table = jax.lax.sort(hashes, is_stable=False)
+    own, place = (jnp.maximum(count_at_most(table, h) - 1, 0) for h in (hashes, among.hashes))
+    nowhere = jnp.full(len(hashes), size, jnp.int32)
+    starts = nowhere.at[own].min(start)
+    matches = (gather(table, place) == among.hashes) & (index >= gather(starts, place))
+    return gather(nowhere.at[place].min(jnp.where(matches, index, size)), own)
+
+
+def _words(rows: PyTree) -> UInt32[Array, "K words"]:
+    """All the bits of each row."""
+
+    def of_leaf(leaf: jax.Array) -> jax.Array:
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            leaf = jax.random.key_data(leaf)
+        if jnp.iscomplexobj(leaf):
+            leaf = jnp.stack([leaf.real, leaf.imag], axis=-1)
+        if leaf.dtype != bool:
+            unsigned = jnp.dtype(f"uint{min(jax.dtypes.itemsize_bits(leaf.dtype), 32)}")
+            leaf = jax.lax.bitcast_convert_type(leaf, unsigned)
+        return leaf.astype(jnp.uint32).reshape(len(leaf), math.prod(leaf.shape[1:]))
+
+    return jnp.concatenate([of_leaf(leaf) for leaf in jax.tree.leaves(rows)], axis=1)
+
+
+def _hash(words: UInt32[Array, "K words"]) -> UInt32[Array, "K"]:
+    salt = _mix(jnp.arange(1, words.shape[1] + 1, dtype=jnp.uint32))
+    return _mix(words ^ salt).sum(axis=1, dtype=jnp.uint32)
+
+
+def _mix(x: jax.Array) -> jax.Array:
+    """A bijection in which every bit of the input reaches every bit of the output."""
+    for odd in (0x9E3779B1, 0x85EBCA6B):
+        x = (x ^ (x >> 16)) * jnp.uint32(odd)
+    return x ^ (x >> 16)
