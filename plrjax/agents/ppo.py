@@ -81,7 +81,7 @@ class PPO(Config):
         memory = jax.tree.map(lambda x: x[None], self.network.initial_memory())
         observation = jax.tree.map(lambda x: jnp.asarray(x)[None, None], observation)
         params = self.network.init(key, memory, observation, jnp.zeros((1, 1), bool))
-        return PPOState(params, self._optimizer(jnp.int32(0)).init(params), jnp.int32(0))
+        return PPOState(params, self._optimizer(jnp.int32(0), 0.0).init(params), jnp.int32(0))
 
     def policy(self, params: PyTree, greedy: bool = False) -> Policy:
         """The policy for ``rollout``. If ``greedy``, it takes the most likely action."""
@@ -111,11 +111,18 @@ class PPO(Config):
             )
 
     def update(
-        self, key: Key, state: PPOState, trajectory: Trajectory, steps: Steps
+        self,
+        key: Key,
+        state: PPOState,
+        trajectory: Trajectory,
+        steps: Steps,
+        progress: Scalar = 0.0,
     ) -> tuple[PPOState, Metrics]:
         """Learns from one rollout of ``policy(state.params)``. Advantages are added if missing.
 
-        The metrics are means over the gradient steps.
+        ``progress`` is the share of the learning rate to leave off, for a decay of your own. If
+        ``decay_updates`` is further along, that counts. The metrics are means over the gradient
+        steps.
         """
         trajectory = checked(trajectory)
         self.check_rollout_shape(*trajectory.reward.shape)
@@ -124,7 +131,7 @@ class PPO(Config):
         batch, memory = _batch(trajectory, steps), steps.first_memory
         if memory is None:  # Without a memory, every step can be shuffled as its own sequence.
             batch = jax.tree.map(lambda x: x.reshape(1, -1, *x.shape[2:]), batch)
-        optimizer = self._optimizer(state.num_updates)
+        optimizer = self._optimizer(state.num_updates, progress)
 
         def descend(state: PPOState, columns: jax.Array) -> tuple[PPOState, Metrics]:
             minibatch = jax.tree.map(lambda x: x[:, columns], batch)
@@ -167,11 +174,12 @@ class PPO(Config):
             "clip_fraction": (ratio != clipped).mean(dtype=jnp.float32),
         }
 
-    def _optimizer(self, num_updates: jax.Array) -> optax.GradientTransformation:
+    def _optimizer(self, num_updates: jax.Array, progress: Scalar) -> optax.GradientTransformation:
         """Built where it is used, so that its rates can be traced."""
-        rate = checks.scalar("learning_rate", self.learning_rate)
+        decay = checks.scalar("progress", progress)
         if self.decay_updates is not None:
-            rate *= jnp.maximum(1 - num_updates.astype(jnp.float32) / self.decay_updates, 0)
+            decay = jnp.maximum(decay, num_updates.astype(jnp.float32) / self.decay_updates)
+        rate = checks.scalar("learning_rate", self.learning_rate) * (1 - decay.clip(0, 1))
         clip = optax.clip_by_global_norm(checks.scalar("max_grad_norm", self.max_grad_norm))
         return optax.chain(clip, optax.adam(rate, eps=1e-5))
 

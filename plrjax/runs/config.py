@@ -5,11 +5,11 @@ from typing import Any, Self
 
 from plrjax._core import checks
 
-CURRICULA = ("uniform", "sequential", "plr", "robust-plr")
+CURRICULA = ("uniform", "sequential", "plr", "robust-plr", "accel", "sfl")
 
 
 class ConfigError(ValueError):
-    """A run was refused before it began, for an option or an output folder that cannot be used."""
+    """A run or an evaluation was refused, for an option, a folder or a file that cannot be used."""
 
 
 def _option(default: Any, description: str) -> Any:
@@ -38,16 +38,55 @@ class PPOOptions:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PLROptions:
-    """The options of ``plrjax.TaskPLR``, for the curricula ``plr`` and ``robust-plr``."""
+    """The options of ``plrjax.PLR``, or with ``num_tasks`` of ``plrjax.TaskPLR``."""
 
     score: str = _option("value_l1", "how a level is scored, e.g. max_mc or learnability")
-    score_transform: str = _option("rank", "rank, power, softmax, max, eps_greedy or constant")
+    score_transform: str = _option(
+        "rank", "rank, power, softmax, topk, max, eps_greedy or constant"
+    )
+    top_k: int = _option(4, "highest scores that the topk transform keeps")
     temperature: float = _option(0.3, "of the score transform; lower is greedier")
     staleness_coef: float = _option(0.3, "share of replays chosen by staleness")
-    rho: float = _option(0.1, "plr: share of the tasks to train on before any is replayed")
-    robust_rho: float = _option(1.0, "robust-plr: share of the tasks to scout before training")
-    alpha: float = _option(1.0, "weight of a new episode's score against the old score")
     learnability_decay: float = _option(0.8, "what remains of a level's counts after each episode")
+    capacity: int = _option(4000, "endless levels: size of the buffer")
+    replay_prob: float = _option(0.8, "endless levels: share of them that are replays")
+    min_fill: float = _option(
+        0.5, "endless levels: offers before any replay, as a share of capacity"
+    )
+    evict: str = _option("lowest_score", "endless levels: lowest_score, or jaxued's lowest_weight")
+    rho: float = _option(0.1, "fixed tasks, plr: share to train on before any is replayed")
+    robust_rho: float = _option(1.0, "fixed tasks, robust-plr: share to scout before training")
+    alpha: float = _option(1.0, "fixed tasks: weight of a new episode's score against the old")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ACCELOptions:
+    """What ``plrjax.ACCEL`` has beyond ``PLROptions``."""
+
+    num_edits: int = _option(5, "edits between a parent and its child")
+    num_parents: int = _option(0, "breed from this many of the best levels just replayed; 0: all")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SFLOptions:
+    """The options of ``plrjax.SFL``."""
+
+    num_candidates: int = _option(256, "levels that a search plays")
+    capacity: int = _option(32, "levels that a search keeps")
+    search_every: int = _option(25, "updates between searches")
+    search_steps: int = _option(800, "steps on each candidate; enough for several episodes")
+    rho: float = _option(0.5, "share of the actors that play kept levels")
+    num_scouts: int = _option(256, "candidates played at once")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MazeOptions:
+    """The options of ``Maze``, ``RandomMazes`` and ``MazeEncoder``, for the maze presets."""
+
+    size: int = _option(13, "side of a training maze")
+    num_walls: int = _option(60, "wall positions drawn for a training maze, with replacement")
+    max_steps: int = _option(250, "time limit of an episode")
+    encoder: str = _option("dense", "the network's first layer: dense (64) or conv (3x3, 16)")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,18 +97,28 @@ class RunConfig:
     curriculum: str = _option("robust-plr", f"one of {', '.join(CURRICULA)}")
     seeds: int = _option(4, "agents to train side by side, under one vmap")
     first_seed: int = _option(0, "the seeds count up from this one")
-    updates: int = _option(100, "rollouts to learn from")
+    updates: int = _option(100, "budget in rollouts to learn from; 0: none")
+    env_steps: int = _option(0, "budget in environment steps, scouted ones included; 0: none")
     num_actors: int = _option(32, "environments that each agent plays at once")
     num_steps: int = _option(128, "steps of each actor in a rollout")
-    num_tasks: int = _option(1024, "training levels")
+    num_tasks: int = _option(1024, "a fixed set of training levels; 0, and accel: endless levels")
     eval_levels: int = _option(256, "held-out levels")
     eval_episodes: int = _option(2, "episodes on each held-out level")
     eval_every: int = _option(10, "updates between evaluations")
     ppo: PPOOptions = PPOOptions()
     plr: PLROptions = PLROptions()
+    accel: ACCELOptions = ACCELOptions()
+    sfl: SFLOptions = SFLOptions()
+    maze: MazeOptions = MazeOptions()
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some options changed. ``ppo`` and ``plr`` take a dict of changes."""
+        """A copy with some options changed. A section, such as ``ppo``, takes a dict of changes.
+
+        A budget in ``updates`` or ``env_steps`` replaces the old one. If both are given, the run
+        ends at the first that it reaches.
+        """
+        if changes.get("updates") or changes.get("env_steps"):
+            changes = {"updates": 0, "env_steps": 0} | changes
         return _replaced(self, changes)
 
 
@@ -77,7 +126,10 @@ def _replaced(options: Any, changes: dict[str, Any]) -> Any:
     merged = {}
     for name, value in changes.items():
         checks.one_of(f"an option of {type(options).__name__}", name, vars(options))
-        merged[name] = (
-            _replaced(getattr(options, name), value) if isinstance(value, dict) else value
-        )
+        old = getattr(options, name)
+        if dataclasses.is_dataclass(old) and not isinstance(value, type(old)):
+            if not isinstance(value, dict):
+                raise TypeError(f"{name} is a section, and takes a dict of changes; got {value!r}")
+            value = _replaced(old, value)
+        merged[name] = tuple(value) if isinstance(value, list) else value
     return dataclasses.replace(options, **merged)

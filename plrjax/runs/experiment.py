@@ -1,49 +1,77 @@
 """Builds the pure functions of a run from its options."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from plrjax import Curriculum, Finite, Sequential, TaskPLR, Uniform
+from plrjax import (
+    ACCEL,
+    PLR,
+    SFL,
+    Curriculum,
+    Finite,
+    PLRState,
+    Sequential,
+    SFLState,
+    Space,
+    TaskPLR,
+    TaskPLRState,
+    Uniform,
+)
 from plrjax._core import checks
 from plrjax._core.control import take
+from plrjax._core.counters import Counter
 from plrjax._core.types import Key, Metrics, PyTree
 from plrjax.agents import PPO, ActorCritic
 from plrjax.agents.networks import CELLS
-from plrjax.envs import Env
-from plrjax.runs.config import CURRICULA, PPOOptions, RunConfig
+from plrjax.runs.config import CURRICULA, RunConfig
 from plrjax.runs.presets import PRESETS
+from plrjax.runs.problems import Problem
+from plrjax.sampling.draws import highest
 from plrjax.training import Trainer, TrainState, evaluate
 
-_SIZES = ("seeds", "updates", "num_tasks", "eval_levels", "eval_episodes", "eval_every")
+NUM_TOP = 32
+
+
+class TopLevels(NamedTuple):
+    """What a curriculum favours now, best first. Rows that are not ``present`` are padding."""
+
+    levels: PyTree
+    scores: jax.Array
+    measures: dict[str, jax.Array]
+    present: jax.Array
 
 
 class Experiment:
     """One seed's functions. Building it checks every option, and compiles no training code."""
 
     def __init__(self, config: RunConfig) -> None:
-        checks.one_of("preset", config.preset, PRESETS)
-        checks.one_of("curriculum", config.curriculum, CURRICULA)
-        checks.size("first_seed", config.first_seed, minimum=0)
-        for name in _SIZES:
-            checks.size(name, getattr(config, name))
+        _check(config)
         self.config = config
-        self.preset = PRESETS[config.preset]
-
-        env = self.preset.make_env()
-        agent = _agent(config.ppo, env, config.updates)
-        self.held_out, tasks = jax.jit(self._levels)()
-        curriculum = _curriculum(config, Finite(tasks))
-        self.trainer = Trainer(env, curriculum, agent, config.num_actors, config.num_steps)
+        self.problem = PRESETS[config.preset].make_problem(config)
+        drawn, tasks = jax.jit(self._levels)()
+        self.held_out = self.problem.held_out(drawn)
+        self.trainer = Trainer(
+            self.problem.env,
+            _curriculum(config, self.problem.space, Finite(tasks) if config.num_tasks else None),
+            _agent(config, self.problem),
+            config.num_actors,
+            config.num_steps,
+            scout_steps=config.sfl.search_steps if config.curriculum == "sfl" else None,
+            decay_steps=float(config.env_steps) or None,
+        )
 
     def init(self, seed: jax.Array) -> TrainState:
         return self.trainer.init(jax.random.key(seed))
 
     def step(
         self, seed: jax.Array, update: jax.Array, state: TrainState
-    ) -> tuple[TrainState, Metrics]:
-        return self.trainer.step(_key(seed, update), state)
+    ) -> tuple[TrainState, Metrics, Counter]:
+        """Also returns the exact count of scouted steps, which the metrics round."""
+        state, metrics = self.trainer.step(_key(seed, update), state)
+        return state, metrics, state.curriculum.scouted_steps
 
     def evaluate(self, params: PyTree) -> Metrics:
         """Every evaluation has the same levels and the same luck, so that runs compare well."""
@@ -52,16 +80,42 @@ class Experiment:
             self.trainer.env,
             self.trainer.agent.policy(params),
             self.held_out,
-            self.preset.max_steps,
+            self.problem.max_steps,
             self.config.eval_episodes,
         )
         return {f"eval/{name}": value for name, value in evaluation.metrics().items()}
 
+    def top_levels(self, state: TrainState) -> TopLevels:
+        """The levels with the highest scores; without scores, those that the actors are on."""
+        own, space = state.curriculum, self.trainer.curriculum.space
+        if isinstance(own, PLRState | SFLState):
+            levels, scores, present = own.buffer.levels, own.buffer.scores, own.buffer.filled
+        elif isinstance(own, TaskPLRState) and isinstance(space, Finite):
+            levels, scores, present = space.levels, own.sampler.scores, ~own.sampler.unseen
+        else:
+            present = jnp.ones(self.config.num_actors, bool)
+            levels, scores = state.actors.levels, jnp.full(len(present), jnp.nan)
+        top = highest(NUM_TOP, jnp.nan_to_num(scores), present)
+        levels = take(levels, top)
+        return TopLevels(levels, scores[top], self.problem.measure(levels), top >= 0)
+
     def _levels(self) -> tuple[PyTree, PyTree]:
-        """The held-out levels and the training tasks: disjoint draws, the same for every seed."""
+        """Levels to hold out, and the training tasks: disjoint draws, the same for every seed."""
         split = self.config.eval_levels
-        levels = self.preset.space.sample_batch(jax.random.key(0), split + self.config.num_tasks)
+        levels = self.problem.space.sample_batch(jax.random.key(0), split + self.config.num_tasks)
         return take(levels, slice(split)), take(levels, slice(split, None))
+
+
+def _check(config: RunConfig) -> None:
+    checks.one_of("preset", config.preset, PRESETS)
+    checks.one_of("curriculum", config.curriculum, CURRICULA)
+    for name in ("seeds", "eval_levels", "eval_episodes", "eval_every"):
+        checks.size(name, getattr(config, name))
+    for name in ("first_seed", "num_tasks", "updates"):
+        checks.size(name, getattr(config, name), minimum=0)
+    checks.size("env_steps", config.env_steps, minimum=0, maximum=2**53)
+    if not config.updates and not config.env_steps:
+        raise ValueError("the run needs a budget: updates or env_steps must be at least 1")
 
 
 def _key(seed: jax.Array, update: jax.Array) -> Key:
@@ -69,26 +123,47 @@ def _key(seed: jax.Array, update: jax.Array) -> Key:
     return jax.random.fold_in(jax.random.key(seed), ~update.astype(jnp.uint32))
 
 
-def _agent(options: PPOOptions, env: Env, num_updates: int) -> PPO:
-    fields = dataclasses.asdict(options)
+def _agent(config: RunConfig, problem: Problem) -> PPO:
+    fields = dataclasses.asdict(config.ppo)
     cell = fields.pop("cell")
     checks.one_of("cell", cell, ("none", *CELLS))
     network = ActorCritic(
-        env.action_space,
+        problem.env.action_space,
         hidden_sizes=fields.pop("hidden_sizes"),
         cell=None if cell == "none" else cell,
         memory_size=fields.pop("memory_size"),
+        encoder=problem.encoder,
     )
-    return PPO(network, decay_updates=num_updates, **fields)
+    return PPO(network, decay_updates=config.updates or None, **fields)
 
 
-def _curriculum(config: RunConfig, space: Finite) -> Curriculum:
-    options = dataclasses.asdict(config.plr)
-    robust_rho = options.pop("robust_rho")
-    checks.fraction("robust_rho", robust_rho)
-    plr = TaskPLR(space, **options)  # Built in any case, so that an unused bad option is refused.
-    if config.curriculum == "robust-plr":
-        return plr.replace(robust=True, rho=robust_rho)
-    if config.curriculum == "uniform":
-        return Uniform(space)
-    return Sequential(space) if config.curriculum == "sequential" else plr
+def _curriculum(config: RunConfig, endless: Space, tasks: Finite | None) -> Curriculum:
+    """Builds them all, so that a bad option is refused even where it is not used."""
+    shared = dataclasses.asdict(config.plr)
+    rho, robust_rho, alpha = (shared.pop(name) for name in ("rho", "robust_rho", "alpha"))
+    for name in ("rho", "robust_rho", "alpha"):
+        checks.fraction(name, getattr(config.plr, name))
+    buffer = {name: shared.pop(name) for name in ("capacity", "replay_prob", "min_fill", "evict")}
+    plr = PLR(endless, **shared, **buffer)
+    checks.size("num_edits", config.accel.num_edits)
+    checks.size("num_parents", config.accel.num_parents, minimum=0)
+    space = endless if tasks is None else tasks
+    sfl = SFL(space, **dataclasses.asdict(config.sfl))
+
+    match config.curriculum, tasks:
+        case "uniform", _:
+            return Uniform(space)
+        case "sfl", _:
+            return sfl.replace(num_scouts=min(config.sfl.num_scouts, sfl.num_candidates))
+        case "accel", _:
+            edits, parents = config.accel.num_edits, config.accel.num_parents or None
+            return ACCEL(endless, **shared, **buffer, num_edits=edits, num_parents=parents)
+        case "sequential", None:
+            raise ValueError("sequential needs a fixed set of levels: num_tasks must be at least 1")
+        case name, None:
+            return plr.replace(robust=name == "robust-plr")
+    assert tasks is not None
+    if config.curriculum == "sequential":
+        return Sequential(tasks)
+    robust = config.curriculum == "robust-plr"
+    return TaskPLR(tasks, robust, rho=robust_rho if robust else rho, alpha=alpha, **shared)

@@ -1,20 +1,27 @@
-"""The run folder: ``config.toml``, ``metrics.jsonl`` and ``summary.json``."""
+"""The files of a run folder."""
 
 import dataclasses
 import itertools
 import json
 import math
 import os
+import textwrap
+import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import tomli_w
+from flax import serialization
 
+from plrjax._core import checks
+from plrjax._core.types import PyTree
 from plrjax.runs.config import ConfigError, RunConfig
+from plrjax.runs.presets import preset
 from plrjax.training import TrainState
 
 FORMAT_VERSION = 1
+METRICS, LEVELS, PARAMS = "metrics.jsonl", "levels.jsonl", "params.msgpack"
 
 Row = dict[str, Any]
 
@@ -35,8 +42,11 @@ class Run:
 
     def metrics(self) -> Iterator[Row]:
         """The rows of ``metrics.jsonl``."""
-        with (self.folder / "metrics.jsonl").open(encoding="utf-8") as lines:
-            yield from map(json.loads, lines)
+        return _read(self.folder / METRICS)
+
+    def levels(self) -> Iterator[Row]:
+        """The rows of ``levels.jsonl``: each seed's top levels at each evaluation."""
+        return _read(self.folder / LEVELS)
 
 
 def create(config: RunConfig, out: str | os.PathLike[str] | None) -> Path:
@@ -61,8 +71,44 @@ def _unused(path: Path) -> Path:
     return next(p for p in itertools.chain([path], numbered) if not p.exists())
 
 
-def append_metrics(folder: Path, rows: Iterable[Row]) -> None:
-    with (folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
+def read_config(folder: Path) -> RunConfig:
+    """The options that a run was made with."""
+    path = folder / "config.toml"
+    if not path.is_file():
+        raise ConfigError(f"{folder} is not a run folder: it has no config.toml")
+    try:
+        options = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if (version := options.pop("format_version", None)) != FORMAT_VERSION:
+            raise ValueError(f"format_version is {version}, and this plrjax reads {FORMAT_VERSION}")
+        return preset(options.get("preset", "")).replace(**options)
+    except (OSError, ValueError, TypeError) as error:
+        raise ConfigError(f"{path}: {error}") from error
+
+
+def write_params(folder: Path, params: PyTree) -> None:
+    (folder / PARAMS).write_bytes(serialization.to_bytes(params))
+
+
+def read_params(folder: Path, like: PyTree) -> PyTree:
+    """The final parameters of all seeds, if they have the shapes of ``like``."""
+    path = folder / PARAMS
+    if not path.is_file():
+        raise ConfigError(f"{folder} has no {PARAMS}, which a run writes when it finishes")
+    try:
+        params = serialization.msgpack_restore(path.read_bytes())
+        return checks.rows_like("params", params, like, checks.batch_size("params", like))
+    except (OSError, ValueError, TypeError) as error:
+        cause = textwrap.shorten(str(error), 160)
+        raise ConfigError(f"{path} is damaged, or does not fit config.toml: {cause}") from error
+
+
+def _read(path: Path) -> Iterator[Row]:
+    with path.open(encoding="utf-8") as lines:
+        yield from map(json.loads, lines)
+
+
+def append(path: Path, rows: Iterable[Row]) -> None:
+    with path.open("a", encoding="utf-8") as file:
         file.writelines(json.dumps(_strict(row)) + "\n" for row in rows)
 
 

@@ -1,24 +1,38 @@
 """Drives a run from the host: compiles, steps, evaluates and logs."""
 
+import itertools
+import math
 import os
 import statistics
 import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 import plrjax
+from plrjax._core.control import take
+from plrjax._core.counters import Counter
 from plrjax._core.types import Metrics
-from plrjax.runs import display, folder
+from plrjax.runs import display, folder, sheet
 from plrjax.runs.config import ConfigError, RunConfig
-from plrjax.runs.experiment import Experiment
+from plrjax.runs.experiment import Experiment, TopLevels
 from plrjax.runs.folder import Row, Run
+from plrjax.runs.problems import Problem
 
 _LOG_EVERY = 10  # Updates that the device may run ahead of the host.
+
+
+class _Update(NamedTuple):
+    """An update's results for all seeds, which may still be on their way from the device."""
+
+    number: int
+    metrics: Metrics
+    scouted_steps: Counter
 
 
 def train(
@@ -44,53 +58,94 @@ def train(
 
     with display.progress_bar(config, progress) as report:
         with ThreadPoolExecutor() as pool:  # Much of XLA's work on one function uses one core.
-            init, step, evaluate = pool.map(lambda function: function.lower().compile(), traced)
+            init, step, evaluate, top_levels = pool.map(lambda f: f.lower().compile(), traced)
         state = init(seeds)
         compiled = time.perf_counter()
 
-        pending: list[tuple[int, Metrics]] = []
-        for update in range(config.updates + 1):
-            metrics: Metrics = {}
+        pending: list[_Update] = []
+        metrics: Metrics = {}
+        scouted = Counter.zeros((config.seeds,))
+        for update in itertools.count():
             if update:
-                state, metrics = step(seeds, np.int32(update), state)
-            evaluated = update % config.eval_every == 0 or update == config.updates
+                state, metrics, scouted = step(seeds, np.int32(update), state)
+            pending.append(_Update(update, metrics, scouted))
+            is_last = _is_spent(config, pending[-1])
+            evaluated = update % config.eval_every == 0 or is_last
             if evaluated:
                 metrics |= evaluate(state.agent.params)
-            pending.append((update, metrics))
             if evaluated or len(pending) == _LOG_EVERY:
                 rows = list(_rows(config, jax.device_get(pending)))
-                folder.append_metrics(path, rows)
-                report(update, rows[-config.seeds :])
+                latest = rows[-config.seeds :]
+                if evaluated and update:
+                    _log_levels(path, experiment.problem, jax.device_get(top_levels(state)), latest)
+                folder.append(path / folder.METRICS, rows)
+                report(latest)
                 pending.clear()
+            if is_last:
+                break
 
     seconds = {"compile": compiled - began, "train": time.perf_counter() - compiled}
-    run = Run(config, path, _summary(rows[-config.seeds :], seconds), state)
+    run = Run(config, path, _summary(latest, seconds), state)
+    folder.write_params(path, state.agent.params)
     folder.write_summary(path, run.summary)
     display.plot_curves([run], path / "curves.png")
-    _warn_of_trouble(rows[-config.seeds :])
+    sheet.plot_levels(run, path / "levels.png")
+    _warn_of_trouble(config, latest)
     return run
 
 
 def _trace(experiment: Experiment, seeds: np.ndarray) -> list[Any]:
-    """``init``, ``step`` and ``evaluate`` over all seeds, ready to compile."""
+    """``init``, ``step``, ``evaluate`` and ``top_levels`` over all seeds, ready to compile."""
     init = jax.jit(jax.vmap(experiment.init))
     step = jax.jit(jax.vmap(experiment.step, in_axes=(0, None, 0)), donate_argnums=2)
-    evaluate = jax.jit(jax.vmap(experiment.evaluate))
     state = init.eval_shape(seeds)
     return [
         init.trace(seeds),
         step.trace(seeds, np.int32(0), state),
-        evaluate.trace(state.agent.params),
+        jax.jit(jax.vmap(experiment.evaluate)).trace(state.agent.params),
+        jax.jit(jax.vmap(experiment.top_levels)).trace(state),
     ]
 
 
-def _rows(config: RunConfig, pending: list[tuple[int, Metrics]]) -> Iterator[Row]:
-    for update, metrics in pending:
-        for i in range(config.seeds):
-            row = {name: values[i].item() for name, values in metrics.items()}
-            trained = update * config.num_actors * config.num_steps
-            env_steps = trained + int(row.get("curriculum/scouted_steps", 0))
-            yield {"update": update, "seed": config.first_seed + i, "env_steps": env_steps, **row}
+def _env_steps(config: RunConfig, update: _Update) -> list[int]:
+    trained = update.number * config.num_actors * config.num_steps
+    scouted = jax.device_get(update.scouted_steps)
+    return [trained + int(take(scouted, i)) for i in range(config.seeds)]
+
+
+def _is_spent(config: RunConfig, update: _Update) -> bool:
+    """Whether the budget is. One in steps makes the host wait for every update."""
+    if config.updates and update.number >= config.updates:
+        return True
+    return config.env_steps > 0 and min(_env_steps(config, update)) >= config.env_steps
+
+
+def _rows(config: RunConfig, pending: list[_Update]) -> Iterator[Row]:
+    for update in pending:
+        for i, env_steps in enumerate(_env_steps(config, update)):
+            row = {name: values[i].item() for name, values in update.metrics.items()}
+            seed = config.first_seed + i
+            yield {"update": update.number, "seed": seed, "env_steps": env_steps, **row}
+
+
+def _log_levels(path: Path, problem: Problem, all_seeds: TopLevels, rows: list[Row]) -> None:
+    """Writes each seed's top levels to their file, and adds their means to its row."""
+    snapshots = []
+    for i, row in enumerate(rows):
+        top = take(take(all_seeds, i), all_seeds.present[i])
+        for name, values in top.measures.items():
+            known = values[np.isfinite(values)]
+            row[f"top/{name}"] = known.mean().item() if known.size else math.nan
+        entries = [
+            {
+                "level": problem.to_json(take(top.levels, j)),
+                "score": score,
+                "measures": {name: values[j].item() for name, values in top.measures.items()},
+            }
+            for j, score in enumerate(top.scores.tolist())
+        ]
+        snapshots.append({k: row[k] for k in ("update", "seed", "env_steps")} | {"top": entries})
+    folder.append(path / folder.LEVELS, snapshots)
 
 
 def _summary(last_rows: list[Row], seconds: dict[str, float]) -> dict[str, Any]:
@@ -106,7 +161,7 @@ def _summary(last_rows: list[Row], seconds: dict[str, float]) -> dict[str, Any]:
     }
 
 
-def _warn_of_trouble(last_rows: list[Row]) -> None:
+def _warn_of_trouble(config: RunConfig, last_rows: list[Row]) -> None:
     for row in last_rows:
         if count := row.get("curriculum/num_rejected"):
             message = (
@@ -114,7 +169,10 @@ def _warn_of_trouble(last_rows: list[Row]) -> None:
             )
             warnings.warn(message, stacklevel=3)
         if row.get("curriculum/unseen_draws") == row["curriculum/num_draws"]:
-            message = f"seed {row['seed']}: no level was replayed; lower rho, or train for longer"
+            advice = "train for longer, or see the options rho, min_fill and replay_prob"
+            warnings.warn(f"seed {row['seed']}: no level was replayed; {advice}", stacklevel=3)
+        if row["update"] == 1 and row["curriculum/scouted_steps"] >= config.env_steps > 0:
+            message = f"seed {row['seed']}: scouting used up env_steps before any learning"
             warnings.warn(message, stacklevel=3)
         if not np.isfinite(row["agent/loss"]):
             warnings.warn(f"seed {row['seed']}: the loss is {row['agent/loss']}", stacklevel=3)

@@ -3,60 +3,74 @@
 import dataclasses
 from collections.abc import Callable
 
-import numpy as np
-
-from plrjax import Box
 from plrjax._core import checks
-from plrjax.envs import Env, Transformed, from_gymnax
-from plrjax.runs.config import PLROptions, RunConfig
+from plrjax.runs import problems
+from plrjax.runs.config import RunConfig
 
 
 @dataclasses.dataclass(frozen=True)
 class Preset:
-    """An environment, the space of its levels, its time limit, and options that suit it."""
+    """What to train on, and options that suit it."""
 
-    make_env: Callable[[], Env]
-    space: Box
-    max_steps: int
+    make_problem: Callable[[RunConfig], problems.Problem]
     config: RunConfig
 
 
-def _mountain_car() -> Env:
-    centre, spread = np.array([[-0.5, 0.0], [0.5, 0.03]], np.float32)  # Position and velocity.
-    return Transformed(
-        from_gymnax("MountainCar-v0"),
-        observation=lambda observation: (observation - centre) / spread,
-        reward=lambda step: step.terminated,
-    )
+_MOUNTAIN_CAR = RunConfig(preset="mountain-car").replace(plr={"score": "max_mc"})
 
+_CARTPOLE = RunConfig(preset="cartpole").replace(sfl={"search_steps": 1500})
 
-def _cartpole() -> Env:
-    spread = np.array([1.0, 1.0, 0.1, 1.0], np.float32)  # Position, angle and their velocities.
-    return Transformed(
-        from_gymnax("CartPole-v1"),
-        observation=lambda observation: observation / spread,
-        reward=lambda step: step.reward / 100,  # Keeps values within [0, 1] at gamma 0.99.
-        success=lambda step: step.truncated & ~step.terminated,
-    )
+_MAZE = RunConfig(preset="maze").replace(
+    seeds=1,
+    updates=1000,
+    num_actors=64,
+    num_tasks=0,
+    eval_levels=512,
+    eval_episodes=1,
+    eval_every=100,
+    ppo={
+        "hidden_sizes": (32,),
+        "cell": "gru",
+        "learning_rate": 3e-3,
+        "gamma": 0.995,
+        "num_epochs": 2,
+        "num_minibatches": 2,
+    },
+    plr={"score": "max_mc"},
+    sfl={"num_candidates": 2048, "capacity": 256, "search_every": 100, "search_steps": 1000},
+)
 
+# The defaults of jaxued's examples/maze_plr.py, and for SFL those of its paper's maze run.
+_MAZE_PUBLISHED = _MAZE.replace(
+    preset="maze-published",
+    env_steps=30_000 * 32 * 256,
+    num_actors=32,
+    num_steps=256,
+    eval_every=250,
+    ppo={
+        "cell": "lstm",
+        "memory_size": 256,
+        "learning_rate": 1e-4,
+        "gamma": 0.995,
+        "gae_lambda": 0.98,
+        "entropy_coef": 1e-3,
+        "num_epochs": 5,
+        "num_minibatches": 1,
+    },
+    plr={"evict": "lowest_weight"},
+    sfl={"num_candidates": 25_000, "capacity": 1000, "search_steps": 2000, "num_scouts": 1000},
+    maze={"num_walls": 25, "encoder": "conv"},
+)
 
 PRESETS = {
-    "mountain-car": Preset(
-        _mountain_car,
-        Box({"goal_position": (-0.3, 0.55), "force": (0.0005, 0.0015)}),
-        max_steps=200,
-        config=RunConfig(preset="mountain-car", plr=PLROptions(score="max_mc")),
-    ),
-    "cartpole": Preset(
-        _cartpole,
-        Box({"length": (0.1, 2.0), "masspole": (0.05, 1.0), "force_mag": (2.0, 20.0)}),
-        max_steps=500,
-        config=RunConfig(preset="cartpole"),
-    ),
+    "mountain-car": Preset(problems.mountain_car, _MOUNTAIN_CAR),
+    "cartpole": Preset(problems.cartpole, _CARTPOLE),
+    "maze": Preset(problems.Mazes.of, _MAZE),
+    "maze-published": Preset(problems.Mazes.of, _MAZE_PUBLISHED),
 }
 
 
 def preset(name: str) -> RunConfig:
-    """The options of a preset: ``"mountain-car"`` or ``"cartpole"``."""
+    """The options of ``"mountain-car"``, ``"cartpole"``, ``"maze"`` or ``"maze-published"``."""
     checks.one_of("preset", name, PRESETS)
     return PRESETS[name].config

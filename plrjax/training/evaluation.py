@@ -1,17 +1,21 @@
 """How well a policy does, with every level counting equally."""
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
+from plrjax._core.control import take
 from plrjax._core.types import Key, Metrics, PyTree
 from plrjax.envs.base import Env
 from plrjax.rollouts import Policy, Steps, rollout, start
 from plrjax.scoring.trajectory import Trajectory
+
+_MAX_ACTORS = 4096  # More episodes than this are played in turns, which bounds memory.
 
 
 class Evaluation(struct.PyTreeNode):
@@ -31,7 +35,7 @@ class Evaluation(struct.PyTreeNode):
         """Means over all levels, and over the worst tenth of them by each measure.
 
         The worst levels are chosen and scored on the same episodes, so with few episodes a level
-        luck makes them look somewhat worse than they are.
+        luck makes them look somewhat worse than they are. ``evaluate_worst`` has no such bias.
         """
         worst = math.ceil(self.success.shape[-1] / 10)
         metrics = {"finished": self.finished.mean(-1)}
@@ -50,19 +54,65 @@ def evaluate(
     """
     checks.size("max_steps", max_steps)
     checks.size("num_episodes", num_episodes)
-    checks.batch_size("levels", levels)
-    start_key, rollout_key = jax.random.split(key)
-    levels = jax.tree.map(lambda x: jnp.repeat(x, num_episodes, axis=0), levels)
-    actors = start(start_key, env, policy, levels)
-    _, trajectory, steps = rollout(rollout_key, env, policy, actors, max_steps)
-    last = trajectory.done.at[-1].set(True).argmax(axis=0)
+    total = checks.batch_size("levels", levels) * num_episodes
+    checks.size("levels times num_episodes", total)
+    levels = jax.tree.map(jnp.asarray, levels)
+    num_turns = math.ceil(total / _MAX_ACTORS)
+    episodes = jnp.arange(num_turns * math.ceil(total / num_turns)) % total
+
+    def turn(row: tuple[jax.Array, jax.Array]) -> Evaluation:
+        (start_key, rollout_key), episodes = row
+        actors = start(start_key, env, policy, take(levels, episodes // num_episodes))
+        _, trajectory, steps = rollout(rollout_key, env, policy, actors, max_steps)
+        last = trajectory.done.at[-1].set(True).argmax(axis=0, keepdims=True)
+        outcomes = (steps.episode_return, _success(trajectory, steps), trajectory.done)
+        return Evaluation(*(jnp.take_along_axis(x, last, axis=0) for x in outcomes))
 
     def per_level(values: jax.Array) -> jax.Array:
-        at_end = jnp.take_along_axis(values, last[None], axis=0)
-        return at_end.reshape(-1, num_episodes).mean(axis=1, dtype=jnp.float32)
+        return values.ravel()[:total].reshape(-1, num_episodes).mean(axis=1, dtype=jnp.float32)
 
-    outcomes = (steps.episode_return, _success(trajectory, steps), trajectory.done)
-    return Evaluation(*map(per_level, outcomes))
+    turns = jax.random.split(key, (num_turns, 2)), episodes.reshape(num_turns, -1)
+    return jax.tree.map(per_level, jax.lax.map(turn, turns))
+
+
+class WorstCase(NamedTuple):
+    """The result of ``evaluate_worst``.
+
+    Attributes:
+        first_pass: On all levels.
+        worst: The indices of the worst of them, the very worst first.
+        second_pass: On those, from new episodes.
+    """
+
+    first_pass: Evaluation
+    worst: Int[Array, "K"]
+    second_pass: Evaluation
+
+
+def evaluate_worst(
+    key: Key,
+    env: Env,
+    policy: Policy,
+    levels: PyTree,
+    max_steps: int,
+    num_episodes: int = 1,
+    share: float = 0.1,
+) -> WorstCase:
+    """Chooses the worst ``share`` of the levels on one pass, and scores them on a second.
+
+    The episodes that chose them would count bad luck as difficulty. Levels are ordered by success
+    and then by return, and their number is rounded up.
+    """
+    checks.positive("share", share)
+    checks.fraction("share", share)
+    first_key, second_key = jax.random.split(key)
+    first = evaluate(first_key, env, policy, levels, max_steps, num_episodes)
+    count = math.ceil(share * len(first.success) * (1 - 1e-12))
+    worst = jnp.lexsort((first.episode_return, first.success))[:count]
+    chosen = take(jax.tree.map(jnp.asarray, levels), worst)
+    return WorstCase(
+        first, worst, evaluate(second_key, env, policy, chosen, max_steps, num_episodes)
+    )
 
 
 def episode_metrics(trajectory: Trajectory, steps: Steps) -> Metrics:

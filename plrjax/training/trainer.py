@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool
 
 from plrjax._core import checks
 from plrjax._core.config import Config, static
-from plrjax._core.types import Key, Metrics, PyTree
+from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.ppo import PPO, PPOState
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 from plrjax.curricula.uniform import Uniform
@@ -43,6 +43,8 @@ class Trainer(Config):
         num_actors: Environments played side by side.
         num_steps: Steps of each actor in a rollout.
         scout_steps: Steps of a scouting rollout; by default ``num_steps``.
+        decay_steps: If given, the agent's learning rate falls linearly to 0 over this many
+            environment steps, scouted ones included.
     """
 
     env: Env = static()
@@ -51,6 +53,7 @@ class Trainer(Config):
     num_actors: int = static(default=32)
     num_steps: int = static(default=128)
     scout_steps: int | None = static(default=None)
+    decay_steps: Scalar | None = None
 
     def __post_init__(self) -> None:
         for name, kind in (("curriculum", Curriculum), ("agent", PPO)):
@@ -60,6 +63,8 @@ class Trainer(Config):
         checks.size("num_steps", self.num_steps)
         if self.scout_steps is not None:
             checks.size("scout_steps", self.scout_steps)
+        if self.decay_steps is not None:
+            checks.positive("decay_steps", self.decay_steps)
         self.agent.check_rollout_shape(self.num_steps, self.num_actors)
 
     def init(self, key: Key) -> TrainState:
@@ -101,7 +106,9 @@ class Trainer(Config):
         )
         trajectory = self.agent.add_advantages(trajectory)
         curriculum = self.curriculum.update(curriculum, drawn, trajectory)
-        agent, agent_metrics = self.agent.update(learn_key, state.agent, trajectory, steps)
+        agent, agent_metrics = self.agent.update(
+            learn_key, state.agent, trajectory, steps, self._progress(state.agent, curriculum)
+        )
 
         needs_level = trajectory.done.any(axis=0) & (next_level is None)
         groups = {
@@ -111,3 +118,10 @@ class Trainer(Config):
         }
         metrics = {f"{group}/{k}": v for group, named in groups.items() for k, v in named.items()}
         return TrainState(agent, curriculum, actors, drawn, needs_level), metrics
+
+    def _progress(self, agent: PPOState, curriculum: CurriculumState) -> Scalar:
+        if self.decay_steps is None:
+            return 0.0
+        trained = agent.num_updates.astype(jnp.float32) * (self.num_actors * self.num_steps)
+        total = checks.scalar("decay_steps", self.decay_steps)
+        return (trained + curriculum.scouted_steps.as_float()) / total

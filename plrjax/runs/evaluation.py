@@ -1,0 +1,185 @@
+"""Evaluates the agents of a finished run: what ``plrjax eval`` does."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from plrjax import training
+from plrjax._core import checks
+from plrjax._core.control import take
+from plrjax._core.types import Key, PyTree
+from plrjax.envs import maze
+from plrjax.envs.maze.families import SIZES
+from plrjax.runs import folder
+from plrjax.runs.config import ConfigError
+from plrjax.runs.experiment import Experiment
+from plrjax.runs.folder import Row
+from plrjax.runs.problems import Mazes, Problem
+from plrjax.training import Evaluation
+
+_MAX_FILE_BYTES = 10_000_000
+_MAX_LISTED = 20  # A file with more mazes gets no row for each.
+_DRAWS_PER_SOLVABLE = 1000  # The search for solvable levels gives up beyond this.
+
+
+def read_mazes(path: str | os.PathLike[str]) -> maze.MazeLevel:
+    """Reads a file of up to 10 MB, in UTF-8, UTF-16 or UTF-32, as ``maze.from_text`` does.
+
+    Raises:
+        ConfigError: With the file's name, the line and the cause.
+    """
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_MAX_FILE_BYTES + 1)
+        if len(data) > _MAX_FILE_BYTES:
+            raise ConfigError(f"{path}: a maze file can have at most 10 MB")
+        # A byte that is not text becomes a character that is no cell, and so gets its line.
+        text = data.decode(json.detect_encoding(data), errors="replace")
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from error
+    try:
+        return maze.from_text(text)
+    except ValueError as error:
+        raise ConfigError(f"{path}, {error}") from error
+
+
+def evaluate(
+    run_folder: str | os.PathLike[str],
+    level_files: Sequence[str | os.PathLike[str]] = (),
+    episodes: int = 4,
+    random_levels: int = 2000,
+    worst: float = 10.0,
+    seed: int = 0,
+) -> list[Row]:
+    """Plays each seed's final agent, with sampled actions.
+
+    The levels are those of the maze files, if any are given. Otherwise they are the held-out
+    levels, by family and size for mazes, and new solvable levels from the training space, whose
+    worst ``worst`` percent are chosen on one pass and scored on a second.
+
+    Returns:
+        A dict for each set of levels: its ``group`` and ``name``, how many ``levels`` it has and
+        how many are ``unsolvable``, and lists with each seed's ``success`` and ``return``.
+
+    Raises:
+        ConfigError: If an option, the folder or a file cannot be used.
+    """
+    if isinstance(level_files, str | os.PathLike):
+        level_files = [level_files]
+    config = folder.read_config(Path(run_folder))
+    files = {str(path): read_mazes(path) for path in level_files}
+    try:
+        checks.size("episodes", episodes, maximum=10_000)
+        checks.size("random_levels", random_levels, maximum=1_000_000)
+        checks.size("episodes times random_levels", episodes * random_levels, maximum=10**8)
+        checks.size("seed", seed, minimum=0)
+        if not 0 < worst <= 100:
+            raise ValueError(f"worst must be a percentage above 0 and up to 100, got {worst}")
+        experiment = Experiment(config)
+    except (ValueError, TypeError) as error:
+        raise ConfigError(str(error)) from error
+    if files and not isinstance(experiment.problem, Mazes):
+        raise ConfigError(f"maze files need a maze run, and {run_folder} is of {config.preset}")
+
+    like = jax.eval_shape(jax.vmap(experiment.init), np.zeros(config.seeds, np.int32)).agent.params
+    params = folder.read_params(Path(run_folder), like)
+    # No training seed is this large, so these levels and this luck are new.
+    level_key, play_key = jax.random.split(jax.random.key(2**31 - 1 - seed))
+    examiner = _Examiner(experiment, params, play_key, episodes)
+    if files:
+        return [row for name, levels in files.items() for row in examiner.on_file(name, levels)]
+    levels = _solvable(level_key, experiment.problem, random_levels)
+    return [*examiner.on_held_out(), *examiner.on_random(levels, worst)]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Examiner:
+    experiment: Experiment
+    params: PyTree
+    key: Key
+    episodes: int
+
+    def on_file(self, name: str, levels: maze.MazeLevel) -> Iterator[Row]:
+        result, solvable = self._play(training.evaluate, levels), np.array(maze.is_solvable(levels))
+        yield _row(name, name, result, slice(None), solvable)
+        if 1 < len(solvable) <= _MAX_LISTED:
+            for i in range(len(solvable)):
+                yield _row(name, f"{name}, maze {i + 1}", result, [i], solvable)
+
+    def on_held_out(self) -> Iterator[Row]:
+        if not isinstance(self.experiment.problem, Mazes):
+            yield _row(
+                "held-out", "held-out", self._play(training.evaluate, self.experiment.held_out)
+            )
+            return
+        families = maze.held_out()
+        result = self._play(training.evaluate, maze.concatenate(list(families.values())))
+        index = np.arange(result.success.shape[1]).reshape(len(families), len(SIZES), -1)
+        yield _row("held-out", "held-out", result)
+        for name, rows in zip(families, index, strict=True):
+            yield _row("family", name, result, rows.ravel())
+        for size, rows in zip(SIZES, index.swapaxes(0, 1), strict=True):
+            yield _row("size", f"{size}x{size}", result, rows.ravel())
+
+    def on_random(self, levels: PyTree, percent: float) -> Iterator[Row]:
+        result = self._play(training.evaluate_worst, levels, share=percent / 100)
+        yield _row("random", "random", result.first_pass)
+        yield _row("random", f"random, worst {percent:g}%", result.second_pass)
+
+    def _play(self, evaluator: PyTree, levels: PyTree, **options: float) -> PyTree:
+        """Results with a leading axis over the seeds, which take turns to bound memory."""
+        problem, agent = self.experiment.problem, self.experiment.trainer.agent
+
+        def all_seeds(params: PyTree, levels: PyTree) -> PyTree:
+            rest = (levels, problem.max_steps, self.episodes)
+            return jax.lax.map(
+                lambda own: evaluator(self.key, problem.env, agent.policy(own), *rest, **options),
+                params,
+            )
+
+        return jax.device_get(jax.jit(all_seeds)(self.params, levels))
+
+
+def _row(
+    group: str,
+    name: str,
+    result: Evaluation,
+    chosen: PyTree = slice(None),
+    solvable: np.ndarray | None = None,
+) -> Row:
+    success, returns = (
+        np.asarray(x, float)[:, chosen] for x in (result.success, result.episode_return)
+    )
+    return {
+        "group": group,
+        "name": name,
+        "levels": success.shape[1],
+        "unsolvable": 0 if solvable is None else int(np.sum(~solvable[chosen])),
+        "success": success.mean(axis=1).tolist(),
+        "return": returns.mean(axis=1).tolist(),
+    }
+
+
+def _solvable(key: Key, problem: Problem, count: int) -> PyTree:
+    """That many levels of the space, by rejection."""
+    batch = 2048
+
+    @jax.jit
+    def draw(turn: int) -> tuple[PyTree, jax.Array]:
+        levels = problem.space.sample_batch(jax.random.fold_in(key, turn), batch)
+        return levels, problem.is_solvable(levels)
+
+    kept: list[PyTree] = []
+    found = 0
+    while found < count:
+        if len(kept) * batch > _DRAWS_PER_SOLVABLE * (found + 10):
+            raise ConfigError(f"fewer than 1 in {_DRAWS_PER_SOLVABLE} random levels can be solved")
+        levels, solvable = jax.device_get(draw(len(kept)))
+        kept.append(take(levels, solvable))
+        found += solvable.sum()
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *kept)

@@ -1,0 +1,103 @@
+"""What the presets train on, and what a run needs to know of each kind of level."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from plrjax import Box, Space
+from plrjax._core import checks
+from plrjax._core.control import take
+from plrjax._core.types import PyTree
+from plrjax.agents import MazeEncoder
+from plrjax.envs import Env, Transformed, from_gymnax, maze
+from plrjax.envs.maze.text import MAX_SIDE
+from plrjax.runs.config import RunConfig
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """An environment, the space of its levels, its time limit, and how to encode what it shows.
+
+    As it stands, this serves levels that are dicts of numbers.
+    """
+
+    env: Env
+    space: Space
+    max_steps: int
+    encoder: Callable[[PyTree], jax.Array] | None = None
+
+    def held_out(self, drawn: PyTree) -> PyTree:
+        """The levels to evaluate on, given as many from the space that training leaves out."""
+        return drawn
+
+    def is_solvable(self, levels: PyTree) -> jax.Array:
+        """False for the levels that no policy can solve, as far as that is known."""
+        return jnp.ones(checks.batch_size("levels", levels), bool)
+
+    def measure(self, levels: PyTree) -> dict[str, jax.Array]:
+        """Numbers that say what kind each level is. They are NaN where they do not apply."""
+        return levels
+
+    def to_json(self, level: PyTree) -> Any:
+        """One level, for ``levels.jsonl``."""
+        return {name: value.item() for name, value in level.items()}
+
+
+class Mazes(Problem):
+    """Trains on random mazes, and is evaluated on the held-out suite."""
+
+    @classmethod
+    def of(cls, config: RunConfig) -> Self:
+        options = config.maze
+        checks.size("maze.size", options.size, minimum=2, maximum=MAX_SIDE)
+        checks.size("maze.num_walls", options.num_walls, minimum=0, maximum=10 * options.size**2)
+        space = maze.RandomMazes(options.size, options.size, options.num_walls)
+        env = maze.Maze(options.max_steps)
+        return cls(env, space, options.max_steps, MazeEncoder(options.encoder))
+
+    def held_out(self, drawn: PyTree) -> PyTree:
+        suite = maze.concatenate(list(maze.held_out().values()))
+        count, total = len(drawn.heading), len(suite.heading)
+        checks.size("eval_levels, for the suite of mazes,", count, maximum=total)
+        return take(suite, jnp.arange(count) * total // count)
+
+    def is_solvable(self, levels: PyTree) -> jax.Array:
+        return maze.is_solvable(levels)
+
+    def measure(self, levels: PyTree) -> dict[str, jax.Array]:
+        length = maze.shortest_path(levels)
+        return {
+            "walls": levels.walls.sum(axis=(1, 2)),
+            "path_length": jnp.where(length >= 0, length, jnp.nan),
+            "solvable": length >= 0,
+        }
+
+    def to_json(self, level: PyTree) -> Any:
+        return maze.to_text(level)
+
+
+def mountain_car(config: RunConfig) -> Problem:
+    centre, spread = np.array([[-0.5, 0.0], [0.5, 0.03]], np.float32)  # Position and velocity.
+    env = Transformed(
+        from_gymnax("MountainCar-v0"),
+        observation=lambda observation: (observation - centre) / spread,
+        reward=lambda step: step.terminated,
+    )
+    space = Box({"goal_position": (-0.3, 0.55), "force": (0.0005, 0.0015)})
+    return Problem(env, space, max_steps=200)
+
+
+def cartpole(config: RunConfig) -> Problem:
+    spread = np.array([1.0, 1.0, 0.1, 1.0], np.float32)  # Position, angle and their velocities.
+    env = Transformed(
+        from_gymnax("CartPole-v1"),
+        observation=lambda observation: observation / spread,
+        reward=lambda step: step.reward / 100,  # Keeps values within [0, 1] at gamma 0.99.
+        success=lambda step: step.truncated & ~step.terminated,
+    )
+    space = Box({"length": (0.1, 2.0), "masspole": (0.05, 1.0), "force_mag": (2.0, 20.0)})
+    return Problem(env, space, max_steps=500)

@@ -1,0 +1,74 @@
+"""A picture of what a run taught: its top levels over time, and what kind they were."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from plrjax.envs import maze
+from plrjax.runs.display import style_against_steps
+from plrjax.runs.folder import Row, Run
+
+_NUM_ROWS, _NUM_COLUMNS = 6, 8
+
+
+def plot_levels(run: Run, path: str | os.PathLike[str]) -> None:
+    """Saves the measures of the top levels against steps: a dot a level, and a line a seed.
+
+    For mazes, a sheet above them shows the first seed's best at up to six times.
+    """
+    from matplotlib.figure import Figure  # Loaded late, as it is slow.
+
+    snapshots = [row for row in run.levels() if row["top"]]
+    drawable = [
+        row
+        for row in snapshots
+        if row["seed"] == run.config.first_seed and isinstance(row["top"][0]["level"], str)
+    ]
+    times = np.linspace(0, len(drawable) - 1, min(len(drawable), _NUM_ROWS)).round().astype(int)
+    heights = [1.45] * len(times) + [2.8]
+    figure = Figure(figsize=(11, sum(heights) + 0.4), layout="constrained")
+    figure.suptitle(f"{run.config.preset}, {run.config.curriculum}: {_subject(snapshots)}")
+    *strips, bottom = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat
+    for strip, time in zip(strips, times, strict=True):
+        _draw_mazes(strip, drawable[time])
+    if snapshots:
+        _draw_measures(bottom, snapshots)
+    figure.savefig(path, dpi=110)
+
+
+def _subject(snapshots: list[Row]) -> str:
+    if not snapshots:
+        return "no level has a score yet"
+    scored = snapshots[0]["top"][0]["score"] is not None
+    return "the levels with the highest scores" if scored else "levels in play"
+
+
+def _draw_mazes(strip: Any, snapshot: Row) -> None:
+    axes = strip.subplots(1, _NUM_COLUMNS)
+    for axis in axes:
+        axis.set(xticks=[], yticks=[], frame_on=False)
+    axes[0].set_ylabel(f"update {snapshot['update']:,}")
+    entries = snapshot["top"][:_NUM_COLUMNS]
+    images = np.asarray(maze.render(maze.from_text("\n".join(e["level"] for e in entries)), 10))
+    for axis, entry, image in zip(axes, entries, images, strict=False):
+        walls, length = (entry["measures"][name] for name in ("walls", "path_length"))
+        axis.imshow(image)
+        path = "no path" if length is None else f"path {length:.0f}"
+        axis.set_title(f"{walls} walls, {path}", fontsize=8, pad=3)
+
+
+def _draw_measures(panel: Any, snapshots: list[Row]) -> None:
+    names = list(snapshots[0]["top"][0]["measures"])
+    for axis, name in zip(panel.subplots(1, len(names), squeeze=False).flat, names, strict=True):
+        means: dict[int, list[tuple[int, float]]] = {}
+        dots = []
+        for row in snapshots:
+            values = [e["measures"][name] for e in row["top"] if e["measures"][name] is not None]
+            dots += [(row["env_steps"], value) for value in values if not isinstance(value, bool)]
+            if values:
+                means.setdefault(row["seed"], []).append((row["env_steps"], np.mean(values)))
+        axis.plot(*np.reshape(dots, (-1, 2)).T, ".", color="0.6", markersize=3, alpha=0.4)
+        for points in means.values():
+            axis.plot(*np.transpose(points), marker="o", markersize=3)
+        style_against_steps(axis, name.replace("_", " "))
