@@ -5,26 +5,19 @@ a new rollout, made outside the timing, so that scores and ranks really change.
 """
 
 import os
-import platform
 import statistics
-import time
 
 import jax
 import numpy as np
 import torch
 
 from bench import agreement, syllabus_peer
+from bench.timing import machine, timed
 from plrjax import TaskSampler
 
 NUM_STEPS, NUM_ACTORS, DONE_RATE = 256, 64, 0.02
 TARGETS = {200: 20, 4_000: 50, 100_000: 50}  # Tasks: the least speed-up.
 ROUNDS = 5
-
-
-def timed(function, *arguments):
-    began = time.perf_counter()
-    result = jax.block_until_ready(function(*arguments))
-    return time.perf_counter() - began, result
 
 
 class Ours:
@@ -103,10 +96,7 @@ def compare(num_tasks, target):
 
 
 def main():
-    print(
-        f"{platform.machine()}, {os.cpu_count()} cores, jax {jax.__version__} on "
-        f"{jax.devices()[0].device_kind}, torch {torch.__version__}\n"
-    )
+    print(f"{machine()}, torch {torch.__version__}\n")
     agreement.check()
     print("| Tasks | Syllabus | plrjax | Speed-up | Target | Compile |\n" + "|---:" * 6 + "|")
     for num_tasks, target in TARGETS.items():

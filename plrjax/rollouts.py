@@ -1,5 +1,6 @@
 """Batched rollouts of a policy on levels. The reset between episodes happens here."""
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
-from plrjax._core.control import select, strongly_typed, when
+from plrjax._core.control import select, strongly_typed, take, when
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.base import Env, EnvStep
 from plrjax.scoring.trajectory import Trajectory
@@ -118,6 +119,9 @@ def rollout(
     """
     checks.size("num_steps", num_steps)
     n = len(actors.episode_return)
+    fixed_start = None
+    if next_level is None and not _reset_reads_key(key, env, actors.levels):
+        fixed_start = start(key, env, policy, actors.levels)
 
     def value_of(key: Key, memory: PyTree, observation: PyTree) -> jax.Array:
         return jnp.asarray(policy.act(key, memory, observation)[1].value, jnp.float32)
@@ -129,10 +133,10 @@ def rollout(
         return _Spares(start(key, env, policy, levels), ready=jnp.ones(n, bool))
 
     def one_step(
-        carry: tuple[Actors, _Spares], keys: jax.Array
+        carry: tuple[Actors, _Spares], keys: tuple[jax.Array, jax.Array]
     ) -> tuple[tuple[Actors, _Spares], tuple[Trajectory, Steps]]:
         actors, spares = carry
-        act_key, reset_key, env_keys = keys[0], keys[1], keys[2:]
+        (act_key, reset_key), env_keys = keys
         memory, decision = policy.act(act_key, actors.memory, actors.observation)
         if not isinstance(decision, Decision):
             got = type(decision).__name__
@@ -160,23 +164,37 @@ def rollout(
         )
         actors = strongly_typed(Actors(actors.levels, step.state, step.observation, memory, total))
         done = record.done
-        spares = when(
-            jnp.any(done & ~spares.ready), lambda _: prepare(reset_key, actors.levels), spares
-        )
-        actors = select(done, spares.actors, actors)
-        return (actors, spares._replace(ready=spares.ready & ~done)), (record, steps)
+        if fixed_start is not None:
+            fresh = fixed_start
+        else:
+            needed = jnp.any(done & ~spares.ready)
+            spares = when(needed, lambda _: prepare(reset_key, actors.levels), spares)
+            fresh, spares = spares.actors, spares._replace(ready=spares.ready & ~done)
+        restarted = select(done, fresh, actors)
+        if next_level is None:
+            restarted = restarted.replace(levels=actors.levels)
+        return (restarted, spares), (record, steps)
 
     # All keys at once: on CPU a split inside the loop costs as much as a small environment's step.
-    keys = jax.random.split(key, (num_steps, 2 + n))
+    # The environments' are split apart, so that XLA drops them where no step reads one.
+    own_key, env_key = jax.random.split(key)
+    keys = jax.random.split(own_key, (num_steps, 2)), jax.random.split(env_key, (num_steps, n))
     no_spares = _Spares(actors, ready=jnp.zeros(n, bool))
     (last, _), (trajectory, steps) = jax.lax.scan(one_step, (actors, no_spares), keys)
     if trajectory.value is not None:
         assert trajectory.next_value is not None
-        final = value_of(keys[-1, 0], last.memory, last.observation)
+        final = value_of(keys[0][-1, 0], last.memory, last.observation)
         following = jnp.concatenate([trajectory.value[1:], final[None]])
         next_value = jnp.where(trajectory.truncated, trajectory.next_value, following)
         trajectory = trajectory.replace(next_value=jnp.where(trajectory.terminated, 0, next_value))
     return last, trajectory, steps.replace(first_memory=actors.memory)
+
+
+def _reset_reads_key(key: Key, env: Env, levels: PyTree) -> bool:
+    """If it does not, every episode on a level starts alike, and one reset serves them all."""
+    jaxpr = jax.make_jaxpr(env.reset)(key, take(levels, 0)).jaxpr
+    read = itertools.chain(jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns))
+    return any(variable is jaxpr.invars[0] for variable in read)
 
 
 def _record(decision: Decision, step: EnvStep, n: int) -> Trajectory:

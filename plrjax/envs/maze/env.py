@@ -6,19 +6,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Int, UInt8
+from jax.typing import ArrayLike
+from jaxtyping import Array, Int, UInt8, UInt32
 
 from plrjax._core import checks
-from plrjax._core.arrays import gather
 from plrjax._core.types import Key
 from plrjax.envs.base import Discrete, EnvStep
+from plrjax.envs.maze.bits import PackedGrid
 from plrjax.envs.maze.level import MazeLevel, checked
 
 FLOOR, WALL, GOAL = range(3)
 LEFT, RIGHT, FORWARD = range(3)
 
-# How far each visible cell lies ahead of the agent, and to its right.
-_AHEAD, _ASIDE = np.mgrid[4:-1:-1, -2:3].astype(np.int32)
+# How far each visible cell lies ahead of the middle one, and to its right.
+_AHEAD, _ASIDE = np.mgrid[2:-3:-1, -2:3].reshape(2, 25).astype(np.int32)
 
 
 class MazeObservation(struct.PyTreeNode):
@@ -34,10 +35,23 @@ class MazeObservation(struct.PyTreeNode):
 
 
 class MazeState(struct.PyTreeNode):
-    """``level`` has the agent where it is now, so it can be drawn or searched like any other."""
+    """An episode in progress. Read ``time`` and ``level``; the other fields are its own."""
 
-    level: MazeLevel
     time: Int[Array, ""]
+    floor: PackedGrid
+    row: Int[Array, ""]
+    column: Int[Array, ""]
+    heading: Int[Array, ""]
+    goal_row: Int[Array, ""]
+    goal_column: Int[Array, ""]
+    ahead: UInt32[Array, ""]  # What is in the cell in front of the agent.
+
+    @property
+    def level(self) -> MazeLevel:
+        """The maze with the agent where it is now, to draw or to search like any other."""
+        agent = jnp.stack([self.row, self.column], axis=-1)
+        goal = jnp.stack([self.goal_row, self.goal_column], axis=-1)
+        return MazeLevel(~self.floor.unpacked(), agent, self.heading, goal)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,21 +76,24 @@ class Maze:
 
     def reset(self, key: Key, level: MazeLevel) -> tuple[MazeObservation, MazeState]:
         level = checked(level, batch=())
-        return _observe(level), MazeState(level, jnp.int32(0))
+        floor = PackedGrid.of(~level.walls)
+        (row, column), (goal_row, goal_column) = level.agent, level.goal
+        time, heading, unknown = jnp.int32(0), level.heading & 3, jnp.uint32(WALL)
+        return _look(MazeState(time, floor, row, column, heading, goal_row, goal_column, unknown))
 
     def step(self, key: Key, state: MazeState, action: jax.Array) -> EnvStep:
         checks.shape("action", action, ())
-        level, time = state.level, state.time + 1
-        ahead = level.agent + jnp.stack(_direction(level.heading))
-        met = jnp.where(action == FORWARD, _cells(level, *ahead), WALL)
+        down, right = _direction(state.heading)
+        moves, solved = ((action == FORWARD) & (state.ahead == cell) for cell in (FLOOR, GOAL))
         turn = jnp.int32(action == RIGHT) - jnp.int32(action == LEFT)
-        level = level.replace(
-            agent=jnp.where(met == FLOOR, ahead, level.agent), heading=(level.heading + turn) & 3
+        state = state.replace(
+            time=state.time + 1,
+            row=state.row + moves * down,
+            column=state.column + moves * right,
+            heading=(state.heading + turn) & 3,
         )
-        solved = met == GOAL
-        reward = jnp.where(solved, 1 - 0.9 * (time.astype(jnp.float32) / self.max_steps), 0)
-        timed_out = time >= self.max_steps
-        return EnvStep(_observe(level), MazeState(level, time), reward, solved, timed_out, {})
+        reward = jnp.where(solved, 1 - 0.9 * (state.time.astype(jnp.float32) / self.max_steps), 0)
+        return EnvStep(*_look(state), reward, solved, state.time >= self.max_steps, {})
 
 
 def _direction(heading: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -85,16 +102,17 @@ def _direction(heading: jax.Array) -> tuple[jax.Array, jax.Array]:
     return sign * (heading & 1), sign * (~heading & 1)
 
 
-def _observe(level: MazeLevel) -> MazeObservation:
-    down, right = _direction(level.heading)
-    row = level.agent[0] + _AHEAD * down + _ASIDE * right
-    column = level.agent[1] + _AHEAD * right - _ASIDE * down
-    return MazeObservation(_cells(level, row, column), level.heading)
+def _look(state: MazeState) -> tuple[MazeObservation, MazeState]:
+    """Reads the visible square into 25 bits as it lies on the map, and turns it as it unpacks."""
+    down, right = _direction(state.heading)
+    top, left = state.row + 2 * down - 2, state.column + 2 * right - 2
+    floor = state.floor.square(top, left)
+    i, j = (x.astype(jnp.uint32) for x in (state.goal_row - top, state.goal_column - left))
+    goal = jnp.where((i < 5) & (j < 5), floor & (1 << (5 * i + j)), 0)  # Negatives wrap around.
 
+    def cell(ahead: ArrayLike, aside: ArrayLike) -> jax.Array:
+        bit = (12 + ahead * (5 * down + right) + aside * (5 * right - down)).astype(jnp.uint32)
+        return WALL * (~floor >> bit & 1) + GOAL * (goal >> bit & 1)
 
-def _cells(level: MazeLevel, row: jax.Array, column: jax.Array) -> jax.Array:
-    height, width = level.walls.shape
-    outside = (row < 0) | (row >= height) | (column < 0) | (column >= width)
-    wall = outside | gather(level.walls.ravel(), row * width + column)
-    goal = (row == level.goal[0]) & (column == level.goal[1])
-    return jnp.where(wall, jnp.uint8(WALL), jnp.where(goal, jnp.uint8(GOAL), jnp.uint8(FLOOR)))
+    cells = cell(_AHEAD, _ASIDE).astype(jnp.uint8).reshape(5, 5)
+    return MazeObservation(cells, state.heading), state.replace(ahead=cell(-1, 0))
