@@ -79,3 +79,9 @@ def constant_policy(action=0, value=lambda observation: jnp.zeros(len(observatio
         return memory, Decision(actions, value=value(observation))
 
     return Policy(act)
+
+
+def unstack(tree):
+    """The rows of a stacked pytree, in NumPy."""
+    tree = jax.device_get(tree)
+    return [jax.tree.map(lambda x, i=i: x[i], tree) for i in range(len(jax.tree.leaves(tree)[0]))]

@@ -39,6 +39,13 @@ def test_own_ppo(tmp_path):
     assert won_last > max(80, won_first + 20)
 
 
+def test_accel_own_levels(tmp_path):
+    printed = run("accel_own_levels.py", tmp_path)
+    first, *_, last = percentages(printed)
+    assert first < 20 < 70 < last
+    assert "tallest hurdle 9" in printed  # The generator stops at 1.
+
+
 def test_compare_curricula(tmp_path):
     printed = run("compare_curricula.py", tmp_path)
     for name in ("uniform", "robust-plr"):

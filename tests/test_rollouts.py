@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from plrjax import Decision, Policy, add_advantages, restart, rollout, start
+from plrjax.envs import maze
 from tests.helpers import KEY, Countdown, constant_policy, countdowns
 
 
@@ -73,3 +74,17 @@ def test_restart_touches_only_the_unmasked_actors_and_nothing_traces_twice():
 def test_bad_policies(policy, error, message):
     with pytest.raises(error, match=message):
         jax.eval_shape(lambda: play(Countdown(), policy, countdowns([1, 1], [1, 1]), 2))
+
+
+def test_a_reset_that_reads_no_key_starts_every_episode_alike():
+    levels = maze.from_text(">.G\n\n>G")
+    _, trajectory, steps = play(
+        maze.Maze(max_steps=10),
+        Policy(lambda key, memory, _: (memory, Decision(jnp.full(2, 2)))),
+        levels,
+        4,
+    )
+    np.testing.assert_allclose(trajectory.reward.T, [[0, 0.82] * 2, [0.91] * 4], rtol=1e-6)
+    chex.assert_trees_all_equal(
+        *(jax.tree.map(lambda x, t=t: x[t], steps.observation) for t in (0, 2))
+    )

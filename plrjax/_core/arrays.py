@@ -15,7 +15,7 @@ MAX_PAIRWISE = 128
 
 def gather(array: jax.Array, index: jax.Array) -> jax.Array:
     """``array[index]``, with any index out of range clipped into it."""
-    return array.at[index].get(mode="clip", wrap_negative_indices=False)
+    return jnp.asarray(array).at[index].get(mode="clip", wrap_negative_indices=False)
 
 
 def as_rows(array: Shaped[Array, "N"], width: int, fill: float) -> Shaped[Array, "rows width"]:

@@ -60,8 +60,24 @@ def test_the_run_folder(finished):
     assert summary["mean"]["eval/return"] == mean
     assert [row["seed"] for row in summary["seeds"]] == [5, 6]
     assert matplotlib.image.imread(out / "curves.png").std() > 0.05
-    for expected in ("update 12/13", "worst 10%", "seed 6", f"{mean:.2f}±", str(out)):
+    for expected in ("update 12 (92%)", "worst 10%", "seed 6", f"{mean:.2f}±", str(out)):
         assert expected in printed
+
+
+def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp_path):
+    out, _ = finished
+    row = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
+    top = json.loads((out / "levels.jsonl").read_text().splitlines()[-1])["top"]
+    assert (len(top), top[0]["score"]) == (6, row["curriculum/top_score"])
+    assert row["top/length"] == pytest.approx(statistics.fmean(x["level"]["length"] for x in top))
+    assert matplotlib.image.imread(out / "levels.png").std() > 0.05
+
+    held_out, *others = runs.evaluate(out, episodes=20, random_levels=20)
+    assert [x["levels"] for x in (held_out, *others)] == [10, 20, 2]
+    assert held_out["return"][1] == pytest.approx(row["eval/return"], rel=0.4)
+    (tmp_path / "maze.txt").write_text(">G")
+    with pytest.raises(runs.ConfigError, match="maze files need a maze run"):
+        runs.evaluate(out, tmp_path / "maze.txt")
 
 
 @pytest.mark.parametrize(
@@ -72,8 +88,12 @@ def test_the_run_folder(finished):
         ("train mountaincar", "did you mean 'mountain-car'"),
         ("train cartpole --curriculum robust", "did you mean 'robust-plr'"),
         ("train cartpole --seed 3", "did you mean --seeds"),
-        ("train cartpole --seeds two", "--seeds: invalid int value: 'two'"),
-        ("train cartpole --updates 0", "updates must be at least 1, got 0"),
+        ("train cartpole --seeds two", "--seeds: must be a whole number, got 'two'"),
+        ("train cartpole --updates 0", "the run needs a budget"),
+        ("train maze --curriculum sequential", "num_tasks must be at least 1"),
+        ("train maze --eval-levels 513", "must be at most 512"),
+        ("train maze --maze.size 1000", "maze.size must be at most 128"),
+        ("train maze --plr.evict oldest", "evict must be one of"),
         ("train cartpole --first-seed -1", "first_seed must be at least 0"),
         ("train cartpole --ppo.cell rnn", "cell must be one of none, gru, lstm"),
         ("train cartpole --ppo.learning-rate nan", "learning_rate must be finite"),
@@ -95,7 +115,9 @@ def test_bad_input_gets_one_line_and_leaves_nothing(
 def test_help_has_the_options_and_their_defaults(capsys):
     with pytest.raises(SystemExit, match="0"):
         cli.main(["train", "--help"])
-    assert "--ppo.gamma X discount (default: 0.99)" in " ".join(capsys.readouterr().out.split())
+    assert "--ppo.gamma X discount (default: 0.99; 0.995 for maze, maze-published)" in " ".join(
+        capsys.readouterr().out.split()
+    )
 
 
 def test_a_folder_is_never_written_over(tmp_path, monkeypatch):
@@ -125,10 +147,17 @@ def test_held_out_levels_are_not_trained_on():
     [
         ({"curriculum/num_rejected": 7}, "7 episodes were skipped"),
         ({"curriculum/unseen_draws": 9}, "no level was replayed"),
+        ({"curriculum/scouted_steps": 100}, "scouting used up env_steps"),
         ({"agent/loss": np.nan}, "the loss is nan"),
     ],
 )
 def test_the_host_warns(trouble, message):
-    row = {"seed": 3, "curriculum/num_draws": 9, "agent/loss": 0.0}
+    row = {
+        "seed": 3,
+        "update": 1,
+        "curriculum/scouted_steps": 0,
+        "curriculum/num_draws": 9,
+        "agent/loss": 0.0,
+    }
     with pytest.warns(UserWarning, match=f"seed 3: {message}"):
-        loop._warn_of_trouble([row | trouble])
+        loop._warn_of_trouble(runs.preset("maze").replace(env_steps=100), [row | trouble])

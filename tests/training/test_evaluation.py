@@ -1,9 +1,10 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from plrjax import rollout, start
-from plrjax.training import Evaluation, evaluate
+from plrjax.training import Evaluation, evaluate, evaluate_worst
 from plrjax.training.evaluation import episode_metrics
 from tests.helpers import KEY, Countdown, constant_policy, countdowns
 
@@ -35,3 +36,31 @@ def test_the_worst_decile_rounds_up():
             "finished": 1,
         }
     )
+
+
+def test_many_levels_are_played_in_turns():
+    pays = np.arange(1703)
+    result = evaluate(KEY, Countdown(), constant_policy(), countdowns(1 + pays % 2, pays), 2, 5)
+    np.testing.assert_allclose(result.episode_return, pays, rtol=1e-6)
+
+
+class Lottery(Countdown):
+    """Pays 1 with the probability ``level["pay"]``."""
+
+    def step(self, key, state, action):
+        observation, state, chance, *rest = super().step(key, state, action)
+        return observation, state, jax.random.uniform(key) < chance, *rest
+
+
+def test_the_worst_levels_are_scored_without_the_luck_that_chose_them():
+    levels = countdowns([1] * 3000, [0.5] * 3000)
+    first, worst, second = evaluate_worst(KEY, Lottery(), constant_policy(), levels, 1, 2, 0.07)
+    assert (len(worst), first.success[worst].max()) == (210, 0)
+    assert second.success.mean() == pytest.approx(0.5, abs=0.08)
+
+
+def test_the_worst_levels_are_ordered_by_success_and_then_return():
+    levels = countdowns([1] * 5, [3, -1, 2, -4, 9])
+    result = evaluate_worst(KEY, Countdown(), constant_policy(), levels, 1, share=0.5)
+    assert result.worst.tolist() == [3, 1, 2]
+    assert result.second_pass.episode_return.tolist() == [-4, -1, 2]

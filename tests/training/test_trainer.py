@@ -2,6 +2,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from plrjax import Box, Finite, Sequential, TaskPLR, Uniform
@@ -12,11 +13,12 @@ from tests.helpers import KEY, Countdown, countdowns
 
 
 class Spy(PPO):
-    """Reports the pay of every level that it is given to learn from."""
+    """Reports the pay of every level that it is given to learn from, and how far it moves."""
 
-    def update(self, key, state, trajectory, steps):
-        state, metrics = super().update(key, state, trajectory, steps)
-        return state, metrics | {"pay": steps.level["pay"]}
+    def update(self, key, state, trajectory, steps, progress):
+        after, metrics = super().update(key, state, trajectory, steps, progress)
+        moved = optax.tree.norm(optax.tree.sub(after.params, state.params))
+        return after, metrics | {"pay": steps.level["pay"], "progress": progress, "moved": moved}
 
 
 AGENT = Spy(ActorCritic(Discrete(2), (4,)), num_epochs=1, num_minibatches=1)
@@ -119,3 +121,12 @@ def test_bad_arguments():
         Trainer(Countdown(), AGENT, curriculum)
     with pytest.raises(ValueError, match="num_minibatches must divide"):
         Trainer(Countdown(), curriculum, AGENT.replace(num_minibatches=7))
+
+
+def test_the_rate_decays_over_all_steps_scouted_ones_included():
+    curriculum = TaskPLR(Finite(countdowns([2] * 8, [1] * 8)), robust=True)
+    trainer = Trainer(Countdown(), curriculum, AGENT, 4, 4, decay_steps=64.0)
+    _, metrics = train(trainer, KEY, 10)
+    assert metrics["agent/progress"][:4].tolist() == [0.5, 0.75, 1, 1.25]
+    assert (np.diff(metrics["agent/moved"][:4]) < 0).tolist() == [True, True, False]
+    assert metrics["agent/moved"][2] == 0

@@ -1,0 +1,152 @@
+"""The maze presets, budgets in steps, the sheet of levels, and ``plrjax eval``."""
+
+import json
+import shutil
+
+import jax
+import matplotlib.image
+import numpy as np
+import pytest
+
+from plrjax import ACCEL, PLR, SFL, Sequential, TaskPLR, Uniform, cli, runs
+from plrjax.envs import maze
+from plrjax.runs import evaluation, folder
+from plrjax.runs.experiment import Experiment
+from plrjax.runs.problems import Mazes
+from tests.helpers import KEY
+
+FLAGS = """
+    --curriculum accel --seeds 2 --env-steps 2.5e3 --eval-every 4 --eval-levels 8 --num-actors 8
+    --num-steps 16 --plr.capacity 32 --ppo.memory-size 8 --ppo.hidden-sizes 8 --maze.size 5
+    --maze.num-walls 12 --maze.max-steps 30
+"""
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    path = tmp_path_factory.mktemp("runs") / "maze"
+    assert cli.main(["train", "maze", "--out", str(path), *FLAGS.split()]) == 0
+    return path
+
+
+def read(path):
+    return [json.loads(line, parse_constant=pytest.fail) for line in path.read_text().splitlines()]
+
+
+def test_a_budget_in_steps_counts_scouted_ones(out):
+    rows = [row for row in read(out / "metrics.jsonl") if row["seed"] == 1]
+    # Two batches warm up. Then come a replay and, after the first, children and a quarter batch.
+    batches = [0] + [2 + n + (n - 1) + n // 4 for n in range(1, 10)]
+    assert [row["env_steps"] for row in rows] == [128 * n for n in batches]
+    assert rows[-2]["env_steps"] < 2500 <= rows[-1]["env_steps"]
+    assert "eval/success" in rows[-1]
+
+
+def test_the_run_shows_its_top_levels(out):
+    snapshots, row = read(out / "levels.jsonl"), read(out / "metrics.jsonl")[-1]
+    assert [(s["update"], s["seed"]) for s in snapshots] == [
+        (u, s) for u in (4, 8, 9) for s in (0, 1)
+    ]
+    top = snapshots[-1]["top"]
+    scores = [entry["score"] for entry in top]
+    assert scores == sorted(scores, reverse=True)
+    assert (len(top), scores[0]) == (32, row["curriculum/top_score"])
+    levels = maze.from_text("\n".join(entry["level"] for entry in top))
+    lengths = np.asarray(maze.shortest_path(levels))
+    assert [entry["measures"]["path_length"] or -1 for entry in top] == lengths.tolist()
+    assert row["top/path_length"] == pytest.approx(lengths[lengths > 0].mean())
+    assert row["top/walls"] == pytest.approx(levels.walls.sum() / 32)
+    image = matplotlib.image.imread(out / "levels.png")[..., :3]
+    assert (np.round(image * 255) == (0, 158, 115)).all(axis=-1).sum() > 1000  # The goals.
+
+
+def test_eval_by_family_and_on_the_worst_levels(out, capsys):
+    assert cli.main(["eval", str(out), "--random-levels=50", "--worst=15", "--json"]) == 0
+    rows = {row["name"]: row for row in json.loads(capsys.readouterr().out)}
+    families, sizes = list(maze.held_out()), ["9x9", "13x13", "15x15", "19x19"]
+    counts = {"held-out": 512, "random": 50, "random, worst 15%": 8}
+    assert {n: row["levels"] for n, row in rows.items()} == counts | dict.fromkeys(
+        families + sizes, 128
+    )
+    for parts in (families, sizes):
+        mean = np.mean([rows[name]["success"] for name in parts], axis=0)
+        np.testing.assert_allclose(mean, rows["held-out"]["success"])
+    assert np.mean(rows["random, worst 15%"]["success"]) < np.mean(rows["random"]["success"])
+
+
+def test_eval_on_a_users_file(out, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "[red]a.txt").write_bytes(b"\xef\xbb\xbf>g\r\n\r\n>#G\r\n")
+    assert cli.main(["eval", str(out), "--levels", "[red]a.txt", "--episodes", "50"]) == 0
+    table = [line.split() for line in capsys.readouterr().out.splitlines() if "[red]a.txt" in line]
+    whole, easy, walled = table
+    assert (whole[1:3], walled[1:]) == (
+        ["2", "1"],
+        ["maze", "2", "1", "1", "0.00±0.00", "0.00±0.00"],
+    )
+    assert float(easy[4].partition("±")[0]) > 0.7
+
+
+@pytest.mark.parametrize(
+    ("arguments", "damage", "cause"),
+    [
+        ("nowhere", {}, "nowhere is not a run folder"),
+        ("run --levels none.txt", {}, "none.txt: No such file"),
+        ("run --levels run/config.toml", {}, "run/config.toml, line 1: 'f' is not a cell"),
+        ("run --worst 0", {}, "worst must be a percentage"),
+        ("run --episode 3", {}, "did you mean --episodes"),
+        ("run", {"params.msgpack": None}, "run has no params.msgpack"),
+        ("run", {"params.msgpack": (b"kernel", b"k")}, "params.msgpack is damaged"),
+        ("run", {"config.toml": (b"memory_size = 8", b"memory_size = 9")}, "does not fit config"),
+        ("run", {"config.toml": (b"version = 1", b"version = 2")}, "format_version is 2"),
+        ("run", {"config.toml": (b"seeds =", b"seedz =")}, "did you mean 'seeds'"),
+    ],
+)
+def test_bad_input_to_eval_gets_one_line(
+    out, arguments, damage, cause, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(out, "run")
+    for name, change in damage.items():
+        path = tmp_path / "run" / name
+        path.write_bytes(path.read_bytes().replace(*change)) if change else path.unlink()
+    assert cli.main(["eval", *arguments.split()]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+
+
+def test_random_levels_for_eval_are_solvable_and_the_search_gives_up():
+    problem = Mazes.of(runs.preset("maze").replace(maze={"num_walls": 200}))
+    levels = evaluation._solvable(KEY, problem, 300)
+    assert maze.is_solvable(levels).tolist() == [True] * 300
+    with pytest.raises(runs.ConfigError, match="fewer than 1 in 1000"):
+        evaluation._solvable(KEY, Mazes(problem.env, maze.RandomMazes(1, 9999, 9999), 1), 300)
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "kind"),
+    [
+        ("maze", {"curriculum": "uniform"}, Uniform),
+        ("maze", {"curriculum": "sfl"}, SFL),
+        ("maze", {"curriculum": "sequential", "num_tasks": 9}, Sequential),
+        ("maze", {"num_tasks": 9}, TaskPLR),
+        ("maze-published", {}, PLR),
+        ("cartpole", {"curriculum": "accel"}, ACCEL),
+        ("mountain-car", {"curriculum": "plr", "num_tasks": 0}, PLR),
+    ],
+)
+def test_curricula_and_presets_combine(preset, changes, kind):
+    experiment = Experiment(runs.preset(preset).replace(**changes))
+    assert type(experiment.trainer.curriculum) is kind
+    state = jax.eval_shape(experiment.init, 0)
+    assert jax.eval_shape(experiment.step, 0, np.int32(1), state)[0] == state
+    assert jax.eval_shape(experiment.top_levels, state).scores.shape == (32,)
+
+
+def test_a_budget_replaces_the_other_and_a_config_reads_back(tmp_path):
+    published = runs.preset("maze-published")
+    assert (published.updates, published.env_steps) == (0, 245_760_000)
+    short = published.replace(updates=5)
+    assert (short.updates, short.env_steps) == (5, 0)
+    both = published.replace(updates=5, env_steps=2**40, ppo={"hidden_sizes": [3, 4]})
+    assert folder.read_config(folder.create(both, tmp_path)) == both
