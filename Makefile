@@ -16,6 +16,10 @@ lint: .venv/.dev
 
 bench: .venv-bench/.peers
 	.venv-bench/bin/python -m bench.task_sampler
+	.venv-bench/bin/python -m bench.jaxued_agreement
+	.venv-bench/bin/python -m bench.level_buffer
+	.venv-bench/bin/python -m bench.maze_steps
+	.venv-bench/bin/python -m bench.maze_training
 
 clean:
 	rm -rf .venv .venv-bench
@@ -35,6 +39,6 @@ clean:
 
 # Only Syllabus's sampler is run, so the rest of its dependencies are left out.
 .venv-bench/.peers: pyproject.toml Makefile | .venv-bench/pyvenv.cfg
-	.venv-bench/bin/python -m pip install --quiet -e . scipy gymnasium torch==2.13.0
+	.venv-bench/bin/python -m pip install --quiet -e . scipy gymnasium torch==2.13.0 jaxued==0.0.1
 	.venv-bench/bin/python -m pip install --quiet --no-deps syllabus-rl==0.6
 	touch $@

@@ -70,3 +70,7 @@ def their_state(state):
         "size": state.size,
         "episode_count": jnp.int32(state.clock.now.low),
     }
+
+
+if __name__ == "__main__":
+    print(published_text(), end="")
