@@ -149,6 +149,8 @@ def _train(preset: str, out: str | None, **options: Any) -> None:
 
 def _evaluate(folder: str, levels: list[str], **options: Any) -> None:
     as_json = options.pop("json")
+    if levels and (unused := options.keys() & {"worst", "random_levels"}):
+        raise runs.ConfigError(f"{_flag(min(unused))} is for random levels, not for --levels")
     rows = runs.evaluate(folder, levels, **options)
     if as_json:
         print(json.dumps(rows, indent=2))

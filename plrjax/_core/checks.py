@@ -137,8 +137,16 @@ def rows_like(name: str, rows: Any, store: Any, n: int) -> Any:
         raise ValueError(f"{name} must be built as {expected}, got {got}")
 
     def conform(path: Any, leaf: Any, stored: jax.Array) -> jax.Array:
-        label, leaf = name + jax.tree_util.keystr(path), jnp.asarray(leaf)
+        label = name + jax.tree_util.keystr(path)
         shape(label, leaf, (n, *stored.shape[1:]))
+        if isinstance(leaf, np.ndarray) and all(_is_integer(x) for x in (leaf, stored)):
+            # JAX would wrap NumPy's 64-bit integers around without a word.
+            if (lost := leaf[leaf != leaf.astype(stored.dtype)]).size:
+                raise ValueError(
+                    f"{label} holds {lost[0]}, which does not fit the stored {stored.dtype}"
+                )
+            leaf = leaf.astype(stored.dtype)
+        leaf = jnp.asarray(leaf)
         if leaf.dtype == stored.dtype:
             return leaf
         if not _fits(leaf.dtype, stored.dtype):
@@ -149,6 +157,10 @@ def rows_like(name: str, rows: Any, store: Any, n: int) -> Any:
         return leaf.astype(stored.dtype)
 
     return jax.tree_util.tree_map_with_path(conform, rows, store)
+
+
+def _is_integer(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.integer)
 
 
 def _fits(source: Any, target: Any) -> bool:

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
+from plrjax._core import checks
+
 Tree = TypeVar("Tree")
 
 
@@ -41,6 +43,8 @@ def when(needed: jax.Array, change: Callable[[Tree], Tree], value: Tree) -> Tree
     always. So would a ``while_loop`` of zero or one turns: XLA hoists out of it whatever does not
     depend on the carry.
     """
+    if checks.is_concrete(needed) and not needed:
+        return value  # Outside jit, the branch would be compiled for nothing.
     return jax.lax.cond(
         in_any_lane(needed), lambda old: select(needed, change(old), old), lambda old: old, value
     )

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from plrjax._core import checks
 from plrjax.envs.maze.env import GOAL, WALL, MazeObservation
 
+KINDS = ("dense", "conv")
 _INIT = nn.initializers.he_uniform()
 
 
@@ -23,7 +24,7 @@ class MazeEncoder(nn.Module):
     kind: str = "dense"
 
     def __post_init__(self) -> None:
-        checks.one_of("the encoder", self.kind, ("dense", "conv"))
+        checks.one_of("kind", self.kind, KINDS)
         super().__post_init__()
 
     @nn.compact

@@ -46,7 +46,7 @@ class ActorCritic(nn.Module):
             )
         object.__setattr__(self, "hidden_sizes", tuple(self.hidden_sizes))
         for size in self.hidden_sizes:
-            checks.size("each of hidden_sizes", size)
+            checks.size("hidden_sizes", size)
         checks.size("memory_size", self.memory_size)
         if self.cell is not None:
             checks.one_of("cell", self.cell, CELLS)

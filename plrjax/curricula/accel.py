@@ -9,22 +9,21 @@ from plrjax._core.arrays import TrueIndex, gather, is_last
 from plrjax._core.config import static
 from plrjax._core.control import take, when
 from plrjax._core.types import Key, PyTree
-from plrjax.curricula.level_credit import LevelTicket
+from plrjax.curricula.level_credit import Earnings, LevelTicket
 from plrjax.curricula.plr import PLR, PLRState
 from plrjax.sampling.draws import highest
 from plrjax.sampling.handles import is_current
-from plrjax.scoring.trajectory import Trajectory
 
 
 class ACCELState(PLRState):
     """A ``PLRState`` that knows whose children ``scout`` has yet to score.
 
     Attributes:
-        parents: For each child to come, the actor whose level it is an edit of.
+        parents: The parent of each child to come.
         num_born: How many of them have been scored.
     """
 
-    parents: Int[Array, "A"]
+    parents: LevelTicket  # [A]
     num_born: Int[Array, ""]
 
 
@@ -32,8 +31,8 @@ class ACCEL(PLR):
     """Robust PLR whose ``scout`` also scores one child of each level that was just replayed.
 
     Children are offered to the buffer like new levels, and their parents stay. The space needs a
-    ``mutate``. Children fill whole batches of ``num_scouts``, so if that does not divide the
-    number of actors, some parents get one more.
+    ``mutate``. There are as many children as actors, rounded up to whole batches of
+    ``num_scouts``. If more levels than that were replayed, an even spread of them gets one.
 
     Attributes:
         num_edits: Calls of ``mutate`` between a parent and its child.
@@ -62,12 +61,8 @@ class ACCEL(PLR):
 
     def init(self, key: Key, num_actors: int) -> ACCELState:
         fields = vars(super().init(key, num_actors))
-        return ACCELState(
-            **fields, parents=jnp.zeros(num_actors, jnp.int32), num_born=jnp.int32(num_actors)
-        )
-
-    def update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:
-        return self._choose_parents(super().update(_own(state), drawn, trajectory))
+        parents = jax.tree.map(jnp.copy, fields["playing"])  # Shared leaves cannot be donated.
+        return ACCELState(**fields, parents=parents, num_born=jnp.int32(num_actors))
 
     def _is_due(self, state: PLRState) -> Bool[Array, ""]:
         return self._wants_new(state) | _expects_children(_own(state))
@@ -75,8 +70,8 @@ class ACCEL(PLR):
     def _next_scouts(self, key: Key, state: PLRState, n: int) -> tuple[PLRState, LevelTicket]:
         state = _own(state)
         breeds = _expects_children(state) & ~self._wants_new(state)
-        child = (state.num_born + jnp.arange(n, dtype=jnp.int32)) % len(state.parents)
-        parents = take(state.playing, gather(state.parents, child))
+        child = (state.num_born + jnp.arange(n, dtype=jnp.int32)) % self._num_actors(state)
+        parents = take(state.parents, child)
 
         def children(tickets: LevelTicket) -> LevelTicket:
             return tickets.replace(
@@ -98,29 +93,30 @@ class ACCEL(PLR):
 
         return jax.lax.scan(edit, levels, jax.random.split(key, (self.num_edits, n)))[0]
 
-    @jax.jit
-    def _choose_parents(self, state: ACCELState) -> ACCELState:
-        handle, num_actors = state.playing.handle, len(state.parents)
-        actor = jnp.arange(num_actors, dtype=jnp.int32)
+    def _settle(self, state: PLRState, earnings: Earnings) -> PLRState:
+        state, tickets = _own(super()._settle(state, earnings)), earnings.tickets
+        replayed, n = earnings.played & tickets.replayed, self._num_actors(state)
+        child = jnp.arange(n, dtype=jnp.int32)
         if self.num_parents is None:
-            replayed = TrueIndex.of(state.playing.replayed)
-            count, parents = replayed.count, replayed.nth(actor)
+            index = TrueIndex.of(replayed)
+            count = index.count
+            spread = (child * (count / n)).astype(jnp.int32).clip(max=count - 1)
+            rows = index.nth(jnp.where(count > n, spread, child % jnp.maximum(count, 1)))
         else:
-            stored = is_current(handle, state.buffer.generations)
-            distinct = stored & is_last(
-                jnp.where(stored, handle.slot, self.capacity), self.capacity
-            )
-            scores = gather(state.buffer.scores, handle.slot)
-            parents = highest(min(self.num_parents, num_actors), scores, distinct)
-            count = jnp.sum(parents >= 0, dtype=jnp.int32)
+            stored = replayed & is_current(tickets.handle, state.buffer.generations)
+            slots = jnp.where(stored, tickets.handle.slot, self.capacity)
+            scores, distinct = gather(state.buffer.scores, slots), is_last(slots, self.capacity)
+            best = highest(min(self.num_parents, n), scores, stored & distinct)
+            count = jnp.sum(best >= 0, dtype=jnp.int32)
+            rows = gather(best, child % jnp.maximum(count, 1))
         return state.replace(
-            parents=gather(parents, actor % jnp.maximum(count, 1)).clip(0, num_actors - 1),
-            num_born=jnp.where(count > 0, jnp.int32(0), num_actors),
+            parents=jax.tree.map(lambda leaf: gather(leaf, rows), tickets),
+            num_born=jnp.where(count > 0, jnp.int32(0), n),
         )
 
 
 def _expects_children(state: ACCELState) -> Bool[Array, ""]:
-    return state.num_born < len(state.parents)
+    return state.num_born < len(state.parents.serial)
 
 
 def _own(state: PLRState) -> ACCELState:

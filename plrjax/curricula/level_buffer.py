@@ -97,6 +97,7 @@ class LevelBuffer(Config):
             num_stale=jnp.uint32(0),
             generations=jnp.zeros(n, jnp.uint32),
             hashes=jnp.zeros(n, jnp.uint32),
+            example_extras=jax.tree.map(jnp.copy, strongly_typed(example_extras)),
             clock=Clock.start(n),
             ranks=Ranks.empty(n) if self.score_transform == "rank" else None,
         )
@@ -119,13 +120,11 @@ class LevelBuffer(Config):
         NaN in its level, or a score that is not finite, is skipped and counted.
 
         Args:
-            best_return: [K]. A level keeps the highest that it is given.
+            best_return: [K]. A level keeps the highest that it is given; -inf is none.
             num_edits: [K], 0 by default. It is stored when a level enters.
-            extras: K rows like ``example_extras``; required if there was one.
+            extras: K rows like ``example_extras``. Without them, a new level gets the example.
         """
         levels, n = self._levels(state, levels)
-        if extras is None and state.extras is not None:
-            raise ValueError("insert needs extras, because init was given example_extras")
         edits = checks.integers("num_edits", np.zeros(n, int) if num_edits is None else num_edits)
         checks.shape("num_edits", edits, (n,))
         results = _results(state, n, scores, best_return, extras)
@@ -269,7 +268,7 @@ def _results(
         extras = checks.rows_like("extras", extras, state.extras, n)
     # -0.0 would order below 0.0 in top_k.
     scores = jnp.where(scores == 0, 0, scores)
-    return Results(scores, jnp.where(jnp.isfinite(best), best, -jnp.inf), extras)
+    return Results(jnp.where(best < jnp.inf, scores, jnp.nan), best, extras)
 
 
 def _has_nan(levels: PyTree) -> jax.Array:

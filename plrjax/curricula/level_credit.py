@@ -1,6 +1,6 @@
 """From rollouts to a ``LevelBuffer``: which ticket earned each episode, and the level's score."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -49,32 +49,50 @@ class LevelTicket(Ticket):
         return self.handle.slot >= 0
 
 
+class Earnings(NamedTuple):
+    """K rows, of which each draw that a rollout touched has one. The others earn nothing.
+
+    Attributes:
+        played: Whether the draw had steps in this rollout. Others only close an earlier episode.
+    """
+
+    tickets: LevelTicket
+    totals: Totals
+    played: Bool[Array, "K"]
+
+
 def attribute(
     score: Score, ongoing: Episodes, playing: LevelTicket, drawn: LevelTicket, rollout: Trajectory
-) -> tuple[Episodes, LevelTicket, LevelTicket, Totals]:
+) -> tuple[Episodes, LevelTicket, Earnings]:
     """Plays a rollout onto the actors' open episodes, whose tickets are ``playing``.
 
-    Returns those two as they are afterwards, then K tickets and the totals that each has earned.
+    Returns those two as they are afterwards, and what each draw has earned.
     """
     num_steps, num_actors = rollout.reward.shape
     owner = Owner(jnp.where(drawn.valid, jnp.int32(0), -1), drawn.serial)
     ongoing, closed = advance(ongoing, owner, signal(score, rollout), rollout)
-    row = jnp.arange(num_steps + 1, dtype=jnp.int32)[:, None]
-    if rollout.valid is not None:
-        row = last_valid_row(rollout.valid)
+    rows = jnp.arange(num_steps + 1, dtype=jnp.int32)[:, None]
+    source = rows if rollout.valid is None else last_valid_row(rollout.valid)
+    is_now = jnp.broadcast_to(source > 0, closed.steps.shape)
 
     if drawn.serial.ndim == 1:  # An actor's episodes are on its last ticket or on this one.
-        halves = (Totals.of(closed.keep(half)).sum() for half in (row == 0, row > 0))
-        tickets, totals = _join(playing, drawn), _join(*halves)
-        return ongoing, select(row[-1] > 0, drawn, playing), tickets, totals
+        totals = _join(*(Totals.of(closed.keep(half)).sum() for half in (~is_now, is_now)))
+        earnings = Earnings(_join(playing, drawn), totals, _join(is_now[0], is_now[-1]))
+        return ongoing, select(is_now[-1], drawn, playing), earnings
 
     def flat(x: jax.Array) -> jax.Array:
         return x.reshape(x.shape[0] * num_actors, *x.shape[2:])
 
-    source = row * num_actors + jnp.arange(num_actors, dtype=jnp.int32)
-    tickets = take(_join(playing, jax.tree.map(flat, drawn)), source.ravel())
-    totals = jax.tree.map(flat, Totals.of(closed))
-    return ongoing, take(tickets, slice(-num_actors, None)), tickets, totals
+    def position(row: jax.Array) -> jax.Array:
+        return flat(row * num_actors + jnp.arange(num_actors, dtype=jnp.int32))
+
+    # A draw's episodes all go to its first row.
+    slot, serial, now = (x[1:] != x[:-1] for x in (closed.owner.slot, closed.owner.serial, is_now))
+    begins = jnp.pad(slot | serial | now, ((1, 0), (0, 0)))
+    first = position(jax.lax.cummax(jnp.where(begins, rows, 0), axis=0))
+    totals = jax.tree.map(flat, Totals.of(closed)).by_group(first)
+    tickets = take(_join(playing, jax.tree.map(flat, drawn)), position(source))
+    return ongoing, take(tickets, slice(-num_actors, None)), Earnings(tickets, totals, flat(begins))
 
 
 def _join(first: PyTree, second: PyTree) -> PyTree:
@@ -106,7 +124,8 @@ class CreditRule(Config):
         stale = tickets.replayed & ~is_current(tickets.handle, state.generations)
         batch = Hashed.of(tickets.levels, earned & ~stale)
         slots = self.buffer.find(state, tickets.levels).slot
-        pooled = totals.pool(batch.find(batch))
+        leader = batch.find(batch)
+        pooled = jax.tree.map(lambda x: gather(x, leader), totals.by_group(leader))
         scores, extras = self._scores(state, slots, pooled)
 
         spoiled = jnp.where(tickets.valid, totals.spoiled, 0).astype(jnp.uint32)

@@ -21,7 +21,7 @@ class LevelBufferState(struct.PyTreeNode):
         best_return: The highest that was ever given for the level, or -inf.
         num_edits: As given when the level entered.
         extras: The user's own pytree for each slot, or ``None``.
-        num_rejected: Rows skipped for a bad score, a NaN in the level, or a slot out of range.
+        num_rejected: Rows skipped for a bad score or return, a NaN in the level, or a bad slot.
         num_stale: Updates dropped because their level had been evicted.
 
     The other fields are the buffer's own bookkeeping.
@@ -37,6 +37,7 @@ class LevelBufferState(struct.PyTreeNode):
     num_stale: UInt32[Array, ""]
     generations: UInt32[Array, "N"]
     hashes: UInt32[Array, "N"]
+    example_extras: PyTree
     clock: Clock
     ranks: Ranks | None
 
@@ -73,6 +74,7 @@ def admit(
         levels=put(state.levels, slots, levels.rows),
         hashes=put(state.hashes, slots, levels.hashes),
         num_edits=put(state.num_edits, slots, num_edits),
+        extras=put(state.extras, slots, state.example_extras),
         best_return=state.best_return.at[slots].set(-jnp.inf, mode="drop"),
         generations=state.generations.at[slots].add(1, mode="drop"),
         size=jnp.maximum(state.size, jnp.where(slots < capacity, slots + 1, 0).max()),

@@ -21,7 +21,7 @@ from plrjax.curricula.base import (
     play_without_gradient,
 )
 from plrjax.curricula.level_buffer import LevelBuffer
-from plrjax.curricula.level_credit import CreditRule, LevelTicket, attribute
+from plrjax.curricula.level_credit import CreditRule, Earnings, LevelTicket, attribute
 from plrjax.curricula.level_state import LevelBufferState
 from plrjax.scoring.episodes import Episodes
 from plrjax.scoring.scores import Score
@@ -138,8 +138,10 @@ class PLR(Curriculum[PLRState, LevelTicket]):
             return key, state.replace(scouted_steps=state.scouted_steps + steps)
 
         p = jnp.fmax(checks.scalar("replay_prob", self.replay_prob), _MIN_REPLAY_PROB)
-        first = key, state.replace(credit=state.credit + jnp.fmax(1 - p, 0) / p)
-        return jax.lax.while_loop(lambda c: in_any_lane(self._is_due(c[1])), batch, first)[1]
+        state = state.replace(credit=state.credit + jnp.fmax(1 - p, 0) / p)
+        if checks.is_concrete(due := self._is_due(state)) and not due:
+            return state  # Outside jit, the loop would be compiled for nothing.
+        return jax.lax.while_loop(lambda c: in_any_lane(self._is_due(c[1])), batch, (key, state))[1]
 
     def sample(
         self, key: Key, state: PLRState, n: int, where: ArrayLike | None = None
@@ -171,7 +173,8 @@ class PLR(Curriculum[PLRState, LevelTicket]):
 
     def _is_warm(self, state: PLRState) -> Bool[Array, ""]:
         needed = share_of(self.capacity, checks.scalar("min_fill", self.min_fill))
-        return state.num_offers >= jnp.maximum(needed, 1).astype(jnp.uint32)
+        offers = jnp.maximum(state.num_offers, state.buffer.size.astype(jnp.uint32))
+        return offers >= jnp.maximum(needed, 1).astype(jnp.uint32)
 
     def _wants_new(self, state: PLRState) -> Bool[Array, ""]:
         return ~self._is_warm(state) | (state.credit >= _WHOLE_CREDIT)
@@ -220,13 +223,15 @@ class PLR(Curriculum[PLRState, LevelTicket]):
 
     @jax.jit
     def _update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:
-        ongoing, playing, tickets, totals = attribute(
+        ongoing, playing, earnings = attribute(
             self.score, state.ongoing, state.playing, drawn, trajectory
         )
+        return self._settle(state.replace(ongoing=ongoing, playing=playing), earnings)
+
+    def _settle(self, state: PLRState, earnings: Earnings) -> PLRState:
+        tickets, totals, _ = earnings
         offers = tickets.valid & ~tickets.replayed & (totals.episodes + totals.spoiled > 0)
         return state.replace(
             buffer=self._credit_rule().credit(state.buffer, tickets, totals, replays=True),
             num_offers=tally(state.num_offers, offers),
-            ongoing=ongoing,
-            playing=playing,
         )

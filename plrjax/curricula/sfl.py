@@ -53,7 +53,8 @@ class SFL(Curriculum[SFLState, Ticket]):
         search_every: T. The first call of ``scout`` searches, and so does every T-th after it.
         search_steps: L. ``play`` is called on each candidate until it has had this many steps; by
             default once. Each call starts afresh, so it should outlast an episode.
-        rho: The share of draws that are uniform over the kept levels. The others are new.
+        replay_prob: rho, the share of draws that are uniform over the kept levels.
+            The others are new.
         num_scouts: The levels that ``play`` gets at a time, which bounds a search's memory. By
             default, one an actor.
     """
@@ -62,7 +63,7 @@ class SFL(Curriculum[SFLState, Ticket]):
     capacity: int = static(default=1000)
     search_every: int = static(default=100)
     search_steps: int | None = static(default=None)
-    rho: Scalar = 0.5
+    replay_prob: Scalar = 0.5
     num_scouts: int | None = static(default=None)
 
     def __post_init__(self) -> None:
@@ -72,17 +73,22 @@ class SFL(Curriculum[SFLState, Ticket]):
         for name in ("search_steps", "num_scouts"):
             if getattr(self, name) is not None:
                 checks.size(name, getattr(self, name))
-        checks.fraction("rho", self.rho)
+        checks.fraction("replay_prob", self.replay_prob)
         if self.capacity > self.num_candidates:
             raise ValueError(
                 f"capacity must be at most num_candidates ({self.num_candidates}), "
                 f"got {self.capacity}"
             )
 
+    @property
+    def buffer(self) -> LevelBuffer:
+        """The config of ``state.buffer``."""
+        return LevelBuffer(self.capacity, score_transform="constant", staleness_coef=0.0)
+
     def init(self, key: Key, num_actors: int) -> SFLState:
         checks.size("num_actors", num_actors)
         return SFLState.start(
-            buffer=self._buffer().init(self.space.sample(key)),
+            buffer=self.buffer.init(self.space.sample(key)),
             unseen_draws=Counter.zeros(),
             countdown=jnp.int32(0),
             num_actors=num_actors,
@@ -98,7 +104,9 @@ class SFL(Curriculum[SFLState, Ticket]):
         share_key, kept_key, new_key = jax.random.split(key, 3)
         new = self.space.sample_batch(new_key, n)
         where, size = checks.mask("where", where, (n,)), _own(state).buffer.size
-        is_kept = _spread(share_key, checks.scalar("rho", self.rho), where) & (size > 0)
+        is_kept = _spread(share_key, checks.scalar("replay_prob", self.replay_prob), where) & (
+            size > 0
+        )
         slots = jax.random.randint(kept_key, (n,), 0, size, jnp.int32)
         kept = jax.tree.map(lambda leaf: gather(leaf, slots), state.buffer.levels)
         state = state.replace(unseen_draws=state.unseen_draws + jnp.sum(where & ~is_kept))
@@ -115,11 +123,8 @@ class SFL(Curriculum[SFLState, Ticket]):
             "top_score": buffer.scores.max(),
         }
 
-    def _buffer(self) -> LevelBuffer:
-        return LevelBuffer(self.capacity, score_transform="constant", staleness_coef=0.0)
-
     def _search(self, key: Key, state: SFLState, play: Play) -> SFLState:
-        n, buffer = self.num_scouts or state.num_actors, self._buffer()
+        n, buffer = self.num_scouts or state.num_actors, self.buffer
         rollout = jax.eval_shape(
             lambda key: play_without_gradient(play, key, self.space.sample_batch(key, n)), key
         )

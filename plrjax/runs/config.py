@@ -75,7 +75,7 @@ class SFLOptions:
     capacity: int = _option(32, "levels that a search keeps")
     search_every: int = _option(25, "updates between searches")
     search_steps: int = _option(800, "steps on each candidate; enough for several episodes")
-    rho: float = _option(0.5, "share of the actors that play kept levels")
+    replay_prob: float = _option(0.5, "share of the actors that play kept levels")
     num_scouts: int = _option(256, "candidates played at once")
 
 

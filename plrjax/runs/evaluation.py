@@ -80,9 +80,12 @@ def evaluate(
         checks.size("seed", seed, minimum=0)
         if not 0 < worst <= 100:
             raise ValueError(f"worst must be a percentage above 0 and up to 100, got {worst}")
-        experiment = Experiment(config)
     except (ValueError, TypeError) as error:
         raise ConfigError(str(error)) from error
+    try:
+        experiment = Experiment(config)
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"{Path(run_folder, 'config.toml')}: {error}") from error
     if files and not isinstance(experiment.problem, Mazes):
         raise ConfigError(f"maze files need a maze run, and {run_folder} is of {config.preset}")
 
@@ -118,7 +121,7 @@ class _Examiner:
             )
             return
         families = maze.held_out()
-        result = self._play(training.evaluate, maze.concatenate(list(families.values())))
+        result = self._play(training.evaluate, maze.concatenate(families.values()))
         index = np.arange(result.success.shape[1]).reshape(len(families), len(SIZES), -1)
         yield _row("held-out", "held-out", result)
         for name, rows in zip(families, index, strict=True):

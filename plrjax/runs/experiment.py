@@ -1,6 +1,8 @@
 """Builds the pure functions of a run from its options."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -123,6 +125,16 @@ def _key(seed: jax.Array, update: jax.Array) -> Key:
     return jax.random.fold_in(jax.random.key(seed), ~update.astype(jnp.uint32))
 
 
+@contextlib.contextmanager
+def _section(name: str) -> Iterator[None]:
+    """Errors begin with a field's name, and several sections have a ``capacity``."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise type(error)(f"{name}.{error}") from error
+
+
+@_section("ppo")
 def _agent(config: RunConfig, problem: Problem) -> PPO:
     fields = dataclasses.asdict(config.ppo)
     cell = fields.pop("cell")
@@ -141,14 +153,17 @@ def _curriculum(config: RunConfig, endless: Space, tasks: Finite | None) -> Curr
     """Builds them all, so that a bad option is refused even where it is not used."""
     shared = dataclasses.asdict(config.plr)
     rho, robust_rho, alpha = (shared.pop(name) for name in ("rho", "robust_rho", "alpha"))
-    for name in ("rho", "robust_rho", "alpha"):
-        checks.fraction(name, getattr(config.plr, name))
     buffer = {name: shared.pop(name) for name in ("capacity", "replay_prob", "min_fill", "evict")}
-    plr = PLR(endless, **shared, **buffer)
-    checks.size("num_edits", config.accel.num_edits)
-    checks.size("num_parents", config.accel.num_parents, minimum=0)
     space = endless if tasks is None else tasks
-    sfl = SFL(space, **dataclasses.asdict(config.sfl))
+    with _section("plr"):
+        for name in ("rho", "robust_rho", "alpha"):
+            checks.fraction(name, getattr(config.plr, name))
+        plr = PLR(endless, config.curriculum in ("robust-plr", "accel"), **shared, **buffer)
+    with _section("accel"):
+        checks.size("num_edits", config.accel.num_edits)
+        checks.size("num_parents", config.accel.num_parents, minimum=0)
+    with _section("sfl"):
+        sfl = SFL(space, **dataclasses.asdict(config.sfl))
 
     match config.curriculum, tasks:
         case "uniform", _:
@@ -160,8 +175,8 @@ def _curriculum(config: RunConfig, endless: Space, tasks: Finite | None) -> Curr
             return ACCEL(endless, **shared, **buffer, num_edits=edits, num_parents=parents)
         case "sequential", None:
             raise ValueError("sequential needs a fixed set of levels: num_tasks must be at least 1")
-        case name, None:
-            return plr.replace(robust=name == "robust-plr")
+        case _, None:
+            return plr
     assert tasks is not None
     if config.curriculum == "sequential":
         return Sequential(tasks)

@@ -10,10 +10,11 @@ import numpy as np
 
 from plrjax import Box, Space
 from plrjax._core import checks
-from plrjax._core.control import take
 from plrjax._core.types import PyTree
 from plrjax.agents import MazeEncoder
+from plrjax.agents.encoders import KINDS
 from plrjax.envs import Env, Transformed, from_gymnax, maze
+from plrjax.envs.maze.families import SIZES
 from plrjax.envs.maze.text import MAX_SIDE
 from plrjax.runs.config import RunConfig
 
@@ -55,15 +56,21 @@ class Mazes(Problem):
         options = config.maze
         checks.size("maze.size", options.size, minimum=2, maximum=MAX_SIDE)
         checks.size("maze.num_walls", options.num_walls, minimum=0, maximum=10 * options.size**2)
+        checks.size("maze.max_steps", options.max_steps)
+        checks.one_of("maze.encoder", options.encoder, KINDS)
         space = maze.RandomMazes(options.size, options.size, options.num_walls)
         env = maze.Maze(options.max_steps)
         return cls(env, space, options.max_steps, MazeEncoder(options.encoder))
 
     def held_out(self, drawn: PyTree) -> PyTree:
-        suite = maze.concatenate(list(maze.held_out().values()))
+        families = maze.held_out()
+        suite = maze.concatenate(families.values())
         count, total = len(drawn.heading), len(suite.heading)
         checks.size("eval_levels, for the suite of mazes,", count, maximum=total)
-        return take(suite, jnp.arange(count) * total // count)
+        # Fewer than all must still cover the families and the sizes evenly.
+        index = np.arange(total).reshape(-1, len(SIZES), total // len(families) // len(SIZES))
+        turn, family = np.divmod(np.arange(count), len(families))
+        return suite[index[family, (turn + family) % len(SIZES), turn // len(SIZES)]]
 
     def is_solvable(self, levels: PyTree) -> jax.Array:
         return maze.is_solvable(levels)

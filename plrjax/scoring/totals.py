@@ -48,10 +48,8 @@ class Totals(struct.PyTreeNode):
         sums = jax.tree.map(lambda x: x.sum(axis=0), self)
         return sums.replace(best_return=self.best_return.max(axis=0))
 
-    def pool(self, group: Int[Array, "K"]) -> "Totals":
-        """Gives every row the totals of its group. Groups are numbered below K; K is none."""
+    def by_group(self, group: Int[Array, "K"]) -> "Totals":
+        """Adds row i into row ``group[i]``, or drops it if that is K."""
         sums = jax.tree.map(lambda x: jnp.zeros_like(x).at[group].add(x, mode="drop"), self)
-        best = (
-            jnp.full_like(self.best_return, -jnp.inf).at[group].max(self.best_return, mode="drop")
-        )
-        return jax.tree.map(lambda x: x.at[group].get(mode="clip"), sums.replace(best_return=best))
+        nothing = jnp.full_like(self.best_return, -jnp.inf)
+        return sums.replace(best_return=nothing.at[group].max(self.best_return, mode="drop"))

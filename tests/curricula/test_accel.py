@@ -62,6 +62,18 @@ def test_the_best_few_distinct_levels_share_the_children_and_masked_rows_get_non
     assert children == dict.fromkeys(sorted(set(drawn.levels["family"][where].tolist()))[-2:], 3)
 
 
+def test_with_a_ticket_per_step_the_parents_come_from_the_whole_rollout():
+    state = BASE.init(KEY, 2)
+    levels = SPACE.sample_batch(KEY, 12)
+    state = state.replace(buffer=BASE.buffer.insert(state.buffer, levels, np.ones(12)))
+    state, drawn = BASE.sample(KEY, state, 6)
+    drawn = jax.tree.map(lambda x: x.reshape(3, 2), drawn)
+    state = BASE.update(
+        state, drawn, Trajectory.from_episodes(np.ones((3, 2)), score=np.ones((3, 2)))
+    )
+    assert state.parents.serial.tolist() == [1, 4]
+
+
 def test_edits_compound_and_new_levels_keep_their_share():
     curriculum = ACCEL(SPACE, score="given", capacity=16, replay_prob=0.5)
 

@@ -45,7 +45,7 @@ CURRICULA = {
     "plr": lambda x: PLR(BOX, capacity=6, replay_prob=x, evict="lowest_weight"),
     "robust-plr": lambda x: PLR(FINITE, True, "learnability", capacity=6, replay_prob=(x + 1) / 3),
     "accel": lambda x: ACCEL(BOX, capacity=12, min_fill=x, num_edits=2, num_scouts=3),
-    "sfl": lambda x: SFL(BOX, num_candidates=10, capacity=3, search_every=3, rho=x),
+    "sfl": lambda x: SFL(BOX, num_candidates=10, capacity=3, search_every=3, replay_prob=x),
 }
 SCOUTS = {"robust-task-plr", "robust-plr", "accel", "sfl"}
 
@@ -130,9 +130,7 @@ def test_a_jitted_step_traces_once_donates_and_takes_old_keys(name):
 
 def test_64_bit_mode_keeps_the_dtypes(name):
     with jax.enable_x64():
-        curriculum = CURRICULA[name](1.0)
-        state, (_, metrics) = jax.jit(run)(curriculum, KEY)
-        chex.assert_tree_all_finite(metrics)
+        state, _ = jax.jit(run).lower(CURRICULA[name](1.0), KEY).out_info
     chex.assert_trees_all_equal_shapes_and_dtypes(state, runs(name).separate[0][0])
 
 

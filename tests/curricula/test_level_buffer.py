@@ -145,15 +145,15 @@ def test_a_slot_keeps_its_best_return_edits_and_extras():
     def kept(state):
         return [x.tolist() for x in (state.best_return, state.num_edits, state.extras["tag"])]
 
-    state = insert(buffer.init(0, {"tag": 0}), [1, 2, 1], [1, 2, 3], [-4, np.nan, -6], [5, 6, 7])
+    state = insert(buffer.init(0, {"tag": 0}), [1, 2, 1], [1, 2, 3], [-4, -np.inf, -6], [5, 6, 7])
     assert kept(state) == [[-4, -np.inf], [5, 6], [7, 6]]
     handle = buffer.find(state, np.int32([2]))
     state = buffer.update(state, handle, [0], best_return=[8], extras={"tag": np.int32([1])})
     assert kept(buffer.update(state, handle, [0], best_return=[7])) == [[-4, 8], [5, 6], [7, 1]]
     state = insert(state, [1, 3, 3], [3, 9, 9], [-5, -2, -3], [0, 9, 9])
     assert kept(state) == [[-4, -2], [5, 9], [0, 9]]
-    with pytest.raises(ValueError, match="insert needs extras"):
-        buffer.insert(state, np.int32([1]), [1.0])
+    state = buffer.insert(state, np.int32([3, 4, 5]), [9, 9, 99], best_return=[0, 0, np.nan])
+    assert (kept(state), state.num_rejected) == ([[0, 0], [0, 9], [0, 9]], 1)
 
 
 def test_staleness_is_right_past_2_to_the_32():
@@ -195,6 +195,7 @@ LEVELS = {"x": np.zeros((5, 2), np.int32)}
         ),
         (lambda: THREE.insert(STATE, {"y": LEVELS["x"]}, [0] * 5), "levels must be built as"),
         (lambda: THREE.insert(STATE, LEVELS, [0] * 5, extras=[0]), "extras must be built as"),
+        (lambda: THREE.find(STATE, {"x": np.array([[0, 2**32]])}), "holds 4294967296, which does"),
         (lambda: THREE.update(STATE, np.arange(2), [0, 0]), "handle must be the Handle"),
         (lambda: LevelBuffer(4).sample(KEY, STATE, 1), "for this capacity"),
     ],

@@ -171,3 +171,21 @@ def test_no_gradient_comes_of_scouting():
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         PLR(SEEDS, **options)
+
+
+def test_a_draw_is_one_offer_however_its_ticket_is_given():
+    curriculum, trajectory = (
+        PLR(SEEDS, score="given", capacity=8),
+        column([1] * 3, score=[1.0, 2, 6]),
+    )
+    for drawn in (tickets([7], [1]), tickets([[7]] * 3, [[1]] * 3)):
+        state = curriculum.update(curriculum.init(KEY, 1), drawn, trajectory)
+        assert (scores(state), state.num_offers, int(state.buffer.clock.now)) == ({7: 3}, 1, 1)
+
+
+def test_levels_of_ones_own_warm_the_buffer():
+    curriculum = PLR(SEEDS, True, "learnability", capacity=4)
+    state = curriculum.init(KEY, 1)
+    state = state.replace(buffer=curriculum.buffer.insert(state.buffer, np.array([-1, -2]), [1, 1]))
+    state, drawn = curriculum.sample(KEY, curriculum.scout(KEY, state, play), 1)
+    assert (drawn.levels[0] < 0, int(state.scouted_steps)) == (True, 0)

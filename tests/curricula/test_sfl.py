@@ -55,7 +55,7 @@ def test_with_nothing_to_learn_the_levels_are_still_valid(rate, size, rejected):
 
 def test_draws_mix_the_kept_levels_with_new_ones():
     state = scout(FIVE.init(KEY, 10), RATES)
-    _, drawn = FIVE.replace(rho=0.6).sample(KEY, state, 5000)
+    _, drawn = FIVE.replace(replay_prob=0.6).sample(KEY, state, 5000)
     assert_drawn_from(drawn.levels, 0.4 / 5 + np.array([0, 0, 0.2, 0.2, 0.2]))
 
 
@@ -64,7 +64,7 @@ def test_the_share_is_exact_and_every_row_is_as_likely():
     state = state.replace(buffer=state.buffer.replace(levels=np.full(3, -1, np.int32)))
 
     def is_kept(key, rho):
-        return FIVE.replace(rho=rho).sample(key, state, 8, where)[1].levels < 0
+        return FIVE.replace(replay_prob=rho).sample(key, state, 8, where)[1].levels < 0
 
     keys = jax.random.split(KEY, 2000)
     half, some = jax.jit(jax.vmap(jax.vmap(is_kept, (0, None)), (None, 0)))(

@@ -8,7 +8,7 @@ import matplotlib.image
 import numpy as np
 import pytest
 
-from plrjax import ACCEL, PLR, SFL, Sequential, TaskPLR, Uniform, cli, runs
+from plrjax import ACCEL, PLR, SFL, Generated, Sequential, TaskPLR, Uniform, cli, runs
 from plrjax.envs import maze
 from plrjax.runs import evaluation, folder
 from plrjax.runs.experiment import Experiment
@@ -94,6 +94,8 @@ def test_eval_on_a_users_file(out, tmp_path, capsys, monkeypatch):
         ("run --levels none.txt", {}, "none.txt: No such file"),
         ("run --levels run/config.toml", {}, "run/config.toml, line 1: 'f' is not a cell"),
         ("run --worst 0", {}, "worst must be a percentage"),
+        ("run --worst 5 --levels a.txt", {}, "--worst is for random levels"),
+        ("run", {"config.toml": (b"clip = 0.2", b"clip = 0")}, "config.toml: ppo.clip must be"),
         ("run --episode 3", {}, "did you mean --episodes"),
         ("run", {"params.msgpack": None}, "run has no params.msgpack"),
         ("run", {"params.msgpack": (b"kernel", b"k")}, "params.msgpack is damaged"),
@@ -119,8 +121,9 @@ def test_random_levels_for_eval_are_solvable_and_the_search_gives_up():
     problem = Mazes.of(runs.preset("maze").replace(maze={"num_walls": 200}))
     levels = evaluation._solvable(KEY, problem, 300)
     assert maze.is_solvable(levels).tolist() == [True] * 300
+    walled = Generated(lambda key: maze.from_text(">#G")[0])
     with pytest.raises(runs.ConfigError, match="fewer than 1 in 1000"):
-        evaluation._solvable(KEY, Mazes(problem.env, maze.RandomMazes(1, 9999, 9999), 1), 300)
+        evaluation._solvable(KEY, Mazes(problem.env, walled, 1), 300)
 
 
 @pytest.mark.parametrize(
@@ -141,6 +144,19 @@ def test_curricula_and_presets_combine(preset, changes, kind):
     state = jax.eval_shape(experiment.init, 0)
     assert jax.eval_shape(experiment.step, 0, np.int32(1), state)[0] == state
     assert jax.eval_shape(experiment.top_levels, state).scores.shape == (32,)
+
+
+def test_a_part_of_the_suite_covers_its_families_and_sizes():
+    names = maze.to_text(maze.concatenate(maze.held_out().values())).split()
+    suite = ["".join(names[i : i + 19]) for i in range(0, len(names), 19)]
+    problem = Mazes.of(runs.preset("maze"))
+    for count in (4, 512):
+        chosen = problem.held_out(problem.space.sample_batch(KEY, count))
+        index = np.array(
+            [suite.index("".join(x.split())) for x in maze.to_text(chosen).split("\n\n")]
+        )
+        assert len(set(index)) == count
+        assert {*np.bincount(index // 128), *np.bincount(index // 32 % 4)} == {count // 4}
 
 
 def test_a_budget_replaces_the_other_and_a_config_reads_back(tmp_path):

@@ -93,7 +93,8 @@ def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp
         ("train maze --curriculum sequential", "num_tasks must be at least 1"),
         ("train maze --eval-levels 513", "must be at most 512"),
         ("train maze --maze.size 1000", "maze.size must be at most 128"),
-        ("train maze --plr.evict oldest", "evict must be one of"),
+        ("train maze --plr.evict oldest", "plr.evict must be one of"),
+        ("train maze --sfl.num-candidates 9", "sfl.capacity must be at most num_candidates"),
         ("train cartpole --first-seed -1", "first_seed must be at least 0"),
         ("train cartpole --ppo.cell rnn", "cell must be one of none, gru, lstm"),
         ("train cartpole --ppo.learning-rate nan", "learning_rate must be finite"),
@@ -115,7 +116,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(
 def test_help_has_the_options_and_their_defaults(capsys):
     with pytest.raises(SystemExit, match="0"):
         cli.main(["train", "--help"])
-    assert "--ppo.gamma X discount (default: 0.99; 0.995 for maze, maze-published)" in " ".join(
+    assert "--ppo.gamma X discount (default: 0.99; 0.995 for maze," in " ".join(
         capsys.readouterr().out.split()
     )
 

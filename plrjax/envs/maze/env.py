@@ -75,7 +75,7 @@ class Maze:
         return Discrete(3)
 
     def reset(self, key: Key, level: MazeLevel) -> tuple[MazeObservation, MazeState]:
-        level = checked(level, batch=())
+        level = checked(level, single=True)
         floor = PackedGrid.of(~level.walls)
         (row, column), (goal_row, goal_column) = level.agent, level.goal
         time, heading, unknown = jnp.int32(0), level.heading & 3, jnp.uint32(WALL)

@@ -1,6 +1,7 @@
 """A maze as arrays, and the way from its agent to its goal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Int
 
 from plrjax._core import checks
+from plrjax._core.control import take
 
 
 class MazeLevel(struct.PyTreeNode):
@@ -26,16 +28,28 @@ class MazeLevel(struct.PyTreeNode):
     heading: Int[Array, "*batch"]
     goal: Int[Array, "*batch 2"]
 
+    def __getitem__(self, index: Any) -> "MazeLevel":
+        """One maze of a stack, or some."""
+        if index is not None and not np.ndim(self.heading):
+            raise TypeError("this is one maze, and not a stack")
+        if isinstance(index, int) and not -len(self.heading) <= index < len(self.heading):
+            raise IndexError(f"maze {index} is out of range for a stack of {len(self.heading)}")
+        return take(self, index)
 
-def checked(level: MazeLevel, batch: checks.Shape | None = None) -> MazeLevel:
-    """Returns the level in its usual dtypes, once its shapes agree. By default any batch does."""
+
+def checked(level: MazeLevel, single: bool = False) -> MazeLevel:
+    """Returns the level in its usual dtypes, once its shapes agree."""
     if not isinstance(level, MazeLevel):
         raise TypeError(f"level must be a MazeLevel, got {type(level).__name__}")
     shape = np.shape(level.walls)
     if len(shape) < 2 or 0 in shape[-2:]:
         raise ValueError(f"level.walls must be a grid [height, width], got shape {shape}")
-    batch = shape[:-2] if batch is None else batch
-    walls = checks.mask("level.walls", level.walls, batch + shape[-2:])
+    batch = shape[:-2]
+    if single and batch:
+        raise ValueError(
+            f"level must be one maze, got a stack of {batch[0]}; levels[0] is the first"
+        )
+    walls = checks.mask("level.walls", level.walls, shape)
     others = {}
     for name, own in (("agent", (2,)), ("heading", ()), ("goal", (2,))):
         others[name] = checks.integers(f"level.{name}", getattr(level, name))
@@ -49,11 +63,11 @@ def cell_mask(position: Int[Array, "*batch 2"], shape: checks.Shape) -> jax.Arra
     return (jnp.arange(shape[-2])[:, None] == row) & (jnp.arange(shape[-1]) == column)
 
 
-def concatenate(stacks: Sequence[MazeLevel]) -> MazeLevel:
+def concatenate(stacks: Iterable[MazeLevel]) -> MazeLevel:
     """Joins stacks of mazes. Smaller ones get walls below and to the right, and play the same."""
-    stacks = [checked(stack, (checks.batch_size("each stack", stack),)) for stack in stacks]
-    if not stacks:
-        raise ValueError("concatenate needs at least one stack of mazes")
+    stacks = [checked(stack) for stack in stacks]
+    if {stack.heading.ndim for stack in stacks} != {1}:
+        raise ValueError("concatenate needs one or more stacks; level[None] makes one of a maze")
     _, height, width = np.max([stack.walls.shape for stack in stacks], axis=0)
 
     def padded(stack: MazeLevel) -> MazeLevel:

@@ -50,7 +50,7 @@ class RandomMazes(Space):
         With equal chance it does nothing, toggles the wall of a cell other than start and goal,
         or moves the goal to another floor cell.
         """
-        level = checked(level, batch=())
+        level = checked(level, single=True)
         shape = level.walls.shape
         noise = jax.random.uniform(key, (level.walls.size + 1,), jnp.float32)
         luck, edit = noise[:-1].reshape(shape), _below(3, noise[-1])

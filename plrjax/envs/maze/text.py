@@ -23,6 +23,7 @@ _IGNORED = re.compile(r"[\s\u200b\ufeff\x1a]")
 class _Row(NamedTuple):
     line: int
     cells: str
+    text: str
 
 
 class Grid(NamedTuple):
@@ -64,11 +65,18 @@ def from_text(text: str) -> MazeLevel:
 def to_text(level: MazeLevel) -> str:
     """Writes one maze, or a stack with a blank line between them."""
     level = jax.device_get(checked(level))
-    mazes = []
+    mazes: list[str] = []
     for index in np.ndindex(level.heading.shape):
         cells = np.where(level.walls[index], "#", ".")
-        cells[*level.goal[index]] = "G"
-        cells[*level.agent[index]] = _AGENT[level.heading[index] % 4]
+        marks = {"goal": "G", "agent": _AGENT[level.heading[index] % 4]}
+        for name, mark in marks.items():
+            position = getattr(level, name)[index]
+            inside = np.all((position >= 0) & (position < cells.shape))
+            if not inside or cells[*position] != ".":
+                raise ValueError(
+                    f"maze {len(mazes)}: the {name} at {position.tolist()} is not on a free cell"
+                )
+            cells[*position] = mark
         mazes.append("".join("".join(row) + "\n" for row in cells))
     return "\n".join(mazes)
 
@@ -85,7 +93,9 @@ def stack(grids: list[Grid]) -> MazeLevel:
 def _blocks(text: str) -> Iterator[list[_Row]]:
     # Converting a Windows file to Windows endings again leaves \r\r\n, which is still one ending.
     lines = re.split(r"\r{0,2}\n|[\r\x85\u2028]", text)
-    rows = (_Row(number, _IGNORED.sub("", line)) for number, line in enumerate(lines, start=1))
+    rows = (
+        _Row(number, _IGNORED.sub("", line), line) for number, line in enumerate(lines, start=1)
+    )
     for has_cells, block in itertools.groupby(rows, key=lambda row: bool(row.cells)):
         if has_cells:
             yield list(itertools.islice(block, MAX_SIDE + 1))
@@ -106,6 +116,13 @@ def _parse(rows: list[_Row]) -> Grid:
                 f"line {row.line}: this row has {len(row.cells)} cells, but line {first.line} has "
                 f"{len(first.cells)} (a space is not a cell, and a blank line ends a maze)"
             )
+    # Rows that line up only with their spaces counted were drawn with spaces for floor.
+    drawn = [row.text.strip() for row in rows]
+    gaps = [[i for i, character in enumerate(text) if character == " "] for text in drawn]
+    if len(set(map(len, drawn))) == 1 and (odd := [g != gaps[0] for g in gaps]).count(True):
+        raise ValueError(
+            f"line {rows[odd.index(True)].line}: a space is not a cell; use . for floor"
+        )
     cells = np.array([list(row.cells.lower()) for row in rows])
     agent = _only(cells, _AGENT, "agent (> v < or ^)", rows)
     return Grid(

@@ -36,7 +36,7 @@ def test_by_hand():
 
 
 def test_the_time_limit_truncates_and_the_last_step_can_still_win():
-    (level,) = unstack(maze.from_text(">.G"))
+    (level,) = maze.from_text(">.G")
     for actions, won in (([0, 0], False), ([2, 2], True)):
         _, steps = play(maze.Maze(max_steps=2), level, actions)
         assert (steps.truncated.tolist(), steps.terminated[1]) == ([False, True], won)
@@ -83,7 +83,7 @@ def test_keeps_its_dtypes_in_64_bit_mode():
 
 def test_a_bad_level_is_named():
     stack = maze.from_text(">G")
-    with pytest.raises(ValueError, match=r"level.walls must have shape \(1, 2\), got \(1, 1, 2\)"):
+    with pytest.raises(ValueError, match="must be one maze, got a stack of 1"):
         maze.Maze().reset(KEY, stack)
     with pytest.raises(TypeError, match=r"level\.goal must hold integers"):
         maze.shortest_path(stack.replace(goal=stack.goal / 2))

@@ -23,6 +23,12 @@ def test_what_is_written_reads_back():
     chex.assert_trees_all_equal(maze.from_text(maze.to_text(levels)), levels)
 
 
+@pytest.mark.parametrize("goal", [[0, 0], [0, 2], [-1, -1], [2, 0]])
+def test_a_maze_that_text_cannot_show_is_refused(goal):
+    with pytest.raises(ValueError, match="is not on a free cell"):
+        maze.to_text(maze.from_text(CLEAN)[0].replace(goal=goal))
+
+
 SAVED = {
     "windows": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "converted twice": CLEAN.replace("\n", "\r\r\n").encode(),
@@ -48,6 +54,7 @@ BAD = {
     "line 3: 'x' is not a cell": b"\r\n>.\r\nGx",
     "line 2: '\ufffd' is not a cell": b">.\nG\xe9",
     "line 2: this row has 2 cells, but line 1 has 4 (a space is not a cell": b"####\n>  G",
+    "line 2: a space is not a cell": b"#> .#\n#.# #\n# .G#",
     "line 3: the maze from here to line 4 has no goal": b">G\n\n>.\n..",
     "line 1: the maze from here to line 1 has no agent": b".G",
     "line 2: a second agent (> v < or ^), after the one on line 1": b">G\n<G",
