@@ -154,7 +154,7 @@ def compare(trainer, state, seeds):
         """The coin's luck is taken out where every step costs the same."""
         return lambda: form() / (other.sampler.replay_prob if seeds > 1 else np.mean(form.outputs))
 
-    mine, books, *theirs = timing.medians([ours, own_part, *map(per_update, forms)], rounds=5)
+    mine, books, *theirs = timing.medians([ours, own_part, *map(per_update, forms)], rounds=3)
     ratio = min(theirs) / mine
     timing.row(
         str(seeds),

@@ -74,15 +74,34 @@ def run(curriculum, key):
 
 class Runs(NamedTuple):
     keys: jax.Array
-    values: jax.Array
+    values: list
     separate: list
+    num_traces: int
 
 
 @functools.cache
 def runs(name):
-    keys, values = jax.random.split(KEY, 3), jnp.array([0.1, 0.5, 1.0])
-    one = jax.jit(lambda key, x: run(CURRICULA[name](x), key))
-    return Runs(keys, values, [one(key, x) for key, x in zip(keys, values, strict=True)])
+    """Three runs from a Python loop, on old-style keys and a jitted step that donates its state."""
+    keys, values, traced = jax.random.split(KEY, 3), [0.1, 0.5, 1.0], []
+
+    @functools.partial(jax.jit, donate_argnums=1)
+    def jitted(x, state, key):
+        traced.append(x)
+        return step(CURRICULA[name](x), state, key)
+
+    def one(key, x):
+        state, outputs = CURRICULA[name](x).init(key, NUM_ACTORS), []
+        for step_key in jax.random.split(key, 8):
+            state, output = jitted(x, state, step_key)
+            outputs.append(output)
+        return state, stacked(outputs)
+
+    separate = list(map(one, jax.random.key_data(keys), values))
+    return Runs(keys, values, separate, len(traced))
+
+
+def stacked(trees):
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
 def assert_same(actual, expected):
@@ -100,7 +119,7 @@ def test_every_public_curriculum_is_in_the_suite(name):
     assert classes == {type(make(1.0)) for make in CURRICULA.values()}
 
 
-def test_scan_gives_levels_of_the_space_and_finite_scalar_metrics(name):
+def test_steps_give_levels_of_the_space_and_finite_scalar_metrics(name):
     _, (levels, metrics) = runs(name).separate[2]
     assert levels["x"].shape == (8, NUM_ACTORS)
     assert 0 <= levels["x"].min() < levels["x"].max() <= 1
@@ -111,21 +130,14 @@ def test_scan_gives_levels_of_the_space_and_finite_scalar_metrics(name):
     chex.assert_shape(list(metrics.values()), (8,))
 
 
-def test_vmap_over_seeds_and_a_hyperparameter_equals_separate_runs(name):
-    keys, values, separate = runs(name)
-    together = jax.jit(jax.vmap(lambda key, x: run(CURRICULA[name](x), key)))(keys, values)
-    assert_same(together, jax.tree.map(lambda *leaves: np.stack(leaves), *separate))
+def test_a_scan_under_vmap_over_seeds_and_a_hyperparameter_equals_separate_runs(name):
+    keys, values, separate, _ = runs(name)
+    sweep = jax.jit(jax.vmap(lambda key, x: run(CURRICULA[name](x), key)))
+    assert_same(sweep(keys, jnp.array(values)), stacked(separate))
 
 
-def test_a_jitted_step_traces_once_donates_and_takes_old_keys(name):
-    keys, _, separate = runs(name)
-    curriculum, key = CURRICULA[name](1.0), jax.random.key_data(keys[2])
-    chex.clear_trace_counter()
-    jitted = jax.jit(chex.assert_max_traces(step, n=1), donate_argnums=1)
-    state = curriculum.init(key, NUM_ACTORS)
-    for step_key in jax.random.split(key, 8):
-        state, _ = jitted(curriculum, state, step_key)
-    assert_same(state, separate[2][0])
+def test_a_jitted_step_traces_once(name):
+    assert runs(name).num_traces == 1
 
 
 def test_64_bit_mode_keeps_the_dtypes(name):
@@ -160,8 +172,8 @@ def test_update_takes_a_ticket_per_step_and_refuses_other_shapes(name):
 
     def update(rows):
         state, drawn = curriculum.sample(KEY, curriculum.init(KEY, NUM_ACTORS), NUM_ACTORS)
-        stacked = jax.tree.map(lambda x: jnp.stack([x] * rows), drawn)
-        return state, curriculum.update(state, stacked, play(KEY, drawn.levels))
+        per_step = jax.tree.map(lambda x: jnp.stack([x] * rows), drawn)
+        return state, curriculum.update(state, per_step, play(KEY, drawn.levels))
 
     chex.assert_trees_all_equal_shapes_and_dtypes(*jax.eval_shape(lambda: update(NUM_STEPS)))
     with pytest.raises(

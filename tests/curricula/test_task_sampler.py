@@ -1,5 +1,7 @@
 """A TaskSampler as a whole: its arguments, its size, and JAX's transformations."""
 
+import itertools
+
 import chex
 import jax
 import numpy as np
@@ -119,7 +121,7 @@ def everything(sampler, key, state):
 
 @pytest.mark.parametrize(
     ("transform", "strategy"),
-    list(zip(TRANSFORMS, ["given", "max_mc", "learnability"] * 2, strict=True)),
+    list(zip(TRANSFORMS, itertools.cycle(["given", "max_mc", "learnability"]))),
 )
 def test_every_method_keeps_its_dtypes_in_64_bit_mode_and_lowers(transform, strategy):
     sampler = TaskSampler(3000, 1, strategy, score_transform=transform, temperature=np.float64(0.5))
