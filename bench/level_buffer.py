@@ -104,6 +104,8 @@ def scaling():
     for capacity in CAPACITIES:
         state = full_state(capacity)
         for batch in BATCHES:
+            if (capacity, batch) == (4_000, 32):
+                continue  # That is the headline.
             work = capacity * batch
             length, slow = max(2, min(100, 10**8 // work)), max(1, 2 * 10**6 // work)
             cases = [
