@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
+import jax
 import pytest
 
 import plrjax
@@ -71,11 +71,11 @@ def test_the_code_in_the_docs_runs(page):
     if page.name == "README.md":  # It leaves these to the reader.
         names = {
             "play": lambda key, levels: Trajectory.from_episodes(levels).replace(
-                advantage=levels[None]
+                value=levels[None] / 2
             )
         }
         names |= {
-            "levels": np.arange(5.0),
+            "sample_level": jax.random.uniform,
             "key": KEY,
             "k1": KEY,
             "k2": KEY,
