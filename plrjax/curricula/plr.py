@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, UInt32
 from plrjax._core import checks
 from plrjax._core.arrays import gather
 from plrjax._core.config import part, static
-from plrjax._core.control import in_any_lane, select, when
+from plrjax._core.control import in_any_lane, select, strongly_typed, when
 from plrjax._core.counters import Counter, share_of, tally
 from plrjax._core.types import Key, Metrics, Scalar
 from plrjax.curricula.base import (
@@ -112,7 +112,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
 
     def init(self, key: Key, num_actors: int) -> PLRState:
         checks.size("num_actors", num_actors)
-        example = self.space.sample(key)
+        example = strongly_typed(self.space.sample(key))
         levels = jax.tree.map(lambda x: jnp.broadcast_to(x, (num_actors, *jnp.shape(x))), example)
         return PLRState.start(
             buffer=self._credit_rule().init(example),

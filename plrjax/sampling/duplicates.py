@@ -68,7 +68,7 @@ def _words(rows: PyTree) -> UInt32[Array, "K words"]:
         if jnp.iscomplexobj(leaf):
             leaf = jnp.stack([leaf.real, leaf.imag], axis=-1)
         if leaf.dtype != bool:
-            unsigned = jnp.dtype(f"uint{min(jax.dtypes.itemsize_bits(leaf.dtype), 32)}")
+            unsigned = jnp.dtype(f"uint{min(8 * leaf.dtype.itemsize, 32)}")
             leaf = jax.lax.bitcast_convert_type(leaf, unsigned)
         return leaf.astype(jnp.uint32).reshape(len(leaf), math.prod(leaf.shape[1:]))
 
