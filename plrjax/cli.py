@@ -14,6 +14,7 @@ import rich
 
 import plrjax
 from plrjax import runs
+from plrjax.runs.config import refusing
 from plrjax.runs.presets import PRESETS
 
 _EVAL_OPTIONS = {
@@ -135,10 +136,8 @@ def _train(preset: str, out: str | None, **options: Any) -> None:
     for name, value in options.items():
         section, _, option = name.rpartition(".")
         (changes.setdefault(section, {}) if section else changes)[option] = value
-    try:
+    with refusing():
         config = runs.preset(preset).replace(**changes)
-    except ValueError as error:
-        raise runs.ConfigError(str(error)) from error
     run = runs.train(config, out)
     rich.print(runs.results_table([run]))
     seconds = run.summary["seconds"]

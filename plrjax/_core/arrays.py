@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Int, Shaped, UInt32
 
+from plrjax._core.types import PyTree
+
 _WORD = 32
 
 MAX_PAIRWISE = 128
@@ -16,6 +18,11 @@ MAX_PAIRWISE = 128
 def gather(array: jax.Array, index: jax.Array) -> jax.Array:
     """``array[index]``, with any index out of range clipped into it."""
     return jnp.asarray(array).at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def gather_rows(tree: PyTree, index: jax.Array) -> PyTree:
+    """``gather`` on every leaf."""
+    return jax.tree.map(lambda leaf: gather(leaf, index), tree)
 
 
 def as_rows(array: Shaped[Array, "N"], width: int, fill: float) -> Shaped[Array, "rows width"]:

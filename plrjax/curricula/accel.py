@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from plrjax._core import checks
-from plrjax._core.arrays import TrueIndex, gather, is_last
+from plrjax._core.arrays import TrueIndex, gather, gather_rows, is_last
 from plrjax._core.config import static
 from plrjax._core.control import take, when
 from plrjax._core.types import Key, PyTree
@@ -110,7 +110,7 @@ class ACCEL(PLR):
             count = jnp.sum(best >= 0, dtype=jnp.int32)
             rows = gather(best, child % jnp.maximum(count, 1))
         return state.replace(
-            parents=jax.tree.map(lambda leaf: gather(leaf, rows), tickets),
+            parents=gather_rows(tickets, rows),
             num_born=jnp.where(count > 0, jnp.int32(0), n),
         )
 

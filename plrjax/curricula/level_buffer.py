@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
-from plrjax._core.arrays import gather
+from plrjax._core.arrays import gather_rows
 from plrjax._core.config import Config, part, static
 from plrjax._core.control import strongly_typed, when
 from plrjax._core.counters import tally
@@ -139,7 +139,7 @@ class LevelBuffer(Config):
         checks.size("n", n)
         where = None if where is None else checks.mask("where", where, (n,))
         state, handle = self._draw(key, state, n, where)
-        levels = jax.tree.map(lambda leaf: gather(leaf, handle.slot), state.levels)
+        levels = gather_rows(state.levels, handle.slot)
         return state, LevelDraw(levels, handle, handle.slot >= 0)
 
     def update(

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
-from plrjax._core.arrays import gather
+from plrjax._core.arrays import gather, gather_rows
 from plrjax._core.config import Config, static
 from plrjax._core.control import select, take
 from plrjax._core.counters import tally
@@ -125,7 +125,7 @@ class CreditRule(Config):
         batch = Hashed.of(tickets.levels, earned & ~stale)
         slots = self.buffer.find(state, tickets.levels).slot
         leader = batch.find(batch)
-        pooled = jax.tree.map(lambda x: gather(x, leader), totals.by_group(leader))
+        pooled = gather_rows(totals.by_group(leader), leader)
         scores, extras = self._scores(state, slots, pooled)
 
         spoiled = jnp.where(tickets.valid, totals.spoiled, 0).astype(jnp.uint32)

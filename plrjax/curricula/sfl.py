@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int
 
 from plrjax._core import checks
-from plrjax._core.arrays import gather
+from plrjax._core.arrays import gather_rows
 from plrjax._core.config import static
 from plrjax._core.control import select, take, when
 from plrjax._core.counters import Counter, tally
@@ -108,7 +108,7 @@ class SFL(Curriculum[SFLState, Ticket]):
             size > 0
         )
         slots = jax.random.randint(kept_key, (n,), 0, size, jnp.int32)
-        kept = jax.tree.map(lambda leaf: gather(leaf, slots), state.buffer.levels)
+        kept = gather_rows(state.buffer.levels, slots)
         state = state.replace(unseen_draws=state.unseen_draws + jnp.sum(where & ~is_kept))
         state, serial = state.count_draws(where)
         return state, Ticket(select(is_kept, kept, new), serial)

@@ -172,8 +172,7 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
         ongoing, closed = advance(
             ongoing, owner, signal(self.score, trajectory), trajectory, is_last
         )
-        closed = closed.keep(~closed.is_stub & (closed.owner.slot != -1))
-        return part(self, ScoreRule).add_episodes(sampler, closed), ongoing
+        return part(self, ScoreRule).add_episodes(sampler, closed.creditable()), ongoing
 
 
 def _num_actors(state: TaskPLRState) -> int:

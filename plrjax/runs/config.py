@@ -1,6 +1,8 @@
 """Every option of a run. The command line's flags and ``config.toml`` are made from these."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, Self
 
 from plrjax._core import checks
@@ -10,6 +12,15 @@ CURRICULA = ("uniform", "sequential", "plr", "robust-plr", "accel", "sfl")
 
 class ConfigError(ValueError):
     """A run or an evaluation was refused, for an option, a folder or a file that cannot be used."""
+
+
+@contextlib.contextmanager
+def refusing(prefix: str = "") -> Iterator[None]:
+    """Turns the errors of argument checks into a ``ConfigError``."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"{prefix}{error}") from error
 
 
 def _option(default: Any, description: str) -> Any:

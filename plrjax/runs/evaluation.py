@@ -16,7 +16,7 @@ from plrjax._core.types import Key, PyTree
 from plrjax.envs import maze
 from plrjax.envs.maze.families import SIZES
 from plrjax.runs import folder
-from plrjax.runs.config import ConfigError
+from plrjax.runs.config import ConfigError, refusing
 from plrjax.runs.experiment import Experiment
 from plrjax.runs.folder import Row
 from plrjax.runs.problems import Mazes, Problem
@@ -42,10 +42,8 @@ def read_mazes(path: str | os.PathLike[str]) -> maze.MazeLevel:
         text = data.decode(json.detect_encoding(data), errors="replace")
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from error
-    try:
+    with refusing(f"{path}, "):
         return maze.from_text(text)
-    except ValueError as error:
-        raise ConfigError(f"{path}, {error}") from error
 
 
 def evaluate(
@@ -73,19 +71,15 @@ def evaluate(
         level_files = [level_files]
     config = folder.read_config(Path(run_folder))
     files = {str(path): read_mazes(path) for path in level_files}
-    try:
+    with refusing():
         checks.size("episodes", episodes, maximum=10_000)
         checks.size("random_levels", random_levels, maximum=1_000_000)
         checks.size("episodes times random_levels", episodes * random_levels, maximum=10**8)
         checks.size("seed", seed, minimum=0)
         if not 0 < worst <= 100:
             raise ValueError(f"worst must be a percentage above 0 and up to 100, got {worst}")
-    except (ValueError, TypeError) as error:
-        raise ConfigError(str(error)) from error
-    try:
+    with refusing(f"{Path(run_folder, 'config.toml')}: "):
         experiment = Experiment(config)
-    except (ValueError, TypeError) as error:
-        raise ConfigError(f"{Path(run_folder, 'config.toml')}: {error}") from error
     if files and not isinstance(experiment.problem, Mazes):
         raise ConfigError(f"maze files need a maze run, and {run_folder} is of {config.preset}")
 

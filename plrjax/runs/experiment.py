@@ -1,8 +1,6 @@
 """Builds the pure functions of a run from its options."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -23,12 +21,13 @@ from plrjax import (
     Uniform,
 )
 from plrjax._core import checks
+from plrjax._core.config import part
 from plrjax._core.control import take
 from plrjax._core.counters import Counter
 from plrjax._core.types import Key, Metrics, PyTree
 from plrjax.agents import PPO, ActorCritic
 from plrjax.agents.networks import CELLS
-from plrjax.runs.config import CURRICULA, RunConfig
+from plrjax.runs.config import CURRICULA, RunConfig, refusing
 from plrjax.runs.presets import PRESETS
 from plrjax.runs.problems import Problem
 from plrjax.sampling.draws import highest
@@ -125,16 +124,7 @@ def _key(seed: jax.Array, update: jax.Array) -> Key:
     return jax.random.fold_in(jax.random.key(seed), ~update.astype(jnp.uint32))
 
 
-@contextlib.contextmanager
-def _section(name: str) -> Iterator[None]:
-    """Errors begin with a field's name, and several sections have a ``capacity``."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        raise type(error)(f"{name}.{error}") from error
-
-
-@_section("ppo")
+@refusing("ppo.")
 def _agent(config: RunConfig, problem: Problem) -> PPO:
     fields = dataclasses.asdict(config.ppo)
     cell = fields.pop("cell")
@@ -150,35 +140,35 @@ def _agent(config: RunConfig, problem: Problem) -> PPO:
 
 
 def _curriculum(config: RunConfig, endless: Space, tasks: Finite | None) -> Curriculum:
-    """Builds them all, so that a bad option is refused even where it is not used."""
+    """Builds them all, so that a bad option is refused even where it is not used.
+
+    Errors begin with a field's name, and get their section's: several have a ``capacity``.
+    """
     shared = dataclasses.asdict(config.plr)
     rho, robust_rho, alpha = (shared.pop(name) for name in ("rho", "robust_rho", "alpha"))
     buffer = {name: shared.pop(name) for name in ("capacity", "replay_prob", "min_fill", "evict")}
     space = endless if tasks is None else tasks
-    with _section("plr"):
+    with refusing("plr."):
         for name in ("rho", "robust_rho", "alpha"):
             checks.fraction(name, getattr(config.plr, name))
         plr = PLR(endless, config.curriculum in ("robust-plr", "accel"), **shared, **buffer)
-    with _section("accel"):
+    with refusing("accel."):
         checks.size("num_edits", config.accel.num_edits)
         checks.size("num_parents", config.accel.num_parents, minimum=0)
-    with _section("sfl"):
+    with refusing("sfl."):
         sfl = SFL(space, **dataclasses.asdict(config.sfl))
 
-    match config.curriculum, tasks:
-        case "uniform", _:
-            return Uniform(space)
-        case "sfl", _:
-            return sfl.replace(num_scouts=min(config.sfl.num_scouts, sfl.num_candidates))
-        case "accel", _:
-            edits, parents = config.accel.num_edits, config.accel.num_parents or None
-            return ACCEL(endless, **shared, **buffer, num_edits=edits, num_parents=parents)
-        case "sequential", None:
-            raise ValueError("sequential needs a fixed set of levels: num_tasks must be at least 1")
-        case _, None:
-            return plr
-    assert tasks is not None
+    if config.curriculum == "uniform":
+        return Uniform(space)
+    if config.curriculum == "sfl":
+        return sfl.replace(num_scouts=min(config.sfl.num_scouts, sfl.num_candidates))
+    if config.curriculum == "accel":
+        edits, parents = config.accel.num_edits, config.accel.num_parents or None
+        return part(plr, ACCEL, num_edits=edits, num_parents=parents)
     if config.curriculum == "sequential":
+        if tasks is None:
+            raise ValueError("sequential needs a fixed set of levels: num_tasks must be at least 1")
         return Sequential(tasks)
-    robust = config.curriculum == "robust-plr"
-    return TaskPLR(tasks, robust, rho=robust_rho if robust else rho, alpha=alpha, **shared)
+    if tasks is None:
+        return plr
+    return TaskPLR(tasks, plr.robust, rho=robust_rho if plr.robust else rho, alpha=alpha, **shared)

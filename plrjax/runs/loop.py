@@ -19,7 +19,7 @@ from plrjax._core.control import take
 from plrjax._core.counters import Counter
 from plrjax._core.types import Metrics
 from plrjax.runs import display, folder, sheet
-from plrjax.runs.config import ConfigError, RunConfig
+from plrjax.runs.config import RunConfig, refusing
 from plrjax.runs.experiment import Experiment, TopLevels
 from plrjax.runs.folder import Row, Run
 from plrjax.runs.problems import Problem
@@ -48,12 +48,10 @@ def train(
         ConfigError: Before any training, if an option or the folder cannot be used.
     """
     began = time.perf_counter()
-    try:
+    with refusing():
         experiment = Experiment(config)
         seeds = np.arange(config.seeds, dtype=np.int32) + config.first_seed
         traced = _trace(experiment, seeds)  # Finds what no constructor can, like a missing field.
-    except (ValueError, TypeError) as error:
-        raise ConfigError(str(error)) from error
     path = folder.create(config, out)
 
     with display.progress_bar(config, progress) as report:

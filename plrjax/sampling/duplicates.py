@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Int, UInt32
 
-from plrjax._core.arrays import MAX_PAIRWISE, count_at_most, first_true, gather
+from plrjax._core.arrays import MAX_PAIRWISE, count_at_most, first_true, gather, gather_rows
 from plrjax._core.types import PyTree
 
 
@@ -32,7 +32,7 @@ class Hashed(struct.PyTreeNode):
         def try_next(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             found, start = carry
             candidate = _next_match(self, wanted.hashes, start)
-            rows = jax.tree.map(lambda leaf: gather(leaf, candidate), self.rows)
+            rows = gather_rows(self.rows, candidate)
             equal = jnp.all(_words(rows) == _words(wanted.rows), axis=1)
             found = jnp.where(equal & (start < size), candidate, found)
             return found, jnp.where(equal | (start >= size), size, candidate + 1)

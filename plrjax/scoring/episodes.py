@@ -57,6 +57,10 @@ class Episodes(struct.PyTreeNode):
         """Leaves no episode where the mask is false."""
         return self.replace(steps=jnp.where(where, self.steps, 0))
 
+    def creditable(self) -> "Episodes":
+        """Leaves out stubs, and episodes on a masked draw."""
+        return self.keep(~self.is_stub & (self.owner.slot != -1))
+
 
 @functools.partial(jax.jit, static_argnames="is_last")
 def advance(

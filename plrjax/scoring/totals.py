@@ -27,7 +27,7 @@ class Totals(struct.PyTreeNode):
     @classmethod
     def of(cls, closed: Episodes) -> "Totals":
         """Each episode's own."""
-        counts = (closed.steps > 0) & ~closed.is_stub & (closed.owner.slot != -1)
+        counts = closed.creditable().steps > 0
         good = counts & ~closed.spoiled
         sums = (jnp.float32(1), closed.mean, closed.episode_return, closed.success)
         episodes, means, returns, successes = (jnp.where(good, value, 0) for value in sums)
