@@ -1,5 +1,6 @@
 """Array routines that stand in for ones that XLA runs slowly or leaves undefined."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -9,7 +10,8 @@ from jaxtyping import Array, Bool, Int, Shaped, UInt32
 
 from plrjax._core.types import PyTree
 
-_WORD = 32
+WORD = 32
+_SPLIT_BYTES = 2**17  # Near the size from which XLA shares a kernel out among CPU threads.
 
 MAX_PAIRWISE = 128
 """Up to this many rows, comparing each with every slot beats a binary search among them."""
@@ -18,6 +20,28 @@ MAX_PAIRWISE = 128
 def gather(array: jax.Array, index: jax.Array) -> jax.Array:
     """``array[index]``, with any index out of range clipped into it."""
     return jnp.asarray(array).at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def fetch(array: jax.Array, index: jax.Array) -> jax.Array:
+    """``gather``, for a few rows of a large array. See ``on_one_thread``."""
+    row_bytes = math.prod(array.shape[1:]) * array.dtype.itemsize
+    is_keys = jnp.issubdtype(array.dtype, jax.dtypes.extended)
+    if is_keys or not 0 < index.size * row_bytes < _SPLIT_BYTES < len(array) * row_bytes:
+        return gather(array, index)
+    return on_one_thread(gather(array, index.ravel()))[:-1].reshape(index.shape + array.shape[1:])
+
+
+def on_one_thread(rows: jax.Array, buffer: jax.Array | None = None) -> jax.Array:
+    """Returns the rows and one spare, in a buffer that a loop may hand back to be used again.
+
+    On CPU, XLA sizes a gather by the array that it reads from, and wakes a second thread for one
+    that takes less time than the waking. It never splits a kernel that ends by filling part of a
+    buffer. The barrier keeps it from simplifying that last step away.
+    """
+    if buffer is None:
+        buffer = jnp.zeros((len(rows) + 1, *rows.shape[1:]), rows.dtype)
+    start = jax.lax.optimization_barrier(jnp.uint32(0))
+    return jax.lax.dynamic_update_slice_in_dim(buffer, rows, start, axis=0)
 
 
 def gather_rows(tree: PyTree, index: jax.Array) -> PyTree:
@@ -34,7 +58,15 @@ def as_rows(array: Shaped[Array, "N"], width: int, fill: float) -> Shaped[Array,
 def set_last(
     array: Shaped[Array, "N"], index: Int[Array, "K"], values: Shaped[Array, "K"]
 ) -> Shaped[Array, "N"]:
-    """A scatter in which the last of a repeated index wins. An index of N or more is dropped.
+    """A scatter in which the last of a repeated index wins. An index of N or more is dropped."""
+    votes, winning = vote(array, index, values)
+    return votes.at[index].set(winning, mode="drop")
+
+
+def vote(
+    array: Shaped[Array, "N"], index: Int[Array, "K"], values: Shaped[Array, "K"]
+) -> tuple[Shaped[Array, "N"], Shaped[Array, "K"]]:
+    """Gives each row the value of the last row with its index, and spoils those slots of the array.
 
     XLA's scatter has no defined winner. So the rows first hold a vote in the slots that they are
     about to overwrite, which needs no sort and no second array of size N.
@@ -43,8 +75,7 @@ def set_last(
         raise ValueError(f"one write takes at most 2**24 rows, got {len(index)}")
     rows = jnp.arange(len(index), dtype=array.dtype)
     votes = array.at[index].set(0, mode="drop").at[index].max(rows, mode="drop")
-    winner = gather(votes, index).astype(jnp.int32)
-    return votes.at[index].set(gather(values, winner), mode="drop")
+    return votes, gather(values, gather(votes, index).astype(jnp.int32))
 
 
 def is_last(index: Int[Array, "K"], size: int) -> Bool[Array, "K"]:
@@ -111,8 +142,7 @@ class TrueIndex(struct.PyTreeNode):
 
     @classmethod
     def of(cls, mask: Bool[Array, "N"]) -> "TrueIndex":
-        bits = as_rows(mask, _WORD, False).astype(jnp.uint32) << jnp.arange(_WORD, dtype=jnp.uint32)
-        words = bits.sum(axis=1, dtype=jnp.uint32)
+        words = pack_bits(as_rows(mask, WORD, False))
         return cls(words, jnp.cumsum(_count_bits(words), dtype=jnp.int32))
 
     @property
@@ -123,11 +153,22 @@ class TrueIndex(struct.PyTreeNode):
         """The position of true entry ``k``, from 0. Meaningless unless ``0 <= k < count``."""
         row = count_at_most(self.ends, k)
         word = gather(self.words, row)
-        from_here = gather(self.ends, row) - k  # True bits at or above the one we want.
-        bit = jnp.zeros_like(word)
-        for step in (16, 8, 4, 2, 1):
-            bit = jnp.where(_count_bits(word >> (bit + step)) >= from_here, bit + step, bit)
-        return row * _WORD + bit.astype(jnp.int32)
+        return row * WORD + nth_bit(word, k - gather(self.ends, row) + _count_bits(word))
+
+
+def pack_bits(mask: Bool[Array, "... 32"]) -> UInt32[Array, "..."]:
+    """One word for each row of a mask, whose first entry is the lowest bit."""
+    bits = mask.astype(jnp.uint32) << jnp.arange(WORD, dtype=jnp.uint32)
+    return bits.sum(axis=-1, dtype=jnp.uint32)
+
+
+def nth_bit(words: UInt32[Array, "K"], k: Int[Array, "K"]) -> Int[Array, "K"]:
+    """The position of each word's set bit ``k``, from 0."""
+    from_here = _count_bits(words) - k  # Set bits at or above the one we want.
+    bit = jnp.zeros_like(words)
+    for step in (16, 8, 4, 2, 1):
+        bit = jnp.where(_count_bits(words >> (bit + step)) >= from_here, bit + step, bit)
+    return bit.astype(jnp.int32)
 
 
 def _count_bits(words: jax.Array) -> jax.Array:

@@ -127,8 +127,8 @@ def integers(name: str, value: Any) -> jax.Array:
     return jnp.asarray(array, jnp.int32)
 
 
-def rows_like(name: str, rows: Any, store: Any, n: int) -> Any:
-    """Returns n rows in the dtypes of a store, a pytree whose leaves have a leading axis of slots.
+def rows_like(name: str, rows: Any, store: Any, *batch: int) -> Any:
+    """Returns a batch in the dtypes of a store, a pytree whose leaves have a leading axis of slots.
 
     A leaf of another shape, or of a dtype whose values might not survive, raises and is named.
     """
@@ -138,7 +138,7 @@ def rows_like(name: str, rows: Any, store: Any, n: int) -> Any:
 
     def conform(path: Any, leaf: Any, stored: jax.Array) -> jax.Array:
         label = name + jax.tree_util.keystr(path)
-        shape(label, leaf, (n, *stored.shape[1:]))
+        shape(label, leaf, (*batch, *stored.shape[1:]))
         if isinstance(leaf, np.ndarray) and all(_is_integer(x) for x in (leaf, stored)):
             # JAX would wrap NumPy's 64-bit integers around without a word.
             if (lost := leaf[leaf != leaf.astype(stored.dtype)]).size:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Int, UInt32
 
 from plrjax._core.arrays import MAX_PAIRWISE, count_at_most, first_true, gather, gather_rows
 from plrjax._core.types import PyTree
+from plrjax.sampling.noise import mix
 
 
 class Hashed(struct.PyTreeNode):
@@ -76,12 +77,5 @@ def _words(rows: PyTree) -> UInt32[Array, "K words"]:
 
 
 def _hash(words: UInt32[Array, "K words"]) -> UInt32[Array, "K"]:
-    salt = _mix(jnp.arange(1, words.shape[1] + 1, dtype=jnp.uint32))
-    return _mix(words ^ salt).sum(axis=1, dtype=jnp.uint32)
-
-
-def _mix(x: jax.Array) -> jax.Array:
-    """A bijection in which every bit of the input reaches every bit of the output."""
-    for odd in (0x9E3779B1, 0x85EBCA6B):
-        x = (x ^ (x >> 16)) * jnp.uint32(odd)
-    return x ^ (x >> 16)
+    salt = mix(jnp.arange(1, words.shape[1] + 1, dtype=jnp.uint32))
+    return mix(words ^ salt).sum(axis=1, dtype=jnp.uint32)

@@ -37,7 +37,7 @@ class Ranks(struct.PyTreeNode):
     @classmethod
     def of(cls, scores: Float[Array, "N"], present: Bool[Array, "N"]) -> "Ranks":
         """Ranks the present scores from scratch."""
-        return _sort(_keys(scores, present))
+        return _sort(as_keys(scores, present))
 
     @property
     def values(self) -> Float[Array, "N"]:
@@ -54,7 +54,7 @@ class Ranks(struct.PyTreeNode):
 
     def set(self, slots: Int[Array, "K"], scores: Float[Array, "K"]) -> "Ranks":
         """Makes distinct slots present with new scores. A slot of N or more is passed over."""
-        new = _keys(scores, slots < len(self.keys))
+        new = as_keys(scores, slots < len(self.keys))
         keys = self.keys.at[slots].set(new, mode="drop")
         if len(slots) > max(MAX_PAIRWISE, len(keys) // 4):
             return _sort(keys)
@@ -62,7 +62,7 @@ class Ranks(struct.PyTreeNode):
 
     def refresh(self, scores: Float[Array, "N"], present: Bool[Array, "N"]) -> "Ranks":
         """Equals ``Ranks.of(scores, present)``, in O(N log K) if only K scores have changed."""
-        keys = _keys(scores, present)
+        keys = as_keys(scores, present)
         changed = keys != self.keys
         max_moves = max(_MIN_MOVES, len(keys) // 128)
         if len(keys) <= 4 * max_moves:  # A move would sort as many keys as there are.
@@ -78,7 +78,7 @@ class Ranks(struct.PyTreeNode):
         return when(moved.count > max_moves, lambda _: _sort(keys), ranks)
 
 
-def _keys(scores: jax.Array, present: jax.Array) -> jax.Array:
+def as_keys(scores: jax.Array, present: jax.Array) -> jax.Array:
     """Integers ordered as the scores are. XLA sorts them several times faster than floats."""
     bits = jax.lax.bitcast_convert_type(scores.astype(jnp.float32), jnp.int32)
     magnitude = bits & 0x7FFFFFFF
@@ -86,9 +86,13 @@ def _keys(scores: jax.Array, present: jax.Array) -> jax.Array:
 
 
 def _sort(keys: jax.Array) -> Ranks:
-    table = jax.lax.sort(keys, is_stable=False)
+    return ranks_among(jax.lax.sort(keys, is_stable=False), keys)
+
+
+def ranks_among(table: Int[Array, "N"], keys: Int[Array, "K"]) -> Ranks:
+    """The ranks of some keys among all, which the table has in rising order."""
     at_most = count_at_most(table, jnp.stack([keys, keys - 1]))
-    return Ranks(keys, 2 * len(keys) - at_most[0] - at_most[1])
+    return Ranks(keys, 2 * len(table) - at_most[0] - at_most[1])
 
 
 def _move(ranks: Ranks, keys: jax.Array, slot: jax.Array) -> Ranks:

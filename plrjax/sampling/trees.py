@@ -1,9 +1,10 @@
 """Segment trees: sums, minima and maxima over an array that keeps changing."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +13,13 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, Int, UInt32
 
 from plrjax._core import checks
-from plrjax._core.arrays import as_rows, gather, set_last
+from plrjax._core.arrays import as_rows, fetch, gather, on_one_thread, reduce_jointly, vote
 from plrjax._core.counters import tally
 from plrjax._core.types import Key
+from plrjax.sampling import noise
 
-_FAN_OUT = 8  # Children a node. A wide tree is shallow, and a node's children share a cache line.
+_BITS = 3
+_FAN_OUT = 2**_BITS  # A wide tree is shallow, and a node's children share a cache line.
 
 _Arrays = tuple[Any, ...]
 
@@ -36,6 +39,7 @@ class _SegmentTree(struct.PyTreeNode):
 
     _identity: ClassVar[float]
     _combine: ClassVar[Callable[..., jax.Array]]
+    _top_rows: ClassVar[int] = 1  # No layer is kept above one this short.
 
     @classmethod
     def _accepts(cls, values: jax.Array) -> jax.Array:
@@ -68,7 +72,7 @@ class _SegmentTree(struct.PyTreeNode):
     def _build(cls, values: jax.Array) -> Self:
         good = cls._accepts(values)
         layers = [as_rows(jnp.where(good, values, cls._identity), _FAN_OUT, cls._identity)]
-        while len(layers[-1]) > 1:
+        while len(layers[-1]) > cls._top_rows:
             layers.append(as_rows(cls._combine_row(layers[-1]), _FAN_OUT, cls._identity))
         return cls(jnp.concatenate(layers), tally(jnp.uint32(0), ~good), len(values))
 
@@ -81,7 +85,7 @@ class _SegmentTree(struct.PyTreeNode):
     def _layer_starts(self) -> jax.Array:
         """The first row of each layer, from the leaves up."""
         starts, size = [0], self.capacity
-        while (size := -(-size // _FAN_OUT)) > 1:
+        while (size := -(-size // _FAN_OUT)) > self._top_rows:
             starts.append(starts[-1] + size)
         return jnp.array(starts, jnp.int32)
 
@@ -106,21 +110,11 @@ class _SegmentTree(struct.PyTreeNode):
     @jax.jit
     def _write(self, index: jax.Array, value: jax.Array, wanted: jax.Array) -> Self:
         good = self._accepts(value) & (index >= 0) & (index < self.capacity)
-        nodes = self.rows.ravel()
-        nodes = set_last(nodes, jnp.where(wanted & good, index, len(nodes)), value)
-
-        # Recomputing a node does no harm, so skipped and repeated rows need no care from here on.
-        def climb(carry: _Arrays, starts: _Arrays) -> tuple[_Arrays, None]:
-            (nodes, child), (start, start_above) = carry, starts
-            parent = child // _FAN_OUT
-            fresh = self._combine_row(gather(nodes.reshape(-1, _FAN_OUT), start + parent))
-            return (nodes.at[start_above * _FAN_OUT + parent].set(fresh), parent), None
-
-        starts = self._layer_starts
-        leaf = index.clip(0, self.capacity - 1)
-        (nodes, _), _ = jax.lax.scan(climb, (nodes, leaf), (starts[:-1], starts[1:]))
+        index = jnp.where(wanted & good, index, self.rows.size)
+        nodes, value = vote(self.rows.ravel(), index, value)
         rejected = tally(self.num_rejected, wanted & ~good)
-        return self.replace(rows=nodes.reshape(self.rows.shape), num_rejected=rejected)
+        spoilt = self.replace(rows=nodes.reshape(self.rows.shape), num_rejected=rejected)
+        return assign(spoilt, index, value)
 
     def reduce(self, start: ArrayLike | None = None, end: ArrayLike | None = None) -> jax.Array:
         """Combines ``values[start:end]`` in O(log N), for one range or for arrays of them.
@@ -185,18 +179,7 @@ class SumTree(_SegmentTree):
         A prefix outside [0, total) gives the first or last slot that has mass, so an empty slot
         is never found. A tree with no mass at all gives 0.
         """
-        return self._find(jnp.asarray(prefix, self.rows.dtype))
-
-    @jax.jit
-    def _find(self, prefix: jax.Array) -> jax.Array:
-        def descend(carry: _Arrays, layer_start: jax.Array) -> tuple[_Arrays, None]:
-            node, rest = carry
-            child, before, _ = _choose(gather(self.rows, layer_start + node), rest)
-            return (node * _FAN_OUT + child, rest - before), None
-
-        rest = jnp.fmax(prefix, 0)
-        root = jnp.zeros(rest.shape, jnp.int32)
-        return jax.lax.scan(descend, (root, rest), self._layer_starts[::-1])[0][0]
+        return locate(self, jnp.asarray(prefix, self.rows.dtype))[0]
 
     def sample(self, key: Key, n: int, stratified: bool = False) -> Int[Array, "n"]:
         """Draws n slots with replacement, in proportion to their values.
@@ -206,26 +189,7 @@ class SumTree(_SegmentTree):
         """
         checks.size("n", n)
         checks.flag("stratified", stratified)
-        return self._sample(key, n, stratified)
-
-    @functools.partial(jax.jit, static_argnames=("n", "stratified"))
-    def _sample(self, key: Key, n: int, stratified: bool) -> jax.Array:
-        # One float32 has 2**23 values: too few to be fair to a million slots. So each layer gets
-        # its own random number, drawn within what is left of the slice: [low, high) of the node.
-        def descend(carry: _Arrays, layer: _Arrays) -> tuple[_Arrays, None]:
-            (node, low, high), (layer_start, u) = carry, layer
-            children = gather(self.rows, layer_start + node)
-            total = self._combine_row(children)
-            child, before, mass = _choose(children, (low + u * (high - low)) * total)
-            if stratified:
-                low, high = (((edge * total - before) / mass).clip(0, 1) for edge in (low, high))
-            return (node * _FAN_OUT + child, low, high), None
-
-        dtype, starts = self.rows.dtype, self._layer_starts[::-1]
-        edges = jnp.linspace(0, 1, n + 1, dtype=dtype)
-        slices = (edges[:-1], edges[1:]) if stratified else (dtype.type(0), dtype.type(1))
-        noise = jax.random.uniform(key, (len(starts), n), dtype)
-        return jax.lax.scan(descend, (jnp.zeros(n, jnp.int32), *slices), (starts, noise))[0][0]
+        return draw(self, key, n, stratified)[0]
 
 
 class MinTree(_SegmentTree):
@@ -250,21 +214,99 @@ class MaxTree(_SegmentTree):
     _combine = staticmethod(jnp.maximum)
 
 
+class ShallowMinTree(_SegmentTree):
+    """The minimum of values from 0 up, and no ranges.
+
+    Reading a wide top layer once is cheaper than carrying a batch of writes up through narrow ones.
+    """
+
+    _identity = math.inf
+    _combine = staticmethod(jnp.minimum)
+    _top_rows = 2048
+
+    def least(self) -> Float[Array, ""]:
+        size = -(-self.capacity // _FAN_OUT)
+        while size > self._top_rows:
+            size = -(-size // _FAN_OUT)
+        # Such floats are ordered as their bits are, and a joint reduction of integers is fast.
+        halves = jax.lax.bitcast_convert_type(self.rows[-size:], jnp.int32).reshape(2, -1)
+        least = jnp.minimum(*reduce_jointly(*((jnp.minimum, 2**31 - 1, half) for half in halves)))
+        return jax.lax.bitcast_convert_type(least, jnp.float32)
+
+
+Tree = TypeVar("Tree", bound=_SegmentTree)
+
+
+@jax.jit
+def assign(tree: Tree, index: Int[Array, "K"], value: Float[Array, "K"]) -> Tree:
+    """``set`` for good values that agree wherever an index repeats. One too large is dropped."""
+    index = jnp.pad(index, (0, 1), constant_values=tree.capacity)
+
+    def climb(carry: _Arrays, layer: _Arrays) -> tuple[_Arrays, None]:
+        (nodes, value), (start, shift) = carry, layer
+        node = index >> shift
+        places = jnp.where(index < tree.capacity, start * _FAN_OUT + node, len(nodes))
+        nodes = nodes.at[places].set(value, mode="drop", wrap_negative_indices=False)
+        siblings = gather(nodes.reshape(-1, _FAN_OUT), start + (node[:-1] >> _BITS))
+        return (nodes, on_one_thread(tree._combine_row(siblings), value)), None
+
+    starts = tree._layer_starts
+    layers = starts, _BITS * jnp.arange(len(starts), dtype=jnp.int32)
+    (nodes, _), _ = jax.lax.scan(climb, (tree.rows.ravel(), on_one_thread(value)), layers)
+    return tree.replace(rows=nodes.reshape(tree.rows.shape))
+
+
+@jax.jit
+def locate(tree: SumTree, prefix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """``find``, and how far into its slot each prefix lies."""
+
+    def descend(carry: _Arrays, layer_start: jax.Array) -> tuple[_Arrays, None]:
+        node, rest = carry
+        child, before = _choose(fetch(tree.rows, layer_start + node), rest)
+        return (node * _FAN_OUT + child, rest - before), None
+
+    root = jnp.zeros(prefix.shape, jnp.int32), jnp.fmax(prefix, 0)
+    return jax.lax.scan(descend, root, tree._layer_starts[::-1])[0]
+
+
+@functools.partial(jax.jit, static_argnames=("n", "stratified"))
+def draw(tree: SumTree, key: Key, n: int, stratified: bool) -> tuple[jax.Array, jax.Array]:
+    """``sample``, and the values of the slots drawn."""
+
+    dtype, starts, width = tree.rows.dtype, tree._layer_starts[::-1], tree.total() / n
+
+    # One float32 has 2**24 values: too few to be fair to a million slots. So each layer gets its
+    # own random number, drawn where the node overlaps the slice, [edge, edge + width).
+    def descend(carry: _Arrays, layer: _Arrays) -> tuple[_Arrays, None]:
+        (node, edge, buffer), (layer_start, u) = carry, layer
+        buffer = on_one_thread(gather(tree.rows, layer_start + node), buffer)
+        low, high = jnp.zeros_like(u), tree._combine_row(buffer[:-1])
+        if stratified:
+            low, high = (jnp.where(x > 0, x, 0) for x in (edge, jnp.minimum(edge + width, high)))
+        child, before = _choose(buffer[:-1], low + u * (high - low))
+        return (node * _FAN_OUT + child, edge - before, buffer), None
+
+    rows = jnp.arange(n, dtype=jnp.int32)
+    root = jnp.zeros_like(rows), rows * width, jnp.zeros((n + 1, _FAN_OUT), dtype)
+    layers = starts, noise.uniform(key, (len(starts), n), dtype)
+    (slots, _, leaves), _ = jax.lax.scan(descend, root, layers)
+    return slots, gather(leaves.ravel(), rows * _FAN_OUT + (slots & (_FAN_OUT - 1)))
+
+
 def _float_type(dtype: DTypeLike) -> jnp.dtype:
     return jnp.dtype(jnp.float64 if jnp.dtype(dtype) == jnp.float64 else jnp.float32)
 
 
 def _choose(children: jax.Array, target: jax.Array) -> _Arrays:
-    """Picks the last child that has mass and starts at or before the target.
+    """The child whose interval holds a target from 0 up, and the mass of the siblings before it.
 
-    Returns that child's position, the mass of the siblings before it, and its own.
+    A target is held below the total, so that no empty child is chosen unless all are: then child 0.
     """
-    child = jnp.zeros(target.shape, jnp.int32)
-    start = before = mass = jnp.zeros_like(target)
-    for i, sibling in enumerate(jnp.unstack(children, axis=-1)):
-        reached = (sibling > 0) & (start <= target)
-        child = jnp.where(reached, i, child)
-        before = jnp.where(reached, start, before)
-        mass = jnp.where(reached, sibling, mass)
-        start += sibling
-    return child, before, mass
+    *ends, total = itertools.accumulate(jnp.unstack(children, axis=-1))
+    info = jnp.finfo(total.dtype)
+    limit = jnp.where(total > 0, jnp.minimum(total * (1 - info.epsneg), info.max), -1)
+    target = jnp.where(target < limit, target, limit)
+    child, before = jnp.zeros(target.shape, jnp.int32), jnp.zeros_like(target)
+    for end in ends:
+        child, before = child + (end <= target), jnp.where(end <= target, end, before)
+    return child, before

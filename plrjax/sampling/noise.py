@@ -1,0 +1,43 @@
+"""Random arrays for draws, at a tenth of the cost of ``jax.random`` on CPU.
+
+There, threefry is a loop over whole arrays, and takes longer than the draw that it serves. So it
+only makes a 64-bit seed here, and a hash of that seed and a counter makes the numbers.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from plrjax._core.types import Key
+
+
+def mix(x: jax.Array) -> jax.Array:
+    """A bijection of uint32 in which every bit of the input reaches every bit of the output."""
+    for odd in (0x9E3779B1, 0x85EBCA6B):
+        x = (x ^ (x >> 16)) * jnp.uint32(odd)
+    return x ^ (x >> 16)
+
+
+def uniform(key: Key, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> jax.Array:
+    """Floats in [0, 1)."""
+    if dtype != jnp.float32:
+        return jax.random.uniform(key, shape, dtype)
+    return (_words(key, shape) >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
+
+
+def below(key: Key, shape: tuple[int, ...], bound: jax.Array) -> jax.Array:
+    """Integers in [0, bound), and 0 where the bound is 0."""
+    bound = jnp.maximum(bound, 1).astype(jnp.uint32)
+    # The lowest 2**32 % bound words would favour small results, and get three more tries.
+    word, *spares = _words(key, (4, *shape))
+    for spare in spares:
+        word = jnp.where(word < -bound % bound, spare, word)
+    return (word % bound).astype(jnp.int32)
+
+
+def _words(key: Key, shape: tuple[int, ...]) -> jax.Array:
+    seed = jax.random.bits(key, (2,), jnp.uint32)
+    counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    return mix(mix(counter + seed[0]) ^ seed[1])

@@ -1,0 +1,67 @@
+"""Draws from groups whose members all have the same chance."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from plrjax._core.arrays import count_at_most, gather
+from plrjax._core.types import Key
+from plrjax.sampling import noise
+from plrjax.sampling.trees import SumTree
+
+
+def from_one(key: Key, n: int, size: Int[Array, ""], stratified: bool) -> Int[Array, "n"]:
+    """Draws n of ``range(size)``. Stratified draws do not repeat while there are enough."""
+    if not stratified:
+        return noise.below(key, (n,), size)
+    key, turn_key = jax.random.split(key)
+    turn = noise.below(turn_key, (), size)
+    return _spread(key, jnp.arange(n, dtype=jnp.int32), jnp.int32(n), size, turn)
+
+
+def from_groups(
+    key: Key, n: int, sizes: Int[Array, "G"], masses: Float[Array, "G"], stratified: bool
+) -> tuple[Int[Array, "n"], Int[Array, "n"]]:
+    """Draws n groups and a member of each, given the positive mass of one member of each group.
+
+    Stratified, a group gets its expected number of rows, rounded up or down at random, and they are
+    spread over its members. So no member that is expected at most once comes twice. Either way,
+    each row on its own has the same distribution.
+    """
+    group_key, member_key, turn_key, order_key = jax.random.split(key, 4)
+    if not stratified:
+        groups = SumTree.from_values(sizes * masses).sample(group_key, n)
+        return groups, noise.below(member_key, (n,), gather(sizes, groups))
+
+    ends = _row_counts(group_key, n, sizes, masses)
+    rows = (jnp.arange(n, dtype=jnp.int32) + noise.below(order_key, (), jnp.int32(n))) % n
+    groups = count_at_most(ends, rows)
+    counts, turns = jnp.diff(ends, prepend=0), noise.below(turn_key, sizes.shape, sizes)
+    end, count, size, turn = (gather(x, groups) for x in (ends, counts, sizes, turns))
+    return groups, _spread(member_key, rows - (end - count), count, size, turn)
+
+
+def _row_counts(key: Key, n: int, sizes: jax.Array, masses: jax.Array) -> Int[Array, "G"]:
+    """The rows of each group and those before it, by systematic sampling."""
+    shares = jnp.cumsum(sizes * masses)
+    expected = shares * (n / shares[-1])
+    whole = jnp.floor(expected)
+    ends = whole.astype(jnp.int32) + (noise.uniform(key, ()) < expected - whole)
+    # Rounding must not give a row to an empty group, leave one over, or force a repeat.
+    members = jnp.cumsum(sizes, dtype=jnp.int32)
+    ends = jnp.where(expected <= members * (1 + 1e-6), jnp.minimum(ends, members), ends)
+    ends = jax.lax.cummax(jnp.where(sizes > 0, jnp.minimum(ends, n), 0))
+    return jnp.where(members == members[-1], n, ends)
+
+
+def _spread(
+    key: Key, row: jax.Array, count: jax.Array, size: jax.Array, turn: jax.Array
+) -> jax.Array:
+    """Gives each of ``count`` rows a member from its own slice of ``range(size)``.
+
+    The slices differ in length by up to 1. Turning them all by a uniform amount evens that out.
+    """
+    width, longer = jnp.divmod(size, jnp.maximum(count, 1))
+    start = jnp.where(width > 0, row * width + jnp.minimum(row, longer), row)
+    within = noise.below(key, row.shape, width + (row < longer))
+    return (start + within + turn) % jnp.maximum(size, 1)
