@@ -1,6 +1,6 @@
-"""Curricula for reinforcement learning in JAX: what an agent trains on next.
+"""Curricula and replay for reinforcement learning in JAX: what an agent trains on next.
 
-The bundled agent, trainer and run folders are in ``plrjax.agents``, ``plrjax.training`` and
+The bundled agents, trainer and run folders are in ``plrjax.agents``, ``plrjax.training`` and
 ``plrjax.runs``, which load when you import them.
 """
 
@@ -18,6 +18,14 @@ from plrjax.curricula.task_plr import TaskPLR, TaskPLRState
 from plrjax.curricula.task_sampler import TaskSampler
 from plrjax.curricula.task_state import TaskSamplerState
 from plrjax.curricula.uniform import Uniform
+from plrjax.replay.balanced import BalancedReplay
+from plrjax.replay.base import Replay, ReplayBatch, ReplayState
+from plrjax.replay.normalizers import Normalizer, NormalizerState, RewardScaler, RewardScalerState
+from plrjax.replay.prioritized import PrioritizedReplay
+from plrjax.replay.ranked import RankedReplay
+from plrjax.replay.returns import NStep, n_step
+from plrjax.replay.uniform import UniformReplay
+from plrjax.replay.unreal import UnrealReplay
 from plrjax.rollouts import Actors, Decision, Policy, Steps, restart, rollout, start
 from plrjax.sampling.handles import Handle
 from plrjax.sampling.trees import MaxTree, MinTree, SumTree
@@ -32,6 +40,7 @@ __all__ = [
     "SFL",
     "ACCELState",
     "Actors",
+    "BalancedReplay",
     "Box",
     "Curriculum",
     "CurriculumState",
@@ -45,8 +54,18 @@ __all__ = [
     "LevelTicket",
     "MaxTree",
     "MinTree",
+    "NStep",
+    "Normalizer",
+    "NormalizerState",
     "PLRState",
     "Policy",
+    "PrioritizedReplay",
+    "RankedReplay",
+    "Replay",
+    "ReplayBatch",
+    "ReplayState",
+    "RewardScaler",
+    "RewardScalerState",
     "SFLState",
     "Sequential",
     "Space",
@@ -60,8 +79,11 @@ __all__ = [
     "Ticket",
     "Trajectory",
     "Uniform",
+    "UniformReplay",
+    "UnrealReplay",
     "add_advantages",
     "envs",
+    "n_step",
     "restart",
     "rollout",
     "start",

@@ -54,16 +54,22 @@ def _whole(text: str) -> int:
     raise argparse.ArgumentTypeError(f"must be a whole number, got {text!r}")
 
 
+def _truth(text: str) -> bool:
+    if (word := text.strip().lower()) not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"must be true or false, got {text!r}")
+    return word == "true"
+
+
 def _add_option(parser: _Parser, name: str, example: Any, description: str) -> None:
     several = isinstance(example, tuple)
     kind = int if several else type(example)
     parser.add_argument(
         _flag(name),
         dest=name,
-        type=_whole if kind is int else kind,
+        type={int: _whole, bool: _truth}.get(kind, kind),
         nargs="+" if several else None,
         default=argparse.SUPPRESS,
-        metavar={int: "N", float: "X", str: "NAME"}[kind],
+        metavar={int: "N", float: "X", str: "NAME", bool: "true|false"}[kind],
         help=description,
     )
 
@@ -90,7 +96,7 @@ def _parser() -> _Parser:
             name, help=about, description=about, usage=usage, allow_abbrev=False
         )
 
-    train = command("train", "PRESET", "train PPO under a curriculum, several seeds at once")
+    train = command("train", "PRESET", "train an agent under a curriculum, several seeds at once")
     train.add_argument("preset", metavar="PRESET", help=", ".join(PRESETS))
     train.add_argument("--out", metavar="DIR", help="a new or empty folder (default: under runs/)")
     for versions in zip(*(_options(preset.config) for preset in PRESETS.values()), strict=True):

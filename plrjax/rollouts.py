@@ -39,13 +39,18 @@ class Policy(NamedTuple):
 
 
 class Actors(struct.PyTreeNode):
-    """B episodes in progress. Every leaf has a leading axis of B."""
+    """B episodes in progress. Every leaf has a leading axis of B.
+
+    Attributes:
+        at_start: The episode has had no step yet.
+    """
 
     levels: PyTree
     env_state: PyTree
     observation: PyTree
     memory: PyTree
     episode_return: Float[Array, "B"]
+    at_start: Bool[Array, "B"]
 
 
 class Steps(struct.PyTreeNode):
@@ -57,6 +62,8 @@ class Steps(struct.PyTreeNode):
         episode_return: Up to and including step t, earlier rollouts included.
         info: The environment's.
         first_memory: [B, ...] the policy's memory before step 0.
+        next_observation: The one after step t, before any reset.
+        at_start: [B] step 0 began an episode, so it does not follow on from the last rollout.
     """
 
     observation: PyTree
@@ -66,6 +73,8 @@ class Steps(struct.PyTreeNode):
     episode_return: Float[Array, "T B"]
     info: dict[str, PyTree]
     first_memory: PyTree
+    next_observation: PyTree = None
+    at_start: Bool[Array, "B"] | None = None
 
 
 class _Spares(NamedTuple):
@@ -86,7 +95,8 @@ def start(key: Key, env: Env, policy: Policy, levels: PyTree) -> Actors:
     n = checks.batch_size("levels", levels)
     observation, env_state = jax.vmap(env.reset)(jax.random.split(key, n), levels)
     memory = jax.tree.map(lambda x: jnp.broadcast_to(x, (n, *jnp.shape(x))), policy.initial_memory)
-    return strongly_typed(Actors(levels, env_state, observation, memory, jnp.zeros(n, jnp.float32)))
+    total, at_start = jnp.zeros(n, jnp.float32), jnp.ones(n, bool)
+    return strongly_typed(Actors(levels, env_state, observation, memory, total, at_start))
 
 
 def restart(
@@ -160,9 +170,11 @@ def rollout(
             actors.levels,
             total,
             step.info,
-            None,
+            first_memory=None,
+            next_observation=step.observation,
         )
-        actors = strongly_typed(Actors(actors.levels, step.state, step.observation, memory, total))
+        after = step.state, step.observation, memory, total, jnp.zeros(n, bool)
+        actors = strongly_typed(Actors(actors.levels, *after))
         done = record.done
         if fixed_start is not None:
             fresh = fixed_start
@@ -187,7 +199,7 @@ def rollout(
         following = jnp.concatenate([trajectory.value[1:], final[None]])
         next_value = jnp.where(trajectory.truncated, trajectory.next_value, following)
         trajectory = trajectory.replace(next_value=jnp.where(trajectory.terminated, 0, next_value))
-    return last, trajectory, steps.replace(first_memory=actors.memory)
+    return last, trajectory, steps.replace(first_memory=actors.memory, at_start=actors.at_start)
 
 
 def _reset_reads_key(key: Key, env: Env, levels: PyTree) -> bool:

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import plrjax
 
-LAYERS = "_core sampling scoring spaces curricula envs rollouts agents training runs cli __main__"
+LAYERS = (
+    "_core sampling scoring spaces replay curricula envs rollouts agents training runs cli __main__"
+)
 
 
 def test_importing_loads_nothing_heavy():

@@ -1,8 +1,23 @@
-"""The bundled agent: PPO, its network and its action distributions."""
+"""The bundled agents, PPO and DQN, with their networks and action distributions."""
 
+from plrjax.agents.base import Agent, AgentState
 from plrjax.agents.distributions import Categorical, DiagonalGaussian
+from plrjax.agents.dqn import DQN, DQNState, Transition
 from plrjax.agents.encoders import MazeEncoder
-from plrjax.agents.networks import ActorCritic
+from plrjax.agents.networks import ActorCritic, QNetwork
 from plrjax.agents.ppo import PPO, PPOState
 
-__all__ = ["PPO", "ActorCritic", "Categorical", "DiagonalGaussian", "MazeEncoder", "PPOState"]
+__all__ = [
+    "DQN",
+    "PPO",
+    "ActorCritic",
+    "Agent",
+    "AgentState",
+    "Categorical",
+    "DQNState",
+    "DiagonalGaussian",
+    "MazeEncoder",
+    "PPOState",
+    "QNetwork",
+    "Transition",
+]

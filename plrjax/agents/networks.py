@@ -1,4 +1,4 @@
-"""An actor-critic network, feed-forward or recurrent."""
+"""The agents' networks: an actor-critic, feed-forward or recurrent, and a Q-network."""
 
 import math
 from collections.abc import Callable
@@ -44,9 +44,7 @@ class ActorCritic(nn.Module):
                 "action_space must be a plrjax.envs.Discrete or Continuous, "
                 f"got {self.action_space!r}"
             )
-        object.__setattr__(self, "hidden_sizes", tuple(self.hidden_sizes))
-        for size in self.hidden_sizes:
-            checks.size("hidden_sizes", size)
+        object.__setattr__(self, "hidden_sizes", _sizes(self.hidden_sizes))
         checks.size("memory_size", self.memory_size)
         if self.cell is not None:
             checks.one_of("cell", self.cell, CELLS)
@@ -87,6 +85,30 @@ class ActorCritic(nn.Module):
         return _dense(num_outputs, last_scale, f"{name}_out")(x)
 
 
+class QNetwork(nn.Module):
+    """An encoder, then a ReLU MLP with a value for each action. Options as for ``ActorCritic``."""
+
+    action_space: ActionSpace
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    encoder: Callable[[PyTree], jax.Array] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.action_space, Discrete):
+            raise TypeError(
+                f"action_space must be a plrjax.envs.Discrete, got {self.action_space!r}"
+            )
+        object.__setattr__(self, "hidden_sizes", _sizes(self.hidden_sizes))
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, observation: PyTree) -> Float[Array, "n actions"]:
+        assert isinstance(self.action_space, Discrete)
+        x = (self.encoder or _flatten)(observation)
+        for i, size in enumerate(self.hidden_sizes):
+            x = nn.relu(_dense(size, math.sqrt(2), f"q_{i}")(x))
+        return _dense(self.action_space.n, 0.01, "q_out")(x)
+
+
 class _Recurrent(nn.Module):
     """A GRU or LSTM over time. An LSTM's memory is its output and cell state, side by side."""
 
@@ -123,6 +145,12 @@ def _lstm(memory: jax.Array, from_input: jax.Array, kernel: jax.Array) -> jax.Ar
     write, keep, new, read = jnp.split(from_input + hidden @ kernel, 4, axis=-1)
     cell = nn.sigmoid(keep) * cell + nn.sigmoid(write) * nn.tanh(new)
     return jnp.concatenate([nn.sigmoid(read) * nn.tanh(cell), cell], axis=-1)
+
+
+def _sizes(hidden_sizes: tuple[int, ...]) -> tuple[int, ...]:
+    for size in hidden_sizes:
+        checks.size("hidden_sizes", size)
+    return tuple(hidden_sizes)
 
 
 def _initializer(scale: float) -> nn.initializers.Initializer:

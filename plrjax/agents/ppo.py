@@ -7,19 +7,18 @@ from flax import struct
 from jaxtyping import Array, Int
 
 from plrjax._core import checks
-from plrjax._core.config import Config, static
+from plrjax._core.config import static
 from plrjax._core.control import take
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
+from plrjax.agents.base import Agent, AgentState, adam, share_done
 from plrjax.agents.distributions import Categorical
 from plrjax.agents.networks import ActorCritic
 from plrjax.rollouts import Decision, Policy, Steps
 from plrjax.scoring.trajectory import Trajectory, add_advantages, checked, require
 
 
-class PPOState(struct.PyTreeNode):
-    params: PyTree
-    optimizer: optax.OptState
-    num_updates: Int[Array, ""]
+class PPOState(AgentState):
+    """``params`` are those of the network."""
 
 
 class _Batch(struct.PyTreeNode):
@@ -33,7 +32,7 @@ class _Batch(struct.PyTreeNode):
     done: jax.Array
 
 
-class PPO(Config):
+class PPO(Agent[PPOState]):
     """PPO with a clipped objective, advantages normalised per rollout, and Adam.
 
     Attributes:
@@ -77,15 +76,14 @@ class PPO(Config):
             checks.size("decay_updates", self.decay_updates)
 
     def init(self, key: Key, observation: PyTree) -> PPOState:
-        """Takes one observation, without a batch axis, for its shapes."""
         memory = jax.tree.map(lambda x: x[None], self.network.initial_memory())
         observation = jax.tree.map(lambda x: jnp.asarray(x)[None, None], observation)
         params = self.network.init(key, memory, observation, jnp.zeros((1, 1), bool))
-        return PPOState(params, self._optimizer(jnp.int32(0), 0.0).init(params), jnp.int32(0))
+        return PPOState(
+            params, adam(self.learning_rate, self.max_grad_norm, 0.0).init(params), jnp.int32(0)
+        )
 
     def policy(self, params: PyTree, greedy: bool = False) -> Policy:
-        """The policy for ``rollout``. If ``greedy``, it takes the most likely action."""
-
         def act(key: Key, memory: PyTree, observation: PyTree) -> tuple[PyTree, Decision]:
             not_done = jnp.zeros((1, checks.batch_size("observation", observation)), bool)
             observation = jax.tree.map(lambda x: x[None], observation)
@@ -97,7 +95,6 @@ class PPO(Config):
         return Policy(act, self.network.initial_memory())
 
     def add_advantages(self, trajectory: Trajectory) -> Trajectory:
-        """``plrjax.add_advantages`` with this agent's ``gamma`` and ``gae_lambda``."""
         return add_advantages(trajectory, self.gamma, self.gae_lambda)
 
     def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
@@ -131,7 +128,8 @@ class PPO(Config):
         batch, memory = _batch(trajectory, steps), steps.first_memory
         if memory is None:  # Without a memory, every step can be shuffled as its own sequence.
             batch = jax.tree.map(lambda x: x.reshape(1, -1, *x.shape[2:]), batch)
-        optimizer = self._optimizer(state.num_updates, progress)
+        done = share_done(progress, state.num_updates, self.decay_updates)
+        optimizer = adam(self.learning_rate, self.max_grad_norm, done)
 
         def descend(state: PPOState, columns: jax.Array) -> tuple[PPOState, Metrics]:
             minibatch = jax.tree.map(lambda x: x[:, columns], batch)
@@ -173,15 +171,6 @@ class PPO(Config):
             "approx_kl": (ratio - 1 - log_ratio).mean(),
             "clip_fraction": (ratio != clipped).mean(dtype=jnp.float32),
         }
-
-    def _optimizer(self, num_updates: jax.Array, progress: Scalar) -> optax.GradientTransformation:
-        """Built where it is used, so that its rates can be traced."""
-        decay = checks.scalar("progress", progress)
-        if self.decay_updates is not None:
-            decay = jnp.maximum(decay, num_updates.astype(jnp.float32) / self.decay_updates)
-        rate = checks.scalar("learning_rate", self.learning_rate) * (1 - decay.clip(0, 1))
-        clip = optax.clip_by_global_norm(checks.scalar("max_grad_norm", self.max_grad_norm))
-        return optax.chain(clip, optax.adam(rate, eps=1e-5))
 
 
 def _batch(trajectory: Trajectory, steps: Steps) -> _Batch:

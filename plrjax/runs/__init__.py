@@ -3,9 +3,11 @@
 from plrjax.runs.config import (
     ACCELOptions,
     ConfigError,
+    DQNOptions,
     MazeOptions,
     PLROptions,
     PPOOptions,
+    ReplayOptions,
     RunConfig,
     SFLOptions,
 )
@@ -19,9 +21,11 @@ from plrjax.runs.sheet import plot_levels
 __all__ = [
     "ACCELOptions",
     "ConfigError",
+    "DQNOptions",
     "MazeOptions",
     "PLROptions",
     "PPOOptions",
+    "ReplayOptions",
     "Run",
     "RunConfig",
     "SFLOptions",

@@ -8,6 +8,8 @@ from typing import Any, Self
 from plrjax._core import checks
 
 CURRICULA = ("uniform", "sequential", "plr", "robust-plr", "accel", "sfl")
+AGENTS = ("ppo", "dqn")
+BUFFERS = ("uniform", "prioritized", "ranked", "unreal", "balanced")
 
 
 class ConfigError(ValueError):
@@ -45,6 +47,39 @@ class PPOOptions:
     max_grad_norm: float = _option(0.5, "gradients are clipped to this global norm")
     num_epochs: int = _option(2, "passes over each rollout")
     num_minibatches: int = _option(4, "gradient steps a pass")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DQNOptions:
+    """The options of ``plrjax.agents.DQN`` and its ``QNetwork``."""
+
+    hidden_sizes: tuple[int, ...] = _option((64, 64), "layers of the Q-network")
+    learning_rate: float = _option(1e-3, "Adam's rate at the start; it falls linearly to 0")
+    gamma: float = _option(0.99, "discount")
+    n_step: int = _option(3, "rewards that a target sums before it bootstraps")
+    batch_size: int = _option(128, "items in a gradient step")
+    num_batches: int = _option(32, "gradient steps after each rollout")
+    min_size: int = _option(1000, "items to store before any learning")
+    target_rate: float = _option(0.02, "how far the target network moves after a gradient step")
+    epsilon: float = _option(0.01, "final chance of a random action, and that of evaluation")
+    exploration_updates: int = _option(20, "updates over which that chance falls from 1")
+    gae_lambda: float = _option(0.95, "lambda of the advantages that curricula score by")
+    max_grad_norm: float = _option(10.0, "gradients are clipped to this global norm")
+    normalize_observations: bool = _option(False, "by their running mean and variance")
+    scale_rewards: bool = _option(False, "by the running spread of the discounted return")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReplayOptions:
+    """The options of DQN's replay buffer."""
+
+    buffer: str = _option("prioritized", f"one of {', '.join(BUFFERS)} (by termination)")
+    capacity: int = _option(100_000, "steps that the buffer holds")
+    alpha: float = _option(0.6, "prioritized, ranked: exponent of the priority")
+    beta: float = _option(0.4, "prioritized, ranked, unreal: first exponent of the weights")
+    final_beta: float = _option(1.0, "the same at the end of the run")
+    normalize_by: str = _option("batch", "weights are over the largest in the batch or the buffer")
+    rerank_every: int = _option(32, "ranked, unreal: gradient steps between sorts; 1: exact")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -106,6 +141,7 @@ class RunConfig:
 
     preset: str
     curriculum: str = _option("robust-plr", f"one of {', '.join(CURRICULA)}")
+    agent: str = _option("ppo", "ppo, or dqn with the buffer of --replay.buffer")
     seeds: int = _option(4, "agents to train side by side, under one vmap")
     first_seed: int = _option(0, "the seeds count up from this one")
     updates: int = _option(100, "budget in rollouts to learn from; 0: none")
@@ -117,6 +153,8 @@ class RunConfig:
     eval_episodes: int = _option(2, "episodes on each held-out level")
     eval_every: int = _option(10, "updates between evaluations")
     ppo: PPOOptions = PPOOptions()
+    dqn: DQNOptions = DQNOptions()
+    replay: ReplayOptions = ReplayOptions()
     plr: PLROptions = PLROptions()
     accel: ACCELOptions = ACCELOptions()
     sfl: SFLOptions = SFLOptions()

@@ -1,35 +1,23 @@
 """Builds the pure functions of a run from its options."""
 
-import dataclasses
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from plrjax import (
-    ACCEL,
-    PLR,
-    SFL,
-    Curriculum,
     Finite,
     PLRState,
-    Sequential,
     SFLState,
-    Space,
-    TaskPLR,
     TaskPLRState,
-    Uniform,
 )
 from plrjax._core import checks
-from plrjax._core.config import part
 from plrjax._core.control import take
 from plrjax._core.counters import Counter
 from plrjax._core.types import Key, Metrics, PyTree
-from plrjax.agents import PPO, ActorCritic
-from plrjax.agents.networks import CELLS
-from plrjax.runs.config import CURRICULA, RunConfig, refusing
+from plrjax.runs.config import CURRICULA, RunConfig
+from plrjax.runs.parts import make_agent, make_curriculum
 from plrjax.runs.presets import PRESETS
-from plrjax.runs.problems import Problem
 from plrjax.sampling.draws import highest
 from plrjax.training import Trainer, TrainState, evaluate
 
@@ -56,8 +44,10 @@ class Experiment:
         self.held_out = self.problem.held_out(drawn)
         self.trainer = Trainer(
             self.problem.env,
-            _curriculum(config, self.problem.space, Finite(tasks) if config.num_tasks else None),
-            _agent(config, self.problem),
+            make_curriculum(
+                config, self.problem.space, Finite(tasks) if config.num_tasks else None
+            ),
+            make_agent(config, self.problem),
             config.num_actors,
             config.num_steps,
             scout_steps=config.sfl.search_steps if config.curriculum == "sfl" else None,
@@ -122,53 +112,3 @@ def _check(config: RunConfig) -> None:
 def _key(seed: jax.Array, update: jax.Array) -> Key:
     # fold_in(key, i) is split(key)[i], and `init` has used the first of those.
     return jax.random.fold_in(jax.random.key(seed), ~update.astype(jnp.uint32))
-
-
-@refusing("ppo.")
-def _agent(config: RunConfig, problem: Problem) -> PPO:
-    fields = dataclasses.asdict(config.ppo)
-    cell = fields.pop("cell")
-    checks.one_of("cell", cell, ("none", *CELLS))
-    network = ActorCritic(
-        problem.env.action_space,
-        hidden_sizes=fields.pop("hidden_sizes"),
-        cell=None if cell == "none" else cell,
-        memory_size=fields.pop("memory_size"),
-        encoder=problem.encoder,
-    )
-    return PPO(network, decay_updates=config.updates or None, **fields)
-
-
-def _curriculum(config: RunConfig, endless: Space, tasks: Finite | None) -> Curriculum:
-    """Builds them all, so that a bad option is refused even where it is not used.
-
-    Errors begin with a field's name, and get their section's: several have a ``capacity``.
-    """
-    shared = dataclasses.asdict(config.plr)
-    rho, robust_rho, alpha = (shared.pop(name) for name in ("rho", "robust_rho", "alpha"))
-    buffer = {name: shared.pop(name) for name in ("capacity", "replay_prob", "min_fill", "evict")}
-    space = endless if tasks is None else tasks
-    with refusing("plr."):
-        for name in ("rho", "robust_rho", "alpha"):
-            checks.fraction(name, getattr(config.plr, name))
-        plr = PLR(endless, config.curriculum in ("robust-plr", "accel"), **shared, **buffer)
-    with refusing("accel."):
-        checks.size("num_edits", config.accel.num_edits)
-        checks.size("num_parents", config.accel.num_parents, minimum=0)
-    with refusing("sfl."):
-        sfl = SFL(space, **dataclasses.asdict(config.sfl))
-
-    if config.curriculum == "uniform":
-        return Uniform(space)
-    if config.curriculum == "sfl":
-        return sfl.replace(num_scouts=min(config.sfl.num_scouts, sfl.num_candidates))
-    if config.curriculum == "accel":
-        edits, parents = config.accel.num_edits, config.accel.num_parents or None
-        return part(plr, ACCEL, num_edits=edits, num_parents=parents)
-    if config.curriculum == "sequential":
-        if tasks is None:
-            raise ValueError("sequential needs a fixed set of levels: num_tasks must be at least 1")
-        return Sequential(tasks)
-    if tasks is None:
-        return plr
-    return TaskPLR(tasks, plr.robust, rho=robust_rho if plr.robust else rho, alpha=alpha, **shared)

@@ -96,7 +96,8 @@ def read_params(folder: Path, like: PyTree) -> PyTree:
         raise ConfigError(f"{folder} has no {PARAMS}, which a run writes when it finishes")
     try:
         params = serialization.msgpack_restore(path.read_bytes())
-        return checks.rows_like("params", params, like, checks.batch_size("params", like))
+        plain, seeds = serialization.to_state_dict(like), checks.batch_size("params", like)
+        return serialization.from_state_dict(like, checks.rows_like("params", params, plain, seeds))
     except (OSError, ValueError, TypeError) as error:
         cause = textwrap.shorten(str(error), 160)
         raise ConfigError(f"{path} is damaged, or does not fit config.toml: {cause}") from error

@@ -166,6 +166,14 @@ def _warn_of_trouble(config: RunConfig, last_rows: list[Row]) -> None:
                 f"seed {row['seed']}: {count} episodes were skipped for NaN or infinite scores"
             )
             warnings.warn(message, stacklevel=3)
+        if count := row.get("agent/replay_num_rejected"):
+            message = f"seed {row['seed']}: {count} priorities were skipped as NaN or infinite"
+            warnings.warn(message, stacklevel=3)
+        if row.get("agent/replay_size", math.inf) < config.dqn.min_size:
+            message = (
+                f"seed {row['seed']}: nothing was learned before dqn.min_size steps; train longer"
+            )
+            warnings.warn(message, stacklevel=3)
         if row.get("curriculum/unseen_draws") == row["curriculum/num_draws"]:
             advice = "train for longer, or see the options rho, min_fill and replay_prob"
             warnings.warn(f"seed {row['seed']}: no level was replayed; {advice}", stacklevel=3)

@@ -20,6 +20,20 @@ _MOUNTAIN_CAR = RunConfig(preset="mountain-car").replace(plr={"score": "max_mc"}
 
 _CARTPOLE = RunConfig(preset="cartpole").replace(sfl={"search_steps": 1500})
 
+_CARTPOLE_DQN = _CARTPOLE.replace(
+    preset="cartpole-dqn",
+    curriculum="uniform",
+    agent="dqn",
+    updates=200,
+    num_actors=16,
+    num_steps=32,
+    num_tasks=0,
+    eval_levels=128,
+    eval_episodes=1,
+    eval_every=20,
+    dqn={"normalize_observations": True, "scale_rewards": True},
+)
+
 _MAZE = RunConfig(preset="maze").replace(
     seeds=1,
     updates=1000,
@@ -62,12 +76,13 @@ _MAZE_PUBLISHED = _MAZE.replace(
 PRESETS = {
     "mountain-car": Preset(problems.mountain_car, _MOUNTAIN_CAR),
     "cartpole": Preset(problems.cartpole, _CARTPOLE),
+    "cartpole-dqn": Preset(problems.PlainCartPole.of, _CARTPOLE_DQN),
     "maze": Preset(problems.Mazes.of, _MAZE),
     "maze-published": Preset(problems.Mazes.of, _MAZE_PUBLISHED),
 }
 
 
 def preset(name: str) -> RunConfig:
-    """The options of ``"mountain-car"``, ``"cartpole"``, ``"maze"`` or ``"maze-published"``."""
+    """The options of a preset, such as ``"mountain-car"``, ``"cartpole-dqn"`` or ``"maze"``."""
     checks.one_of("preset", name, PRESETS)
     return PRESETS[name].config

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from plrjax import Box, Space
+from plrjax import Box, Generated, Space
 from plrjax._core import checks
-from plrjax._core.types import PyTree
+from plrjax._core.types import Key, PyTree
 from plrjax.agents import MazeEncoder
 from plrjax.agents.encoders import KINDS
-from plrjax.envs import Env, Transformed, from_gymnax, maze
+from plrjax.envs import Env, EnvStep, Transformed, from_gymnax, maze
 from plrjax.envs.maze.families import SIZES
 from plrjax.envs.maze.text import MAX_SIDE
 from plrjax.runs.config import RunConfig
@@ -87,6 +87,27 @@ class Mazes(Problem):
         return maze.to_text(level)
 
 
+class PlainCartPole(Problem):
+    """CartPole as it comes. A level is the seed of its start, and an edit is a new seed."""
+
+    @classmethod
+    def of(cls, config: RunConfig) -> Self:
+        def sample(key: Key) -> PyTree:
+            return {"seed": jax.random.bits(key, dtype=jnp.uint32)}
+
+        env = Transformed(from_gymnax("CartPole-v1"), success=_lasted)
+        return cls(env, Generated(sample, lambda key, level: sample(key)), max_steps=500)
+
+    def measure(self, levels: PyTree) -> dict[str, jax.Array]:
+        """The pole's angle at the start, since a seed says nothing."""
+        observation, _ = jax.vmap(self.env.reset, (None, 0))(jax.random.key(0), levels)
+        return {"start_angle": observation[:, 2]}
+
+
+def _lasted(step: EnvStep) -> jax.Array:
+    return step.truncated & ~step.terminated
+
+
 def mountain_car(config: RunConfig) -> Problem:
     centre, spread = np.array([[-0.5, 0.0], [0.5, 0.03]], np.float32)  # Position and velocity.
     env = Transformed(
@@ -104,7 +125,7 @@ def cartpole(config: RunConfig) -> Problem:
         from_gymnax("CartPole-v1"),
         observation=lambda observation: observation / spread,
         reward=lambda step: step.reward / 100,  # Keeps values within [0, 1] at gamma 0.99.
-        success=lambda step: step.truncated & ~step.terminated,
+        success=_lasted,
     )
     space = Box({"length": (0.1, 2.0), "masspole": (0.05, 1.0), "force_mag": (2.0, 20.0)})
     return Problem(env, space, max_steps=500)

@@ -1,4 +1,4 @@
-"""One training step that serves every curriculum."""
+"""One training step that serves every curriculum and agent."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool
 from plrjax._core import checks
 from plrjax._core.config import Config, static
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
-from plrjax.agents.ppo import PPO, PPOState
+from plrjax.agents.base import Agent, AgentState
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 from plrjax.curricula.uniform import Uniform
 from plrjax.envs.base import Env
@@ -25,7 +25,7 @@ class TrainState(struct.PyTreeNode):
         needs_level: The actors to restart on a new draw before the next rollout.
     """
 
-    agent: PPOState
+    agent: AgentState
     curriculum: CurriculumState
     actors: Actors
     drawn: Ticket
@@ -49,16 +49,18 @@ class Trainer(Config):
 
     env: Env = static()
     curriculum: Curriculum
-    agent: PPO
+    agent: Agent
     num_actors: int = static(default=32)
     num_steps: int = static(default=128)
     scout_steps: int | None = static(default=None)
     decay_steps: Scalar | None = None
 
     def __post_init__(self) -> None:
-        for name, kind in (("curriculum", Curriculum), ("agent", PPO)):
+        for name, kind in (("curriculum", Curriculum), ("agent", Agent)):
             if not isinstance(value := getattr(self, name), kind):
-                raise TypeError(f"{name} must be a {kind.__name__}, got {type(value).__name__}")
+                raise TypeError(
+                    f"{name} must be a plrjax {kind.__name__}, got {type(value).__name__}"
+                )
         checks.size("num_actors", self.num_actors)
         checks.size("num_steps", self.num_steps)
         if self.scout_steps is not None:
@@ -86,7 +88,7 @@ class Trainer(Config):
         Metrics are named ``train/...``, ``agent/...`` and ``curriculum/...``.
         """
         scout_key, draw_key, restart_key, rollout_key, learn_key = jax.random.split(key, 5)
-        policy = self.agent.policy(state.agent.params)
+        policy = self.agent.behavior(state.agent)
 
         def play(key: Key, levels: PyTree) -> Trajectory:
             start_key, key = jax.random.split(key)
@@ -119,7 +121,7 @@ class Trainer(Config):
         metrics = {f"{group}/{k}": v for group, named in groups.items() for k, v in named.items()}
         return TrainState(agent, curriculum, actors, drawn, needs_level), metrics
 
-    def _progress(self, agent: PPOState, curriculum: CurriculumState) -> Scalar:
+    def _progress(self, agent: AgentState, curriculum: CurriculumState) -> Scalar:
         if self.decay_steps is None:
             return 0.0
         trained = agent.num_updates.astype(jnp.float32) * (self.num_actors * self.num_steps)

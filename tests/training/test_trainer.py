@@ -117,7 +117,7 @@ def test_a_step_on_gymnax_keeps_its_types_and_lowers(name, cell, x64):
 
 def test_bad_arguments():
     curriculum = Sequential(Finite(jnp.arange(2)))
-    with pytest.raises(TypeError, match="curriculum must be a Curriculum, got Spy"):
+    with pytest.raises(TypeError, match="curriculum must be a plrjax Curriculum, got Spy"):
         Trainer(Countdown(), AGENT, curriculum)
     with pytest.raises(ValueError, match="num_minibatches must divide"):
         Trainer(Countdown(), curriculum, AGENT.replace(num_minibatches=7))

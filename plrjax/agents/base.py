@@ -1,0 +1,74 @@
+"""What the trainer needs of an agent."""
+
+import abc
+from typing import Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jaxtyping import Array, Int
+
+from plrjax._core import checks
+from plrjax._core.config import Config
+from plrjax._core.types import Key, Metrics, PyTree, Scalar
+from plrjax.rollouts import Policy, Steps
+from plrjax.scoring.trajectory import Trajectory
+
+
+class AgentState(struct.PyTreeNode):
+    """``params`` is all that ``policy`` needs, and ``num_updates`` counts rollouts."""
+
+    params: PyTree
+    optimizer: optax.OptState
+    num_updates: Int[Array, ""]
+
+
+State = TypeVar("State", bound=AgentState)
+
+
+class Agent(Config, abc.ABC, Generic[State]):
+    """A learner that takes one rollout at a time."""
+
+    @abc.abstractmethod
+    def init(self, key: Key, observation: PyTree) -> State:
+        """Takes one observation, without a batch axis, for its shapes."""
+
+    @abc.abstractmethod
+    def policy(self, params: PyTree, greedy: bool = False) -> Policy:
+        """The policy to evaluate. If ``greedy``, it takes the action that it rates highest."""
+
+    def behavior(self, state: State) -> Policy:
+        """The policy to train with, which may explore more."""
+        return self.policy(state.params)
+
+    @abc.abstractmethod
+    def add_advantages(self, trajectory: Trajectory) -> Trajectory:
+        """``plrjax.add_advantages`` with this agent's ``gamma`` and ``gae_lambda``."""
+
+    @abc.abstractmethod
+    def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
+        """Raises unless the agent can learn from such rollouts."""
+
+    @abc.abstractmethod
+    def update(
+        self, key: Key, state: State, trajectory: Trajectory, steps: Steps, progress: Scalar = 0.0
+    ) -> tuple[State, Metrics]:
+        """Learns from one rollout of ``behavior(state)``. ``progress`` runs from 0 to 1."""
+
+
+def share_done(progress: Scalar, num_updates: jax.Array, decay_updates: int | None) -> jax.Array:
+    """How far a run has got: by ``progress`` or by its count of updates, whichever is further."""
+    share = checks.scalar("progress", progress)
+    if decay_updates is not None:
+        share = jnp.maximum(share, num_updates.astype(jnp.float32) / decay_updates)
+    return share.clip(0, 1)
+
+
+def adam(
+    learning_rate: Scalar, max_grad_norm: Scalar, done: Scalar
+) -> optax.GradientTransformation:
+    """With a rate that falls to 0 as ``done`` nears 1. Built at each use, so that it is traced."""
+    rate = checks.scalar("learning_rate", learning_rate) * (1 - done)
+    clip = optax.clip_by_global_norm(checks.scalar("max_grad_norm", max_grad_norm))
+    return optax.chain(clip, optax.adam(rate, eps=1e-5))

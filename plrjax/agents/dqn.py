@@ -1,0 +1,266 @@
+"""Double DQN (van Hasselt et al. 2016, arXiv 1509.06461) with n-step targets, on any buffer."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int
+
+from plrjax._core import checks
+from plrjax._core.config import static
+from plrjax._core.control import select
+from plrjax._core.types import Key, Metrics, PyTree, Scalar
+from plrjax.agents.base import Agent, AgentState, adam, share_done
+from plrjax.agents.networks import QNetwork
+from plrjax.replay.base import Replay, ReplayBatch, ReplayState
+from plrjax.replay.normalizers import Normalizer, RewardScaler
+from plrjax.replay.returns import n_step
+from plrjax.rollouts import Decision, Policy, Steps
+from plrjax.scoring.trajectory import Trajectory, add_advantages, checked
+
+
+class Transition(struct.PyTreeNode):
+    """What ``DQN`` stores of a step. ``next_observation`` is from before any reset."""
+
+    observation: PyTree
+    action: Int[Array, "..."]
+    reward: Float[Array, "..."]
+    terminated: Bool[Array, "..."]
+    truncated: Bool[Array, "..."]
+    next_observation: PyTree
+
+
+class DQNState(AgentState):
+    """``params`` has the ``"network"``, and any statistics of ``"observations"`` and ``"rewards"``.
+
+    Attributes:
+        target: The target network's parameters.
+    """
+
+    target: PyTree
+    replay: ReplayState
+
+
+def _terminated(transitions: Transition) -> jax.Array:
+    return transitions.terminated.astype(jnp.int32)
+
+
+class DQN(Agent[DQNState]):
+    """Stores each rollout, then takes gradient steps on a Huber loss, weighted by the buffer.
+
+    The size of an item's TD error becomes its priority. For curricula, the policy reports the
+    highest Q-value as its value, and the Q-values as its logits.
+
+    The learning rate and beta move linearly with a run's progress, which comes from
+    ``decay_updates`` or the trainer's ``decay_steps``. With neither, they stay as they are.
+
+    Attributes:
+        network: A ``QNetwork``, or a linen module from [n] observations to [n, actions].
+        replay: Any buffer whose ``num_streams`` is the number of actors.
+        learning_rate: Adam's. It falls to 0.
+        n_step: The rewards that a target sums before it bootstraps.
+        num_batches: Gradient steps after each rollout.
+        min_size: Nothing is learned until the buffer holds this many items.
+        target_rate: How far the target network moves to the other after each gradient step.
+        epsilon: The final chance of a random action. ``policy`` has it too, unless it is greedy.
+        exploration_updates: The updates over which that chance falls linearly from 1.
+        final_beta: If given, the buffer's ``beta`` moves to this.
+        gae_lambda: Of the advantages that curricula score levels by. The agent does not use them.
+        normalize_observations: By their running mean and variance, with a ``Normalizer``.
+        scale_rewards: With a ``RewardScaler``.
+        mode: ``Transition -> integers``, for ``BalancedReplay``. By default, 1 for a termination.
+    """
+
+    network: QNetwork = static()
+    replay: Replay
+    learning_rate: Scalar = 1e-3
+    gamma: Scalar = 0.99
+    n_step: int = static(default=3)
+    batch_size: int = static(default=128)
+    num_batches: int = static(default=32)
+    min_size: int = static(default=1000)
+    target_rate: Scalar = 0.02
+    epsilon: Scalar = 0.01
+    exploration_updates: int = static(default=20)
+    final_beta: Scalar | None = None
+    gae_lambda: Scalar = 0.95
+    max_grad_norm: Scalar = 10.0
+    normalize_observations: bool = static(default=False)
+    scale_rewards: bool = static(default=False)
+    mode: Callable[[Transition], jax.Array] = static(default=_terminated)
+    decay_updates: int | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.replay, Replay):
+            raise TypeError(f"replay must be a replay buffer, got {type(self.replay).__name__}")
+        if self.replay.num_streams is None:
+            raise ValueError("replay needs num_streams, which must be the number of actors")
+        checks.non_negative("learning_rate", self.learning_rate)
+        checks.positive("max_grad_norm", self.max_grad_norm)
+        for name in ("gamma", "target_rate", "epsilon", "gae_lambda"):
+            checks.fraction(name, getattr(self, name))
+        for name in ("n_step", "batch_size", "num_batches", "exploration_updates"):
+            checks.size(name, getattr(self, name))
+        checks.size("min_size", self.min_size, maximum=self.replay.capacity)
+        checks.flag("normalize_observations", self.normalize_observations)
+        checks.flag("scale_rewards", self.scale_rewards)
+        checks.function("mode", self.mode, "Transition -> integers")
+        if self.final_beta is not None:
+            checks.fraction("final_beta", self.final_beta)
+        if self.decay_updates is not None:
+            checks.size("decay_updates", self.decay_updates)
+
+    def init(self, key: Key, observation: PyTree, demos: Transition | None = None) -> DQNState:
+        """Takes one observation for its shapes, and any [D] demonstrations in their order."""
+        observation = jax.tree.map(jnp.asarray, observation)
+        params: dict[str, PyTree] = {}
+        if self.normalize_observations:
+            params["observations"] = Normalizer().init(observation)
+        if self.scale_rewards:
+            assert self.replay.num_streams is not None
+            params["rewards"] = RewardScaler(self.gamma).init(self.replay.num_streams)
+        batch = jax.tree.map(lambda x: x[None], observation)
+        network = self.network.init(key, _normalized(params, batch))
+        no = jnp.bool_(False)
+        example = Transition(observation, jnp.int32(0), jnp.float32(0), no, no, observation)
+        return DQNState(
+            params=params | {"network": network},
+            optimizer=adam(self.learning_rate, self.max_grad_norm, 0.0).init(network),
+            num_updates=jnp.int32(0),
+            target=jax.tree.map(jnp.copy, network),  # A state cannot donate one array twice.
+            replay=self.replay.init(
+                example, demos, demo_mode=None if demos is None else self.mode(demos)
+            ),
+        )
+
+    def policy(self, params: PyTree, greedy: bool = False) -> Policy:
+        return self._epsilon_greedy(params, 0.0 if greedy else self.epsilon)
+
+    def behavior(self, state: DQNState) -> Policy:
+        return self._epsilon_greedy(state.params, self._epsilon(state))
+
+    def add_advantages(self, trajectory: Trajectory) -> Trajectory:
+        return add_advantages(trajectory, self.gamma, self.gae_lambda)
+
+    def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
+        if self.replay.num_streams != num_actors:
+            raise ValueError(
+                f"replay.num_streams must be the number of actors, {num_actors}, "
+                f"got {self.replay.num_streams}"
+            )
+
+    def update(
+        self,
+        key: Key,
+        state: DQNState,
+        trajectory: Trajectory,
+        steps: Steps,
+        progress: Scalar = 0.0,
+    ) -> tuple[DQNState, Metrics]:
+        """Stores a rollout that follows on from the last one, and learns from the buffer.
+
+        Of the metrics, ``loss``, ``q`` and ``td_error`` are means over the gradient steps.
+        """
+        state = self._store(state, checked(trajectory), steps)
+        done = share_done(progress, state.num_updates, self.decay_updates)
+        optimizer = adam(self.learning_rate, self.max_grad_norm, done)
+        beta = checks.scalar("beta", self.replay.beta)
+        if self.final_beta is not None:
+            beta += done * (checks.scalar("final_beta", self.final_beta) - beta)
+        rate, ready = (
+            checks.scalar("target_rate", self.target_rate),
+            state.replay.size >= self.min_size,
+        )
+
+        def descend(state: DQNState, key: Key) -> tuple[DQNState, Metrics]:
+            batch = self.replay.sample(key, state.replay, self.batch_size, beta.clip(0, 1))
+            old = state.params["network"], state.target, state.optimizer
+            gradient, (errors, metrics) = jax.grad(self._loss, has_aux=True)(old[0], state, batch)
+            change, moments = optimizer.update(gradient, state.optimizer)
+            network = optax.apply_updates(old[0], change)
+            new = network, optax.incremental_update(network, state.target, rate), moments
+            network, target, moments = select(ready, new, old)
+            replay = self.replay.update(state.replay, batch.handle, errors, batch.valid & ready)
+            params = state.params | {"network": network}
+            return state.replace(
+                params=params, target=target, optimizer=moments, replay=replay
+            ), metrics
+
+        state, metrics = jax.lax.scan(descend, state, jax.random.split(key, self.num_batches))
+        state = state.replace(num_updates=state.num_updates + 1)
+        stored = {f"replay_{k}": v for k, v in self.replay.metrics(state.replay).items()}
+        return state, jax.tree.map(jnp.mean, metrics) | {"epsilon": self._epsilon(state)} | stored
+
+    def _store(self, state: DQNState, trajectory: Trajectory, steps: Steps) -> DQNState:
+        self.check_rollout_shape(*trajectory.reward.shape)
+        if trajectory.valid is not None:
+            raise ValueError("DQN stores every step, so trajectory.valid must be None")
+        if steps.next_observation is None or steps.at_start is None:
+            raise ValueError("DQN needs steps.next_observation and steps.at_start")
+        flags = trajectory.terminated, trajectory.truncated
+        items = Transition(
+            steps.observation, steps.action, trajectory.reward, *flags, steps.next_observation
+        )
+        # An actor that was restarted within an episode must not be joined to what it did before.
+        replay = self.replay.cut(state.replay, steps.at_start)
+        params = dict(state.params)
+        if self.normalize_observations:
+            params["observations"] = Normalizer().update(params["observations"], items.observation)
+        if self.scale_rewards:
+            scaler = RewardScaler(self.gamma)
+            returns = scaler.cut(params["rewards"], steps.at_start)
+            params["rewards"] = scaler.update(returns, trajectory.reward, trajectory.done)
+        return state.replace(
+            params=params, replay=self.replay.add(replay, items, mode=self.mode(items))
+        )
+
+    def _loss(
+        self, network: PyTree, state: DQNState, batch: ReplayBatch
+    ) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
+        window, valid = self.replay.window(state.replay, batch.handle, self.n_step)
+        reward = window.reward
+        if self.scale_rewards:
+            reward = RewardScaler().apply(state.params["rewards"], reward)
+        ahead = n_step(reward, window.terminated, window.truncated, valid, self.gamma)
+        later = _normalized(state.params, ahead.pick(window.next_observation))
+        best = self._q(jax.lax.stop_gradient(network), later).argmax(axis=1)
+        rest = ahead.discount * _of_action(self._q(state.target, later), best)
+        target = ahead.reward + jnp.where(ahead.discount > 0, rest, 0)
+
+        now = _normalized(state.params, batch.items.observation)
+        q = _of_action(self._q(network, now), batch.items.action)
+        loss, errors = (batch.weight * optax.huber_loss(q, target)).mean(), jnp.abs(q - target)
+        return loss, (errors, {"loss": loss, "q": q.mean(), "td_error": errors.mean()})
+
+    def _q(self, network: PyTree, observation: PyTree) -> PyTree:
+        return self.network.apply(network, observation)
+
+    def _epsilon(self, state: DQNState) -> jax.Array:
+        share = share_done(0.0, state.num_updates, self.exploration_updates)
+        return 1 - share + share * checks.scalar("epsilon", self.epsilon)
+
+    def _epsilon_greedy(self, params: PyTree, epsilon: ArrayLike) -> Policy:
+        def act(key: Key, memory: None, observation: PyTree) -> tuple[None, Decision]:
+            q = self._q(params["network"], _normalized(params, observation))
+            coin, choice = jax.random.uniform(key, (2, len(q)), jnp.float32)
+            random = (choice * q.shape[1]).astype(jnp.int32)
+            explores = coin < checks.scalar("epsilon", epsilon)
+            action = jnp.where(explores, random, q.argmax(axis=1).astype(jnp.int32))
+            scale = RewardScaler().scale(params["rewards"]) if self.scale_rewards else 1
+            return memory, Decision(action, value=scale * q.max(axis=1), logits=q)
+
+        return Policy(act)
+
+
+def _normalized(params: PyTree, observation: PyTree) -> PyTree:
+    if "observations" not in params:
+        return observation
+    return Normalizer().apply(params["observations"], observation)
+
+
+def _of_action(q: Float[Array, "n actions"], action: Int[Array, "n"]) -> Float[Array, "n"]:
+    # A mask, not a gather, whose gradient would be a scatter.
+    return jnp.where(jnp.arange(q.shape[1]) == action[:, None], q, 0).sum(axis=1)

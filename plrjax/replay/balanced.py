@@ -1,0 +1,83 @@
+"""Replay that evens out the modes of its items, such as tasks or outcomes."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from plrjax._core import checks
+from plrjax._core.config import Config, static
+from plrjax._core.types import Key, Scalar
+from plrjax.replay.base import Entries, Odds, Replay
+from plrjax.replay.groups import MAX_CAPACITY, Groups, odds
+from plrjax.replay.ring import Ring
+
+
+class BalancedReplay(Replay[Groups], Config):
+    """Every mode that is present gets an equal share of P, spread evenly over its items.
+
+    ``add`` needs each item's ``mode``. An item whose mode is out of range is skipped and counted,
+    and its stream ends there. Priorities are checked as in the other buffers, and not kept.
+
+    ``beta`` is 0 by default, since weights would undo the balance. See ``Replay`` for the other
+    options. The capacity is at most 2**24.
+
+    >>> replay = BalancedReplay(4, num_modes=2)
+    >>> state = replay.add(replay.init(0), jnp.arange(3), mode=[0, 0, 1])
+    >>> replay.probabilities(state).tolist()
+    [0.25, 0.25, 0.5, 0.0]
+
+    Attributes:
+        num_modes: Modes are the integers from 0 to one less than this.
+        weighting: ``"equal"``, or ``"complement"`` for P in proportion to the number of items in
+            other modes. That is the same for two modes, and uniform for one.
+    """
+
+    capacity: int = static()
+    num_modes: int = static(default=2)
+    weighting: str = static(default="equal")
+    beta: Scalar = 0.0
+    num_streams: int | None = static(default=None)
+    stratified: bool = static(default=True)
+    normalize_by: str = static(default="buffer")
+
+    _index_type = Groups
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.size("capacity", self.capacity, maximum=MAX_CAPACITY)
+        checks.size("num_modes", self.num_modes, maximum=2**16)
+        checks.size("num_modes times capacity", self.num_modes * self.capacity, maximum=2**34)
+        checks.one_of("weighting", self.weighting, ("equal", "complement"))
+
+    def _start(self, ring: Ring, demo_mode: jax.Array | None) -> Groups:
+        labels = jnp.full(self.capacity, -1, jnp.int32)
+        if demo_mode is not None:
+            if checks.is_concrete(demo_mode) and demo_mode.min() < 0:
+                raise ValueError(f"demo_mode must be from 0 to {self.num_modes - 1} throughout")
+            labels = labels.at[: ring.num_demos].set(demo_mode)
+        return Groups.of(labels, self.num_modes)
+
+    def _enter(self, index: Groups, ring: Ring, entries: Entries) -> Groups:
+        assert entries.mode is not None
+        return index.set(entries.slots, entries.mode, entries.slots < self.capacity)
+
+    def _draw(self, key: Key, index: Groups, ring: Ring, n: int) -> tuple[jax.Array, Odds]:
+        sizes = index.sizes()
+        return index.draw(key, n, sizes, self._masses(sizes), self.stratified)
+
+    def _odds(self, index: Groups, ring: Ring, slots: jax.Array) -> Odds:
+        sizes = index.sizes()
+        return odds(index.label(slots), sizes, self._masses(sizes))
+
+    def _modes(self, name: str, mode: ArrayLike | None, shape: checks.Shape) -> jax.Array:
+        if mode is None:
+            raise ValueError(f"BalancedReplay needs {name}=, an integer for each item")
+        modes = checks.integers(name, mode)
+        checks.shape(name, modes, shape)
+        return jnp.where((modes >= 0) & (modes < self.num_modes), modes, -1)
+
+    def _masses(self, sizes: jax.Array) -> jax.Array:
+        """The mass of one item of each mode."""
+        if self.weighting == "equal":
+            return 1 / jnp.maximum(sizes, 1).astype(jnp.float32)
+        return jnp.maximum(sizes.sum() - sizes, 1).astype(jnp.float32)

@@ -1,0 +1,83 @@
+"""Slots sorted into groups, so that a member of any group can be found without a scan."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+from plrjax._core.arrays import WORD, as_rows, fetch, gather, nth_bit, pack_bits, row_sums
+from plrjax._core.types import Key
+from plrjax.replay.base import Odds
+from plrjax.sampling import strata
+from plrjax.sampling.trees import SumTree, assign, locate
+
+MAX_CAPACITY = 2**24  # The counts are summed in float32, which is exact up to here.
+
+
+class Groups(struct.PyTreeNode):
+    """A label for each slot, and how many of each group every block of 32 slots holds.
+
+    Attributes:
+        labels: From 0, or -1 for a slot that is in no group.
+        counts: Group 0's blocks, then group 1's, and so on. So the k-th member of a group is
+            found by a prefix search.
+    """
+
+    labels: Int[Array, "blocks 32"]
+    counts: SumTree
+
+    @classmethod
+    def of(cls, labels: Int[Array, "N"], num_groups: int) -> Self:
+        labels = as_rows(labels.astype(jnp.int8 if num_groups <= 128 else jnp.int32), WORD, -1)
+        groups = jnp.arange(num_groups).astype(labels.dtype)
+        counts = jax.lax.map(
+            lambda group: jax.lax.population_count(pack_bits(labels == group)), groups
+        )
+        return cls(labels, SumTree.from_values(counts.ravel()))
+
+    def set(self, slots: Int[Array, "K"], labels: Int[Array, "K"], where: jax.Array) -> Self:
+        """Moves the unmasked slots, in O(K log N). The labels of a repeated slot must agree."""
+        block, old = slots // WORD, self.label(slots)
+        # The write must depend on the read before it, or XLA copies the labels to keep them apart.
+        new = jnp.where(where, labels.astype(old.dtype), old)
+        places = jnp.where(where, slots, self.labels.size)
+        after = self.labels.ravel().at[places].set(new, mode="drop").reshape(self.labels.shape)
+        neighbours = gather(after, block)
+        counts = jnp.concatenate(row_sums(*(neighbours == x[:, None] for x in (old, new))))
+        leaves = [
+            jnp.where(
+                where & (group >= 0),
+                group.astype(jnp.int32) * len(after) + block,
+                self.counts.capacity,
+            )
+            for group in (old, new)
+        ]
+        counts = assign(self.counts, jnp.concatenate(leaves), counts.astype(jnp.float32))
+        return self.replace(labels=after, counts=counts)
+
+    def label(self, slots: Int[Array, "K"]) -> Int[Array, "K"]:
+        return fetch(self.labels.ravel(), slots)
+
+    def sizes(self) -> Int[Array, "G"]:
+        starts = jnp.arange(0, self.counts.capacity, len(self.labels), dtype=jnp.int32)
+        return self.counts.reduce(starts, starts + len(self.labels)).astype(jnp.int32)
+
+    def draw(
+        self, key: Key, n: int, sizes: Int[Array, "G"], masses: Float[Array, "G"], stratified: bool
+    ) -> tuple[Int[Array, "n"], Odds]:
+        """Draws slots, given the mass of one member of each group."""
+        group, k = strata.from_groups(key, n, sizes, masses, stratified)
+        before = jnp.cumsum(sizes, dtype=jnp.int32) - sizes
+        leaf, k = locate(self.counts, (gather(before, group) + k).astype(jnp.float32))
+        block = leaf % len(self.labels)
+        members = pack_bits(fetch(self.labels, block) == group[:, None].astype(self.labels.dtype))
+        return block * WORD + nth_bit(members, k.astype(jnp.int32)), odds(group, sizes, masses)
+
+
+def odds(groups: Int[Array, "K"], sizes: Int[Array, "G"], masses: Float[Array, "G"]) -> Odds:
+    """The odds of some members of the given groups."""
+    masses = jnp.where(sizes > 0, masses, 0)
+    least = jnp.where(sizes > 0, masses, jnp.inf).min()
+    return Odds(gather(masses, groups.astype(jnp.int32)), jnp.sum(sizes * masses), least)

@@ -1,0 +1,70 @@
+"""A mass for each slot, in a sum tree for the draws and a min tree for the weights."""
+
+import functools
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int
+
+from plrjax._core.arrays import as_rows, gather
+from plrjax._core.control import select, when
+from plrjax._core.types import Key
+from plrjax.replay.base import Odds, draw_evenly, even_odds
+from plrjax.replay.ring import Ring
+from plrjax.sampling import trees
+from plrjax.sampling.trees import ShallowMinTree, SumTree
+
+
+class Masses(struct.PyTreeNode):
+    """Finite masses from 0 up.
+
+    Attributes:
+        minima: A leaf for each row of the sum tree's leaves, which a write has just read anyway.
+            Only a mass above 0 counts, since no other can be drawn.
+    """
+
+    sums: SumTree
+    minima: ShallowMinTree
+
+    @classmethod
+    def of(cls, values: Float[Array, "N"]) -> Self:
+        sums = SumTree.from_values(values)
+        return cls(sums, ShallowMinTree.from_values(_least(as_rows(values, sums.rows.shape[1], 0))))
+
+    def set(
+        self,
+        slots: Int[Array, "K"],
+        values: Float[Array, "K"],
+        where: Bool[Array, "K"],
+        distinct: bool,
+    ) -> Self:
+        """Writes the unmasked rows. Unless the slots are ``distinct``, the last of each wins."""
+        slots = jnp.where(where, slots, self.sums.rows.size)
+        sums = (
+            trees.assign(self.sums, slots, values)
+            if distinct
+            else self.sums.set(slots, values, where)
+        )
+        rows = slots // sums.rows.shape[1]
+        minima = trees.assign(self.minima, rows, _least(gather(sums.rows, rows)))
+        return self.replace(sums=sums, minima=minima)
+
+    def draw(self, key: Key, ring: Ring, n: int, stratified: bool) -> tuple[Int[Array, "n"], Odds]:
+        """In proportion to the masses, or evenly over the ring if it has none."""
+        slots, masses = trees.draw(self.sums, key, n, stratified)
+        odds = self._odds(masses)
+        # This also puts every read before the slots are known, and so before their update.
+        return when(odds.total == 0, lambda _: draw_evenly(key, ring, n, stratified), (slots, odds))
+
+    def odds(self, ring: Ring, slots: Int[Array, "K"]) -> Odds:
+        odds = self._odds(gather(self.sums.values, slots))
+        return select(odds.total == 0, even_odds(ring, slots), odds)
+
+    def _odds(self, masses: jax.Array) -> Odds:
+        return Odds(masses, self.sums.total(), self.minima.least())
+
+
+def _least(rows: jax.Array) -> jax.Array:
+    return functools.reduce(jnp.minimum, jnp.unstack(jnp.where(rows > 0, rows, jnp.inf), axis=1))

@@ -1,0 +1,216 @@
+"""Running normalisation. Store items raw, and normalise each batch as it is drawn."""
+
+import functools
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, UInt32
+
+from plrjax._core import checks
+from plrjax._core.config import Config, static
+from plrjax._core.control import select
+from plrjax._core.counters import Counter, tally
+from plrjax._core.types import PyTree, Scalar
+
+
+class _Running(struct.PyTreeNode):
+    """A float32 and what rounding has lost of it. Without that, it stalls near 2**24 samples."""
+
+    value: jax.Array
+    lost: jax.Array
+
+    def __add__(self, change: jax.Array) -> Self:
+        change += self.lost
+        value = self.value + change
+        return self.replace(value=value, lost=change - (value - self.value))
+
+
+class _Moments(struct.PyTreeNode):
+    """Of one leaf."""
+
+    mean: _Running
+    variance: _Running
+
+    def merged(self, rows: jax.Array, counted: jax.Array, before: jax.Array) -> Self:
+        """Takes in the counted rows, after ``before`` others (Chan et al. 1979)."""
+        count = counted.sum(dtype=jnp.float32)
+
+        def average(values: jax.Array) -> jax.Array:
+            return select(counted, values, jnp.float32(0)).sum(axis=0) / jnp.maximum(count, 1)
+
+        deviations = rows - self.mean.value
+        offset = average(deviations)
+        shift, share = offset - self.mean.lost, count / jnp.maximum(before + count, 1)
+        spread = average((deviations - offset) ** 2) + (1 - share) * shift * shift
+        variance = self.variance + share * (spread - self.variance.value - self.variance.lost)
+        return self.replace(mean=self.mean + share * shift, variance=variance)
+
+
+class NormalizerState(struct.PyTreeNode):
+    """``int(count)`` values so far, apart from ``num_rejected`` that were not finite."""
+
+    count: Counter
+    num_rejected: UInt32[Array, ""]
+    moments: PyTree
+
+    @property
+    def mean(self) -> PyTree:
+        """Shaped like the example; 0 before any value."""
+        return _map(lambda moments: moments.mean.value, self.moments)
+
+    @property
+    def variance(self) -> PyTree:
+        """Of the population; 1 before any value."""
+        seen = self.count.as_float() > 0
+        return _map(lambda m: select(seen, jnp.maximum(m.variance.value, 0), 1), self.moments)
+
+
+class Normalizer(Config):
+    """``(x - mean) / sqrt(variance + eps)``, for each element of any pytree, within ``±clip``.
+
+    >>> normalizer = Normalizer()
+    >>> state = normalizer.update(normalizer.init(0.0), jnp.array([1.0, 5.0]))
+    >>> normalizer.apply(state, jnp.array([3.0, 7.0])).tolist()
+    [0.0, 2.0]
+
+    Attributes:
+        center: Whether to subtract the mean.
+    """
+
+    clip: Scalar = 10.0
+    eps: Scalar = 1e-8
+    center: bool = static(default=True)
+
+    def __post_init__(self) -> None:
+        checks.positive("clip", self.clip)
+        checks.positive("eps", self.eps)
+        checks.flag("center", self.center)
+
+    def init(self, example: PyTree) -> NormalizerState:
+        """Takes one value, without a batch axis. Statistics are float32 whatever its dtype."""
+        if not jax.tree.leaves(example):
+            raise ValueError(f"example must hold at least one array, got {example!r}")
+
+        def zeros(leaf: ArrayLike) -> _Running:
+            return _Running(*(jnp.zeros(np.shape(leaf), jnp.float32) for _ in range(2)))
+
+        moments = jax.tree.map(lambda leaf: _Moments(zeros(leaf), zeros(leaf)), example)
+        return NormalizerState(Counter.zeros(), jnp.uint32(0), moments)
+
+    def update(
+        self, state: NormalizerState, values: PyTree, where: ArrayLike | None = None
+    ) -> NormalizerState:
+        """Takes in values with any leading axes. One with a NaN or an infinity is only counted."""
+        values, shape = _batch(state, values)
+        return _update(state, values, checks.mask("where", where, shape))
+
+    def apply(self, state: NormalizerState, values: PyTree) -> PyTree:
+        """Normalises values with any leading axes, into float32."""
+        clip, eps = checks.scalar("clip", self.clip), checks.scalar("eps", self.eps)
+
+        def normalize(x: jax.Array, mean: jax.Array, variance: jax.Array) -> jax.Array:
+            return jnp.clip(
+                (x - mean if self.center else x) / jnp.sqrt(variance + eps), -clip, clip
+            )
+
+        return jax.tree.map(normalize, _batch(state, values)[0], state.mean, state.variance)
+
+
+class RewardScalerState(struct.PyTreeNode):
+    """Each stream's discounted return so far, and the statistics of all that there have been."""
+
+    returns: Float[Array, "B"]
+    statistics: NormalizerState
+
+
+class RewardScaler(Config):
+    """Divides rewards by the standard deviation of the discounted return, within ``±clip``.
+
+    Values then stay near 1 in size. The mean is kept, as shifting rewards would change whether an
+    agent wants its episodes to end. While all returns are equal, rewards are left as they are.
+    """
+
+    gamma: Scalar = 0.99
+    clip: Scalar = 10.0
+
+    def __post_init__(self) -> None:
+        checks.fraction("gamma", self.gamma)
+        checks.positive("clip", self.clip)
+
+    def init(self, num_streams: int) -> RewardScalerState:
+        checks.size("num_streams", num_streams)
+        return RewardScalerState(jnp.zeros(num_streams, jnp.float32), Normalizer().init(0.0))
+
+    def update(
+        self,
+        state: RewardScalerState,
+        reward: ArrayLike,
+        done: ArrayLike,
+        where: ArrayLike | None = None,
+    ) -> RewardScalerState:
+        """Takes in [B] or [T, B] steps. A reward that is not finite is skipped and counted."""
+        streams = checks.state(state, RewardScalerState, "RewardScaler").returns.shape
+        rewards = jnp.asarray(reward, jnp.float32)
+        checks.shape("reward", rewards, streams, rewards.shape[:1] + streams)
+        masks = {"done": jnp.asarray(done), "where": where}
+        steps = rewards, *(checks.mask(name, mask, rewards.shape) for name, mask in masks.items())
+        gamma = checks.scalar("gamma", self.gamma)
+        return _accumulate(state, gamma, *map(jnp.atleast_2d, steps))
+
+    def cut(self, state: RewardScalerState, where: ArrayLike | None = None) -> RewardScalerState:
+        """Starts the unmasked streams' returns again, as when their environments restart."""
+        returns = checks.state(state, RewardScalerState, "RewardScaler").returns
+        where = checks.mask("where", where, returns.shape)
+        return state.replace(returns=jnp.where(where, 0, returns))
+
+    def scale(self, state: RewardScalerState) -> Float[Array, ""]:
+        """What rewards are divided by. Multiply a value by it to get back the rewards' units."""
+        statistics = checks.state(state, RewardScalerState, "RewardScaler").statistics
+        spread = jnp.sqrt(statistics.variance)
+        return jnp.where(spread > 1e-5 * jnp.abs(statistics.mean), spread, 1)
+
+    def apply(self, state: RewardScalerState, reward: ArrayLike) -> jax.Array:
+        """Scales rewards of any shape."""
+        clip = checks.scalar("clip", self.clip)
+        return jnp.clip(jnp.asarray(reward, jnp.float32) / self.scale(state), -clip, clip)
+
+
+_map = functools.partial(jax.tree.map, is_leaf=lambda node: isinstance(node, _Moments))
+
+
+def _batch(state: NormalizerState, values: PyTree) -> tuple[PyTree, checks.Shape]:
+    """The values as float32, and the leading axes that they share."""
+    like = jax.tree.map(lambda x: x[None], checks.state(state, NormalizerState, "Normalizer").mean)
+    values = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), values)
+    first = np.shape(next(iter(jax.tree.leaves(values)), ()))
+    shape = first[: max(len(first) - jax.tree.leaves(like)[0].ndim + 1, 0)]
+    return checks.rows_like("values", values, like, *shape), shape
+
+
+@jax.jit
+def _update(state: NormalizerState, values: PyTree, where: jax.Array) -> NormalizerState:
+    rows = jax.tree.map(lambda x: x.reshape(where.size, *x.shape[where.ndim :]), values)
+    flags = (jnp.isfinite(x).all(axis=range(1, x.ndim)) for x in jax.tree.leaves(rows))
+    where, finite = where.ravel(), functools.reduce(jnp.logical_and, flags)
+    counted, before = where & finite, state.count.as_float()
+    return NormalizerState(
+        state.count + counted.sum(dtype=jnp.uint32),
+        tally(state.num_rejected, where & ~finite),
+        _map(lambda moments, x: moments.merged(x, counted, before), state.moments, rows),
+    )
+
+
+@jax.jit
+def _accumulate(state: RewardScalerState, gamma: jax.Array, *steps: jax.Array) -> RewardScalerState:
+    def step(returns: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+        reward, done, where = row
+        latest = gamma * returns + reward
+        returns = jnp.where(where & jnp.isfinite(latest), latest, returns)
+        return jnp.where(where & done, 0, returns), latest
+
+    returns, history = jax.lax.scan(step, state.returns, steps)
+    return RewardScalerState(returns, _update(state.statistics, history, steps[-1]))

@@ -1,0 +1,75 @@
+"""Prioritized experience replay (Schaul et al. 2016, arXiv 1511.05952)."""
+
+import jax
+import jax.numpy as jnp
+
+from plrjax._core import checks
+from plrjax._core.config import Config, static
+from plrjax._core.types import Key, Scalar
+from plrjax.replay.base import Entries, Odds, Replay
+from plrjax.replay.masses import Masses
+from plrjax.replay.ring import Ring
+
+
+class PrioritizedReplay(Replay[Masses], Config):
+    """P is in proportion to ``(priority + eps) ** alpha``, and uniform if that is 0 for all items.
+
+    Every call is O(log N) a row. See ``Replay`` for the other options.
+
+    >>> replay = PrioritizedReplay(4, alpha=1.0, eps=0.0)
+    >>> state = replay.add(replay.init(0), jnp.arange(2), priorities=[1.0, 3.0])
+    >>> replay.probabilities(state).tolist()
+    [0.25, 0.75, 0.0, 0.0]
+
+    Attributes:
+        alpha: From 0, which is uniform, up. It is applied when a priority is written.
+        eps: Keeps an item of priority 0 within reach.
+        demo_bonus: Added to the priority of a demonstration.
+    """
+
+    capacity: int = static()
+    alpha: Scalar = 0.6
+    beta: Scalar = 0.4
+    eps: Scalar = 1e-6
+    num_streams: int | None = static(default=None)
+    stratified: bool = static(default=True)
+    normalize_by: str = static(default="buffer")
+    demo_bonus: Scalar = 0.1
+
+    _index_type = Masses
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("alpha", "eps", "demo_bonus"):
+            checks.non_negative(name, getattr(self, name))
+
+    def _start(self, ring: Ring, demo_mode: jax.Array | None) -> Masses:
+        return Masses.of(jnp.where(ring.filled, self._mass(jnp.float32(1), is_demo=True), 0))
+
+    def _enter(self, index: Masses, ring: Ring, entries: Entries) -> Masses:
+        slots, masses = entries.slots, self._mass(entries.priorities, is_demo=False)
+        return index.set(slots, masses, slots < self.capacity, distinct=True)
+
+    def _rescore(
+        self, index: Masses, ring: Ring, slots: jax.Array, priorities: jax.Array
+    ) -> Masses:
+        masses = self._mass(priorities, slots < ring.num_demos)
+        return index.set(slots, masses, slots < self.capacity, distinct=False)
+
+    def _draw(self, key: Key, index: Masses, ring: Ring, n: int) -> tuple[jax.Array, Odds]:
+        return index.draw(key, ring, n, self.stratified)
+
+    def _odds(self, index: Masses, ring: Ring, slots: jax.Array) -> Odds:
+        return index.odds(ring, slots)
+
+    def _is_good(self, priorities: jax.Array) -> jax.Array:
+        """Also, a buffer full of such priorities must have a finite total."""
+        most = jnp.finfo(jnp.float32).max / 2 / self.capacity
+        limit = most ** (1 / checks.scalar("alpha", self.alpha))
+        return super()._is_good(priorities) & (priorities <= limit)
+
+    def _mass(self, priorities: jax.Array, is_demo: jax.Array | bool) -> jax.Array:
+        alpha, eps, bonus = (
+            checks.scalar(name, getattr(self, name)) for name in ("alpha", "eps", "demo_bonus")
+        )
+        return (priorities + jnp.where(is_demo, bonus, 0) + eps) ** alpha

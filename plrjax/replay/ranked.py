@@ -1,0 +1,150 @@
+"""Rank-based prioritized replay (Schaul et al. 2016, arXiv 1511.05952)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+from plrjax._core import checks
+from plrjax._core.arrays import count_at_most, gather, is_last, set_last
+from plrjax._core.config import Config, static
+from plrjax._core.types import Key, Scalar
+from plrjax.replay.base import Entries, Odds, Replay
+from plrjax.replay.masses import Masses
+from plrjax.replay.reranking import rerank_if_due
+from plrjax.replay.ring import Ring
+from plrjax.sampling.ranks import Ranks, as_keys, ranks_among
+
+_NUM_LANDMARKS = 1024
+
+
+class _Estimator(struct.PyTreeNode):
+    """Places new priorities between sorts.
+
+    Attributes:
+        landmarks: Some items as of the last sort, lowest first. They are denser towards the top,
+            where a rank matters most.
+        writes: Since that sort.
+    """
+
+    priorities: Float[Array, "N"]
+    landmarks: Ranks
+    writes: Int[Array, ""]
+
+
+class _Index(struct.PyTreeNode):
+    masses: Masses
+    order: Ranks | _Estimator
+
+
+class RankedReplay(Replay[_Index], Config):
+    """P is in proportion to ``(1 / rank + eps) ** alpha``, so an outlier gains no more than rank 1.
+
+    Ties share their average rank. See ``Replay`` for the other options.
+
+    Attributes:
+        demo_bonus: Added to the priority of a demonstration before it is ranked.
+        rerank_every: At 1, ranks are exact, and every ``add`` and ``update`` is O(N). Otherwise
+            they are sorted again on every so-manyth call that gives priorities. Until then a
+            written item takes the rank that it would have had in the last sort, and the others
+            keep theirs. Probabilities and weights are always those of the draw as it is made.
+    """
+
+    capacity: int = static()
+    alpha: Scalar = 0.6
+    beta: Scalar = 0.4
+    eps: Scalar = 0.0
+    num_streams: int | None = static(default=None)
+    stratified: bool = static(default=True)
+    normalize_by: str = static(default="buffer")
+    demo_bonus: Scalar = 0.1
+    rerank_every: int = static(default=1)
+
+    _index_type = _Index
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("alpha", "eps", "demo_bonus"):
+            checks.non_negative(name, getattr(self, name))
+        checks.size("rerank_every", self.rerank_every)
+
+    def _start(self, ring: Ring, demo_mode: jax.Array | None) -> _Index:
+        priorities = jnp.full(self.capacity, 1 + checks.scalar("demo_bonus", self.demo_bonus))
+        # The demonstrations are all tied, so nothing needs sorting.
+        keys = as_keys(priorities, ring.filled)
+        ranks = Ranks(keys, jnp.where(ring.filled, ring.size, self.capacity + ring.size))
+        masses = self._all_masses(ranks, ring)
+        if self.rerank_every == 1:
+            return _Index(masses, ranks)
+        return _Index(masses, _Estimator(priorities, _landmarks(ranks.keys[::-1]), jnp.int32(0)))
+
+    def _enter(self, index: _Index, ring: Ring, entries: Entries) -> _Index:
+        return self._write(index, ring, *entries[:2], entries.scored is not None, distinct=True)
+
+    def _rescore(
+        self, index: _Index, ring: Ring, slots: jax.Array, priorities: jax.Array
+    ) -> _Index:
+        bonus = jnp.where(slots < ring.num_demos, checks.scalar("demo_bonus", self.demo_bonus), 0)
+        return self._write(index, ring, slots, priorities + bonus, True, distinct=False)
+
+    def _draw(self, key: Key, index: _Index, ring: Ring, n: int) -> tuple[jax.Array, Odds]:
+        return index.masses.draw(key, ring, n, self.stratified)
+
+    def _odds(self, index: _Index, ring: Ring, slots: jax.Array) -> Odds:
+        return index.masses.odds(ring, slots)
+
+    def _write(
+        self,
+        index: _Index,
+        ring: Ring,
+        slots: jax.Array,
+        priorities: jax.Array,
+        given: bool,
+        distinct: bool,
+    ) -> _Index:
+        order = index.order
+        if isinstance(order, Ranks):
+            if not distinct:
+                slots = jnp.where(is_last(slots, self.capacity), slots, self.capacity)
+            ranks = order.set(slots, priorities)
+            return _Index(self._all_masses(ranks, ring), ranks)
+
+        wanted = slots < self.capacity
+        estimates = _estimate(order.landmarks, as_keys(priorities, wanted))
+        estimates = jnp.minimum(estimates, ring.size)
+        masses = index.masses.set(slots, self._mass(estimates), wanted, distinct)
+        if distinct:
+            stored = order.priorities.at[slots].set(priorities, mode="drop")
+        else:
+            stored = set_last(order.priorities, slots, priorities)
+
+        def sort() -> tuple[Masses, Ranks]:
+            keys = as_keys(stored, ring.filled)
+            table = jax.lax.sort(keys, is_stable=False)
+            return self._all_masses(ranks_among(table, keys), ring), _landmarks(table)
+
+        writes, (masses, landmarks) = rerank_if_due(
+            self.rerank_every, order.writes, given, sort, (masses, order.landmarks)
+        )
+        return _Index(masses, _Estimator(stored, landmarks, writes))
+
+    def _all_masses(self, ranks: Ranks, ring: Ring) -> Masses:
+        return Masses.of(jnp.where(ring.filled, self._mass(ranks.values), 0))
+
+    def _mass(self, ranks: jax.Array) -> jax.Array:
+        alpha, eps = checks.scalar("alpha", self.alpha), checks.scalar("eps", self.eps)
+        return jnp.exp(alpha * jnp.log(1 / ranks + eps))  # Unlike a power, these are vectorised.
+
+
+def _landmarks(table: Int[Array, "N"]) -> Ranks:
+    """Of keys in rising order: the top ones, then ones further and further apart."""
+    count = min(len(table), _NUM_LANDMARKS)
+    from_top = np.maximum(np.geomspace(1, len(table), count).round(), np.arange(1, count + 1))
+    return ranks_among(table, table[len(table) - from_top[::-1].astype(np.int32)])
+
+
+def _estimate(landmarks: Ranks, keys: jax.Array) -> jax.Array:
+    """The rank of the highest landmark that each key reaches; 1 above them all."""
+    ranks = gather(landmarks.values, count_at_most(landmarks.keys, keys) - 1)
+    return jnp.where(keys > landmarks.keys[-1], 1, ranks)

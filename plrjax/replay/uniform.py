@@ -1,0 +1,33 @@
+"""Replay that gives every item the same chance."""
+
+import jax
+
+from plrjax._core.config import Config, static
+from plrjax._core.types import Key
+from plrjax.replay.base import Entries, Odds, Replay, draw_evenly, even_odds
+from plrjax.replay.ring import Ring
+
+
+class UniformReplay(Replay[None], Config):
+    """P is 1 / size, and every weight is 1. It checks priorities as the others do, and keeps none.
+
+    A stratified batch has no repeats once the buffer holds a batch. See ``Replay`` for the options.
+    """
+
+    capacity: int = static()
+    num_streams: int | None = static(default=None)
+    stratified: bool = static(default=False)
+
+    _index_type = type(None)
+
+    def _start(self, ring: Ring, demo_mode: jax.Array | None) -> None:
+        return None
+
+    def _enter(self, index: None, ring: Ring, entries: Entries) -> None:
+        return None
+
+    def _draw(self, key: Key, index: None, ring: Ring, n: int) -> tuple[jax.Array, Odds]:
+        return draw_evenly(key, ring, n, self.stratified)
+
+    def _odds(self, index: None, ring: Ring, slots: jax.Array) -> Odds:
+        return even_odds(ring, slots)

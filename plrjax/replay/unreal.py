@@ -1,0 +1,137 @@
+"""Replay that draws as often from its better half as from the rest (after arXiv 1611.05397)."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+from plrjax._core import checks
+from plrjax._core.arrays import fetch, row_sums, set_last
+from plrjax._core.config import Config, static
+from plrjax._core.types import Key, Scalar
+from plrjax.replay.base import Entries, Odds, Replay
+from plrjax.replay.groups import MAX_CAPACITY, Groups, odds
+from plrjax.replay.reranking import rerank_if_due
+from plrjax.replay.ring import Ring
+
+_BOTH, _GOOD, _BAD = range(3)
+_UNSCORED = -1.0
+
+
+class _Index(struct.PyTreeNode):
+    """The priorities, and the groups that they put the items in.
+
+    Attributes:
+        cutoff: The bits of the lowest priority that was good at the last split.
+        writes: Since that split.
+    """
+
+    priorities: Float[Array, "N"]
+    groups: Groups
+    cutoff: Int[Array, ""]
+    writes: Int[Array, ""]
+
+
+class UnrealReplay(Replay[_Index], Config):
+    """Half of P is spread evenly over the good items, and half over the bad.
+
+    Of the n items that have a priority, those of rank n / 2 or better are good. Ties share their
+    average rank, so they are never split: if most priorities are 0, the others are the good ones.
+    An item without a priority is in both halves, and a demonstration is always good. An empty half
+    yields to the other. A stratified batch has no repeats once each half holds a batch.
+
+    See ``Replay`` for the other options. The capacity is at most 2**24.
+
+    Attributes:
+        rerank_every: At 1, the halves are exact, and every ``add`` and ``update`` is O(N).
+            Otherwise they are split again on every so-manyth call that gives priorities, and until
+            then a written item is judged by the last split's cut-off. Probabilities and weights
+            are always those of the draw as it is made.
+    """
+
+    capacity: int = static()
+    beta: Scalar = 0.4
+    num_streams: int | None = static(default=None)
+    stratified: bool = static(default=True)
+    normalize_by: str = static(default="buffer")
+    rerank_every: int = static(default=1)
+
+    _index_type = _Index
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.size("capacity", self.capacity, maximum=MAX_CAPACITY)
+        checks.size("rerank_every", self.rerank_every)
+
+    def _start(self, ring: Ring, demo_mode: jax.Array | None) -> _Index:
+        priorities = jnp.full(self.capacity, _UNSCORED, jnp.float32)
+        groups = Groups.of(jnp.where(ring.filled, _GOOD, -1), 3)
+        return _Index(priorities, groups, jnp.int32(2**31 - 1), jnp.int32(0))
+
+    def _enter(self, index: _Index, ring: Ring, entries: Entries) -> _Index:
+        given = entries.scored is not None
+        scored = False if entries.scored is None else entries.scored
+        new = jnp.where(scored, entries.priorities, _UNSCORED)
+        priorities = index.priorities.at[entries.slots].set(new, mode="drop")
+        return self._split(index.replace(priorities=priorities), ring, entries.slots, new, given)
+
+    def _rescore(
+        self, index: _Index, ring: Ring, slots: jax.Array, priorities: jax.Array
+    ) -> _Index:
+        slots = jnp.where(slots < ring.num_demos, self.capacity, slots)
+        stored = set_last(index.priorities, slots, priorities)
+        return self._split(
+            index.replace(priorities=stored), ring, slots, fetch(stored, slots), True
+        )
+
+    def _draw(self, key: Key, index: _Index, ring: Ring, n: int) -> tuple[jax.Array, Odds]:
+        sizes = index.groups.sizes()
+        return index.groups.draw(key, n, sizes, _masses(sizes), self.stratified)
+
+    def _odds(self, index: _Index, ring: Ring, slots: jax.Array) -> Odds:
+        sizes = index.groups.sizes()
+        return odds(index.groups.label(slots), sizes, _masses(sizes))
+
+    def _split(
+        self, index: _Index, ring: Ring, slots: jax.Array, new: jax.Array, given: bool
+    ) -> _Index:
+        """Brings the groups into line with priorities that have changed in the slots."""
+
+        def split() -> tuple[Groups, jax.Array]:
+            cutoff = _cutoff(index.priorities)
+            is_demo = jnp.arange(self.capacity) < ring.num_demos
+            labels = jnp.where(is_demo, _GOOD, _label(index.priorities, cutoff))
+            return Groups.of(jnp.where(ring.filled, labels, -1), 3), cutoff
+
+        moved = index.groups.set(slots, _label(new, index.cutoff), slots < self.capacity)
+        writes, (groups, cutoff) = rerank_if_due(
+            self.rerank_every, index.writes, given, split, (moved, index.cutoff)
+        )
+        return _Index(index.priorities, groups, cutoff, writes)
+
+
+def _masses(sizes: jax.Array) -> jax.Array:
+    """The mass of one item of each group. An empty half has no items to give its own to."""
+    good, bad = (1 / jnp.maximum(sizes[_BOTH] + sizes[half], 1) for half in (_GOOD, _BAD))
+    return jnp.stack([good + bad, good, bad]).astype(jnp.float32)
+
+
+def _label(priorities: jax.Array, cutoff: jax.Array) -> jax.Array:
+    bits = jax.lax.bitcast_convert_type(priorities, jnp.int32)
+    return jnp.where(bits < 0, _BOTH, jnp.where(bits >= cutoff, _GOOD, _BAD))
+
+
+def _cutoff(priorities: jax.Array) -> jax.Array:
+    """The bits of the lowest priority whose rank would be in the better half.
+
+    Priorities are ordered as their bits are, so it is found a bit at a time, by counting.
+    """
+    bits = jax.lax.bitcast_convert_type(priorities, jnp.int32)
+    scored = jnp.sum(bits >= 0, dtype=jnp.int32)
+
+    def narrow(cutoff: jax.Array, bit: jax.Array) -> tuple[jax.Array, None]:
+        lower = cutoff - bit
+        above, at_or_above = row_sums(bits > lower, bits >= lower)  # Twice the rank, less 1.
+        return jnp.where(above + at_or_above < scored, lower, cutoff), None
+
+    return jax.lax.scan(narrow, jnp.int32(2**31 - 1), 1 << jnp.arange(30, -1, -1, jnp.int32))[0]

@@ -1,0 +1,111 @@
+"""Builds a run's agent and curriculum from its options."""
+
+import dataclasses
+
+from plrjax import (
+    ACCEL,
+    PLR,
+    SFL,
+    BalancedReplay,
+    Curriculum,
+    Finite,
+    PrioritizedReplay,
+    RankedReplay,
+    Replay,
+    Sequential,
+    Space,
+    TaskPLR,
+    Uniform,
+    UniformReplay,
+    UnrealReplay,
+)
+from plrjax._core import checks
+from plrjax._core.config import part
+from plrjax.agents import DQN, PPO, ActorCritic, Agent, QNetwork
+from plrjax.agents.networks import CELLS
+from plrjax.runs.config import AGENTS, BUFFERS, RunConfig, refusing
+from plrjax.runs.problems import Problem
+
+
+def make_agent(config: RunConfig, problem: Problem) -> Agent:
+    checks.one_of("agent", config.agent, AGENTS)
+    checks.size("num_actors", config.num_actors)
+    return _ppo(config, problem) if config.agent == "ppo" else _dqn(config, problem)
+
+
+@refusing("ppo.")
+def _ppo(config: RunConfig, problem: Problem) -> PPO:
+    fields = dataclasses.asdict(config.ppo)
+    cell = fields.pop("cell")
+    checks.one_of("cell", cell, ("none", *CELLS))
+    network = ActorCritic(
+        problem.env.action_space,
+        hidden_sizes=fields.pop("hidden_sizes"),
+        cell=None if cell == "none" else cell,
+        memory_size=fields.pop("memory_size"),
+        encoder=problem.encoder,
+    )
+    return PPO(network, decay_updates=config.updates or None, **fields)
+
+
+def _dqn(config: RunConfig, problem: Problem) -> DQN:
+    replay, fields = _replay(config), dataclasses.asdict(config.dqn)
+    # Weights would undo a balanced buffer's work.
+    final_beta = None if isinstance(replay, BalancedReplay) else config.replay.final_beta
+    with refusing("dqn."):
+        network = QNetwork(problem.env.action_space, fields.pop("hidden_sizes"), problem.encoder)
+        return DQN(
+            network, replay, final_beta=final_beta, decay_updates=config.updates or None, **fields
+        )
+
+
+@refusing("replay.")
+def _replay(config: RunConfig) -> Replay:
+    fields = dataclasses.asdict(config.replay)
+    buffer = fields.pop("buffer")
+    checks.one_of("buffer", buffer, BUFFERS)
+    checks.fraction("final_beta", fields.pop("final_beta"))
+    ranked = RankedReplay(num_streams=config.num_actors, **fields)  # Has every option to check.
+    if buffer == "ranked":
+        return ranked
+    if buffer == "prioritized":
+        return part(ranked, PrioritizedReplay, eps=PrioritizedReplay.eps)
+    if buffer == "unreal":
+        return part(ranked, UnrealReplay)
+    plain = UniformReplay if buffer == "uniform" else BalancedReplay
+    return plain(ranked.capacity, num_streams=ranked.num_streams)
+
+
+def make_curriculum(config: RunConfig, endless: Space, tasks: Finite | None) -> Curriculum:
+    """Builds them all, so that a bad option is refused even where it is not used.
+
+    Errors begin with a field's name, and get their section's: several have a ``capacity``.
+    """
+    shared = dataclasses.asdict(config.plr)
+    rho, robust_rho, alpha = (shared.pop(name) for name in ("rho", "robust_rho", "alpha"))
+    buffer = {name: shared.pop(name) for name in ("capacity", "replay_prob", "min_fill", "evict")}
+    space = endless if tasks is None else tasks
+    with refusing("plr."):
+        for name in ("rho", "robust_rho", "alpha"):
+            checks.fraction(name, getattr(config.plr, name))
+        plr = PLR(endless, config.curriculum in ("robust-plr", "accel"), **shared, **buffer)
+    with refusing("accel."):
+        checks.size("num_edits", config.accel.num_edits)
+        checks.size("num_parents", config.accel.num_parents, minimum=0)
+    with refusing("sfl."):
+        sfl = SFL(space, **dataclasses.asdict(config.sfl))
+
+    if config.curriculum == "uniform":
+        return Uniform(space)
+    if config.curriculum == "sfl":
+        return sfl.replace(num_scouts=min(config.sfl.num_scouts, sfl.num_candidates))
+    if config.curriculum == "accel":
+        edits, parents = config.accel.num_edits, config.accel.num_parents or None
+        return part(plr, ACCEL, num_edits=edits, num_parents=parents)
+    if config.curriculum == "sequential":
+        if tasks is None:
+            raise ValueError("sequential needs a fixed set of levels: num_tasks must be at least 1")
+        return Sequential(tasks)
+    if tasks is None:
+        return plr
+    return TaskPLR(tasks, plr.robust, rho=robust_rho if plr.robust else rho, alpha=alpha, **shared)
