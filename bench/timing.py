@@ -56,6 +56,10 @@ def milliseconds(seconds):
     return f"{seconds * 1e3:,.0f} ms" if seconds >= 0.1 else f"{seconds * 1e3:.3g} ms"
 
 
+def microseconds(seconds):
+    return f"{seconds * 1e6:,.0f} µs" if seconds >= 1e-4 else f"{seconds * 1e6:.3g} µs"
+
+
 def verdict(ratio, target):
     return f"{target}x, {'met' if ratio >= target else 'MISSED'}"
 

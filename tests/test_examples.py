@@ -39,6 +39,10 @@ def test_own_ppo(tmp_path):
     assert won_last > max(80, won_first + 20)
 
 
+def test_own_dqn(tmp_path):
+    assert int(re.search(r"(\d+) of 500", run("own_dqn.py", tmp_path))[1]) >= 475
+
+
 def test_accel_own_levels(tmp_path):
     printed = run("accel_own_levels.py", tmp_path)
     first, *_, last = percentages(printed)

@@ -76,13 +76,13 @@ class DQN(Agent[DQNState]):
 
     network: QNetwork = static()
     replay: Replay
-    learning_rate: Scalar = 1e-3
+    learning_rate: Scalar = 2e-3
     gamma: Scalar = 0.99
     n_step: int = static(default=3)
     batch_size: int = static(default=128)
     num_batches: int = static(default=32)
     min_size: int = static(default=1000)
-    target_rate: Scalar = 0.02
+    target_rate: Scalar = 0.05
     epsilon: Scalar = 0.01
     exploration_updates: int = static(default=20)
     final_beta: Scalar | None = None

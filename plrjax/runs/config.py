@@ -54,13 +54,13 @@ class DQNOptions:
     """The options of ``plrjax.agents.DQN`` and its ``QNetwork``."""
 
     hidden_sizes: tuple[int, ...] = _option((64, 64), "layers of the Q-network")
-    learning_rate: float = _option(1e-3, "Adam's rate at the start; it falls linearly to 0")
+    learning_rate: float = _option(2e-3, "Adam's rate at the start; it falls linearly to 0")
     gamma: float = _option(0.99, "discount")
     n_step: int = _option(3, "rewards that a target sums before it bootstraps")
     batch_size: int = _option(128, "items in a gradient step")
     num_batches: int = _option(32, "gradient steps after each rollout")
     min_size: int = _option(1000, "items to store before any learning")
-    target_rate: float = _option(0.02, "how far the target network moves after a gradient step")
+    target_rate: float = _option(0.05, "how far the target network moves after a gradient step")
     epsilon: float = _option(0.01, "final chance of a random action, and that of evaluation")
     exploration_updates: int = _option(20, "updates over which that chance falls from 1")
     gae_lambda: float = _option(0.95, "lambda of the advantages that curricula score by")
@@ -73,7 +73,7 @@ class DQNOptions:
 class ReplayOptions:
     """The options of DQN's replay buffer."""
 
-    buffer: str = _option("prioritized", f"one of {', '.join(BUFFERS)} (by termination)")
+    buffer: str = _option("prioritized", f"{', '.join(BUFFERS)} (terminations against the rest)")
     capacity: int = _option(100_000, "steps that the buffer holds")
     alpha: float = _option(0.6, "prioritized, ranked: exponent of the priority")
     beta: float = _option(0.4, "prioritized, ranked, unreal: first exponent of the weights")

@@ -24,13 +24,13 @@ _CARTPOLE_DQN = _CARTPOLE.replace(
     preset="cartpole-dqn",
     curriculum="uniform",
     agent="dqn",
-    updates=200,
+    updates=300,
     num_actors=16,
     num_steps=32,
     num_tasks=0,
     eval_levels=128,
     eval_episodes=1,
-    eval_every=20,
+    eval_every=30,
     dqn={"normalize_observations": True, "scale_rewards": True},
 )
 

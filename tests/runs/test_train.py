@@ -6,6 +6,7 @@ import json
 import statistics
 import tomllib
 
+import jax
 import matplotlib.image
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ import pytest
 from plrjax import cli, runs
 from plrjax.runs import folder, loop
 from plrjax.runs.experiment import Experiment
+from plrjax.runs.parts import make_agent
+from plrjax.runs.problems import PlainCartPole
 
 SMALL = {
     "--seeds": 2,
@@ -100,6 +103,10 @@ def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp
         ("train cartpole --ppo.learning-rate nan", "learning_rate must be finite"),
         ("train cartpole --ppo.num-minibatches 7", "num_minibatches must divide"),
         ("train cartpole --plr.temperature 0", "temperature must be positive"),
+        ("train cartpole --agent sac", "agent must be one of ppo, dqn"),
+        ("train cartpole-dqn --replay.buffer prioritised", "did you mean 'prioritized'"),
+        ("train cartpole-dqn --replay.capacity 10", "dqn.min_size must be at most 10"),
+        ("train cartpole-dqn --dqn.scale-rewards 2", "must be true or false, got '2'"),
         ("train cartpole --plr.score given", "needs trajectory.score"),
     ],
 )
@@ -111,6 +118,24 @@ def test_bad_input_gets_one_line_and_leaves_nothing(
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
     assert not any(tmp_path.iterdir())
+
+
+def test_dqn_solves_cartpole_and_its_normalisers_are_saved(tmp_path):
+    assert cli.main(["train", "cartpole-dqn", "--seeds", "1", "--out", str(tmp_path)]) == 0
+    assert json.loads((tmp_path / "summary.json").read_text())["mean"]["eval/return"] >= 475
+
+    experiment = Experiment(folder.read_config(tmp_path))
+    like = jax.eval_shape(jax.vmap(experiment.init), np.zeros(1, np.int32)).agent.params
+    assert folder.read_params(tmp_path, like)["observations"].count.low == 300 * 16 * 32
+
+
+@pytest.mark.parametrize("buffer", ["uniform", "prioritized", "ranked", "unreal", "balanced"])
+def test_each_buffer_can_be_chosen(buffer):
+    config = runs.preset("cartpole-dqn").replace(replay={"buffer": buffer, "beta": 0.7})
+    agent = make_agent(config, PlainCartPole.of(config))
+    assert type(agent.replay).__name__ == f"{buffer.title()}Replay"
+    assert agent.replay.beta == (0 if buffer in ("uniform", "balanced") else 0.7)
+    assert (agent.final_beta is None) == (buffer == "balanced")
 
 
 def test_help_has_the_options_and_their_defaults(capsys):
@@ -149,6 +174,8 @@ def test_held_out_levels_are_not_trained_on():
         ({"curriculum/num_rejected": 7}, "7 episodes were skipped"),
         ({"curriculum/unseen_draws": 9}, "no level was replayed"),
         ({"curriculum/scouted_steps": 100}, "scouting used up env_steps"),
+        ({"agent/replay_num_rejected": 4}, "4 priorities were skipped"),
+        ({"agent/replay_size": 999}, "nothing was learned"),
         ({"agent/loss": np.nan}, "the loss is nan"),
     ],
 )
