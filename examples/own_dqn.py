@@ -88,7 +88,8 @@ def update(carry, inputs):
         steps.observation, steps.action, played.reward / 20, *ending, steps.next_observation
     )
     learner = learner._replace(
-        buffer=replay.add(learner.buffer, items),  # [T, B]: column b continues actor b's stream.
+        # Column b continues actor b's stream. Only BalancedReplay reads the mode.
+        buffer=replay.add(learner.buffer, items, mode=played.terminated),
         statistics=normalizer.update(learner.statistics, steps.observation),
     )
     betas = jnp.full(NUM_BATCHES, 0.4 + 0.6 * progress)

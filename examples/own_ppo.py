@@ -19,7 +19,7 @@ import plrjax
 NUM_ACTORS, NUM_STEPS, NUM_UPDATES, NUM_EPOCHS = 64, 32, 125, 4
 
 env, default_params = gymnax.make("MountainCar-v0")
-tasks = plrjax.Box({"goal_position": (-0.3, 0.5), "force": (0.0007, 0.0015)}).grid(12)
+tasks = plrjax.Box({"goal_position": (-0.4, 0.5), "force": (0.0007, 0.0015)}).grid(12)
 curriculum = plrjax.TaskPLR(plrjax.Finite(tasks), temperature=1.0, rho=0.5)  # PLR
 
 

@@ -10,7 +10,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
-# The suite's time is nearly all compilation. The examples, run as programs, get the optimiser.
+# The suite's time is nearly all compilation.
 jax.config.update("jax_disable_most_optimizations", True)
 
 

@@ -1,5 +1,6 @@
 """Array routines that stand in for ones that XLA runs slowly or leaves undefined."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -47,6 +48,12 @@ def on_one_thread(rows: jax.Array, buffer: jax.Array | None = None) -> jax.Array
 def gather_rows(tree: PyTree, index: jax.Array) -> PyTree:
     """``gather`` on every leaf."""
     return jax.tree.map(lambda leaf: gather(leaf, index), tree)
+
+
+def all_elements(test: Callable[[jax.Array], jax.Array], rows: PyTree) -> Bool[Array, "K"]:
+    """Whether each row of a pytree passes a test in every one of its elements."""
+    flags = (test(leaf).all(axis=tuple(range(1, leaf.ndim))) for leaf in jax.tree.leaves(rows))
+    return functools.reduce(jnp.logical_and, flags, jnp.bool_(True))
 
 
 def as_rows(array: Shaped[Array, "N"], width: int, fill: float) -> Shaped[Array, "rows width"]:

@@ -165,6 +165,8 @@ def _is_integer(array: Any) -> bool:
 
 def _fits(source: Any, target: Any) -> bool:
     keys = any(jnp.issubdtype(dtype, jax.dtypes.extended) for dtype in (source, target))
+    if not keys and jnp.issubdtype(source, jnp.integer) and jnp.issubdtype(target, jnp.floating):
+        return jnp.iinfo(source).max <= 2 ** (jnp.finfo(target).nmant + 1)  # NumPy is laxer.
     return not keys and np.can_cast(source, target)
 
 

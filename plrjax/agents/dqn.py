@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
+from plrjax._core.arrays import all_elements
 from plrjax._core.config import static
 from plrjax._core.control import select
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
@@ -45,7 +46,7 @@ class DQNState(AgentState):
 
 
 def _terminated(transitions: Transition) -> jax.Array:
-    return transitions.terminated.astype(jnp.int32)
+    return transitions.terminated
 
 
 class DQN(Agent[DQNState]):
@@ -230,10 +231,15 @@ class DQN(Agent[DQNState]):
         rest = ahead.discount * _of_action(self._q(state.target, later), best)
         target = ahead.reward + jnp.where(ahead.discount > 0, rest, 0)
 
+        # A step with a NaN or an infinity gets no gradient, and a priority that the buffer counts.
         now = _normalized(state.params, batch.items.observation)
+        usable = all_elements(jnp.isfinite, (now, target))
+        now, target = select(usable, (now, target), jax.tree.map(jnp.zeros_like, (now, target)))
         q = _of_action(self._q(network, now), batch.items.action)
-        loss, errors = (batch.weight * optax.huber_loss(q, target)).mean(), jnp.abs(q - target)
-        return loss, (errors, {"loss": loss, "q": q.mean(), "td_error": errors.mean()})
+        loss = jnp.mean(usable * batch.weight * optax.huber_loss(q, target))
+        errors = jnp.abs(q - target)
+        metrics = {"loss": loss, "q": q.mean(), "td_error": errors.mean()}
+        return loss, (jnp.where(usable, errors, jnp.nan), metrics)
 
     def _q(self, network: PyTree, observation: PyTree) -> PyTree:
         return self.network.apply(network, observation)

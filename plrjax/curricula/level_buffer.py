@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
-from plrjax._core.arrays import gather_rows
+from plrjax._core.arrays import all_elements, gather_rows
 from plrjax._core.config import Config, part, static
 from plrjax._core.control import strongly_typed, when
 from plrjax._core.counters import tally
@@ -273,5 +273,4 @@ def _results(
 
 def _has_nan(levels: PyTree) -> jax.Array:
     floats = [leaf for leaf in jax.tree.leaves(levels) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
-    flags = (jnp.isnan(leaf).any(axis=tuple(range(1, leaf.ndim))) for leaf in floats)
-    return functools.reduce(jnp.logical_or, flags, jnp.bool_(False))
+    return ~all_elements(lambda leaf: ~jnp.isnan(leaf), floats)

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from plrjax._core import checks
@@ -52,7 +53,7 @@ class BalancedReplay(Replay[Groups], Config):
     def _start(self, ring: Ring, demo_mode: jax.Array | None) -> Groups:
         labels = jnp.full(self.capacity, -1, jnp.int32)
         if demo_mode is not None:
-            if checks.is_concrete(demo_mode) and demo_mode.min() < 0:
+            if checks.is_concrete(demo_mode) and np.asarray(demo_mode).min() < 0:
                 raise ValueError(f"demo_mode must be from 0 to {self.num_modes - 1} throughout")
             labels = labels.at[: ring.num_demos].set(demo_mode)
         return Groups.of(labels, self.num_modes)
@@ -72,7 +73,8 @@ class BalancedReplay(Replay[Groups], Config):
     def _modes(self, name: str, mode: ArrayLike | None, shape: checks.Shape) -> jax.Array:
         if mode is None:
             raise ValueError(f"BalancedReplay needs {name}=, an integer for each item")
-        modes = checks.integers(name, mode)
+        is_flag = jnp.asarray(mode).dtype == bool
+        modes = jnp.asarray(mode, jnp.int32) if is_flag else checks.integers(name, mode)
         checks.shape(name, modes, shape)
         return jnp.where((modes >= 0) & (modes < self.num_modes), modes, -1)
 

@@ -104,8 +104,8 @@ class Replay(abc.ABC, Generic[Index]):
     capacity: int
     num_streams: int | None
     stratified: bool
-    beta: Scalar = 0.0
-    normalize_by: str = "buffer"
+    beta: Scalar
+    normalize_by: str
 
     _index_type: ClassVar[type]
 
@@ -133,13 +133,15 @@ class Replay(abc.ABC, Generic[Index]):
         if count >= self.capacity:
             raise ValueError(f"capacity must be more than the {count} demos, got {self.capacity}")
         ring = Ring.empty(example_item, self.capacity, count, self.num_streams)
-        mode = None
+        mode, rejected = None, jnp.uint32(0)
         if demos is not None:
             demos = checks.rows_like("demos", demos, ring.items, count)
             ring = ring.replace(items=put(ring.items, jnp.arange(count), demos))
-            mode = self._modes("demo_mode", demo_mode, (count,))
+            with jax.ensure_compile_time_eval():  # So that constants are checked under jit too.
+                mode = self._modes("demo_mode", demo_mode, (count,))
+            rejected = rejected if mode is None else tally(rejected, mode < 0)
         index = self._start(ring, mode)
-        return ReplayState(jnp.float32(1), jnp.uint32(0), jnp.uint32(0), ring, index)
+        return ReplayState(jnp.float32(1), rejected, jnp.uint32(0), ring, index)
 
     def add(
         self,
@@ -157,7 +159,7 @@ class Replay(abc.ABC, Generic[Index]):
         Args:
             priorities: By default an item has none yet, and ranks with the highest ever set. So
                 does one whose priority is negative or not finite, which is counted.
-            mode: Integers, which ``BalancedReplay`` needs and the others do not read.
+            mode: Integers or flags, which ``BalancedReplay`` needs and the others do not read.
         """
         self._check(state)
         shape = self._batch_shape(state, items)
@@ -282,9 +284,12 @@ class Replay(abc.ABC, Generic[Index]):
     def _batch_shape(self, state: ReplayState, items: PyTree) -> checks.Shape:
         """The leading axes that the first leaf suggests, which all leaves are then held to."""
         first = np.shape(next(iter(jax.tree.leaves(items)), ()))
+        one_item = [leaf.shape[1:] for leaf in jax.tree.leaves(state.items)]
+        if [np.shape(leaf) for leaf in jax.tree.leaves(items)] == one_item:
+            raise ValueError("add takes a batch, and got one item: give each leaf a leading axis")
         if self.num_streams is None:
             return first[:1] or (1,)
-        has_time = len(first) > jax.tree.leaves(state.items)[0].ndim
+        has_time = len(first) > len(one_item[0]) + 1
         return (first[0], self.num_streams) if has_time else (self.num_streams,)
 
     @jax.jit

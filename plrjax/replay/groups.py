@@ -11,7 +11,7 @@ from plrjax._core.arrays import WORD, as_rows, fetch, gather, nth_bit, pack_bits
 from plrjax._core.types import Key
 from plrjax.replay.base import Odds
 from plrjax.sampling import strata
-from plrjax.sampling.trees import SumTree, assign, locate
+from plrjax.sampling.trees import SumTree, assign, locate, once_written
 
 MAX_CAPACITY = 2**24  # The counts are summed in float32, which is exact up to here.
 
@@ -40,8 +40,8 @@ class Groups(struct.PyTreeNode):
     def set(self, slots: Int[Array, "K"], labels: Int[Array, "K"], where: jax.Array) -> Self:
         """Moves the unmasked slots, in O(K log N). The labels of a repeated slot must agree."""
         block, old = slots // WORD, self.label(slots)
-        # The write must depend on the read before it, or XLA copies the labels to keep them apart.
-        new = jnp.where(where, labels.astype(old.dtype), old)
+        # The write must depend on the reads before it, or XLA copies the labels to keep them apart.
+        new = jnp.where(where & once_written(self.counts), labels.astype(old.dtype), old)
         places = jnp.where(where, slots, self.labels.size)
         after = self.labels.ravel().at[places].set(new, mode="drop").reshape(self.labels.shape)
         neighbours = gather(after, block)
@@ -80,4 +80,5 @@ def odds(groups: Int[Array, "K"], sizes: Int[Array, "G"], masses: Float[Array, "
     """The odds of some members of the given groups."""
     masses = jnp.where(sizes > 0, masses, 0)
     least = jnp.where(sizes > 0, masses, jnp.inf).min()
-    return Odds(gather(masses, groups.astype(jnp.int32)), jnp.sum(sizes * masses), least)
+    own = jnp.where(groups >= 0, gather(masses, groups.astype(jnp.int32)), 0)
+    return Odds(own, jnp.sum(sizes * masses), least)

@@ -41,12 +41,9 @@ class Masses(struct.PyTreeNode):
         distinct: bool,
     ) -> Self:
         """Writes the unmasked rows. Unless the slots are ``distinct``, the last of each wins."""
+        where &= trees.once_written(self.minima)  # Its last write read the sums.
         slots = jnp.where(where, slots, self.sums.rows.size)
-        sums = (
-            trees.assign(self.sums, slots, values)
-            if distinct
-            else self.sums.set(slots, values, where)
-        )
+        sums = (trees.assign if distinct else trees.assign_last)(self.sums, slots, values)
         rows = slots // sums.rows.shape[1]
         minima = trees.assign(self.minima, rows, _least(gather(sums.rows, rows)))
         return self.replace(sums=sums, minima=minima)

@@ -11,10 +11,13 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, UInt32
 
 from plrjax._core import checks
+from plrjax._core.arrays import all_elements
 from plrjax._core.config import Config, static
 from plrjax._core.control import select
 from plrjax._core.counters import Counter, tally
 from plrjax._core.types import PyTree, Scalar
+
+_LARGEST = 1e15  # A sum of squares of larger values could overflow.
 
 
 class _Running(struct.PyTreeNode):
@@ -51,7 +54,7 @@ class _Moments(struct.PyTreeNode):
 
 
 class NormalizerState(struct.PyTreeNode):
-    """``int(count)`` values so far, apart from ``num_rejected`` that were not finite."""
+    """``int(count)`` values so far, apart from ``num_rejected`` that were skipped."""
 
     count: Counter
     num_rejected: UInt32[Array, ""]
@@ -104,7 +107,7 @@ class Normalizer(Config):
     def update(
         self, state: NormalizerState, values: PyTree, where: ArrayLike | None = None
     ) -> NormalizerState:
-        """Takes in values with any leading axes. One with a NaN or an infinity is only counted."""
+        """Takes in values with any leading axes. A NaN, or one beyond ±1e15, is only counted."""
         values, shape = _batch(state, values)
         return _update(state, values, checks.mask("where", where, shape))
 
@@ -152,7 +155,7 @@ class RewardScaler(Config):
         done: ArrayLike,
         where: ArrayLike | None = None,
     ) -> RewardScalerState:
-        """Takes in [B] or [T, B] steps. A reward that is not finite is skipped and counted."""
+        """Takes in [B] or [T, B] steps. A reward that is NaN or beyond ±1e15 is only counted."""
         streams = checks.state(state, RewardScalerState, "RewardScaler").returns.shape
         rewards = jnp.asarray(reward, jnp.float32)
         checks.shape("reward", rewards, streams, rewards.shape[:1] + streams)
@@ -194,12 +197,11 @@ def _batch(state: NormalizerState, values: PyTree) -> tuple[PyTree, checks.Shape
 @jax.jit
 def _update(state: NormalizerState, values: PyTree, where: jax.Array) -> NormalizerState:
     rows = jax.tree.map(lambda x: x.reshape(where.size, *x.shape[where.ndim :]), values)
-    flags = (jnp.isfinite(x).all(axis=range(1, x.ndim)) for x in jax.tree.leaves(rows))
-    where, finite = where.ravel(), functools.reduce(jnp.logical_and, flags)
-    counted, before = where & finite, state.count.as_float()
+    where, good = where.ravel(), all_elements(lambda x: jnp.abs(x) <= _LARGEST, rows)
+    counted, before = where & good, state.count.as_float()
     return NormalizerState(
         state.count + counted.sum(dtype=jnp.uint32),
-        tally(state.num_rejected, where & ~finite),
+        tally(state.num_rejected, where & ~good),
         _map(lambda moments, x: moments.merged(x, counted, before), state.moments, rows),
     )
 
@@ -209,7 +211,7 @@ def _accumulate(state: RewardScalerState, gamma: jax.Array, *steps: jax.Array) -
     def step(returns: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
         reward, done, where = row
         latest = gamma * returns + reward
-        returns = jnp.where(where & jnp.isfinite(latest), latest, returns)
+        returns = jnp.where(where & (jnp.abs(latest) <= _LARGEST), latest, returns)
         return jnp.where(where & done, 0, returns), latest
 
     returns, history = jax.lax.scan(step, state.returns, steps)

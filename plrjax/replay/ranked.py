@@ -12,7 +12,7 @@ from plrjax._core.config import Config, static
 from plrjax._core.types import Key, Scalar
 from plrjax.replay.base import Entries, Odds, Replay
 from plrjax.replay.masses import Masses
-from plrjax.replay.reranking import rerank_if_due
+from plrjax.replay.reranking import due_next, rerank_if_due
 from plrjax.replay.ring import Ring
 from plrjax.sampling.ranks import Ranks, as_keys, ranks_among
 
@@ -25,11 +25,13 @@ class _Estimator(struct.PyTreeNode):
     Attributes:
         landmarks: Some items as of the last sort, lowest first. They are denser towards the top,
             where a rank matters most.
+        newly_top: The items written at or above the highest of them since.
         writes: Since that sort.
     """
 
     priorities: Float[Array, "N"]
     landmarks: Ranks
+    newly_top: Int[Array, ""]
     writes: Int[Array, ""]
 
 
@@ -46,9 +48,9 @@ class RankedReplay(Replay[_Index], Config):
     Attributes:
         demo_bonus: Added to the priority of a demonstration before it is ranked.
         rerank_every: At 1, ranks are exact, and every ``add`` and ``update`` is O(N). Otherwise
-            they are sorted again on every so-manyth call that gives priorities. Until then a
-            written item takes the rank that it would have had in the last sort, and the others
-            keep theirs. Probabilities and weights are always those of the draw as it is made.
+            they are sorted on the first call that gives priorities, and every so-manyth after it.
+            In between, a written item takes the rank that it would have had in the last sort, and
+            the others keep theirs. Probabilities and weights are those of the draw as it is made.
     """
 
     capacity: int = static()
@@ -77,7 +79,8 @@ class RankedReplay(Replay[_Index], Config):
         masses = self._all_masses(ranks, ring)
         if self.rerank_every == 1:
             return _Index(masses, ranks)
-        return _Index(masses, _Estimator(priorities, _landmarks(ranks.keys[::-1]), jnp.int32(0)))
+        landmarks, writes = _landmarks(keys[::-1]), due_next(self.rerank_every)
+        return _Index(masses, _Estimator(priorities, landmarks, jnp.int32(0), writes))
 
     def _enter(self, index: _Index, ring: Ring, entries: Entries) -> _Index:
         return self._write(index, ring, *entries[:2], entries.scored is not None, distinct=True)
@@ -111,23 +114,22 @@ class RankedReplay(Replay[_Index], Config):
             return _Index(self._all_masses(ranks, ring), ranks)
 
         wanted = slots < self.capacity
-        estimates = _estimate(order.landmarks, as_keys(priorities, wanted))
-        estimates = jnp.minimum(estimates, ring.size)
+        estimates, newly_top = _estimate(order, as_keys(priorities, wanted), ring.size)
         masses = index.masses.set(slots, self._mass(estimates), wanted, distinct)
         if distinct:
             stored = order.priorities.at[slots].set(priorities, mode="drop")
         else:
             stored = set_last(order.priorities, slots, priorities)
 
-        def sort() -> tuple[Masses, Ranks]:
+        def sort() -> tuple[Masses, Ranks, jax.Array]:
             keys = as_keys(stored, ring.filled)
             table = jax.lax.sort(keys, is_stable=False)
-            return self._all_masses(ranks_among(table, keys), ring), _landmarks(table)
+            return self._all_masses(ranks_among(table, keys), ring), _landmarks(table), jnp.int32(0)
 
-        writes, (masses, landmarks) = rerank_if_due(
-            self.rerank_every, order.writes, given, sort, (masses, order.landmarks)
+        writes, (masses, landmarks, newly_top) = rerank_if_due(
+            self.rerank_every, order.writes, given, sort, (masses, order.landmarks, newly_top)
         )
-        return _Index(masses, _Estimator(stored, landmarks, writes))
+        return _Index(masses, _Estimator(stored, landmarks, newly_top, writes))
 
     def _all_masses(self, ranks: Ranks, ring: Ring) -> Masses:
         return Masses.of(jnp.where(ring.filled, self._mass(ranks.values), 0))
@@ -144,7 +146,16 @@ def _landmarks(table: Int[Array, "N"]) -> Ranks:
     return ranks_among(table, table[len(table) - from_top[::-1].astype(np.int32)])
 
 
-def _estimate(landmarks: Ranks, keys: jax.Array) -> jax.Array:
-    """The rank of the highest landmark that each key reaches; 1 above them all."""
+def _estimate(order: _Estimator, keys: jax.Array, size: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The rank of the highest landmark that each key reaches, and the new ``newly_top``.
+
+    Keys at the top count as tied with all that have joined it, or new items would each take rank 1.
+    """
+    landmarks, highest = order.landmarks, order.landmarks.keys[-1]
     ranks = gather(landmarks.values, count_at_most(landmarks.keys, keys) - 1)
-    return jnp.where(keys > landmarks.keys[-1], 1, ranks)
+    on_top = (keys >= highest) & (highest >= 0)  # Before any sort, all items stay equal.
+    newly_top = jnp.minimum(order.newly_top + on_top.sum(dtype=jnp.int32), size)
+    ranks = jnp.where(keys > highest, 1, ranks) + jnp.where(on_top, newly_top - 1, 0) / jnp.float32(
+        2
+    )
+    return jnp.minimum(ranks, size), newly_top

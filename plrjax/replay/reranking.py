@@ -12,6 +12,11 @@ from plrjax._core.control import when
 Order = TypeVar("Order")
 
 
+def due_next(every: int) -> Int[Array, ""]:
+    """The count to start from, so that the first priorities given take effect at once."""
+    return jnp.int32(every - 1)
+
+
 def rerank_if_due(
     every: int, writes: Int[Array, ""], has_priorities: bool, fresh: Callable[[], Order], old: Order
 ) -> tuple[Int[Array, ""], Order]:

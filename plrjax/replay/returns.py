@@ -18,21 +18,23 @@ class NStep(struct.PyTreeNode):
         discount: ``gamma ** (last + 1)``, or 0 if that step was a termination.
         last: The row of the window to bootstrap from.
         valid: False where the window has no step at all. The other fields are 0 there.
+        length: Of the window.
     """
 
     reward: Float[Array, "n"]
     discount: Float[Array, "n"]
     last: Int[Array, "n"]
     valid: Bool[Array, "n"]
+    length: int = struct.field(pytree_node=False)
 
     def pick(self, window: PyTree) -> PyTree:
         """Row ``last`` of each column, from a pytree of [length, n, ...] arrays."""
 
         def pick(path: PyTree, leaf: jax.Array) -> jax.Array:
-            if jnp.shape(leaf)[1:2] != self.last.shape:
+            if jnp.shape(leaf)[:2] != (self.length, *self.last.shape):
                 raise ValueError(
                     f"window{jax.tree_util.keystr(path)} must have shape "
-                    f"(length, {len(self.last)}, ...), got {jnp.shape(leaf)}"
+                    f"({self.length}, {len(self.last)}, ...), got {jnp.shape(leaf)}"
                 )
             return jnp.asarray(leaf)[self.last, jnp.arange(len(self.last))]
 
@@ -73,4 +75,5 @@ def _n_step(gamma: jax.Array, *window: jax.Array) -> NStep:
     zeros = jnp.zeros_like(window[0][0])
     start = zeros, zeros + 1, zeros.astype(jnp.int32), zeros == 0
     (total, discount, count, _), _ = jax.lax.scan(step, start, window)
-    return NStep(total, jnp.where(count > 0, discount, 0), jnp.maximum(count - 1, 0), count > 0)
+    discount, last = jnp.where(count > 0, discount, 0), jnp.maximum(count - 1, 0)
+    return NStep(total, discount, last, count > 0, len(window[0]))

@@ -3,7 +3,7 @@
 import jax
 
 from plrjax._core.config import Config, static
-from plrjax._core.types import Key
+from plrjax._core.types import Key, Scalar
 from plrjax.replay.base import Entries, Odds, Replay, draw_evenly, even_odds
 from plrjax.replay.ring import Ring
 
@@ -17,6 +17,8 @@ class UniformReplay(Replay[None], Config):
     capacity: int = static()
     num_streams: int | None = static(default=None)
     stratified: bool = static(default=False)
+    beta: Scalar = 0.4
+    normalize_by: str = static(default="buffer")
 
     _index_type = type(None)
 

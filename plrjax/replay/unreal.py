@@ -11,7 +11,7 @@ from plrjax._core.config import Config, static
 from plrjax._core.types import Key, Scalar
 from plrjax.replay.base import Entries, Odds, Replay
 from plrjax.replay.groups import MAX_CAPACITY, Groups, odds
-from plrjax.replay.reranking import rerank_if_due
+from plrjax.replay.reranking import due_next, rerank_if_due
 from plrjax.replay.ring import Ring
 
 _BOTH, _GOOD, _BAD = range(3)
@@ -44,9 +44,9 @@ class UnrealReplay(Replay[_Index], Config):
 
     Attributes:
         rerank_every: At 1, the halves are exact, and every ``add`` and ``update`` is O(N).
-            Otherwise they are split again on every so-manyth call that gives priorities, and until
-            then a written item is judged by the last split's cut-off. Probabilities and weights
-            are always those of the draw as it is made.
+            Otherwise they are split on the first call that gives priorities, and every so-manyth
+            after it. In between, a written item is judged by the last split's cut-off.
+            Probabilities and weights are those of the draw as it is made.
     """
 
     capacity: int = static()
@@ -66,7 +66,7 @@ class UnrealReplay(Replay[_Index], Config):
     def _start(self, ring: Ring, demo_mode: jax.Array | None) -> _Index:
         priorities = jnp.full(self.capacity, _UNSCORED, jnp.float32)
         groups = Groups.of(jnp.where(ring.filled, _GOOD, -1), 3)
-        return _Index(priorities, groups, jnp.int32(2**31 - 1), jnp.int32(0))
+        return _Index(priorities, groups, jnp.int32(2**31 - 1), due_next(self.rerank_every))
 
     def _enter(self, index: _Index, ring: Ring, entries: Entries) -> _Index:
         given = entries.scored is not None

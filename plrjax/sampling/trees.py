@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core import checks
 from plrjax._core.arrays import as_rows, fetch, gather, on_one_thread, reduce_jointly, vote
@@ -110,11 +110,8 @@ class _SegmentTree(struct.PyTreeNode):
     @jax.jit
     def _write(self, index: jax.Array, value: jax.Array, wanted: jax.Array) -> Self:
         good = self._accepts(value) & (index >= 0) & (index < self.capacity)
-        index = jnp.where(wanted & good, index, self.rows.size)
-        nodes, value = vote(self.rows.ravel(), index, value)
-        rejected = tally(self.num_rejected, wanted & ~good)
-        spoilt = self.replace(rows=nodes.reshape(self.rows.shape), num_rejected=rejected)
-        return assign(spoilt, index, value)
+        tree = assign_last(self, jnp.where(wanted & good, index, self.rows.size), value)
+        return tree.replace(num_rejected=tally(self.num_rejected, wanted & ~good))
 
     def reduce(self, start: ArrayLike | None = None, end: ArrayLike | None = None) -> jax.Array:
         """Combines ``values[start:end]`` in O(log N), for one range or for arrays of them.
@@ -254,6 +251,21 @@ def assign(tree: Tree, index: Int[Array, "K"], value: Float[Array, "K"]) -> Tree
     layers = starts, _BITS * jnp.arange(len(starts), dtype=jnp.int32)
     (nodes, _), _ = jax.lax.scan(climb, (tree.rows.ravel(), on_one_thread(value)), layers)
     return tree.replace(rows=nodes.reshape(tree.rows.shape))
+
+
+def assign_last(tree: Tree, index: Int[Array, "K"], value: Float[Array, "K"]) -> Tree:
+    """``assign`` in which the last of a repeated index wins. One of ``rows.size`` is dropped."""
+    nodes, value = vote(tree.rows.ravel(), index, value)
+    return assign(tree.replace(rows=nodes.reshape(tree.rows.shape)), index, value)
+
+
+def once_written(tree: _SegmentTree) -> Bool[Array, ""]:
+    """True, but not known to be until the tree's last write is done.
+
+    XLA copies an array to write to it, unless the write depends on every earlier read. Putting
+    this in its mask makes it depend on all that went into the tree.
+    """
+    return tree.rows[0, 0] > -jnp.inf
 
 
 @jax.jit

@@ -94,6 +94,15 @@ def test_beta_is_annealed_and_weighs_the_loss():
         assert metrics["loss"] == pytest.approx((4 * 3.5 + 6 * weight * 14.5) / 22, rel=1e-3)
 
 
+def test_a_step_with_a_nan_gives_no_gradient_and_is_counted():
+    (trajectory, steps), before = two_steps(terminated=True), tabular_state()
+    trajectory = trajectory.replace(reward=np.float32([[np.nan], [2]]))
+    after, metrics = update(TABULAR.replace(learning_rate=0.1), KEY, before, trajectory, steps)
+    moved = after.params["network"] - before.params["network"]
+    np.testing.assert_allclose(moved, [[0, 0], [0, 0], [0, 0.1], [0, 0]], atol=1e-4)
+    assert metrics["replay_num_rejected"] == 16
+
+
 def test_nothing_is_learned_before_min_size():
     agent, before = TABULAR.replace(learning_rate=0.1, min_size=3), tabular_state()
     after, _ = update(agent, KEY, before, *two_steps())

@@ -29,7 +29,12 @@ def play(env, levels, num_steps):
     return rollout(KEY, env, policy, start(KEY, env, policy, levels), num_steps)
 
 
-@pytest.mark.parametrize("name", NAMES)
+SLOW = ("Asterix-MinAtar", "Freeway-MinAtar", "Seaquest-MinAtar")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name for name in NAMES]
+)
 def test_every_environment_rolls_out_as_gymnax_steps(name):
     env, (raw, params) = from_gymnax(name), gymnax.make(name)
     params = params.replace(max_steps_in_episode=3)

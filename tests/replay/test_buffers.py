@@ -116,9 +116,7 @@ class TestRanked:
     def test_between_sorts_a_write_is_ranked_by_the_last_one(self):
         replay = RankedReplay(4, alpha=1.0, rerank_every=2)
         state = holding(replay, np.float32([40, 30, 20, 10]))
-        assert_close(replay.probabilities(state), 0.25)
         for slot, priority, ranks in (
-            (0, 41, [1, 2, 3, 4]),
             (3, 35, [1, 2, 3, 2]),
             (0, 0, [4, 2, 3, 1]),
         ):
@@ -126,12 +124,16 @@ class TestRanked:
             masses = 1 / np.array(ranks)
             assert_close(replay.probabilities(state), masses / masses.sum())
 
+    def test_between_sorts_new_items_share_the_top_ranks(self):
+        replay = RankedReplay(4, alpha=1.0, rerank_every=2)
+        state = replay.add(holding(replay, np.float32([0.4, 0.3, 0.2, 0.1])), np.int32([4, 5, 6]))
+        assert_close(replay.probabilities(state) * 7, [2, 2, 2, 1])  # Ranks 2, 2, 2 and 4.
+
     def test_estimates_in_a_large_buffer_are_close(self):
         replay = RankedReplay(20_000, alpha=1.0, rerank_every=2)
         state = holding(replay, np.arange(20_000, 0, -1, np.float32))  # Slot i has rank i + 1.
         ranks = np.array([1, 2, 77, 1234, 9999, 20_000])
-        for _ in range(2):  # The first update sorts.
-            state = replay.update(state, handles(state, *(ranks - 1)), 20_001 - ranks)
+        state = replay.update(state, handles(state, *(ranks - 1)), 20_001 - ranks)
         p = np.asarray(replay.probabilities(state))
         np.testing.assert_allclose(p[0] / p[ranks - 1], ranks, rtol=0.011)
 
@@ -173,7 +175,7 @@ class TestUnreal:
     def test_between_splits_a_write_is_judged_by_the_last_one(self):
         replay = UnrealReplay(4, rerank_every=2)
         state = holding(replay, np.float32([40, 30, 20, 10]))
-        for slot, priority, twelfths in ((0, 41, [3] * 4), (3, 35, [2, 2, 6, 2]), (0, 0, [3] * 4)):
+        for slot, priority, twelfths in ((3, 35, [2, 2, 6, 2]), (0, 0, [3] * 4)):
             state = replay.update(state, handles(state, slot), [priority])
             assert_close(replay.probabilities(state) * 12, twelfths)
 
@@ -200,13 +202,18 @@ class TestBalanced:
         assert np.bincount(drawn.items, minlength=300).tolist() == [3, 0] * 150
         assert (drawn.weight == 1).all()
 
+    def test_a_bad_demo_mode_that_is_traced_is_counted_and_never_drawn(self):
+        replay = BalancedReplay(4)
+        state = jax.jit(replay.init)(0, np.arange(3), demo_mode=np.arange(3))
+        assert (state.num_rejected, replay.probabilities(state).tolist()) == (1, [0.5, 0.5, 0, 0])
+
     def test_bad_arguments(self):
         replay = BalancedReplay(4)
         for call, message in (
             (lambda: replay.add(replay.init(0), np.arange(2)), "needs mode="),
             (lambda: replay.add(replay.init(0), np.arange(2), mode=[0.5, 1]), "must hold integers"),
             (lambda: replay.init(0, np.arange(2)), "needs demo_mode="),
-            (lambda: replay.init(0, np.arange(2), demo_mode=[0, 2]), "from 0 to 1"),
+            (jax.jit(lambda: replay.init(0, np.arange(2), demo_mode=[0, 2])), "from 0 to 1"),
             (lambda: replay.replace(capacity=2**24 + 1), "at most 16,777,216"),
         ):
             with pytest.raises((TypeError, ValueError), match=message):

@@ -140,6 +140,7 @@ def cycle(replay, state, key):
     """Add, draw and update, in the order that needs no copy."""
     values = jax.random.randint(key, ROWS, 0, 4, jnp.int32)
     state = replay.add(replay.cut(state, values[0] == 0), values, where=values > 0, mode=values)
+    state = replay.add(state, values[0], values[1], values[2] > 0, mode=values[3])
     batch = replay.sample(key, state, BATCH)
     items, valid = replay.window(state, batch.handle, 2)
     return replay.update(state, batch.handle, items[1] * batch.weight, valid[1]), batch
@@ -181,7 +182,7 @@ def test_a_sweep_under_vmap_equals_separate_calls(replay):
 
 @over({k: BUFFERS[k] for k in ("uniform", "prioritized", "balanced")})
 def test_a_masked_cycle_in_a_scan_under_vmap_makes_no_copy(replay):
-    replay = replay.replace(capacity=1_000_000)
+    replay = replay.replace(capacity=1_000_000, normalize_by="batch")  # The min tree is not read.
     states = jax.eval_shape(jax.vmap(lambda _: start(replay)), np.zeros(2))
     run = jax.vmap(
         lambda state, keys: jax.lax.scan(jax.tree_util.Partial(cycle, replay), state, keys)
@@ -202,6 +203,8 @@ ITEMS = {"pixels": np.zeros((3, 2, 2), np.uint8), "reward": np.zeros(3, np.float
         ({"pixels": ITEM["pixels"]}, ValueError, r"items\['pixels'\] must have shape \(3, 2, 2\)"),
         ({"pixels": np.zeros((3, 2, 2))}, TypeError, r"items\['pixels'\] has dtype float32"),
         ({"pixels": np.full((3, 2, 2), 256)}, ValueError, r"items\['pixels'\] holds 256"),
+        ({"reward": np.zeros(3, np.int32)}, TypeError, r"items\['reward'\] has dtype int32"),
+        (ITEM, ValueError, "add takes a batch, and got one item"),
         ({"extra": np.zeros(3)}, ValueError, "items must be built as"),
     ],
 )

@@ -19,7 +19,7 @@ def test_agrees_with_numpy_on_the_unmasked_finite_values(rng):
     }
     bad, where = rng.random((2, 4, 5, 3)) < [[[[0.1]]], [[[0.7]]]]
     where[1] = False
-    values["position"][bad, 0] = np.inf
+    values["position"][bad, 0] = rng.choice([np.inf, -1e20])
     state = normalizer.init(EXAMPLE)
     for i in range(4):
         state = normalizer.update(state, {name: x[i] for name, x in values.items()}, where[i])

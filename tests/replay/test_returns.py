@@ -32,5 +32,5 @@ def test_bad_arguments():
         n_step(np.ones((2, 3)), yes, yes[0], yes, 0.9)
     with pytest.raises(ValueError, match=r"reward must have shape \[length, n\]"):
         n_step(np.ones(3), yes[0], yes[0], yes[0], 0.9)
-    with pytest.raises(ValueError, match=r"window\['x'\] must have shape \(length, 3, ...\)"):
-        n_step(np.ones((2, 3)), yes, yes, yes, 0.9).pick({"x": np.ones((3, 2))})
+    with pytest.raises(ValueError, match=r"window\['x'\] must have shape \(2, 3, ...\)"):
+        n_step(np.ones((2, 3)), yes, yes, yes, 0.9).pick({"x": np.ones((1, 3))})
