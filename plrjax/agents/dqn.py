@@ -72,7 +72,7 @@ class DQN(Agent[DQNState]):
         gae_lambda: Of the advantages that curricula score levels by. The agent does not use them.
         normalize_observations: By their running mean and variance, with a ``Normalizer``.
         scale_rewards: With a ``RewardScaler``.
-        mode: ``Transition -> integers``, for ``BalancedReplay``. By default, 1 for a termination.
+        mode: ``Transition -> integers``, for ``BalancedReplay``. By default, ``terminated``.
     """
 
     network: QNetwork = static()
@@ -171,10 +171,8 @@ class DQN(Agent[DQNState]):
         beta = checks.scalar("beta", self.replay.beta)
         if self.final_beta is not None:
             beta += done * (checks.scalar("final_beta", self.final_beta) - beta)
-        rate, ready = (
-            checks.scalar("target_rate", self.target_rate),
-            state.replay.size >= self.min_size,
-        )
+        rate = checks.scalar("target_rate", self.target_rate)
+        ready = state.replay.size >= self.min_size
 
         def descend(state: DQNState, key: Key) -> tuple[DQNState, Metrics]:
             batch = self.replay.sample(key, state.replay, self.batch_size, beta.clip(0, 1))
@@ -186,9 +184,8 @@ class DQN(Agent[DQNState]):
             network, target, moments = select(ready, new, old)
             replay = self.replay.update(state.replay, batch.handle, errors, batch.valid & ready)
             params = state.params | {"network": network}
-            return state.replace(
-                params=params, target=target, optimizer=moments, replay=replay
-            ), metrics
+            state = state.replace(params=params, target=target, optimizer=moments, replay=replay)
+            return state, metrics
 
         state, metrics = jax.lax.scan(descend, state, jax.random.split(key, self.num_batches))
         state = state.replace(num_updates=state.num_updates + 1)
@@ -214,9 +211,8 @@ class DQN(Agent[DQNState]):
             scaler = RewardScaler(self.gamma)
             returns = scaler.cut(params["rewards"], steps.at_start)
             params["rewards"] = scaler.update(returns, trajectory.reward, trajectory.done)
-        return state.replace(
-            params=params, replay=self.replay.add(replay, items, mode=self.mode(items))
-        )
+        replay = self.replay.add(replay, items, mode=self.mode(items))
+        return state.replace(params=params, replay=replay)
 
     def _loss(
         self, network: PyTree, state: DQNState, batch: ReplayBatch

@@ -8,8 +8,9 @@ from jax.typing import ArrayLike
 from plrjax._core import checks
 from plrjax._core.config import Config, static
 from plrjax._core.types import Key, Scalar
-from plrjax.replay.base import Entries, Odds, Replay
-from plrjax.replay.groups import MAX_CAPACITY, Groups, odds
+from plrjax.replay.base import Entries, Replay
+from plrjax.replay.groups import MAX_CAPACITY, Groups, odds_of
+from plrjax.replay.odds import Odds
 from plrjax.replay.ring import Ring
 
 
@@ -68,7 +69,7 @@ class BalancedReplay(Replay[Groups], Config):
 
     def _odds(self, index: Groups, ring: Ring, slots: jax.Array) -> Odds:
         sizes = index.sizes()
-        return odds(index.label(slots), sizes, self._masses(sizes))
+        return odds_of(index.label(slots), sizes, self._masses(sizes))
 
     def _modes(self, name: str, mode: ArrayLike | None, shape: checks.Shape) -> jax.Array:
         if mode is None:

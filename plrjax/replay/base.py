@@ -15,8 +15,9 @@ from plrjax._core import checks
 from plrjax._core.control import put
 from plrjax._core.counters import tally
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
+from plrjax.replay.odds import Odds, draw_evenly
 from plrjax.replay.ring import Ring
-from plrjax.sampling import handles, strata
+from plrjax.sampling import handles
 from plrjax.sampling.handles import Handle
 
 Index = TypeVar("Index")
@@ -79,14 +80,6 @@ class Entries(NamedTuple):
     priorities: Float[Array, "K"]
     scored: Bool[Array, "K"] | None
     mode: Int[Array, "K"] | None
-
-
-class Odds(NamedTuple):
-    """Some slots' masses, which P is in proportion to; the sum of all; and the least above 0."""
-
-    masses: Float[Array, "K"]
-    total: Float[Array, ""]
-    least: Float[Array, ""]
 
 
 class Replay(abc.ABC, Generic[Index]):
@@ -356,15 +349,6 @@ class Replay(abc.ABC, Generic[Index]):
     def _probabilities(self, state: ReplayState) -> jax.Array:
         odds = self._odds(state.index, state.ring, jnp.arange(self.capacity, dtype=jnp.int32))
         return jnp.where(state.ring.filled, odds.masses / odds.total, 0)
-
-
-def even_odds(ring: Ring, slots: jax.Array) -> Odds:
-    return Odds(jnp.ones(slots.shape, jnp.float32), ring.size.astype(jnp.float32), jnp.float32(1))
-
-
-def draw_evenly(key: Key, ring: Ring, n: int, stratified: bool) -> tuple[jax.Array, Odds]:
-    slots = strata.from_one(key, n, ring.size, stratified)
-    return slots, even_odds(ring, slots)
 
 
 def _priorities(priorities: ArrayLike, shape: checks.Shape) -> jax.Array:

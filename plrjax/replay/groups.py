@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from plrjax._core.arrays import WORD, as_rows, fetch, gather, nth_bit, pack_bits, row_sums
 from plrjax._core.types import Key
-from plrjax.replay.base import Odds
+from plrjax.replay.odds import Odds
 from plrjax.sampling import strata
 from plrjax.sampling.trees import SumTree, assign, locate, once_written
 
@@ -73,10 +73,10 @@ class Groups(struct.PyTreeNode):
         leaf, k = locate(self.counts, (gather(before, group) + k).astype(jnp.float32))
         block = leaf % len(self.labels)
         members = pack_bits(fetch(self.labels, block) == group[:, None].astype(self.labels.dtype))
-        return block * WORD + nth_bit(members, k.astype(jnp.int32)), odds(group, sizes, masses)
+        return block * WORD + nth_bit(members, k.astype(jnp.int32)), odds_of(group, sizes, masses)
 
 
-def odds(groups: Int[Array, "K"], sizes: Int[Array, "G"], masses: Float[Array, "G"]) -> Odds:
+def odds_of(groups: Int[Array, "K"], sizes: Int[Array, "G"], masses: Float[Array, "G"]) -> Odds:
     """The odds of some members of the given groups."""
     masses = jnp.where(sizes > 0, masses, 0)
     least = jnp.where(sizes > 0, masses, jnp.inf).min()

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from plrjax._core.arrays import as_rows, gather
 from plrjax._core.control import select, when
 from plrjax._core.types import Key
-from plrjax.replay.base import Odds, draw_evenly, even_odds
+from plrjax.replay.odds import Odds, draw_evenly, even_odds
 from plrjax.replay.ring import Ring
 from plrjax.sampling import trees
 from plrjax.sampling.trees import ShallowMinTree, SumTree

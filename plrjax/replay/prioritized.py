@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from plrjax._core import checks
 from plrjax._core.config import Config, static
 from plrjax._core.types import Key, Scalar
-from plrjax.replay.base import Entries, Odds, Replay
+from plrjax.replay.base import Entries, Replay
 from plrjax.replay.masses import Masses
+from plrjax.replay.odds import Odds
 from plrjax.replay.ring import Ring
 
 

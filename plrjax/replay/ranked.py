@@ -10,8 +10,9 @@ from plrjax._core import checks
 from plrjax._core.arrays import count_at_most, gather, is_last, set_last
 from plrjax._core.config import Config, static
 from plrjax._core.types import Key, Scalar
-from plrjax.replay.base import Entries, Odds, Replay
+from plrjax.replay.base import Entries, Replay
 from plrjax.replay.masses import Masses
+from plrjax.replay.odds import Odds
 from plrjax.replay.reranking import due_next, rerank_if_due
 from plrjax.replay.ring import Ring
 from plrjax.sampling.ranks import Ranks, as_keys, ranks_among

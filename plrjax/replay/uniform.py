@@ -4,7 +4,8 @@ import jax
 
 from plrjax._core.config import Config, static
 from plrjax._core.types import Key, Scalar
-from plrjax.replay.base import Entries, Odds, Replay, draw_evenly, even_odds
+from plrjax.replay.base import Entries, Replay
+from plrjax.replay.odds import Odds, draw_evenly, even_odds
 from plrjax.replay.ring import Ring
 
 

@@ -9,8 +9,9 @@ from plrjax._core import checks
 from plrjax._core.arrays import fetch, row_sums, set_last
 from plrjax._core.config import Config, static
 from plrjax._core.types import Key, Scalar
-from plrjax.replay.base import Entries, Odds, Replay
-from plrjax.replay.groups import MAX_CAPACITY, Groups, odds
+from plrjax.replay.base import Entries, Replay
+from plrjax.replay.groups import MAX_CAPACITY, Groups, odds_of
+from plrjax.replay.odds import Odds
 from plrjax.replay.reranking import due_next, rerank_if_due
 from plrjax.replay.ring import Ring
 
@@ -90,7 +91,7 @@ class UnrealReplay(Replay[_Index], Config):
 
     def _odds(self, index: _Index, ring: Ring, slots: jax.Array) -> Odds:
         sizes = index.groups.sizes()
-        return odds(index.groups.label(slots), sizes, _masses(sizes))
+        return odds_of(index.groups.label(slots), sizes, _masses(sizes))
 
     def _split(
         self, index: _Index, ring: Ring, slots: jax.Array, new: jax.Array, given: bool

@@ -5,12 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from plrjax import (
-    Finite,
-    PLRState,
-    SFLState,
-    TaskPLRState,
-)
+from plrjax import Finite, PLRState, SFLState, TaskPLRState
 from plrjax._core import checks
 from plrjax._core.control import take
 from plrjax._core.counters import Counter

@@ -284,7 +284,6 @@ def locate(tree: SumTree, prefix: jax.Array) -> tuple[jax.Array, jax.Array]:
 @functools.partial(jax.jit, static_argnames=("n", "stratified"))
 def draw(tree: SumTree, key: Key, n: int, stratified: bool) -> tuple[jax.Array, jax.Array]:
     """``sample``, and the values of the slots drawn."""
-
     dtype, starts, width = tree.rows.dtype, tree._layer_starts[::-1], tree.total() / n
 
     # One float32 has 2**24 values: too few to be fair to a million slots. So each layer gets its
