@@ -1,6 +1,9 @@
 # Each target makes the environment that it needs. Only Python 3.11 or later is assumed.
 PYTHON ?= python3
 
+# Compiling all that pip installs takes a minute, so bytecode is made on first import instead.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench clean
 
 demo: .venv/.run
@@ -37,7 +40,7 @@ clean:
 	touch $@
 
 .venv/.dev: pyproject.toml | .venv/pyvenv.cfg
-	.venv/bin/python -m pip install --quiet -e '.[dev]'
+	.venv/bin/python -m pip install --quiet --no-compile -e '.[dev]'
 	touch $@ .venv/.run
 
 # Only Syllabus's sampler is run, so the rest of its dependencies are left out.

@@ -29,7 +29,7 @@ def play(env, levels, num_steps):
     return rollout(KEY, env, policy, start(KEY, env, policy, levels), num_steps)
 
 
-SLOW = ("Asterix-MinAtar", "Freeway-MinAtar", "Seaquest-MinAtar")
+SLOW = ("Asterix-MinAtar", "Freeway-MinAtar", "Seaquest-MinAtar", "Snake-misc")
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,7 @@ def test_uniform_takes_a_new_level_at_every_episodes_end():
     assert len(set(pays[:, 0])) == 4
 
 
+@pytest.mark.slow
 def test_a_sweep_under_vmap_equals_separate_runs():
     def run(key, rate):
         curriculum = TaskPLR(Finite(countdowns([2, 3, 7], [1, 2, 3])), robust=True)
