@@ -24,10 +24,9 @@ def gather(array: jax.Array, index: jax.Array) -> jax.Array:
 
 
 def fetch(array: jax.Array, index: jax.Array) -> jax.Array:
-    """``gather``, for a few rows of a large array. See ``on_one_thread``."""
+    """``gather``, for a few rows of a large array of numbers. See ``on_one_thread``."""
     row_bytes = math.prod(array.shape[1:]) * array.dtype.itemsize
-    is_keys = jnp.issubdtype(array.dtype, jax.dtypes.extended)
-    if is_keys or not 0 < index.size * row_bytes < _SPLIT_BYTES < len(array) * row_bytes:
+    if not 0 < index.size * row_bytes < _SPLIT_BYTES < len(array) * row_bytes:
         return gather(array, index)
     return on_one_thread(gather(array, index.ravel()))[:-1].reshape(index.shape + array.shape[1:])
 

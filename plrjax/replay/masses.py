@@ -6,7 +6,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from plrjax._core.arrays import as_rows, gather
 from plrjax._core.control import select, when
@@ -33,15 +33,10 @@ class Masses(struct.PyTreeNode):
         sums = SumTree.from_values(values)
         return cls(sums, ShallowMinTree.from_values(_least(as_rows(values, sums.rows.shape[1], 0))))
 
-    def set(
-        self,
-        slots: Int[Array, "K"],
-        values: Float[Array, "K"],
-        where: Bool[Array, "K"],
-        distinct: bool,
-    ) -> Self:
-        """Writes the unmasked rows. Unless the slots are ``distinct``, the last of each wins."""
-        where &= trees.once_written(self.minima)  # Its last write read the sums.
+    def set(self, slots: Int[Array, "K"], values: Float[Array, "K"], distinct: bool) -> Self:
+        """A slot of N or more is dropped. Unless they are ``distinct``, the last of each wins."""
+        # The min tree's last write read the sums.
+        where = (slots < self.sums.capacity) & trees.once_written(self.minima)
         slots = jnp.where(where, slots, self.sums.rows.size)
         sums = (trees.assign if distinct else trees.assign_last)(self.sums, slots, values)
         rows = slots // sums.rows.shape[1]

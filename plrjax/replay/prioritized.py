@@ -49,13 +49,13 @@ class PrioritizedReplay(Replay[Masses], Config):
 
     def _enter(self, index: Masses, ring: Ring, entries: Entries) -> Masses:
         slots, masses = entries.slots, self._mass(entries.priorities, is_demo=False)
-        return index.set(slots, masses, slots < self.capacity, distinct=True)
+        return index.set(slots, masses, distinct=True)
 
     def _rescore(
         self, index: Masses, ring: Ring, slots: jax.Array, priorities: jax.Array
     ) -> Masses:
         masses = self._mass(priorities, slots < ring.num_demos)
-        return index.set(slots, masses, slots < self.capacity, distinct=False)
+        return index.set(slots, masses, distinct=False)
 
     def _draw(self, key: Key, index: Masses, ring: Ring, n: int) -> tuple[jax.Array, Odds]:
         return index.draw(key, ring, n, self.stratified)

@@ -114,9 +114,9 @@ class RankedReplay(Replay[_Index], Config):
             ranks = order.set(slots, priorities)
             return _Index(self._all_masses(ranks, ring), ranks)
 
-        wanted = slots < self.capacity
-        estimates, newly_top = _estimate(order, as_keys(priorities, wanted), ring.size)
-        masses = index.masses.set(slots, self._mass(estimates), wanted, distinct)
+        written = as_keys(priorities, slots < self.capacity)
+        estimates, newly_top = _estimate(order, written, ring.size)
+        masses = index.masses.set(slots, self._mass(estimates), distinct)
         if distinct:
             stored = order.priorities.at[slots].set(priorities, mode="drop")
         else:
@@ -156,7 +156,6 @@ def _estimate(order: _Estimator, keys: jax.Array, size: jax.Array) -> tuple[jax.
     ranks = gather(landmarks.values, count_at_most(landmarks.keys, keys) - 1)
     on_top = (keys >= highest) & (highest >= 0)  # Before any sort, all items stay equal.
     newly_top = jnp.minimum(order.newly_top + on_top.sum(dtype=jnp.int32), size)
-    ranks = jnp.where(keys > highest, 1, ranks) + jnp.where(on_top, newly_top - 1, 0) / jnp.float32(
-        2
-    )
+    ties = jnp.where(on_top, newly_top - 1, 0).astype(jnp.float32)
+    ranks = jnp.where(keys > highest, 1, ranks) + ties / 2
     return jnp.minimum(ranks, size), newly_top
