@@ -6,7 +6,8 @@ from pathlib import Path
 import plrjax
 
 LAYERS = (
-    "_core sampling scoring spaces replay curricula envs rollouts agents training runs cli __main__"
+    "_core sampling mixtures scoring spaces replay curricula envs rollouts agents training runs "
+    "cli __main__"
 )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Int, Shaped, UInt32
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
 from plrjax._core.types import PyTree
 
@@ -111,6 +111,12 @@ def row_sums(*matrices: jax.Array) -> list[jax.Array]:
     """Sums the last axis of each, jointly. Masks are counted."""
     numbers = (m.astype(jnp.int32) if m.dtype == bool else m for m in matrices)
     return reduce_jointly(*((jnp.add, 0, m) for m in numbers))
+
+
+def squared_distances(points: Float[Array, "K D"], others: Float[Array, "D N"]) -> jax.Array:
+    """[K, N]. Spelled out, the sum is one kernel, and ten times faster on CPU than a reduction."""
+    squares = ((a[:, None] - b) ** 2 for a, b in zip(points.T, others, strict=True))
+    return functools.reduce(jnp.add, squares)
 
 
 def first_true(mask: Bool[Array, "... N"]) -> tuple[jax.Array, jax.Array]:

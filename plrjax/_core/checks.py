@@ -60,6 +60,32 @@ def non_negative(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be finite and at least 0, got {value}")
 
 
+def within(name: str, value: Any, low: Any = -math.inf, high: Any = math.inf) -> None:
+    """Requires a finite number from ``low`` to ``high``, which may be hyperparameters too."""
+    values = _numbers(name, value)
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} must be finite, got {value}")
+    for word, bound, is_beyond in (("least", low, np.less), ("most", high, np.greater)):
+        # As float32, in which a bound and a value on it are equal however each was written.
+        if (
+            values.size
+            and is_concrete(bound)
+            and is_beyond(np.float32(values), np.float32(bound)).any()
+        ):
+            raise ValueError(f"{name} must be at {word} {bound}, got {value}")
+
+
+def pair(name: str, value: Any, meaning: str) -> tuple[Any, Any]:
+    """Returns two finite numbers."""
+    try:
+        first, second = value
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be two numbers, {meaning}; got {value!r}") from None
+    within(name, first)
+    within(name, second)
+    return first, second
+
+
 def fraction(name: str, value: Any, minimum: float = 0) -> None:
     """Requires a number from ``minimum`` to 1."""
     values = _numbers(name, value)

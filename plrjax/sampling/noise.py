@@ -37,6 +37,16 @@ def below(key: Key, shape: tuple[int, ...], bound: jax.Array) -> jax.Array:
     return (word % bound).astype(jnp.int32)
 
 
+def normal(key: Key, shape: tuple[int, ...]) -> jax.Array:
+    """Standard normal floats. None is beyond 5.4."""
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, shape) - (1 - 2.0**-24))
+
+
+def waits(key: Key, shape: tuple[int, ...]) -> jax.Array:
+    """Exponential floats. ``argmax(rates / waits)`` is a draw in proportion to a few rates."""
+    return -jnp.log(jnp.maximum(uniform(key, shape), 2.0**-25))
+
+
 def _words(key: Key, shape: tuple[int, ...]) -> jax.Array:
     seed = jax.random.bits(key, (2,), jnp.uint32)
     counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
