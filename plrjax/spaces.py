@@ -2,17 +2,20 @@
 
 import abc
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+from jaxtyping import Array, Float
 
 from plrjax._core import checks
 from plrjax._core.config import Config, static
 from plrjax._core.control import strongly_typed, take
 from plrjax._core.types import Key, PyTree, Scalar
+
+Value = TypeVar("Value")
 
 
 class Space(Config, abc.ABC):
@@ -96,18 +99,18 @@ class Box(Space):
         object.__setattr__(self, "bounds", bounds)
 
     def sample(self, key: Key) -> dict[str, jax.Array]:
-        low, high = self._corners()
-        return self._level(jax.random.uniform(key, low.shape, jnp.float32, low, high))
+        low, high = corners(self)
+        return as_levels(self, jax.random.uniform(key, low.shape, jnp.float32, low, high))
 
     def mutate(self, key: Key, level: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
         """Adds Gaussian noise to one level, and clips it to the box."""
-        self._check_names("level", level)
+        every_dimension(self, "level", level)
         for name, value in level.items():
             checks.shape(f"level[{name!r}]", value, ())
-        low, high = self._corners()
+        low, high = corners(self)
         scale = checks.scalar("mutation_scale", self.mutation_scale) * (high - low)
-        point = jnp.array([level[name] for name in self.bounds], jnp.float32)
-        return self._level(point + scale * jax.random.normal(key, low.shape, jnp.float32))
+        point = as_points(self, level)
+        return as_levels(self, point + scale * jax.random.normal(key, low.shape, jnp.float32))
 
     def grid(self, n: int | Mapping[str, int]) -> dict[str, jax.Array]:
         """Every combination of n evenly spaced values a dimension, as stacked levels.
@@ -116,7 +119,7 @@ class Box(Space):
         ``Finite(box.grid(n))`` makes a set of tasks.
         """
         counts = n if isinstance(n, Mapping) else dict.fromkeys(self.bounds, n)
-        self._check_names("n", counts)
+        every_dimension(self, "n", counts)
         total = 1
         for count in counts.values():
             checks.size("n", count)
@@ -124,23 +127,57 @@ class Box(Space):
         checks.size("the number of grid points", total)
         axes = [
             jnp.linspace(low, high, counts[name]) if counts[name] > 1 else (low + high)[None] / 2
-            for name, low, high in zip(self.bounds, *self._corners(), strict=True)
+            for name, low, high in zip(self.bounds, *corners(self), strict=True)
         ]
         points = jnp.stack([axis.ravel() for axis in jnp.meshgrid(*axes, indexing="ij")], axis=-1)
-        return self._level(points)
+        return as_levels(self, points)
 
-    def _corners(self) -> tuple[jax.Array, ...]:
-        return jnp.unstack(jnp.array(list(self.bounds.values()), jnp.float32), axis=1)
+    def to_unit(self, levels: Mapping[str, ArrayLike]) -> Float[Array, "... D"]:
+        """Levels as points of the unit cube, with the dimensions in the order of ``bounds``.
 
-    def _level(self, point: jax.Array) -> dict[str, jax.Array]:
-        values = jnp.unstack(point.clip(*self._corners()), axis=-1)
-        return dict(zip(self.bounds, values, strict=True))
+        That order is alphabetical. A dimension of zero width is at 0.
+        """
+        low, high = corners(self)
+        return (as_points(self, levels) - low) / jnp.where(high > low, high - low, jnp.inf)
 
-    def _check_names(self, argument: str, given: Mapping[str, object]) -> None:
-        for name in given:
-            checks.one_of(f"each key of {argument}", name, self.bounds)
-        if missing := [name for name in self.bounds if name not in given]:
-            raise ValueError(f"{argument} lacks the dimension {missing[0]!r}")
+    def from_unit(self, points: Float[ArrayLike, "... D"]) -> dict[str, jax.Array]:
+        """The levels at points of the unit cube. A point outside it is clipped."""
+        low, high = corners(self)
+        points = jnp.asarray(points, jnp.float32)
+        checks.shape("points", points, (*points.shape[:-1], len(low)))
+        return as_levels(self, jnp.where(points < 1, low + points * (high - low), high))
+
+
+def corners(box: Box) -> Float[Array, "2 D"]:
+    """The lower bounds, and the upper."""
+    return jnp.array(list(box.bounds.values()), jnp.float32).T
+
+
+def as_points(box: Box, levels: Mapping[str, ArrayLike]) -> Float[Array, "... D"]:
+    every_dimension(box, "levels", levels)
+    return jnp.stack([jnp.asarray(levels[name], jnp.float32) for name in box.bounds], axis=-1)
+
+
+def as_levels(box: Box, points: Float[Array, "... D"]) -> dict[str, jax.Array]:
+    """Clips the points to the box."""
+    return dict(zip(box.bounds, jnp.unstack(points.clip(*corners(box)), axis=-1), strict=True))
+
+
+def by_dimension(box: Box, argument: str, given: Mapping[str, Value] | None) -> dict[str, Value]:
+    """Checks an argument that has a value for some of the dimensions."""
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f"{argument} must be a dict by the names of dimensions, got {given!r}")
+    for name in given or {}:
+        checks.one_of(f"each key of {argument}", name, box.bounds)
+    return dict(given or {})
+
+
+def every_dimension(box: Box, argument: str, given: Mapping[str, Value]) -> dict[str, Value]:
+    """Checks an argument that has a value for each dimension."""
+    known = by_dimension(box, argument, given)
+    if missing := [name for name in box.bounds if name not in known]:
+        raise ValueError(f"{argument} lacks the dimension {missing[0]!r}")
+    return known
 
 
 def _interval(name: str, pair: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:

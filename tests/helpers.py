@@ -9,7 +9,7 @@ import scipy.stats
 from hypothesis import strategies as st
 
 from plrjax import Decision, Policy, Trajectory
-from plrjax.envs import Discrete
+from plrjax.envs import Discrete, EnvStep
 
 KEY = jax.random.key(0)
 
@@ -79,6 +79,23 @@ def constant_policy(action=0, value=lambda observation: jnp.zeros(len(observatio
         return memory, Decision(actions, value=value(observation))
 
     return Policy(act)
+
+
+def episode(env, level, actions, key=KEY, on_host=True):
+    """The first observation, and a stacked ``EnvStep`` with a row for each action."""
+
+    @jax.jit
+    def play(key, actions):
+        def one(state, inputs):
+            step = EnvStep(*env.step(inputs[0], state, inputs[1]))
+            return step.state, step
+
+        observation, state = env.reset(key, level)
+        keys = jax.random.split(jax.random.fold_in(key, 1), len(actions))
+        return observation, jax.lax.scan(one, state, (keys, actions))[1]
+
+    result = play(key, jnp.asarray(actions))
+    return jax.device_get(result) if on_host else result
 
 
 def unstack(tree):

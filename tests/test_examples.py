@@ -56,6 +56,11 @@ def test_accel_own_levels(tmp_path):
     assert "tallest hurdle 9" in printed  # The generator stops at 1.
 
 
+def test_explore_by_disagreement(tmp_path):
+    aimless, curious = percentages(run("explore_by_disagreement.py", tmp_path))
+    assert curious > aimless + 15
+
+
 def test_compare_curricula(tmp_path):
     printed = run("compare_curricula.py", tmp_path, "seeds=2", "updates=3", "num_tasks=32")
     for name in ("uniform", "robust-plr"):

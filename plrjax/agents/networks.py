@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from plrjax._core import checks
 from plrjax._core.types import PyTree
 from plrjax.agents.distributions import Categorical, DiagonalGaussian, Distribution
-from plrjax.envs.base import ActionSpace, Continuous, Discrete
+from plrjax.envs.base import ActionSpace, Continuous, Discrete, check_action_space
 
 CELLS = ("gru", "lstm")
 
@@ -39,11 +39,7 @@ class ActorCritic(nn.Module):
     encoder: Callable[[PyTree], jax.Array] | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.action_space, ActionSpace):
-            raise TypeError(
-                "action_space must be a plrjax.envs.Discrete or Continuous, "
-                f"got {self.action_space!r}"
-            )
+        check_action_space(self.action_space)
         object.__setattr__(self, "hidden_sizes", _sizes(self.hidden_sizes))
         checks.size("memory_size", self.memory_size)
         if self.cell is not None:
@@ -169,8 +165,8 @@ def _flatten(observation: PyTree) -> jax.Array:
 
 def _centre_and_radius(space: Continuous) -> tuple[np.ndarray, np.ndarray]:
     """Of each element's range; 0 and 1 where it is not bounded on both sides."""
-    low, high = (np.reshape(bound, space.shape) for bound in (space.low, space.high))
-    bounded = np.maximum(abs(low), abs(high)) < 1e30  # Some spaces write infinity as 3.4e38.
-    low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+    low, high = (
+        np.where(space.is_bounded, *pair) for pair in zip(space.corners, (-1, 1), strict=True)
+    )
     radius = np.where(high > low, (high - low) / 2, 1)
     return np.asarray((low + high) / 2, np.float32), radius.astype(np.float32)

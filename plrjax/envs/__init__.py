@@ -1,8 +1,37 @@
-"""The environment protocol, the adapter for gymnax, and the maze."""
+"""The environment protocol, the adapter for gymnax, the bundled tasks, and wrappers."""
 
 from plrjax.envs import maze
 from plrjax.envs.base import Continuous, Discrete, Env, EnvStep
+from plrjax.envs.bit_flipping import BitFlipping, BitLevel, RandomBits
+from plrjax.envs.continuous_grid import ContinuousGrid
+from plrjax.envs.difficulty import IrrelevantFeatures, RewardDelay, RewardNoise, TransitionNoise
 from plrjax.envs.gymnax_adapter import from_gymnax
+from plrjax.envs.hypercube import Hypercube
+from plrjax.envs.imagination import Imagination, disagreement
+from plrjax.envs.pixels import FrameSkip, FrameStack, Greyscale, Resize
 from plrjax.envs.wrappers import Transformed
 
-__all__ = ["Continuous", "Discrete", "Env", "EnvStep", "Transformed", "from_gymnax", "maze"]
+__all__ = [
+    "BitFlipping",
+    "BitLevel",
+    "Continuous",
+    "ContinuousGrid",
+    "Discrete",
+    "Env",
+    "EnvStep",
+    "FrameSkip",
+    "FrameStack",
+    "Greyscale",
+    "Hypercube",
+    "Imagination",
+    "IrrelevantFeatures",
+    "RandomBits",
+    "Resize",
+    "RewardDelay",
+    "RewardNoise",
+    "Transformed",
+    "TransitionNoise",
+    "disagreement",
+    "from_gymnax",
+    "maze",
+]

@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple, Protocol, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from plrjax._core import checks
@@ -38,6 +39,17 @@ class Continuous:
         if not np.all(np.less_equal(self.low, self.high)):
             raise ValueError(f"low must be at most high, got {self.low} and {self.high}")
 
+    @property
+    def corners(self) -> np.ndarray:
+        """The two bounds, stacked, in the shape of an action."""
+        with np.errstate(over="ignore"):
+            return np.array([self.low, self.high], np.float32).reshape(2, *self.shape)
+
+    @property
+    def is_bounded(self) -> np.ndarray:
+        """Whether each element has both bounds. Some spaces write infinity as 3.4e38."""
+        return np.asarray(abs(self.corners).max(axis=0) < 1e30)
+
 
 ActionSpace: TypeAlias = Discrete | Continuous
 
@@ -61,6 +73,11 @@ class EnvStep(NamedTuple):
     truncated: jax.Array
     info: dict[str, PyTree]
 
+    @property
+    def done(self) -> jax.Array:
+        """The episode ended, either way."""
+        return jnp.logical_or(self.terminated, self.truncated)
+
 
 class Env(Protocol):
     """One environment, as pure functions. It never resets itself: ``rollout`` owns the reset."""
@@ -74,3 +91,40 @@ class Env(Protocol):
 
     def step(self, key: Key, state: PyTree, action: jax.Array) -> EnvStep:
         """Takes one action. The state holds whatever it needs of the level."""
+
+
+def check_action_space(space: object) -> None:
+    if not isinstance(space, ActionSpace):
+        raise TypeError(f"action_space must be a plrjax.envs.Discrete or Continuous, got {space!r}")
+
+
+def check_env(name: str, env: object) -> None:
+    """Requires an ``Env``. A gymnax environment has the same members, with other signatures."""
+    if isinstance(env, str) or hasattr(env, "default_params"):
+        raise TypeError(f"{name} must be a plrjax Env; plrjax.envs.from_gymnax({name}) makes one")
+    for member in ("reset", "step", "action_space"):
+        if not hasattr(env, member):
+            raise TypeError(f"{name} must be an Env, got a {type(env).__name__} without {member!r}")
+
+
+def key_of_seed(seed: jax.Array) -> Key:
+    """The key that a level's ``"seed"`` stands for: an integer, or a key of either kind."""
+    if jnp.shape(seed) == (2,) and seed.dtype == jnp.uint32:  # An old-style key.
+        return jax.random.wrap_key_data(seed)
+    checks.shape("level['seed']", seed, ())
+    if jnp.issubdtype(jnp.result_type(seed), jax.dtypes.prng_key):
+        return seed
+    if not jnp.issubdtype(jnp.result_type(seed), jnp.integer):
+        raise TypeError(f"level['seed'] must be an integer, got dtype {jnp.result_type(seed)}")
+    return jax.random.key(seed)
+
+
+def random_action(key: Key, space: ActionSpace) -> jax.Array:
+    """Uniform on the space. An element without two bounds is standard normal, and clipped."""
+    if isinstance(space, Discrete):
+        return jax.random.randint(key, (), 0, space.n, jnp.int32)
+    action = jax.random.normal(key, space.shape, jnp.float32).clip(*space.corners)
+    ends = np.where(space.is_bounded, space.corners, 0)
+    return jnp.where(
+        space.is_bounded, jax.random.uniform(key, space.shape, jnp.float32, *ends), action
+    )

@@ -14,7 +14,7 @@ from plrjax._core import checks
 from plrjax._core.control import select, strongly_typed, when
 from plrjax._core.types import Key, PyTree
 from plrjax.envs import gymnax_params
-from plrjax.envs.base import ActionSpace, Continuous, Discrete, Env, EnvStep
+from plrjax.envs.base import ActionSpace, Continuous, Discrete, Env, EnvStep, key_of_seed
 
 _TIME_LIMITS = ("max_steps_in_episode", "max_timesteps")  # gymnax's name, and Craftax's.
 _STEP_KEYS = ("terminated", "truncated", "final_observation")
@@ -103,7 +103,7 @@ class _GymnaxEnv:
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, GymnaxState]:
         params = self._params(level)
         if self.to_params is None and "seed" in level:
-            key = _key_of(level["seed"])
+            key = key_of_seed(level["seed"])
         observation, inner = self.env.reset(key, params)
         return strongly_typed((observation, GymnaxState(inner, level, jnp.int32(0))))
 
@@ -162,7 +162,7 @@ class _GymnaxEnv:
         if final is not None and jax.tree.map(jnp.shape, final) == jax.tree.map(
             jnp.shape, observation
         ):
-            observation = select(step.terminated | step.truncated, final, observation)
+            observation = select(step.done, final, observation)
         step = step._replace(observation=observation)
         if self.time_limit is None:
             return step
@@ -171,8 +171,7 @@ class _GymnaxEnv:
 
         def retake(_: tuple[PyTree, jax.Array]) -> tuple[PyTree, jax.Array]:
             again = self._call_step(key, state, action, longer)
-            was_reset = again.terminated | again.truncated
-            return select(was_reset, step.observation, again.observation), again.terminated
+            return select(again.done, step.observation, again.observation), again.terminated
 
         observation, terminated = when(step.truncated, retake, (observation, step.terminated))
         return step._replace(observation=observation, terminated=terminated)
@@ -201,17 +200,6 @@ class _GymnaxEnv:
 
 def _flag(value: Any) -> jax.Array:
     return jnp.asarray(value, bool).reshape(())
-
-
-def _key_of(seed: jax.Array) -> Key:
-    if jnp.shape(seed) == (2,) and seed.dtype == jnp.uint32:  # An old-style key.
-        return jax.random.wrap_key_data(seed)
-    checks.shape("level['seed']", seed, ())
-    if jnp.issubdtype(jnp.result_type(seed), jax.dtypes.prng_key):
-        return seed
-    if not jnp.issubdtype(jnp.result_type(seed), jnp.integer):
-        raise TypeError(f"level['seed'] must be an integer, got dtype {jnp.result_type(seed)}")
-    return jax.random.key(seed)
 
 
 def _like(new: jax.Array, old: jax.Array) -> jax.Array:

@@ -7,29 +7,17 @@ import jax
 
 from plrjax._core import checks
 from plrjax._core.types import Key, PyTree
-from plrjax.envs.base import ActionSpace, Env, EnvStep
+from plrjax.envs.base import ActionSpace, Env, EnvStep, check_env
 
 
 @dataclasses.dataclass(frozen=True)
-class Transformed:
-    """Changes what an environment shows, pays or counts as a success.
-
-    Attributes:
-        env: The environment to wrap.
-        observation: ``observation -> observation``.
-        reward: ``EnvStep -> reward``. It is given the wrapped environment's own step.
-        success: ``EnvStep -> bool``, likewise. It is read on an episode's last step.
-    """
+class Wrapper:
+    """An environment that does what another does. Subclasses change some of it."""
 
     env: Env
-    observation: Callable[[PyTree], PyTree] | None = None
-    reward: Callable[[EnvStep], jax.Array] | None = None
-    success: Callable[[EnvStep], jax.Array] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("observation", "reward", "success"):
-            if getattr(self, name) is not None:
-                checks.function(name, getattr(self, name), "of one argument")
+        check_env("env", self.env)
 
     @property
     def action_space(self) -> ActionSpace:
@@ -40,7 +28,39 @@ class Transformed:
         return self._observe(observation), state
 
     def step(self, key: Key, state: PyTree, action: jax.Array) -> EnvStep:
-        step = EnvStep(*self.env.step(key, state, action))
+        step = self._inner_step(key, state, action)
+        return step._replace(observation=self._observe(step.observation))
+
+    def _inner_step(self, key: Key, state: PyTree, action: jax.Array) -> EnvStep:
+        return EnvStep(*self.env.step(key, state, action))
+
+    def _observe(self, observation: PyTree) -> PyTree:
+        return observation
+
+
+@dataclasses.dataclass(frozen=True)
+class Transformed(Wrapper):
+    """Changes what an environment shows, pays or counts as a success.
+
+    Attributes:
+        env: The environment to wrap.
+        observation: ``observation -> observation``.
+        reward: ``EnvStep -> reward``. It is given the wrapped environment's own step.
+        success: ``EnvStep -> bool``, likewise. It is read on an episode's last step.
+    """
+
+    observation: Callable[[PyTree], PyTree] | None = None
+    reward: Callable[[EnvStep], jax.Array] | None = None
+    success: Callable[[EnvStep], jax.Array] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("observation", "reward", "success"):
+            if getattr(self, name) is not None:
+                checks.function(name, getattr(self, name), "of one argument")
+
+    def step(self, key: Key, state: PyTree, action: jax.Array) -> EnvStep:
+        step = self._inner_step(key, state, action)
         return step._replace(
             observation=self._observe(step.observation),
             reward=step.reward if self.reward is None else self.reward(step),

@@ -1,0 +1,120 @@
+"""Bit flipping (Andrychowicz et al. 2017, arXiv 1707.01495): a goal that chance rarely finds."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Int
+
+from plrjax._core import checks
+from plrjax._core.config import static
+from plrjax._core.types import Key
+from plrjax.envs.base import Discrete, EnvStep
+from plrjax.spaces import Space
+
+_MAX_BITS = 2**16
+
+
+class BitLevel(struct.PyTreeNode):
+    """A level of ``BitFlipping``, or a stack of them."""
+
+    start: Bool[Array, "*batch n"]
+    goal: Bool[Array, "*batch n"]
+
+    @property
+    def distance(self) -> Int[Array, "*batch"]:
+        """The number of bits that differ."""
+        return jnp.sum(self.start != self.goal, axis=-1, dtype=jnp.int32)
+
+
+class BitState(struct.PyTreeNode):
+    bits: Bool[Array, "n"]
+    goal: Bool[Array, "n"]
+    time: Int[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True)
+class BitFlipping:
+    """Action i flips bit i. A match with the goal pays 0 and ends the episode; any other step, -1.
+
+    The observation is the bits and then the goal, as 2n floats. ``info["success"]`` is the match.
+
+    Attributes:
+        max_steps: The time limit; by default ``num_bits``, within which every level can be solved.
+    """
+
+    num_bits: int
+    max_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        checks.size("num_bits", self.num_bits, maximum=_MAX_BITS)
+        if self.max_steps is not None:
+            checks.size("max_steps", self.max_steps)
+
+    @property
+    def action_space(self) -> Discrete:
+        return Discrete(self.num_bits)
+
+    def reset(self, key: Key, level: BitLevel) -> tuple[jax.Array, BitState]:
+        state = BitState(*_bits(level, self.num_bits), jnp.int32(0))
+        return _observe(state), state
+
+    def step(self, key: Key, state: BitState, action: jax.Array) -> EnvStep:
+        checks.shape("action", action, ())
+        flipped = state.bits ^ (jnp.arange(self.num_bits) == action)
+        state = state.replace(bits=flipped, time=state.time + 1)
+        matches = (state.bits == state.goal).all()
+        is_late = state.time >= (self.max_steps or self.num_bits)
+        reward = matches.astype(jnp.float32) - 1
+        return EnvStep(_observe(state), state, reward, matches, is_late, {"success": matches})
+
+
+class RandomBits(Space):
+    """Levels of ``BitFlipping`` with a uniform start, and a goal that differs from it.
+
+    An edit flips one bit of the goal, never the only one that differs. So a few edits take a near
+    goal further away, and ACCEL can grow the distance.
+
+    Attributes:
+        max_distance: If given, the distance is uniform from 1 to this. Otherwise the goal is
+            uniform too, and so about ``num_bits / 2`` away.
+    """
+
+    num_bits: int = static()
+    max_distance: int | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        checks.size("num_bits", self.num_bits, maximum=_MAX_BITS)
+        if self.max_distance is not None:
+            checks.size("max_distance", self.max_distance, maximum=self.num_bits)
+
+    def sample(self, key: Key) -> BitLevel:
+        start_key, distance_key, order_key = jax.random.split(key, 3)
+        n = self.num_bits
+        if self.max_distance is None:
+            counts = jnp.arange(1, n + 1, dtype=jnp.float32)
+            log_ways = -jax.lax.lgamma(counts + 1) - jax.lax.lgamma(n - counts + 1)
+            distance = 1 + jax.random.categorical(distance_key, log_ways)
+        else:
+            distance = jax.random.randint(distance_key, (), 1, self.max_distance + 1)
+        start = jax.random.bernoulli(start_key, shape=(n,))
+        return BitLevel(start, start ^ (jax.random.permutation(order_key, n) < distance))
+
+    def mutate(self, key: Key, level: BitLevel) -> BitLevel:
+        start, goal = _bits(level, self.num_bits)
+        may_flip = (start == goal) | (level.distance > 1)
+        bit = jnp.where(may_flip, jax.random.uniform(key, goal.shape), -1).argmax()
+        return BitLevel(start, goal ^ (may_flip & (jnp.arange(self.num_bits) == bit)))
+
+
+def _bits(level: BitLevel, num_bits: int) -> tuple[jax.Array, jax.Array]:
+    if not isinstance(level, BitLevel):
+        raise TypeError(f"a level must be a BitLevel(start, goal), got {type(level).__name__}")
+    checks.shape("level.start", level.start, (num_bits,))
+    checks.shape("level.goal", level.goal, (num_bits,))
+    return jnp.asarray(level.start, bool), jnp.asarray(level.goal, bool)
+
+
+def _observe(state: BitState) -> jax.Array:
+    return jnp.concatenate([state.bits, state.goal]).astype(jnp.float32)

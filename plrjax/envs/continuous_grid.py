@@ -1,0 +1,91 @@
+"""A point that moves in a rectangle: the simplest world to explore."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int
+
+from plrjax._core import checks
+from plrjax._core.types import Key
+from plrjax.envs.base import Continuous, EnvStep, key_of_seed
+
+_FIELDS = ("size_x", "size_y", "sigma", "noise_prob")
+
+
+class GridState(struct.PyTreeNode):
+    position: Float[Array, "2"]
+    size: Float[Array, "2"]
+    sigma: Float[Array, ""]
+    noise_prob: Float[Array, ""]
+    time: Int[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True)
+class ContinuousGrid:
+    """A point in [0, size_x] by [0, size_y], which is also the observation.
+
+    A step adds the action, clipped to [-1, 1], then perhaps noise, and clips the point to the
+    rectangle. A level is a dict that may set ``size_x``, ``size_y``, ``sigma`` and ``noise_prob``,
+    and with ``random_start`` a ``seed`` that fixes the start.
+
+    Attributes:
+        max_steps: The length of every episode.
+        random_start: Whether the point starts anywhere, and not at the origin.
+        sigma: The standard deviation of the Gaussian noise.
+        noise_prob: The probability that a step has any.
+        reward: ``position -> reward``, of the position after a step. By default it is 0.
+    """
+
+    size_x: float = 10.0
+    size_y: float = 10.0
+    max_steps: int = 100
+    random_start: bool = False
+    sigma: float = 0.0
+    noise_prob: float = 1.0
+    reward: Callable[[jax.Array], ArrayLike] | None = None
+
+    def __post_init__(self) -> None:
+        _check({name: getattr(self, name) for name in _FIELDS})
+        checks.size("max_steps", self.max_steps)
+        checks.flag("random_start", self.random_start)
+        if self.reward is not None:
+            checks.function("reward", self.reward, "position -> reward")
+
+    @property
+    def action_space(self) -> Continuous:
+        return Continuous((2,), -1.0, 1.0)
+
+    def reset(self, key: Key, level: Mapping[str, jax.Array]) -> tuple[jax.Array, GridState]:
+        if not isinstance(level, Mapping):
+            raise TypeError(f"a level must be a dict of settings, got {type(level).__name__}")
+        for name in level:
+            checks.one_of("a level's field", name, _FIELDS + ("seed",) * self.random_start)
+        values = {name: level.get(name, getattr(self, name)) for name in _FIELDS}
+        _check(values)
+        size_x, size_y, sigma, noise_prob = (checks.scalar(*item) for item in values.items())
+        size, position = jnp.stack([size_x, size_y]), jnp.zeros(2, jnp.float32)
+        if self.random_start:
+            key = key_of_seed(level["seed"]) if "seed" in level else key
+            position = size * jax.random.uniform(key, (2,), jnp.float32)
+        return position, GridState(position, size, sigma, noise_prob, jnp.int32(0))
+
+    def step(self, key: Key, state: GridState, action: jax.Array) -> EnvStep:
+        checks.shape("action", action, (2,))
+        coin_key, noise_key = jax.random.split(key)
+        is_noisy = jax.random.uniform(coin_key, dtype=jnp.float32) < state.noise_prob
+        noise = is_noisy * state.sigma * jax.random.normal(noise_key, (2,), jnp.float32)
+        move = jnp.asarray(action, jnp.float32).clip(-1, 1) + noise
+        position = (state.position + move).clip(0, state.size)
+        state = state.replace(position=position, time=state.time + 1)
+        reward = jnp.asarray(0 if self.reward is None else self.reward(position), jnp.float32)
+        checks.shape("the result of reward", reward, ())
+        return EnvStep(position, state, reward, jnp.bool_(False), state.time >= self.max_steps, {})
+
+
+def _check(values: Mapping[str, ArrayLike]) -> None:
+    for name, value in values.items():
+        (checks.fraction if name == "noise_prob" else checks.non_negative)(name, value)

@@ -1,0 +1,233 @@
+"""Wrappers that make a task harder, after MDP Playground (Rajan et al., arXiv 1909.07750).
+
+Each has one *setting*: a number, or the name of a level's field, which a curriculum can then turn.
+The wrapper takes that field out, and hands on the rest of the level. A level that is not a dict
+goes beside the settings, as ``{"level": maze, "delay": 3}``.
+
+At a setting of 0 the episode is exactly the wrapped environment's, for the same keys.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from plrjax._core import checks
+from plrjax._core.control import strongly_typed, when
+from plrjax._core.types import Key, PyTree
+from plrjax.envs.base import Discrete, Env, EnvStep, check_env, random_action
+from plrjax.envs.wrappers import Wrapper
+
+Setting: TypeAlias = float | str
+
+_MAX_DELAY = 2**16
+
+
+class DifficultyState(struct.PyTreeNode):
+    """``inner`` is the wrapped environment's state, and ``memory`` what the wrapper keeps."""
+
+    inner: PyTree
+    setting: jax.Array
+    memory: PyTree = None
+
+
+@dataclasses.dataclass(frozen=True)
+class RewardDelay(Wrapper):
+    """Pays each reward ``delay`` steps late, and all that is owed on an episode's last step.
+
+    Attributes:
+        delay: A number of steps, or the name of a field, whose value is rounded.
+        max_delay: Needed with a field, which is clipped to it.
+    """
+
+    delay: int | str
+    max_delay: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_delay is not None:
+            checks.size("max_delay", self.max_delay, minimum=0, maximum=_MAX_DELAY)
+        if not isinstance(self.delay, str):
+            limit = _MAX_DELAY if self.max_delay is None else self.max_delay
+            checks.size("delay", self.delay, minimum=0, maximum=limit)
+        elif self.max_delay is None:
+            raise ValueError(f"a delay from the level's field {self.delay!r} needs a max_delay")
+
+    def reset(self, key: Key, level: PyTree) -> tuple[PyTree, DifficultyState]:
+        longest = self.max_delay if isinstance(self.delay, str) else self.delay
+        assert longest is not None
+        observation, state = _reset(self, key, level, self.delay, longest)
+        return observation, state.replace(memory=jnp.zeros(longest + 1, jnp.float32))
+
+    def step(self, key: Key, state: DifficultyState, action: jax.Array) -> EnvStep:
+        step = self._inner_step(key, state.inner, action)
+        falls_due = jnp.arange(len(state.memory)) == jnp.round(state.setting)
+        owed = state.memory + jnp.where(falls_due, jnp.float32(step.reward), 0)
+        return step._replace(
+            state=state.replace(inner=step.state, memory=jnp.pad(owed[1:], (0, 1))),
+            reward=jnp.where(step.done, owed.sum(), owed[0]),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class RewardNoise(Wrapper):
+    """Adds Gaussian noise with a standard deviation of ``std`` to every reward."""
+
+    std: Setting
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.std, str):
+            checks.non_negative("std", self.std)
+
+    def reset(self, key: Key, level: PyTree) -> tuple[PyTree, DifficultyState]:
+        return _reset(self, key, level, self.std)
+
+    def step(self, key: Key, state: DifficultyState, action: jax.Array) -> EnvStep:
+        step = self._inner_step(key, state.inner, action)
+        noise = state.setting * jax.random.normal(_own_key(key, state), dtype=jnp.float32)
+        return step._replace(state=state.replace(inner=step.state), reward=step.reward + noise)
+
+
+@dataclasses.dataclass(frozen=True)
+class TransitionNoise(Wrapper):
+    """Disturbs the agent's action before the environment takes it.
+
+    Attributes:
+        amount: For discrete actions, the probability that one of the others is taken, each as
+            likely. For continuous ones, what the noise is multiplied by before it is added.
+        noise: ``(key, action) -> noise``, for continuous actions; by default standard normal.
+    """
+
+    amount: Setting
+    noise: Callable[[Key, jax.Array], jax.Array] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_discrete = isinstance(self.action_space, Discrete)
+        if not isinstance(self.amount, str):
+            (checks.fraction if is_discrete else checks.non_negative)("amount", self.amount)
+        if self.noise is not None:
+            checks.function("noise", self.noise, "(key, action) -> noise")
+            if is_discrete:
+                raise ValueError("noise is for continuous actions, and these are discrete")
+
+    def reset(self, key: Key, level: PyTree) -> tuple[PyTree, DifficultyState]:
+        return _reset(self, key, level, self.amount)
+
+    def step(self, key: Key, state: DifficultyState, action: jax.Array) -> EnvStep:
+        action = self._disturbed(_own_key(key, state), jnp.asarray(action), state.setting)
+        step = self._inner_step(key, state.inner, action)
+        return step._replace(state=state.replace(inner=step.state))
+
+    def _disturbed(self, key: Key, action: jax.Array, amount: jax.Array) -> jax.Array:
+        space = self.action_space
+        if isinstance(space, Discrete):
+            coin, choice = jax.random.uniform(key, (2,), jnp.float32)
+            other = (action + 1 + (choice * (space.n - 1)).astype(jnp.int32)) % space.n
+            return jnp.where(coin < amount, other.astype(action.dtype), action)
+        if self.noise is None:
+            return action + amount * jax.random.normal(key, action.shape, jnp.float32)
+        noise = self.noise(key, action)
+        checks.shape("the result of noise", noise, action.shape)
+        return action + jnp.where(amount > 0, amount * noise, 0)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class IrrelevantFeatures(Wrapper):
+    """Also shows the observation of a second environment, which has no bearing on the first.
+
+    That one takes random actions, and starts again whenever it ends. Its observation is flattened,
+    and appended if the wrapped one is a vector. Any other becomes
+    ``{"observation": ..., "irrelevant": ...}``.
+
+    Attributes:
+        other: The second environment.
+        count: How many of its features are shown; by default all. With the name of a field, which
+            is rounded, shapes cannot change: all are appended, and those not shown are 0.
+        other_level: The level that ``other`` plays; by default ``{}``.
+    """
+
+    other: Env
+    count: int | str | None = None
+    other_level: PyTree = dataclasses.field(default_factory=dict)
+
+    # By identity: the level may hold arrays, and the base class would compare ``env`` alone.
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_env("other", self.other)
+        features = jax.eval_shape(lambda: self._start_other(jax.random.key(0))[0])
+        if not isinstance(self.count, str | None):
+            checks.size("count, of the features of other,", self.count, 0, len(features))
+
+    def reset(self, key: Key, level: PyTree) -> tuple[PyTree, DifficultyState]:
+        observation, state = _reset(self, key, level, jnp.inf if self.count is None else self.count)
+        features, memory = self._start_other(_own_key(key, state))
+        return self._joined(observation, features, state.setting), state.replace(memory=memory)
+
+    def step(self, key: Key, state: DifficultyState, action: jax.Array) -> EnvStep:
+        step = self._inner_step(key, state.inner, action)
+        action_key, step_key, reset_key = jax.random.split(_own_key(key, state), 3)
+        other_action = random_action(action_key, self.other.action_space)
+        other = EnvStep(*self.other.step(step_key, state.memory, other_action))
+        going_on = _flat(other.observation), strongly_typed(other.state)
+        features, memory = when(other.done, lambda _: self._start_other(reset_key), going_on)
+        return step._replace(
+            observation=self._joined(step.observation, features, state.setting),
+            state=state.replace(inner=step.state, memory=memory),
+        )
+
+    def _start_other(self, key: Key) -> tuple[jax.Array, PyTree]:
+        observation, state = self.other.reset(key, self.other_level)
+        return _flat(observation), strongly_typed(state)
+
+    def _joined(self, observation: PyTree, features: jax.Array, count: jax.Array) -> PyTree:
+        if isinstance(self.count, str):
+            features = jnp.where(jnp.arange(len(features)) < jnp.round(count), features, 0)
+        elif self.count == 0:
+            return observation
+        else:
+            features = features[: self.count]
+        if getattr(observation, "ndim", None) == 1:
+            return jnp.concatenate([observation, features])
+        return {"observation": observation, "irrelevant": features}
+
+
+def _flat(observation: PyTree) -> jax.Array:
+    return jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(observation)], dtype=jnp.float32)
+
+
+def _reset(
+    wrapper: Wrapper, key: Key, level: PyTree, setting: Setting, maximum: float = jnp.inf
+) -> tuple[PyTree, DifficultyState]:
+    """Reads the setting, and resets the wrapped environment. A negative or NaN field reads as 0."""
+    value: PyTree = setting
+    if isinstance(setting, str):
+        owner = type(wrapper).__name__
+        if not isinstance(level, Mapping):
+            raise TypeError(
+                f"{owner} reads the field {setting!r}, so a level must be a dict, got "
+                f"{type(level).__name__}; make it {{'level': level, {setting!r}: value}}"
+            )
+        checks.one_of(f"the level's field that {owner} reads", setting, level)
+        value = level[setting]
+        checks.shape(f"level[{setting!r}]", value, ())
+        level = {name: x for name, x in level.items() if name != setting}
+        level = level["level"] if set(level) == {"level"} else level
+    observation, inner = wrapper.env.reset(key, level)
+    value = jnp.minimum(jnp.fmax(jnp.asarray(value, jnp.float32), 0), maximum)
+    return observation, DifficultyState(inner, value)
+
+
+def _own_key(key: Key, state: DifficultyState) -> Key:
+    """A key for the wrapper's noise, which leaves the wrapped environment the key that it had.
+
+    A state has more leaves than the one inside it, so nested wrappers get different keys. Counting
+    down from 2**32 avoids those that ``split`` gives.
+    """
+    return jax.random.fold_in(key, jnp.uint32(2**32 - 1 - len(jax.tree.leaves(state.inner))))

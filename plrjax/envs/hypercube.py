@@ -1,0 +1,82 @@
+"""A stand-in for a learner, on which to test teachers (Portelas et al. 2019, arXiv 1910.07224)."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int
+
+from plrjax._core import checks
+from plrjax.spaces import Box, every_dimension
+
+_FULL, _UNLOCKS = 100, 75
+
+
+@dataclasses.dataclass(frozen=True)
+class Hypercube:
+    """The unit cube, cut into cells that each have a competence from 0 to 100. It has no agent.
+
+    An episode raises its cell's competence by 1 if the cell is the one at the origin, or if a cell
+    next to it on the origin's side, diagonals included, has at least 75. It returns the competence
+    over 100. So only a teacher that follows the frontier masters many cells.
+
+    >>> cube = Hypercube(num_dims=1, num_cells=2)
+    >>> competence, returns = cube.play(cube.init(), {"x0": jnp.array([0.1, 0.9, 0.2])})
+    >>> competence.tolist()
+    [2, 0]
+
+    Attributes:
+        num_dims: The dimensions that matter, ``x0`` and on.
+        num_cells: Along each of them.
+        num_irrelevant: Further dimensions, ``z0`` and on, which change nothing.
+    """
+
+    num_dims: int = 2
+    num_cells: int = 10
+    num_irrelevant: int = 0
+
+    def __post_init__(self) -> None:
+        checks.size("num_dims", self.num_dims, maximum=12)  # A cell has 2**d - 1 to look at.
+        checks.size("num_cells", self.num_cells)
+        checks.size("num_irrelevant", self.num_irrelevant, minimum=0, maximum=1024)
+        total = int(self.num_cells) ** int(self.num_dims)
+        checks.size("num_cells ** num_dims", total, maximum=2**26)
+
+    @property
+    def space(self) -> Box:
+        irrelevant = [f"z{i}" for i in range(self.num_irrelevant)]
+        return Box(dict.fromkeys(self._names + irrelevant, (0.0, 1.0)))
+
+    def init(self) -> Int[Array, "*cells"]:
+        """The competence of every cell, at 0."""
+        return jnp.zeros((self.num_cells,) * self.num_dims, jnp.int32)
+
+    def play(
+        self, competence: Int[Array, "*cells"], levels: Mapping[str, ArrayLike]
+    ) -> tuple[Int[Array, "*cells"], Float[Array, "B"]]:
+        """Plays one episode on each of a batch of levels, in order, and gives their returns."""
+        checks.shape("competence", competence, (self.num_cells,) * self.num_dims)
+        checks.batch_size("levels", every_dimension(self.space, "levels", levels))
+        points = jnp.stack([levels[name] for name in self._names], axis=1)
+        cells = (points * self.num_cells).astype(jnp.int32).clip(0, self.num_cells - 1)
+        return jax.lax.scan(_episode, competence, cells)
+
+    def mastered(self, competence: Int[Array, "*cells"]) -> Float[Array, ""]:
+        """The share of cells with a competence above 75."""
+        return jnp.mean(competence > _UNLOCKS, dtype=jnp.float32)
+
+    @property
+    def _names(self) -> list[str]:
+        return [f"x{i}" for i in range(self.num_dims)]
+
+
+def _episode(competence: jax.Array, cell: Int[Array, "D"]) -> tuple[jax.Array, jax.Array]:
+    around = cell - np.array(list(itertools.product((0, 1), repeat=len(cell))), np.int32)
+    values = competence.at[*around.T].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    learns = (cell == 0).all() | (values[1:] >= _UNLOCKS).any()
+    own = jnp.minimum(values[0] + learns, _FULL)
+    return competence.at[*cell].set(own), own.astype(jnp.float32) / _FULL

@@ -1,0 +1,97 @@
+"""An environment made from a learned ensemble, as in MAX (Shyam et al. 2019, arXiv 1810.12162)."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int
+
+from plrjax._core import checks
+from plrjax._core.types import Key
+from plrjax.envs.base import ActionSpace, Continuous, EnvStep, check_action_space
+
+Predict: TypeAlias = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
+Measure: TypeAlias = Callable[[jax.Array, jax.Array, jax.Array, jax.Array, jax.Array], ArrayLike]
+
+
+def disagreement(
+    state: jax.Array,
+    action: jax.Array,
+    next_state: jax.Array,
+    means: Float[Array, "E *state"],
+    variances: Float[Array, "E *state"],
+) -> Float[Array, ""]:
+    """A measure for ``Imagination``: the variance of the members' means, summed over the state.
+
+    Noise that all members predict adds nothing to it, so it pays for ignorance alone.
+    """
+    return means.var(axis=0).sum()
+
+
+class ImaginedState(struct.PyTreeNode):
+    value: jax.Array
+    time: Int[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True)
+class Imagination:
+    """Each step picks one member of an ensemble at random, and samples its Gaussian next state.
+
+    The level is the start state, an array, and the observation is the state. A step on which any
+    prediction or the measure is not finite, or a variance is negative, pays 0, leaves the state as
+    it is, and terminates the episode with ``info["non_finite"]`` set.
+
+    Attributes:
+        predict: ``(state, action) -> (means, variances)`` of the next state, with the E members on
+            a leading axis. Close it over the parameters: the environment can be built inside jit.
+        action_space: The real environment's. Continuous actions are clipped to it.
+        horizon: The length of an episode.
+        measure: ``(state, action, next_state, means, variances) -> reward``.
+    """
+
+    predict: Predict
+    action_space: ActionSpace
+    horizon: int
+    measure: Measure = disagreement
+
+    def __post_init__(self) -> None:
+        checks.function("predict", self.predict, "(state, action) -> (means, variances)")
+        check_action_space(self.action_space)
+        checks.size("horizon", self.horizon)
+        checks.function("measure", self.measure, "(state, action, next_state, means, variances)")
+
+    def reset(self, key: Key, level: ArrayLike) -> tuple[jax.Array, ImaginedState]:
+        if not isinstance(level, jax.Array | np.ndarray | np.number | float):
+            raise TypeError(f"a level must be a start state, an array; got {type(level).__name__}")
+        start = jnp.asarray(level, jnp.float32)
+        return start, ImaginedState(start, jnp.int32(0))
+
+    def step(self, key: Key, state: ImaginedState, action: jax.Array) -> EnvStep:
+        if isinstance(self.action_space, Continuous):
+            action = jnp.clip(action, *self.action_space.corners)
+        now = state.value
+        means, variances = (jnp.asarray(x, jnp.float32) for x in self.predict(now, action))
+        if means.shape[1:] != now.shape or means.ndim == now.ndim or not len(means):
+            raise ValueError(
+                f"predict must give means of shape (members, *{now.shape}), got {means.shape}"
+            )
+        checks.shape("the variances from predict", variances, means.shape)
+
+        member_key, noise_key = jax.random.split(key)
+        member, spreads = jax.random.randint(member_key, (), 0, len(means)), jnp.sqrt(variances)
+        noise = jax.random.normal(noise_key, now.shape, jnp.float32)
+        following = means[member] + spreads[member] * noise
+        reward = jnp.asarray(self.measure(now, action, following, means, variances), jnp.float32)
+        checks.shape("the result of measure", reward, ())
+
+        is_sound = jnp.stack(
+            [jnp.isfinite(x).all() for x in (means, spreads, following, reward)]
+        ).all()
+        state = ImaginedState(jnp.where(is_sound, following, now), state.time + 1)
+        reward, is_over = jnp.where(is_sound, reward, 0), state.time >= self.horizon
+        return EnvStep(state.value, state, reward, ~is_sound, is_over, {"non_finite": ~is_sound})

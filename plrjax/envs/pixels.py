@@ -1,0 +1,152 @@
+"""Wrappers for observations that are images, [height, width] or [height, width, channels]."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from plrjax._core import checks
+from plrjax._core.control import select, strongly_typed
+from plrjax._core.types import Key, PyTree
+from plrjax.envs.base import EnvStep
+from plrjax.envs.wrappers import Wrapper
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601.
+
+
+@dataclasses.dataclass(frozen=True)
+class FrameSkip(Wrapper):
+    """Repeats an action ``num_frames`` times, or until the episode ends, and sums the rewards.
+
+    The flags and ``info`` are the last step's.
+
+    Attributes:
+        max_pool: Whether to show the greater of the last two frames, pixel by pixel, and so catch
+            what flickers. Turn it off for observations that are not images.
+    """
+
+    num_frames: int = 4
+    max_pool: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.size("num_frames", self.num_frames, maximum=2**16)
+        checks.flag("max_pool", self.max_pool)
+
+    def step(self, key: Key, state: PyTree, action: jax.Array) -> EnvStep:
+        def take_step(key: Key, state: PyTree) -> EnvStep:
+            step = strongly_typed(self._inner_step(key, state, action))
+            return step._replace(reward=step.reward.astype(jnp.float32))
+
+        def repeat(carry: tuple[EnvStep, PyTree], key: Key) -> tuple[tuple[EnvStep, PyTree], None]:
+            last, _ = carry
+            # An ended episode must not be stepped, so a step that is dropped takes the first state.
+            step = take_step(key, select(last.done, state, last.state))
+            step = step._replace(reward=last.reward + step.reward)
+            return select(last.done, carry, (step, last.observation)), None
+
+        if self.num_frames == 1:
+            return self._inner_step(key, state, action)
+        keys = jax.random.split(key, self.num_frames)
+        first = take_step(keys[0], state)
+        (last, earlier), _ = jax.lax.scan(repeat, (first, first.observation), keys[1:])
+        if not self.max_pool:
+            return last
+        return last._replace(observation=jax.tree.map(jnp.maximum, earlier, last.observation))
+
+
+@dataclasses.dataclass(frozen=True)
+class Greyscale(Wrapper):
+    """Turns an RGB image into one channel of luma, [height, width, 1], in the same dtype."""
+
+    def _observe(self, observation: PyTree) -> jax.Array:
+        image = _image("Greyscale", observation)
+        checks.shape("Greyscale's RGB observation", image, (*image.shape[:2], 3))
+        return _like(image, (image * _LUMA).sum(axis=2, keepdims=True))
+
+
+@dataclasses.dataclass(frozen=True)
+class Resize(Wrapper):
+    """Scales an image to ``height`` by ``width``, in the same dtype.
+
+    Attributes:
+        method: ``"linear"``, which averages when it shrinks, or ``"nearest"``.
+    """
+
+    height: int
+    width: int
+    method: str = "linear"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.size("height", self.height, maximum=2**14)
+        checks.size("width", self.width, maximum=2**14)
+        checks.one_of("method", self.method, ("linear", "nearest"))
+
+    def _observe(self, observation: PyTree) -> jax.Array:
+        image = _image("Resize", observation)
+        shape = (self.height, self.width, *image.shape[2:])
+        if shape == image.shape:
+            return image
+        return _like(image, jax.image.resize(image, shape, self.method))
+
+
+class FrameStackState(struct.PyTreeNode):
+    """``inner`` is the wrapped environment's state. ``frames`` has a leading axis, oldest first."""
+
+    inner: PyTree
+    frames: PyTree
+
+
+@dataclasses.dataclass(frozen=True)
+class FrameStack(Wrapper):
+    """Shows the last ``num_frames`` observations, oldest first, joined along their last axis.
+
+    A [height, width] image, or a scalar, first gets such an axis. An episode starts with copies of
+    its first observation. A pytree is stacked leaf by leaf.
+    """
+
+    num_frames: int = 4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.size("num_frames", self.num_frames, maximum=2**10)
+
+    def reset(self, key: Key, level: PyTree) -> tuple[PyTree, FrameStackState]:
+        observation, inner = self.env.reset(key, level)
+        frames = jax.tree.map(lambda x: jnp.stack([x] * self.num_frames), observation)
+        return jax.tree.map(_joined, frames), FrameStackState(inner, strongly_typed(frames))
+
+    def step(self, key: Key, state: FrameStackState, action: jax.Array) -> EnvStep:
+        step = self._inner_step(key, state.inner, action)
+
+        def push(frames: jax.Array, new: jax.Array) -> jax.Array:
+            return jnp.concatenate([frames[1:], jnp.asarray(new)[None]])
+
+        frames = jax.tree.map(push, state.frames, step.observation)
+        observation = jax.tree.map(_joined, frames)
+        return step._replace(observation=observation, state=FrameStackState(step.state, frames))
+
+
+def _joined(frames: jax.Array) -> jax.Array:
+    if len(frames) == 1:
+        return frames[0]
+    join = jnp.stack if frames[0].ndim in (0, 2) else jnp.concatenate
+    return join(jnp.unstack(frames), axis=-1)
+
+
+def _image(owner: str, observation: PyTree) -> jax.Array:
+    if getattr(observation, "ndim", None) not in (2, 3):
+        got = getattr(observation, "shape", type(observation).__name__)
+        raise ValueError(
+            f"{owner} needs an observation of shape [height, width] or [height, width, channels], "
+            f"got {got}; Transformed(env, observation=...) can make one"
+        )
+    return jnp.asarray(observation)
+
+
+def _like(image: jax.Array, values: jax.Array) -> jax.Array:
+    is_float = jnp.issubdtype(image.dtype, jnp.floating)
+    return (values if is_float else jnp.round(values.astype(jnp.float32))).astype(image.dtype)
