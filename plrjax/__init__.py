@@ -6,6 +6,8 @@ The bundled agents, trainer and run folders are in ``plrjax.agents``, ``plrjax.t
 
 from plrjax import envs
 from plrjax.curricula.accel import ACCEL, ACCELState
+from plrjax.curricula.adr import ADR, ADRState
+from plrjax.curricula.alp_gmm import ALPGMM, ALPGMMState
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 from plrjax.curricula.finite import TaskTicket
 from plrjax.curricula.level_buffer import LevelBuffer, LevelDraw
@@ -17,6 +19,7 @@ from plrjax.curricula.sfl import SFL, SFLState
 from plrjax.curricula.task_plr import TaskPLR, TaskPLRState
 from plrjax.curricula.task_sampler import TaskSampler
 from plrjax.curricula.task_state import TaskSamplerState
+from plrjax.curricula.teacher import Teacher, TeacherTicket
 from plrjax.curricula.uniform import Uniform
 from plrjax.replay.balanced import BalancedReplay
 from plrjax.replay.base import Replay, ReplayBatch, ReplayState
@@ -36,9 +39,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ACCEL",
+    "ADR",
+    "ALPGMM",
     "PLR",
     "SFL",
     "ACCELState",
+    "ADRState",
+    "ALPGMMState",
     "Actors",
     "BalancedReplay",
     "Box",
@@ -76,6 +83,8 @@ __all__ = [
     "TaskSampler",
     "TaskSamplerState",
     "TaskTicket",
+    "Teacher",
+    "TeacherTicket",
     "Ticket",
     "Trajectory",
     "Uniform",

@@ -9,7 +9,8 @@ from plrjax._core.arrays import TrueIndex, gather, gather_rows, is_last
 from plrjax._core.config import static
 from plrjax._core.control import take, when
 from plrjax._core.types import Key, PyTree
-from plrjax.curricula.level_credit import Earnings, LevelTicket
+from plrjax.curricula.earnings import Earnings
+from plrjax.curricula.level_credit import LevelTicket
 from plrjax.curricula.plr import PLR, PLRState
 from plrjax.sampling.draws import highest
 from plrjax.sampling.handles import is_current
@@ -93,7 +94,7 @@ class ACCEL(PLR):
 
         return jax.lax.scan(edit, levels, jax.random.split(key, (self.num_edits, n)))[0]
 
-    def _settle(self, state: PLRState, earnings: Earnings) -> PLRState:
+    def _settle(self, state: PLRState, earnings: Earnings[LevelTicket]) -> PLRState:
         state, tickets = _own(super()._settle(state, earnings)), earnings.tickets
         replayed, n = earnings.played & tickets.replayed, self._num_actors(state)
         child = jnp.arange(n, dtype=jnp.int32)

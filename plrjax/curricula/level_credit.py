@@ -1,6 +1,6 @@
-"""From rollouts to a ``LevelBuffer``: which ticket earned each episode, and the level's score."""
+"""From episodes to a ``LevelBuffer``: its tickets, and the score that a level gets."""
 
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,6 @@ from jaxtyping import Array, Bool, Float, Int
 from plrjax._core import checks
 from plrjax._core.arrays import gather, gather_rows
 from plrjax._core.config import Config, static
-from plrjax._core.control import select, take
 from plrjax._core.counters import tally
 from plrjax._core.types import PyTree, Scalar
 from plrjax.curricula.base import Ticket
@@ -17,10 +16,8 @@ from plrjax.curricula.level_buffer import LevelBuffer
 from plrjax.curricula.level_state import LevelBufferState
 from plrjax.sampling.duplicates import Hashed
 from plrjax.sampling.handles import Handle, is_current
-from plrjax.scoring.episodes import Episodes, Owner, advance, last_valid_row
-from plrjax.scoring.scores import Score, check_score, faded, learnability, signal
+from plrjax.scoring.scores import Score, check_score, faded, learnability
 from plrjax.scoring.totals import Totals
-from plrjax.scoring.trajectory import Trajectory
 
 
 class LevelTicket(Ticket):
@@ -47,56 +44,6 @@ class LevelTicket(Ticket):
     def replayed(self) -> Bool[Array, "B"]:
         """Whether each level came from the buffer."""
         return self.handle.slot >= 0
-
-
-class Earnings(NamedTuple):
-    """K rows, of which each draw that a rollout touched has one. The others earn nothing.
-
-    Attributes:
-        played: Whether the draw had steps in this rollout. Others only close an earlier episode.
-    """
-
-    tickets: LevelTicket
-    totals: Totals
-    played: Bool[Array, "K"]
-
-
-def attribute(
-    score: Score, ongoing: Episodes, playing: LevelTicket, drawn: LevelTicket, rollout: Trajectory
-) -> tuple[Episodes, LevelTicket, Earnings]:
-    """Plays a rollout onto the actors' open episodes, whose tickets are ``playing``.
-
-    Returns those two as they are afterwards, and what each draw has earned.
-    """
-    num_steps, num_actors = rollout.reward.shape
-    owner = Owner(jnp.where(drawn.valid, jnp.int32(0), -1), drawn.serial)
-    ongoing, closed = advance(ongoing, owner, signal(score, rollout), rollout)
-    rows = jnp.arange(num_steps + 1, dtype=jnp.int32)[:, None]
-    source = rows if rollout.valid is None else last_valid_row(rollout.valid)
-    is_now = jnp.broadcast_to(source > 0, closed.steps.shape)
-
-    if drawn.serial.ndim == 1:  # An actor's episodes are on its last ticket or on this one.
-        totals = _join(*(Totals.of(closed.keep(half)).sum() for half in (~is_now, is_now)))
-        earnings = Earnings(_join(playing, drawn), totals, _join(is_now[0], is_now[-1]))
-        return ongoing, select(is_now[-1], drawn, playing), earnings
-
-    def flat(x: jax.Array) -> jax.Array:
-        return x.reshape(x.shape[0] * num_actors, *x.shape[2:])
-
-    def position(row: jax.Array) -> jax.Array:
-        return flat(row * num_actors + jnp.arange(num_actors, dtype=jnp.int32))
-
-    # A draw's episodes all go to its first row.
-    slot, serial, now = (x[1:] != x[:-1] for x in (closed.owner.slot, closed.owner.serial, is_now))
-    begins = jnp.pad(slot | serial | now, ((1, 0), (0, 0)))
-    first = position(jax.lax.cummax(jnp.where(begins, rows, 0), axis=0))
-    totals = jax.tree.map(flat, Totals.of(closed)).by_group(first)
-    tickets = take(_join(playing, jax.tree.map(flat, drawn)), position(source))
-    return ongoing, take(tickets, slice(-num_actors, None)), Earnings(tickets, totals, flat(begins))
-
-
-def _join(first: PyTree, second: PyTree) -> PyTree:
-    return jax.tree.map(lambda a, b: jnp.concatenate([a, b]), first, second)
 
 
 class CreditRule(Config):

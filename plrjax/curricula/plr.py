@@ -20,11 +20,12 @@ from plrjax.curricula.base import (
     check_rollout,
     play_without_gradient,
 )
+from plrjax.curricula.earnings import Earnings, attribute, owner_of
 from plrjax.curricula.level_buffer import LevelBuffer
-from plrjax.curricula.level_credit import CreditRule, Earnings, LevelTicket, attribute
+from plrjax.curricula.level_credit import CreditRule, LevelTicket
 from plrjax.curricula.level_state import LevelBufferState
-from plrjax.scoring.episodes import Episodes
-from plrjax.scoring.scores import Score
+from plrjax.scoring.episodes import Episodes, advance
+from plrjax.scoring.scores import Score, signal
 from plrjax.scoring.totals import Totals
 from plrjax.scoring.trajectory import Trajectory
 
@@ -223,12 +224,12 @@ class PLR(Curriculum[PLRState, LevelTicket]):
 
     @jax.jit
     def _update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:
-        ongoing, playing, earnings = attribute(
-            self.score, state.ongoing, state.playing, drawn, trajectory
-        )
+        owner = owner_of(drawn.serial, drawn.valid)
+        ongoing, closed = advance(state.ongoing, owner, signal(self.score, trajectory), trajectory)
+        playing, earnings = attribute(closed, state.playing, drawn, trajectory.valid)
         return self._settle(state.replace(ongoing=ongoing, playing=playing), earnings)
 
-    def _settle(self, state: PLRState, earnings: Earnings) -> PLRState:
+    def _settle(self, state: PLRState, earnings: Earnings[LevelTicket]) -> PLRState:
         tickets, totals, _ = earnings
         offers = tickets.valid & ~tickets.replayed & (totals.episodes + totals.spoiled > 0)
         return state.replace(

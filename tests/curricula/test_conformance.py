@@ -12,6 +12,8 @@ import pytest
 import plrjax
 from plrjax import (
     ACCEL,
+    ADR,
+    ALPGMM,
     PLR,
     SFL,
     Box,
@@ -20,6 +22,7 @@ from plrjax import (
     Generated,
     Sequential,
     TaskPLR,
+    Teacher,
     Trajectory,
     Uniform,
 )
@@ -46,6 +49,10 @@ CURRICULA = {
     "robust-plr": lambda x: PLR(FINITE, True, "learnability", capacity=6, replay_prob=(x + 1) / 3),
     "accel": lambda x: ACCEL(BOX, capacity=12, min_fill=x, num_edits=2, num_scouts=3),
     "sfl": lambda x: SFL(BOX, num_candidates=10, capacity=3, search_every=3, replay_prob=x),
+    "alp-gmm": lambda x: ALPGMM(
+        BOX, fit_rate=12, history_size=4, max_components=2, uniform_prob=x / 2
+    ),
+    "adr": lambda x: ADR(BOX, {"x": 0.9}, low_threshold=0.0, step_size=x / 2, queue_size=2),
 }
 SCOUTS = {"robust-task-plr", "robust-plr", "accel", "sfl"}
 
@@ -113,7 +120,7 @@ def comparable(leaf):
 
 
 def test_every_public_curriculum_is_in_the_suite(name):
-    public = {getattr(plrjax, attribute) for attribute in plrjax.__all__} - {Curriculum}
+    public = {getattr(plrjax, attribute) for attribute in plrjax.__all__} - {Curriculum, Teacher}
     classes = {cls for cls in public if isinstance(cls, type) and issubclass(cls, Curriculum)}
     assert type(CURRICULA[name](1.0)) in classes
     assert classes == {type(make(1.0)) for make in CURRICULA.values()}

@@ -1,0 +1,84 @@
+"""The returns that wait at each of ADR's bounds, and when they are ready to be judged.
+
+With many actors, the first episodes to finish are not a fair sample: they are often the failures.
+So a full queue is only *closed*. It takes no later draws, and is judged once the earlier ones have
+reported. Later draws fill the next queue meanwhile.
+"""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from plrjax._core.control import select
+
+
+class Queue(struct.PyTreeNode):
+    """The number and the sum of some returns, for each bound."""
+
+    count: Int[Array, "2 D"]
+    total: Float[Array, "2 D"]
+
+    @classmethod
+    def empty(cls, num_dims: int) -> Self:
+        return cls(jnp.zeros((2, num_dims), jnp.int32), jnp.zeros((2, num_dims), jnp.float32))
+
+    def add(self, returns: Float[Array, "K"], counts_for: Bool[Array, "2 D K"]) -> Self:
+        return self.replace(
+            count=self.count + counts_for.sum(axis=2, dtype=jnp.int32),
+            total=self.total + jnp.where(counts_for, returns, 0).sum(axis=2),
+        )
+
+    def emptied(self, where: Bool[Array, "2 D"]) -> Self:
+        return jax.tree.map(lambda x: jnp.where(where, 0, x), self)
+
+    @property
+    def mean(self) -> Float[Array, "2 D"]:
+        return self.total / jnp.maximum(self.count, 1)
+
+
+class Queues(struct.PyTreeNode):
+    """Each bound's open queue, and its closed one, which may be empty.
+
+    Attributes:
+        closed_at: The serial number of the last draw that the closed queue takes.
+    """
+
+    open: Queue
+    closed: Queue
+    closed_at: UInt32[Array, "2 D"]
+
+    @classmethod
+    def empty(cls, num_dims: int) -> Self:
+        closed_at = jnp.zeros((2, num_dims), jnp.uint32)
+        return cls(Queue.empty(num_dims), Queue.empty(num_dims), closed_at)
+
+    def add(
+        self, serial: UInt32[Array, "K"], returns: jax.Array, counts_for: Bool[Array, "2 D K"]
+    ) -> Self:
+        is_awaited = self._takes(serial)
+        return self.replace(
+            open=self.open.add(returns, counts_for & ~is_awaited),
+            closed=self.closed.add(returns, counts_for & is_awaited),
+        )
+
+    def close_full(self, queue_size: int, last_serial: UInt32[Array, ""]) -> Self:
+        closes = (self.closed.count == 0) & (self.open.count >= queue_size)
+        return self.replace(
+            open=self.open.emptied(closes),
+            closed=select(closes, self.open, self.closed),
+            closed_at=jnp.where(closes, last_serial, self.closed_at),
+        )
+
+    def is_ready(self, serial: UInt32[Array, "B"], pending: Bool[Array, "2 D B"]) -> jax.Array:
+        """Whether each closed queue has all its returns, given the draws that still owe one."""
+        return (self.closed.count > 0) & ~(pending & self._takes(serial)).any(axis=2)
+
+    def after_judging(self, judged: Bool[Array, "2 D"], moved: Bool[Array, "2 D"]) -> Self:
+        return self.replace(open=self.open.emptied(moved), closed=self.closed.emptied(judged))
+
+    def _takes(self, serial: UInt32[Array, "K"]) -> Bool[Array, "2 D K"]:
+        is_earlier = self.closed_at[..., None] - serial < jnp.uint32(2**31)  # Serials wrap around.
+        return is_earlier & (self.closed.count[..., None] > 0)

@@ -1,0 +1,213 @@
+"""ALP-GMM (Portelas et al. 2019, arXiv 1910.07224): train where returns are changing."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, UInt32
+
+from plrjax._core import checks
+from plrjax._core.config import static
+from plrjax._core.control import when
+from plrjax._core.counters import tally
+from plrjax._core.types import Key, Metrics, Scalar
+from plrjax.curricula.alp_history import History, Progress
+from plrjax.curricula.teacher import UNIFORM, Outcomes, Teacher, TeacherState, TeacherTicket
+from plrjax.mixtures import em
+from plrjax.mixtures.family import MAX_COMPONENTS, Family
+from plrjax.mixtures.gaussians import Gaussians, Mixture
+from plrjax.sampling import noise
+from plrjax.spaces import by_dimension, corners
+
+BOOTSTRAP = -2
+"""The origin of a draw before the first fit."""
+
+
+class ALPGMMState(TeacherState):
+    """The state of ``ALPGMM``.
+
+    Attributes:
+        history: The last ``fit_rate + history_size`` outcomes, with the origin of each draw.
+        mixture: Over the unit cube, with ALP as one more, last, dimension. It has
+            ``max_components`` rows, and those not in use have weight 0.
+        candidates: With ``warm_start``, the last fit of every size.
+        until_fit: The outcomes still needed for the next fit.
+        seed: Of the fits' random starts.
+    """
+
+    history: History
+    mixture: Mixture
+    candidates: Gaussians | None
+    num_fits: UInt32[Array, ""]
+    until_fit: Int[Array, ""]
+    seed: UInt32[Array, "2"]
+
+
+class ALPGMM(Teacher[ALPGMMState]):
+    """Draws tasks where the absolute learning progress (ALP) is high.
+
+    A task's ALP is how far its return is from that of the nearest earlier task. Gaussian mixtures
+    are fitted to recent rows of (task, ALP). A draw picks a component in proportion to its mean
+    ALP, evenly if all are 0, samples it, and clips to the box. Its ``origin`` is that component's
+    index, -1 for a uniform draw, or -2 before the first fit.
+
+    Attributes:
+        fit_rate: Outcomes between fits, and the rows of a fit. An update fits at most once.
+        history_size: How many earlier tasks the nearest is sought among.
+        uniform_prob: The share of draws that are uniform.
+        min_components: With ``max_components``, the sizes of mixture that are tried.
+        criterion: ``"aic"``, ``"bic"`` or ``"aicc"``, which chooses among those.
+        warm_start: Whether EM starts from the last fit of each size.
+        num_restarts: EM's starts for each size, of which the likeliest is kept.
+        num_bootstrap: Outcomes before the first fit; by default ``fit_rate``.
+        bootstrap: (mean, standard deviation) by name, for the draws before the first fit. They
+            are uniform in the other dimensions.
+    """
+
+    _: dataclasses.KW_ONLY
+    fit_rate: int = static(default=250)
+    history_size: int = static(default=100)
+    uniform_prob: Scalar = 0.2
+    min_components: int = static(default=2)
+    max_components: int = static(default=10)
+    criterion: str = static(default="aic")
+    warm_start: bool = static(default=False)
+    num_restarts: int = static(default=1)
+    num_bootstrap: int | None = static(default=None)
+    bootstrap: Mapping[str, tuple[Scalar, Scalar]] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.size("fit_rate", self.fit_rate, minimum=2, maximum=2**20)
+        checks.size("history_size", self.history_size, maximum=2**24)
+        checks.fraction("uniform_prob", self.uniform_prob)
+        checks.size("min_components", self.min_components, maximum=MAX_COMPONENTS)
+        checks.size("max_components", self.max_components, self.min_components, MAX_COMPONENTS)
+        checks.one_of("criterion", self.criterion, em.CRITERIA)
+        checks.flag("warm_start", self.warm_start)
+        checks.size("num_restarts", self.num_restarts, maximum=1024)
+        if self.num_bootstrap is not None:
+            checks.size("num_bootstrap", self.num_bootstrap)
+        gaussian = by_dimension(self.space, "bootstrap", self.bootstrap)
+        for name, given in gaussian.items():
+            gaussian[name] = checks.pair(
+                f"bootstrap[{name!r}]", given, "(mean, standard deviation)"
+            )
+            checks.within(f"the mean of bootstrap[{name!r}]", given[0], *self.space.bounds[name])
+            checks.non_negative(f"the standard deviation of bootstrap[{name!r}]", given[1])
+        object.__setattr__(self, "bootstrap", gaussian or None)
+
+    def init(self, key: Key, num_actors: int) -> ALPGMMState:
+        size = len(self.space.bounds)
+        num_candidates = len(self._family.owner)
+        return ALPGMMState.blank(
+            self.space,
+            num_actors,
+            history=History.empty(self.fit_rate + self.history_size, size),
+            mixture=Mixture.empty(self.max_components, size + 1),
+            candidates=Gaussians.empty(num_candidates, size + 1) if self.warm_start else None,
+            num_fits=jnp.uint32(0),
+            until_fit=jnp.int32(self.num_bootstrap or self.fit_rate),
+            seed=jax.random.bits(key, (2,), jnp.uint32),
+        )
+
+    def progress(self, state: ALPGMMState) -> Progress:
+        """The rows that a fit would use now: ``points`` in the unit cube, ``alp`` and ``valid``."""
+        self._check(state)
+        return state.history.progress(self.fit_rate)
+
+    def sample_weights(self, state: ALPGMMState) -> Float[Array, "C"]:
+        """The chance of each component, for a draw that is not uniform. All 0 before a fit."""
+        in_use = state.mixture.weights > 0
+        alp = jnp.where(in_use, state.mixture.means[:, -1], 0)
+        weights = jnp.where(alp.max() > 0, alp, in_use)
+        return jnp.where(in_use, weights / weights.sum(), 0)
+
+    def metrics(self, state: ALPGMMState) -> Metrics:
+        """Adds ``num_fits``, and ``num_components``, ``mean_alp`` and ``top_alp`` of the last."""
+        shared = super().metrics(state)
+        weights, alp = state.mixture.weights, state.mixture.means[:, -1]
+        return shared | {
+            "num_fits": state.num_fits,
+            "num_components": jnp.sum(weights > 0, dtype=jnp.int32),
+            "mean_alp": (weights * alp).sum(),
+            "top_alp": alp.max(),
+        }
+
+    @property
+    def _family(self) -> Family:
+        return Family(self.min_components, self.max_components)
+
+    def _check(self, state: ALPGMMState) -> None:
+        checks.state(state, ALPGMMState, "ALPGMM")
+        shape = self.fit_rate + self.history_size, len(self.space.bounds)
+        checks.shape(
+            "state.history (for this fit_rate, history_size and box)", state.history.points, shape
+        )
+
+    def _draw(
+        self, key: Key, state: ALPGMMState, n: int, explore: bool
+    ) -> tuple[dict[str, jax.Array], Int[Array, "n"]]:
+        uniform_key, normal_key, component_key = jax.random.split(key, 3)
+        size = len(self.space.bounds)
+        uniform, normal = (
+            noise.uniform(uniform_key, (n, size + 1)),
+            noise.normal(normal_key, (n, size)),
+        )
+        uniform, coin = uniform[:, :size], uniform[:, size]
+
+        rates = self.sample_weights(state) / noise.waits(component_key, (n, self.max_components))
+        origin = jax.lax.argmax(rates, 1, jnp.int32)
+        # The scales are lower-triangular, so leaving out ALP's row and column marginalises it.
+        means, scales = (
+            state.mixture.means[origin, :size],
+            state.mixture.scales[origin, :size, :size],
+        )
+        points = means + (scales * normal[:, None]).sum(axis=2)
+        if explore:
+            is_uniform = coin < checks.scalar("uniform_prob", self.uniform_prob)
+            points = jnp.where(is_uniform[:, None], uniform, points)
+            origin = jnp.where(is_uniform, UNIFORM, origin)
+
+        is_fitted = state.num_fits > 0
+        points = jnp.where(is_fitted, points, self._bootstrap(uniform, normal))
+        return self.space.from_unit(points), jnp.where(is_fitted, origin, BOOTSTRAP)
+
+    def _bootstrap(self, uniform: jax.Array, normal: jax.Array) -> Float[Array, "n D"]:
+        if self.bootstrap is None:
+            return uniform
+        levels = self.space.from_unit(uniform)
+        for name, z in zip(self.space.bounds, normal.T, strict=True):
+            if name in self.bootstrap:
+                mean, spread = (checks.scalar("bootstrap", x) for x in self.bootstrap[name])
+                levels[name] = mean + spread * z
+        return self.space.to_unit(levels)
+
+    def _learn(self, state: ALPGMMState, outcomes: Outcomes, drawn: TeacherTicket) -> ALPGMMState:
+        tickets, returns, present, _ = outcomes
+        points = self.space.to_unit(tickets.levels).clip(0, 1)
+        history = state.history.add(points, returns, tickets.origin, present)
+        until_fit = state.until_fit - present.sum(dtype=jnp.int32)
+        is_due = until_fit <= 0
+        state = state.replace(history=history)
+        mixture, candidates = when(
+            is_due, lambda _: self._fit(state), (state.mixture, state.candidates)
+        )
+        return state.replace(
+            mixture=mixture,
+            candidates=candidates,
+            num_fits=tally(state.num_fits, is_due),
+            until_fit=jnp.where(is_due, (until_fit - 1) % self.fit_rate + 1, until_fit),
+        )
+
+    def _fit(self, state: ALPGMMState) -> tuple[Mixture, Gaussians | None]:
+        points, alp, valid = state.history.progress(self.fit_rate)
+        data = jnp.concatenate([points.T, alp[None]])
+        key = jax.random.fold_in(
+            jax.random.wrap_key_data(state.seed, impl="threefry2x32"), state.num_fits
+        )
+        fits = em.fit(key, self._family, data, valid, self.num_restarts, state.candidates)
+        low, high = corners(self.space)
+        mixture = em.choose(self._family, fits, self.criterion, valid.sum(), (high > low).sum() + 1)
+        return mixture, fits.components if self.warm_start else None

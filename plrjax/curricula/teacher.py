@@ -1,0 +1,203 @@
+"""What the teachers over a ``Box`` share: their ticket, and each draw's return."""
+
+import abc
+import dataclasses
+import functools
+from typing import Generic, NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from plrjax._core import checks
+from plrjax._core.counters import Counter, tally
+from plrjax._core.types import Key, Metrics, PyTree, Scalar
+from plrjax.curricula.base import Curriculum, CurriculumState, Ticket, check_rollout
+from plrjax.curricula.earnings import attribute, owner_of
+from plrjax.scoring.episodes import Episodes, advance
+from plrjax.scoring.trajectory import Trajectory
+from plrjax.spaces import Box, as_points
+
+UNIFORM = -1
+"""The origin of a uniform draw."""
+
+
+class TeacherTicket(Ticket):
+    """A ticket of ``ALPGMM`` or ``ADR``.
+
+    Attributes:
+        origin: How the level was drawn: -1 for uniformly, or as the teacher's class says.
+        valid: False in a masked row, which earns no credit.
+    """
+
+    origin: Int[Array, "B"]
+    valid: Bool[Array, "B"]
+
+
+class TeacherState(CurriculumState):
+    """What both teachers keep.
+
+    Attributes:
+        num_outcomes: The returns learned from.
+        rejected: The episodes skipped for a NaN or an infinity.
+        ongoing: Each actor's open episode.
+        playing: The ticket that each actor last played.
+    """
+
+    num_outcomes: Counter
+    rejected: UInt32[Array, ""]
+    ongoing: Episodes
+    playing: TeacherTicket
+
+    @classmethod
+    def blank(cls, box: Box, num_actors: int, **fields: PyTree) -> Self:
+        checks.size("num_actors", num_actors)
+        levels = {name: jnp.zeros(num_actors, jnp.float32) for name in box.bounds}
+        rest = (jnp.zeros(num_actors, dtype) for dtype in (jnp.uint32, jnp.int32, bool))
+        return cls.start(
+            num_outcomes=Counter.zeros(),
+            rejected=jnp.uint32(0),
+            ongoing=Episodes.none(num_actors),
+            playing=TeacherTicket(levels, *rest),
+            **fields,
+        )
+
+    @property
+    def num_rejected(self) -> jax.Array:
+        return self.rejected
+
+    def has_finished(self, serial: UInt32[Array, "... B"]) -> Bool[Array, "... B"]:
+        """Whether each actor was last on this draw, and has finished an episode on it."""
+        return self.ongoing.is_stub & (serial == self.playing.serial) & self.playing.valid
+
+
+class Outcomes(NamedTuple):
+    """What one update learned: a return for each draw that closed an episode, earliest first.
+
+    Attributes:
+        returns: Scaled. They are 0 in the rows that are not ``present``, which are padding.
+        is_first: Whether the draw had no finished episode in an earlier update.
+    """
+
+    tickets: TeacherTicket
+    returns: Float[Array, "K"]
+    present: Bool[Array, "K"]
+    is_first: Bool[Array, "K"]
+
+
+State = TypeVar("State", bound=TeacherState)
+
+
+class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
+    """A curriculum over a ``Box`` that learns from returns alone.
+
+    An update gives one *outcome* for each draw on which episodes closed: their mean return. Taken
+    one by one, they would favour the levels whose episodes are short.
+
+    Attributes:
+        return_range: (low, high). If given, outcomes are scaled from it to [0, 1], and clipped.
+    """
+
+    space: Box
+    _: dataclasses.KW_ONLY
+    return_range: tuple[Scalar, Scalar] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.space, Box):
+            raise TypeError(
+                f"{type(self).__name__} needs a plrjax.Box as its space, "
+                f"got {type(self.space).__name__}"
+            )
+        if self.return_range is not None:
+            low, high = checks.pair("return_range", self.return_range, "(low, high)")
+            checks.positive("return_range's high minus its low", high - low)
+            object.__setattr__(self, "return_range", (low, high))
+
+    def sample(
+        self, key: Key, state: State, n: int, where: ArrayLike | None = None
+    ) -> tuple[State, TeacherTicket]:
+        self._check(state)
+        checks.size("n", n)
+        return self._sample(key, state, n, checks.mask("where", where, (n,)))
+
+    def sample_without_exploration(self, key: Key, state: State, n: int) -> dict[str, jax.Array]:
+        """Draws n levels from what the teacher has settled on, for evaluation. It counts none."""
+        self._check(state)
+        checks.size("n", n)
+        return self._draw(key, state, n, explore=False)[0]
+
+    def update(self, state: State, drawn: TeacherTicket, trajectory: Trajectory) -> State:
+        self._check(state)
+        trajectory = check_rollout(drawn, trajectory, TeacherTicket)
+        shape = (len(trajectory.reward), len(state.playing.serial))
+        checks.shape("trajectory (with init's num_actors)", trajectory.reward, shape)
+        return self._update(state, drawn, trajectory)
+
+    def metrics(self, state: State) -> Metrics:
+        self._check(state)
+        return super().metrics(state) | {"num_outcomes": state.num_outcomes.as_float()}
+
+    @abc.abstractmethod
+    def _check(self, state: State) -> None:
+        """Refuses a state that this teacher's ``init`` could not have made."""
+
+    @abc.abstractmethod
+    def _draw(
+        self, key: Key, state: State, n: int, explore: bool
+    ) -> tuple[dict[str, jax.Array], Int[Array, "n"]]:
+        """Levels, and their origins."""
+
+    @abc.abstractmethod
+    def _learn(self, state: State, outcomes: Outcomes, drawn: TeacherTicket) -> State:
+        """``state`` has the rollout's episodes already, and ``drawn`` is ``update``'s."""
+
+    @functools.partial(jax.jit, static_argnames="n")
+    def _sample(
+        self, key: Key, state: State, n: int, where: jax.Array
+    ) -> tuple[State, TeacherTicket]:
+        levels, origin = self._draw(key, state, n, explore=True)
+        state, serial = state.count_draws(where)
+        return state, TeacherTicket(levels, serial, origin, where)
+
+    @jax.jit
+    def _update(self, state: State, drawn: TeacherTicket, trajectory: Trajectory) -> State:
+        owner = owner_of(drawn.serial, drawn.valid)
+        ongoing, closed = advance(state.ongoing, owner, trajectory.reward, trajectory)
+        closed = _without_followers(closed, state.ongoing)
+        playing, (tickets, totals, _) = attribute(closed, state.playing, drawn, trajectory.valid)
+
+        returns = totals.returns / jnp.maximum(totals.episodes, 1)
+        is_sound = jnp.isfinite(returns) & jnp.isfinite(as_points(self.space, tickets.levels)).all(
+            1
+        )
+        present = (totals.episodes > 0) & is_sound
+        rejected = totals.spoiled + jnp.where(is_sound, 0, totals.episodes)
+        is_first = ~state.has_finished(tickets.serial.reshape(-1, len(playing.serial))).ravel()
+        state = state.replace(
+            num_outcomes=state.num_outcomes + present.sum(),
+            rejected=tally(state.rejected, rejected.astype(jnp.uint32)),
+            ongoing=ongoing,
+            playing=playing,
+        )
+        returns = jnp.where(present, self._scaled(returns), 0)
+        return self._learn(state, Outcomes(tickets, returns, present, is_first), drawn)
+
+    def _scaled(self, returns: jax.Array) -> jax.Array:
+        if self.return_range is None:
+            return returns
+        low, high = (checks.scalar("return_range", bound) for bound in self.return_range)
+        return ((returns - low) / (high - low)).clip(0, 1)
+
+
+def _without_followers(closed: Episodes, before: Episodes) -> Episodes:
+    """Leaves out the episodes that follow, on one draw, an episode from an earlier rollout.
+
+    A draw's episodes within one rollout are alike, so their mean is as fair as the first alone.
+    One that was carried over is known to be long. Were it averaged with those after it, long
+    episodes, which are often the successes, would count for less than short ones.
+    """
+    rows = jnp.arange(len(closed.steps))[:, None]
+    is_carried = (before.steps > 0) & (closed.owner.serial == before.owner.serial)
+    follows = is_carried & (rows > jnp.argmax(closed.steps > 0, axis=0))
+    return closed.keep(~follows | closed.spoiled)
