@@ -7,7 +7,7 @@ import difflib
 import inspect
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import rich
@@ -60,27 +60,50 @@ def _truth(text: str) -> bool:
     return word == "true"
 
 
+def _named_number(text: str) -> tuple[str, float]:
+    name, _, number = text.partition("=")
+    try:
+        return name.strip(), float(number)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be NAME=NUMBER, got {text!r}") from None
+
+
+# By the type of an option's default: what reads one word of it, and what --help calls that.
+_WORDS: dict[type, tuple[Callable[[str], Any], str]] = {
+    int: (_whole, "N"),
+    float: (float, "X"),
+    str: (str, "NAME"),
+    bool: (_truth, "true|false"),
+    tuple: (_whole, "N"),
+    dict: (_named_number, "NAME=X"),
+}
+
+
 def _add_option(parser: _Parser, name: str, example: Any, description: str) -> None:
-    several = isinstance(example, tuple)
-    kind = int if several else type(example)
+    read, word = _WORDS[type(example)]
     parser.add_argument(
         _flag(name),
         dest=name,
-        type={int: _whole, bool: _truth}.get(kind, kind),
-        nargs="+" if several else None,
+        type=read,
+        nargs="+" if isinstance(example, tuple | dict) else None,
+        action="extend" if isinstance(example, dict) else "store",
         default=argparse.SUPPRESS,
-        metavar={int: "N", float: "X", str: "NAME", bool: "true|false"}[kind],
+        metavar=word,
         help=description,
     )
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, dict):
+        return " ".join(f"{name}={number}" for name, number in value.items()) or "none"
+    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def _defaults(values: Sequence[Any]) -> str:
     """An option's value in each preset: the commonest, then the exceptions."""
     presets = collections.defaultdict(list)
     for value, preset in zip(values, PRESETS, strict=True):
-        presets[" ".join(map(str, value)) if isinstance(value, tuple) else str(value)].append(
-            preset
-        )
+        presets[_as_typed(value)].append(preset)
     usual, *others = sorted(presets, key=lambda value: -len(presets[value]))
     return "; ".join([usual, *(f"{value} for {', '.join(presets[value])}" for value in others)])
 
@@ -141,6 +164,8 @@ def _train(preset: str, out: str | None, **options: Any) -> None:
     changes: dict[str, Any] = {}
     for name, value in options.items():
         section, _, option = name.rpartition(".")
+        if isinstance(value, list) and isinstance(value[0], tuple):
+            value = dict(value)
         (changes.setdefault(section, {}) if section else changes)[option] = value
     with refusing():
         config = runs.preset(preset).replace(**changes)

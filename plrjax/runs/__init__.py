@@ -2,6 +2,8 @@
 
 from plrjax.runs.config import (
     ACCELOptions,
+    ADROptions,
+    ALPGMMOptions,
     ConfigError,
     DQNOptions,
     MazeOptions,
@@ -20,6 +22,8 @@ from plrjax.runs.sheet import plot_levels
 
 __all__ = [
     "ACCELOptions",
+    "ADROptions",
+    "ALPGMMOptions",
     "ConfigError",
     "DQNOptions",
     "MazeOptions",

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from plrjax._core import checks
 
-CURRICULA = ("uniform", "sequential", "plr", "robust-plr", "accel", "sfl")
+TEACHERS = ("alp-gmm", "adr")
+CURRICULA = ("uniform", "sequential", "plr", "robust-plr", "accel", "sfl", *TEACHERS)
 AGENTS = ("ppo", "dqn")
 BUFFERS = ("uniform", "prioritized", "ranked", "unreal", "balanced")
 
@@ -27,6 +28,11 @@ def refusing(prefix: str = "") -> Iterator[None]:
 
 def _option(default: Any, description: str) -> Any:
     return dataclasses.field(default=default, metadata={"help": description})
+
+
+def _by_name(description: str) -> dict[str, float]:
+    """An option that has a number for some of a box's dimensions."""
+    return dataclasses.field(default_factory=dict, hash=False, metadata={"help": description})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -126,6 +132,36 @@ class SFLOptions:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class ALPGMMOptions:
+    """The options of ``plrjax.ALPGMM``."""
+
+    fit_rate: int = _option(250, "outcomes between fits, and rows of a fit")
+    history_size: int = _option(100, "earlier tasks that the nearest is sought among")
+    uniform_prob: float = _option(0.2, "share of draws that are uniform")
+    min_components: int = _option(2, "size of the smallest mixture tried")
+    max_components: int = _option(10, "size of the largest")
+    criterion: str = _option("aic", "what chooses among them: aic, bic or aicc")
+    warm_start: bool = _option(False, "start each fit from the last")
+    num_restarts: int = _option(1, "starts of each fit")
+    num_bootstrap: int = _option(0, "outcomes before the first fit; 0: fit_rate")
+    bootstrap_mean: dict[str, float] = _by_name("until then, Gaussian in these dimensions")
+    bootstrap_std: float = _option(0.1, "of that Gaussian, as a share of each width")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ADROptions:
+    """The options of ``plrjax.ADR``. Returns are scaled to [0, 1] by the preset."""
+
+    start: dict[str, float] = _by_name("the task that the bounds start at")
+    low_threshold: float = _option(0.4, "a mean scaled return up to this moves a bound in")
+    high_threshold: float = _option(0.7, "one from this up moves it out")
+    step_size: float = _option(0.05, "a move, as a share of the box's width")
+    queue_size: int = _option(10, "fewest draws that a bound is judged on")
+    boundary_prob: float = _option(0.5, "share of draws that are pinned to a bound")
+    patience: float = _option(10.0, "outcomes an actor for which an unfinished episode is awaited")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class MazeOptions:
     """The options of ``Maze``, ``RandomMazes`` and ``MazeEncoder``, for the maze presets."""
 
@@ -148,7 +184,7 @@ class RunConfig:
     env_steps: int = _option(0, "budget in environment steps, scouted ones included; 0: none")
     num_actors: int = _option(32, "environments that each agent plays at once")
     num_steps: int = _option(128, "steps of each actor in a rollout")
-    num_tasks: int = _option(1024, "a fixed set of training levels; 0, and accel: endless levels")
+    num_tasks: int = _option(1024, "fixed training levels; 0, accel, alp-gmm and adr: endless")
     eval_levels: int = _option(256, "held-out levels")
     eval_episodes: int = _option(2, "episodes on each held-out level")
     eval_every: int = _option(10, "updates between evaluations")
@@ -158,11 +194,14 @@ class RunConfig:
     plr: PLROptions = PLROptions()
     accel: ACCELOptions = ACCELOptions()
     sfl: SFLOptions = SFLOptions()
+    alp_gmm: ALPGMMOptions = ALPGMMOptions()
+    adr: ADROptions = ADROptions()
     maze: MazeOptions = MazeOptions()
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some options changed. A section, such as ``ppo``, takes a dict of changes.
 
+        So does an option with a number for each name, such as ``adr.start``.
         A budget in ``updates`` or ``env_steps`` replaces the old one. If both are given, the run
         ends at the first that it reaches.
         """
@@ -180,5 +219,7 @@ def _replaced(options: Any, changes: dict[str, Any]) -> Any:
             if not isinstance(value, dict):
                 raise TypeError(f"{name} is a section, and takes a dict of changes; got {value!r}")
             value = _replaced(old, value)
+        elif isinstance(old, dict) and isinstance(value, dict):
+            value = old | value
         merged[name] = tuple(value) if isinstance(value, list) else value
     return dataclasses.replace(options, **merged)

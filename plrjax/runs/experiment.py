@@ -11,6 +11,7 @@ from plrjax._core.control import take
 from plrjax._core.counters import Counter
 from plrjax._core.types import Key, Metrics, PyTree
 from plrjax.runs.config import CURRICULA, RunConfig
+from plrjax.runs.lessons import Lesson
 from plrjax.runs.parts import make_agent, make_curriculum
 from plrjax.runs.presets import PRESETS
 from plrjax.sampling.draws import highest
@@ -39,9 +40,7 @@ class Experiment:
         self.held_out = self.problem.held_out(drawn)
         self.trainer = Trainer(
             self.problem.env,
-            make_curriculum(
-                config, self.problem.space, Finite(tasks) if config.num_tasks else None
-            ),
+            make_curriculum(config, self.problem, Finite(tasks) if config.num_tasks else None),
             make_agent(config, self.problem),
             config.num_actors,
             config.num_steps,
@@ -54,10 +53,11 @@ class Experiment:
 
     def step(
         self, seed: jax.Array, update: jax.Array, state: TrainState
-    ) -> tuple[TrainState, Metrics, Counter]:
-        """Also returns the exact count of scouted steps, which the metrics round."""
-        state, metrics = self.trainer.step(_key(seed, update), state)
-        return state, metrics, state.curriculum.scouted_steps
+    ) -> tuple[TrainState, Metrics, Counter, Lesson | None]:
+        """Also returns the exact count of scouted steps, which the metrics round, and a lesson."""
+        after, metrics = self.trainer.step(_key(seed, update), state)
+        lesson = Lesson.of(self.trainer.curriculum, state, after)
+        return after, metrics, after.curriculum.scouted_steps, lesson
 
     def evaluate(self, params: PyTree) -> Metrics:
         """Every evaluation has the same levels and the same luck, so that runs compare well."""

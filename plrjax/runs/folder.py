@@ -16,12 +16,13 @@ from flax import serialization
 
 from plrjax._core import checks
 from plrjax._core.types import PyTree
-from plrjax.runs.config import ConfigError, RunConfig
+from plrjax.runs.config import TEACHERS, ConfigError, RunConfig
 from plrjax.runs.presets import preset
 from plrjax.training import TrainState
 
 FORMAT_VERSION = 1
 METRICS, LEVELS, PARAMS = "metrics.jsonl", "levels.jsonl", "params.msgpack"
+LESSONS = "lessons.jsonl"
 
 Row = dict[str, Any]
 
@@ -47,6 +48,10 @@ class Run:
     def levels(self) -> Iterator[Row]:
         """The rows of ``levels.jsonl``: each seed's top levels at each evaluation."""
         return _read(self.folder / LEVELS)
+
+    def lessons(self) -> Iterator[Row]:
+        """The rows of ``lessons.jsonl``, which runs of ALP-GMM and ADR have: what they drew."""
+        return _read(self.folder / LESSONS) if self.config.curriculum in TEACHERS else iter(())
 
 
 def create(config: RunConfig, out: str | os.PathLike[str] | None) -> Path:

@@ -22,6 +22,7 @@ from plrjax.runs import display, folder, sheet
 from plrjax.runs.config import RunConfig, refusing
 from plrjax.runs.experiment import Experiment, TopLevels
 from plrjax.runs.folder import Row, Run
+from plrjax.runs.lessons import Lesson
 from plrjax.runs.problems import Problem
 
 _LOG_EVERY = 10  # Updates that the device may run ahead of the host.
@@ -33,6 +34,7 @@ class _Update(NamedTuple):
     number: int
     metrics: Metrics
     scouted_steps: Counter
+    lesson: Lesson | None
 
 
 def train(
@@ -62,21 +64,23 @@ def train(
 
         pending: list[_Update] = []
         metrics: Metrics = {}
-        scouted = Counter.zeros((config.seeds,))
+        scouted, lesson = Counter.zeros((config.seeds,)), None
         for update in itertools.count():
             if update:
-                state, metrics, scouted = step(seeds, np.int32(update), state)
-            pending.append(_Update(update, metrics, scouted))
+                state, metrics, scouted, lesson = step(seeds, np.int32(update), state)
+            pending.append(_Update(update, metrics, scouted, lesson))
             is_last = _is_spent(config, pending[-1])
             evaluated = update % config.eval_every == 0 or is_last
             if evaluated:
                 metrics |= evaluate(state.agent.params)
             if evaluated or len(pending) == _LOG_EVERY:
-                rows = list(_rows(config, jax.device_get(pending)))
+                pending = jax.device_get(pending)
+                rows = list(_rows(config, pending))
                 latest = rows[-config.seeds :]
                 if evaluated and update:
                     _log_levels(path, experiment.problem, jax.device_get(top_levels(state)), latest)
                 folder.append(path / folder.METRICS, rows)
+                _log_lessons(path, pending, rows)
                 report(latest)
                 pending.clear()
             if is_last:
@@ -142,8 +146,23 @@ def _log_levels(path: Path, problem: Problem, all_seeds: TopLevels, rows: list[R
             }
             for j, score in enumerate(top.scores.tolist())
         ]
-        snapshots.append({k: row[k] for k in ("update", "seed", "env_steps")} | {"top": entries})
+        snapshots.append(_stamp(row) | {"top": entries})
     folder.append(path / folder.LEVELS, snapshots)
+
+
+def _log_lessons(path: Path, updates: list[_Update], rows: list[Row]) -> None:
+    each = itertools.product(updates, range(len(rows) // len(updates)))
+    lessons = [
+        _stamp(row) | take(update.lesson, seed).to_json()
+        for (update, seed), row in zip(each, rows, strict=True)
+        if update.lesson is not None
+    ]
+    if lessons:
+        folder.append(path / folder.LESSONS, lessons)
+
+
+def _stamp(row: Row) -> Row:
+    return {name: row[name] for name in ("update", "seed", "env_steps")}
 
 
 def _summary(last_rows: list[Row], seconds: dict[str, float]) -> dict[str, Any]:
@@ -177,6 +196,12 @@ def _warn_of_trouble(config: RunConfig, last_rows: list[Row]) -> None:
         if row.get("curriculum/unseen_draws") == row["curriculum/num_draws"]:
             advice = "train for longer, or see the options rho, min_fill and replay_prob"
             warnings.warn(f"seed {row['seed']}: no level was replayed; {advice}", stacklevel=3)
+        if row.get("curriculum/num_fits") == 0:
+            advice = "train for longer, or lower alp_gmm.num_bootstrap"
+            warnings.warn(f"seed {row['seed']}: no mixture was fitted; {advice}", stacklevel=3)
+        if row.get("curriculum/num_expansions") == 0:
+            advice = "train for longer, or see adr.start and adr.high_threshold"
+            warnings.warn(f"seed {row['seed']}: no bound ever moved; {advice}", stacklevel=3)
         if row["update"] == 1 and row["curriculum/scouted_steps"] >= config.env_steps > 0:
             message = f"seed {row['seed']}: scouting used up env_steps before any learning"
             warnings.warn(message, stacklevel=3)

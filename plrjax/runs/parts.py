@@ -4,16 +4,18 @@ import dataclasses
 
 from plrjax import (
     ACCEL,
+    ADR,
+    ALPGMM,
     PLR,
     SFL,
     BalancedReplay,
+    Box,
     Curriculum,
     Finite,
     PrioritizedReplay,
     RankedReplay,
     Replay,
     Sequential,
-    Space,
     TaskPLR,
     Uniform,
     UniformReplay,
@@ -23,8 +25,9 @@ from plrjax._core import checks
 from plrjax._core.config import part
 from plrjax.agents import DQN, PPO, ActorCritic, Agent, QNetwork
 from plrjax.agents.networks import CELLS
-from plrjax.runs.config import AGENTS, BUFFERS, RunConfig, refusing
+from plrjax.runs.config import AGENTS, BUFFERS, TEACHERS, RunConfig, refusing
 from plrjax.runs.problems import Problem
+from plrjax.spaces import by_dimension
 
 
 def make_agent(config: RunConfig, problem: Problem) -> Agent:
@@ -76,11 +79,19 @@ def _replay(config: RunConfig) -> Replay:
     return plain(ranked.capacity, num_streams=ranked.num_streams)
 
 
-def make_curriculum(config: RunConfig, endless: Space, tasks: Finite | None) -> Curriculum:
+def make_curriculum(config: RunConfig, problem: Problem, tasks: Finite | None) -> Curriculum:
     """Builds them all, so that a bad option is refused even where it is not used.
 
     Errors begin with a field's name, and get their section's: several have a ``capacity``.
     """
+    endless = problem.space
+    if isinstance(endless, Box):
+        teachers = _alp_gmm(config, endless, problem), _adr(config, endless, problem)
+    elif config.curriculum in TEACHERS:
+        raise ValueError(
+            f"{config.curriculum} needs levels from a Box, as in the preset pendulum; "
+            f"those of {config.preset} are not"
+        )
     shared = dataclasses.asdict(config.plr)
     rho, robust_rho, alpha = (shared.pop(name) for name in ("rho", "robust_rho", "alpha"))
     buffer = {name: shared.pop(name) for name in ("capacity", "replay_prob", "min_fill", "evict")}
@@ -95,6 +106,8 @@ def make_curriculum(config: RunConfig, endless: Space, tasks: Finite | None) -> 
     with refusing("sfl."):
         sfl = SFL(space, **dataclasses.asdict(config.sfl))
 
+    if config.curriculum in TEACHERS:
+        return teachers[TEACHERS.index(config.curriculum)]
     if config.curriculum == "uniform":
         return Uniform(space)
     if config.curriculum == "sfl":
@@ -109,3 +122,26 @@ def make_curriculum(config: RunConfig, endless: Space, tasks: Finite | None) -> 
     if tasks is None:
         return plr
     return TaskPLR(tasks, plr.robust, rho=robust_rho if plr.robust else rho, alpha=alpha, **shared)
+
+
+@refusing("alp_gmm.")
+def _alp_gmm(config: RunConfig, box: Box, problem: Problem) -> ALPGMM:
+    fields = dataclasses.asdict(config.alp_gmm)
+    means, share = (
+        by_dimension(box, "bootstrap_mean", fields.pop("bootstrap_mean")),
+        fields.pop("bootstrap_std"),
+    )
+    checks.non_negative("bootstrap_std", share)
+    checks.size("num_bootstrap", fields["num_bootstrap"], minimum=0)
+    fields["num_bootstrap"] = fields["num_bootstrap"] or None
+    bootstrap = {}
+    for name, mean in means.items():
+        low, high = box.bounds[name]
+        checks.within(f"bootstrap_mean[{name!r}]", mean, low, high)
+        bootstrap[name] = mean, share * (high - low)
+    return ALPGMM(box, return_range=problem.return_range, bootstrap=bootstrap, **fields)
+
+
+@refusing("adr.")
+def _adr(config: RunConfig, box: Box, problem: Problem) -> ADR:
+    return ADR(box, return_range=problem.return_range, **dataclasses.asdict(config.adr))

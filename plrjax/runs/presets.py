@@ -16,9 +16,20 @@ class Preset:
     config: RunConfig
 
 
-_MOUNTAIN_CAR = RunConfig(preset="mountain-car").replace(plr={"score": "max_mc"})
+_MOUNTAIN_CAR = RunConfig(preset="mountain-car").replace(
+    plr={"score": "max_mc"}, adr={"start": {"force": 0.0015, "goal_position": -0.3}}
+)
 
 _CARTPOLE = RunConfig(preset="cartpole").replace(sfl={"search_steps": 1500})
+
+_PENDULUM = RunConfig(preset="pendulum").replace(
+    curriculum="alp-gmm",
+    updates=200,
+    num_steps=200,
+    eval_every=20,
+    ppo={"gamma": 0.95, "entropy_coef": 0.0},
+    adr={"start": {"l": 0.7, "m": 0.7}},
+)
 
 _CARTPOLE_DQN = _CARTPOLE.replace(
     preset="cartpole-dqn",
@@ -77,6 +88,7 @@ PRESETS = {
     "mountain-car": Preset(problems.mountain_car, _MOUNTAIN_CAR),
     "cartpole": Preset(problems.cartpole, _CARTPOLE),
     "cartpole-dqn": Preset(problems.PlainCartPole.of, _CARTPOLE_DQN),
+    "pendulum": Preset(problems.pendulum, _PENDULUM),
     "maze": Preset(problems.Mazes.of, _MAZE),
     "maze-published": Preset(problems.Mazes.of, _MAZE_PUBLISHED),
 }

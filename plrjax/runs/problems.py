@@ -24,12 +24,16 @@ class Problem:
     """An environment, the space of its levels, its time limit, and how to encode what it shows.
 
     As it stands, this serves levels that are dicts of numbers.
+
+    Attributes:
+        return_range: The returns of a useless agent and a perfect one, for ALP-GMM and ADR.
     """
 
     env: Env
     space: Space
     max_steps: int
     encoder: Callable[[PyTree], jax.Array] | None = None
+    return_range: tuple[float, float] = (0.0, 1.0)
 
     def held_out(self, drawn: PyTree) -> PyTree:
         """The levels to evaluate on, given as many from the space that training leaves out."""
@@ -128,4 +132,16 @@ def cartpole(config: RunConfig) -> Problem:
         success=_lasted,
     )
     space = Box({"length": (0.1, 2.0), "masspole": (0.05, 1.0), "force_mag": (2.0, 20.0)})
-    return Problem(env, space, max_steps=500)
+    return Problem(env, space, max_steps=500, return_range=(0.0, 5.0))
+
+
+def pendulum(config: RunConfig) -> Problem:
+    spread = np.array([1.0, 1.0, 4.0], np.float32)  # The angle's cosine and sine, and its velocity.
+    env = Transformed(
+        from_gymnax("Pendulum-v1"),
+        observation=lambda observation: observation / spread,
+        reward=lambda step: step.reward / 100,
+        success=lambda step: (step.observation[0] > 0.95) & (abs(step.observation[2]) < 1),
+    )
+    space = Box({"l": (0.4, 1.4), "m": (0.4, 1.4)})
+    return Problem(env, space, max_steps=200, return_range=(-15.0, 0.0))

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from plrjax.envs import maze
+from plrjax.runs.config import TEACHERS
 from plrjax.runs.display import style_against_steps
 from plrjax.runs.folder import Row, Run
+from plrjax.runs.lesson_sheet import plot_lessons
 
 _NUM_ROWS, _NUM_COLUMNS = 6, 8
 
@@ -15,8 +17,12 @@ _NUM_ROWS, _NUM_COLUMNS = 6, 8
 def plot_levels(run: Run, path: str | os.PathLike[str]) -> None:
     """Saves the measures of the top levels against steps: a dot a level, and a line a seed.
 
-    For mazes, a sheet above them shows the first seed's best at up to six times.
+    For mazes, a sheet above them shows the first seed's best at up to six times. For ALP-GMM and
+    ADR, the picture is of the first seed's draws over time, with its mixtures or its bounds.
     """
+    if run.config.curriculum in TEACHERS:
+        plot_lessons(run, path)
+        return
     from matplotlib.figure import Figure  # Loaded late, as it is slow.
 
     snapshots = [row for row in run.levels() if row["top"]]
