@@ -26,6 +26,8 @@ bench: .venv-bench/.peers
 	.venv-bench/bin/python -m bench.replay_peers
 	.venv-bench/bin/python -m bench.replay_costs
 	.venv-bench/bin/python -m bench.replay_soak
+	.venv-bench/bin/python -m bench.teachers
+	.venv-bench/bin/python -m bench.hypercube
 
 clean:
 	rm -rf .venv .venv-bench
@@ -46,6 +48,6 @@ clean:
 # Only Syllabus's sampler is run, so the rest of its dependencies are left out.
 .venv-bench/.peers: pyproject.toml Makefile | .venv-bench/pyvenv.cfg
 	.venv-bench/bin/python -m pip install --quiet -e . scipy gymnasium torch==2.13.0 \
-		jaxued==0.0.1 flashbax==0.1.3 cpprb==11.0.0
+		jaxued==0.0.1 flashbax==0.1.3 cpprb==11.0.0 scikit-learn==1.9.1
 	.venv-bench/bin/python -m pip install --quiet --no-deps syllabus-rl==0.6
 	touch $@
