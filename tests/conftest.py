@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -12,6 +13,8 @@ hypothesis.settings.load_profile("seeded")
 
 # The suite's time is nearly all compilation.
 jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(50_000)  # Tracing makes many objects that live long.
 
 
 def pytest_configure():

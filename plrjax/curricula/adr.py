@@ -29,16 +29,12 @@ class ADRState(TeacherState):
         bounds: In the box's units, with the dimensions in the order of ``Box.bounds``.
         last_mean: The mean return that each bound was last judged on, or 0.
         moved_at: The count of draws when each bound last moved.
-        held: The serial number of the draw that each actor was last seen with.
-        waited: The outcomes that have come in since each actor took that draw.
     """
 
     bounds: Float[Array, "2 D"]
     last_mean: Float[Array, "2 D"]
     moved_at: Counter
     queues: Queues
-    held: UInt32[Array, "B"]
-    waited: Float[Array, "B"]
     num_expansions: UInt32[Array, ""]
     num_contractions: UInt32[Array, ""]
 
@@ -61,8 +57,8 @@ class ADR(Teacher[ADRState]):
         step_size: A move, as a share of the box's width: one number, or one for each name.
         queue_size: The fewest draws that a bound is judged on.
         boundary_prob: The share of draws that are pinned.
-        patience: A bound waits for an unfinished episode until this many outcomes an actor have
-            come in from the others.
+        patience: A bound stops waiting for unfinished episodes once it has this many later
+            returns for each actor. It never waits for less than 1% of a batch.
     """
 
     start: Mapping[str, Scalar] | None = None
@@ -97,11 +93,11 @@ class ADR(Teacher[ADRState]):
             checks.positive("step_size", step)
             checks.fraction("step_size", step)
         checks.size("queue_size", self.queue_size)
+        checks.positive("boundary_prob", self.boundary_prob)
         checks.fraction("boundary_prob", self.boundary_prob)
         checks.positive("patience", self.patience)
 
     def init(self, key: Key, num_actors: int) -> ADRState:
-        checks.size("num_actors", num_actors)
         start = self._start()
         return ADRState.blank(
             self.space,
@@ -110,8 +106,6 @@ class ADR(Teacher[ADRState]):
             last_mean=jnp.zeros((2, len(start)), jnp.float32),
             moved_at=Counter.zeros((2, len(start))),
             queues=Queues.empty(len(start)),
-            held=jnp.zeros(num_actors, jnp.uint32),
-            waited=jnp.zeros(num_actors, jnp.float32),
             num_expansions=jnp.uint32(0),
             num_contractions=jnp.uint32(0),
         )
@@ -188,12 +182,8 @@ class ADR(Teacher[ADRState]):
 
         # Only a draw in an actor's hands is waited for, so one that was dropped blocks nothing.
         held = drawn if drawn.serial.ndim == 1 else take(drawn, -1)
-        waited = jnp.where(held.serial == state.held, state.waited, 0) + present.sum(
-            dtype=jnp.float32
-        )
-        is_overdue = waited > checks.scalar("patience", self.patience) * len(waited)
-        pending = held.valid & ~state.has_finished(held.serial) & ~is_overdue
-        judged = queues.is_ready(held.serial, self._counts_for(state, held) & pending)
+        pending = self._counts_for(state, held) & held.valid & ~state.has_finished(held.serial)
+        judged = queues.is_ready(held.serial, pending, checks.scalar("patience", self.patience))
 
         mean = queues.closed.mean
         goes_out = mean >= checks.scalar("high_threshold", self.high_threshold)
@@ -207,8 +197,6 @@ class ADR(Teacher[ADRState]):
             last_mean=jnp.where(judged, jnp.nan_to_num(mean), state.last_mean),
             moved_at=select(moved, state.num_draws, state.moved_at),
             queues=queues.after_judging(judged, moved),
-            held=held.serial,
-            waited=waited,
             num_expansions=tally(state.num_expansions, moved & goes_out),
             num_contractions=tally(state.num_contractions, moved & goes_in),
         )

@@ -14,6 +14,8 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core.control import select
 
+_NEGLIGIBLE = 100  # Fewer than one draw in this many are not waited for.
+
 
 class Queue(struct.PyTreeNode):
     """The number and the sum of some returns, for each bound."""
@@ -44,16 +46,18 @@ class Queues(struct.PyTreeNode):
 
     Attributes:
         closed_at: The serial number of the last draw that the closed queue takes.
+        judged_to: The same for the queue before it, whose stragglers are not waited for again.
     """
 
     open: Queue
     closed: Queue
     closed_at: UInt32[Array, "2 D"]
+    judged_to: UInt32[Array, "2 D"]
 
     @classmethod
     def empty(cls, num_dims: int) -> Self:
-        closed_at = jnp.zeros((2, num_dims), jnp.uint32)
-        return cls(Queue.empty(num_dims), Queue.empty(num_dims), closed_at)
+        serials = (jnp.zeros((2, num_dims), jnp.uint32) for _ in range(2))
+        return cls(Queue.empty(num_dims), Queue.empty(num_dims), *serials)
 
     def add(
         self, serial: UInt32[Array, "K"], returns: jax.Array, counts_for: Bool[Array, "2 D K"]
@@ -72,13 +76,28 @@ class Queues(struct.PyTreeNode):
             closed_at=jnp.where(closes, last_serial, self.closed_at),
         )
 
-    def is_ready(self, serial: UInt32[Array, "B"], pending: Bool[Array, "2 D B"]) -> jax.Array:
-        """Whether each closed queue has all its returns, given the draws that still owe one."""
-        return (self.closed.count > 0) & ~(pending & self._takes(serial)).any(axis=2)
+    def is_ready(
+        self, serial: UInt32[Array, "B"], pending: Bool[Array, "2 D B"], patience: jax.Array
+    ) -> Bool[Array, "2 D"]:
+        """Whether each closed queue can be judged, given the actors that still owe it a return.
+
+        If a share p of a bound's episodes are slow, every actor is in one after B / p draws on
+        that bound. So ``patience * B`` later returns come first only if p is below 1 / patience.
+        """
+        is_owed = pending & self._takes(serial) & ~_is_at_most(serial, self.judged_to)
+        is_complete = is_owed.sum(axis=2) * _NEGLIGIBLE < self.closed.count
+        return is_complete | ((self.closed.count > 0) & (self.open.count > patience * len(serial)))
 
     def after_judging(self, judged: Bool[Array, "2 D"], moved: Bool[Array, "2 D"]) -> Self:
-        return self.replace(open=self.open.emptied(moved), closed=self.closed.emptied(judged))
+        return self.replace(
+            open=self.open.emptied(moved),
+            closed=self.closed.emptied(judged),
+            judged_to=jnp.where(judged, self.closed_at, self.judged_to),
+        )
 
     def _takes(self, serial: UInt32[Array, "K"]) -> Bool[Array, "2 D K"]:
-        is_earlier = self.closed_at[..., None] - serial < jnp.uint32(2**31)  # Serials wrap around.
-        return is_earlier & (self.closed.count[..., None] > 0)
+        return _is_at_most(serial, self.closed_at) & (self.closed.count[..., None] > 0)
+
+
+def _is_at_most(serial: UInt32[Array, "K"], limit: UInt32[Array, "2 D"]) -> Bool[Array, "2 D K"]:
+    return limit[..., None] - serial < jnp.uint32(2**31)  # Serial numbers wrap around.

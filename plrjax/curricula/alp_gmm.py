@@ -16,7 +16,7 @@ from plrjax.curricula.alp_history import History, Progress
 from plrjax.curricula.teacher import UNIFORM, Outcomes, Teacher, TeacherState, TeacherTicket
 from plrjax.mixtures import em
 from plrjax.mixtures.family import MAX_COMPONENTS, Family
-from plrjax.mixtures.gaussians import Gaussians, Mixture
+from plrjax.mixtures.gaussians import EXACT, Gaussians, Mixture
 from plrjax.sampling import noise
 from plrjax.spaces import by_dimension, corners
 
@@ -28,7 +28,7 @@ class ALPGMMState(TeacherState):
     """The state of ``ALPGMM``.
 
     Attributes:
-        history: The last ``fit_rate + history_size`` outcomes, with the origin of each draw.
+        history: The latest outcomes, with the origin of each draw.
         mixture: Over the unit cube, with ALP as one more, last, dimension. It has
             ``max_components`` rows, and those not in use have weight 0.
         candidates: With ``warm_start``, the last fit of every size.
@@ -53,8 +53,9 @@ class ALPGMM(Teacher[ALPGMMState]):
     index, -1 for a uniform draw, or -2 before the first fit.
 
     Attributes:
-        fit_rate: Outcomes between fits, and the rows of a fit. An update fits at most once.
-        history_size: How many earlier tasks the nearest is sought among.
+        fit_rate: Outcomes between fits, and the rows of a fit. An update fits at most once,
+            and of more outcomes than this it keeps an even sample.
+        history_size: How many tasks from earlier updates the nearest is sought among.
         uniform_prob: The share of draws that are uniform.
         min_components: With ``max_components``, the sizes of mixture that are tried.
         criterion: ``"aic"``, ``"bic"`` or ``"aicc"``, which chooses among those.
@@ -104,7 +105,7 @@ class ALPGMM(Teacher[ALPGMMState]):
         return ALPGMMState.blank(
             self.space,
             num_actors,
-            history=History.empty(self.fit_rate + self.history_size, size),
+            history=History.empty(self.fit_rate, self.history_size, size),
             mixture=Mixture.empty(self.max_components, size + 1),
             candidates=Gaussians.empty(num_candidates, size + 1) if self.warm_start else None,
             num_fits=jnp.uint32(0),
@@ -115,7 +116,7 @@ class ALPGMM(Teacher[ALPGMMState]):
     def progress(self, state: ALPGMMState) -> Progress:
         """The rows that a fit would use now: ``points`` in the unit cube, ``alp`` and ``valid``."""
         self._check(state)
-        return state.history.progress(self.fit_rate)
+        return state.history.progress()
 
     def sample_weights(self, state: ALPGMMState) -> Float[Array, "C"]:
         """The chance of each component, for a draw that is not uniform. All 0 before a fit."""
@@ -141,10 +142,17 @@ class ALPGMM(Teacher[ALPGMMState]):
 
     def _check(self, state: ALPGMMState) -> None:
         checks.state(state, ALPGMMState, "ALPGMM")
-        shape = self.fit_rate + self.history_size, len(self.space.bounds)
-        checks.shape(
-            "state.history (for this fit_rate, history_size and box)", state.history.points, shape
-        )
+        history, candidates = state.history, state.candidates
+        made_with = {
+            "the box's dimensions": (history.points.shape[-1], len(self.space.bounds)),
+            "fit_rate": (history.num_rows, self.fit_rate),
+            "history_size": (history.num_earlier, self.history_size),
+            "max_components": (state.mixture.weights.shape[-1], self.max_components),
+            "warm_start": (candidates is not None, self.warm_start),
+        }
+        for name, (old, new) in made_with.items():
+            if old != new:
+                raise ValueError(f"state was made for {name} = {old}, and this teacher has {new}")
 
     def _draw(
         self, key: Key, state: ALPGMMState, n: int, explore: bool
@@ -160,11 +168,8 @@ class ALPGMM(Teacher[ALPGMMState]):
         rates = self.sample_weights(state) / noise.waits(component_key, (n, self.max_components))
         origin = jax.lax.argmax(rates, 1, jnp.int32)
         # The scales are lower-triangular, so leaving out ALP's row and column marginalises it.
-        means, scales = (
-            state.mixture.means[origin, :size],
-            state.mixture.scales[origin, :size, :size],
-        )
-        points = means + (scales * normal[:, None]).sum(axis=2)
+        means, scales = state.mixture.means[:, :size], state.mixture.scales[:, :size, :size]
+        points = means[origin] + jnp.einsum("nij,nj->ni", scales[origin], normal, precision=EXACT)
         if explore:
             is_uniform = coin < checks.scalar("uniform_prob", self.uniform_prob)
             points = jnp.where(is_uniform[:, None], uniform, points)
@@ -202,7 +207,7 @@ class ALPGMM(Teacher[ALPGMMState]):
         )
 
     def _fit(self, state: ALPGMMState) -> tuple[Mixture, Gaussians | None]:
-        points, alp, valid = state.history.progress(self.fit_rate)
+        points, alp, valid = state.history.progress()
         data = jnp.concatenate([points.T, alp[None]])
         key = jax.random.fold_in(
             jax.random.wrap_key_data(state.seed, impl="threefry2x32"), state.num_fits

@@ -4,14 +4,16 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from plrjax._core.arrays import squared_distances
+from plrjax._core.arrays import TrueIndex, gather_rows, squared_distances
 from plrjax._core.control import put
 
 _MAX_PAIRS = 2**22  # Distances held at once.
 _MAX_PROGRESS = 1e12  # Its square over a covariance's jitter must fit float32.
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Progress(NamedTuple):
@@ -29,57 +31,84 @@ class History(struct.PyTreeNode):
         points: The tasks, in the unit cube.
         returns: Scaled, if the teacher has a ``return_range``.
         origin: From each task's ticket.
+        num_peers: The rows just before each that came in the same batch. The agent did not learn
+            between those, so they do not count as earlier, except in the first batch of all.
         head: The row that is written next, which in a full ring is the oldest.
+        num_rows: How many rows a fit takes.
+        num_earlier: How many earlier rows each is compared with.
     """
 
     points: Float[Array, "N D"]
     returns: Float[Array, "N"]
     origin: Int[Array, "N"]
+    num_peers: Int[Array, "N"]
     head: Int[Array, ""]
     size: Int[Array, ""]
+    num_rows: int = struct.field(pytree_node=False)
+    num_earlier: int = struct.field(pytree_node=False)
 
     @classmethod
-    def empty(cls, capacity: int, num_dims: int) -> Self:
+    def empty(cls, num_rows: int, num_earlier: int, num_dims: int) -> Self:
+        capacity = 2 * num_rows + num_earlier  # A fit's oldest row may have a fit's worth of peers.
         return cls(
             points=jnp.zeros((capacity, num_dims), jnp.float32),
             returns=jnp.zeros(capacity, jnp.float32),
             origin=jnp.zeros(capacity, jnp.int32),
+            num_peers=jnp.zeros(capacity, jnp.int32),
             head=jnp.int32(0),
             size=jnp.int32(0),
+            num_rows=num_rows,
+            num_earlier=num_earlier,
         )
 
     def add(
         self, points: jax.Array, returns: jax.Array, origin: jax.Array, where: Bool[Array, "K"]
     ) -> Self:
-        """Appends the unmasked rows in order. Of more than the ring holds, the last stay."""
+        """Appends the unmasked rows, or ``num_rows`` of them if there are more."""
         capacity = len(self.returns)
-        so_far = jnp.cumsum(where, dtype=jnp.int32)
-        count = so_far[-1]
-        stays = where & (so_far > count - capacity)
-        slots = jnp.where(stays, (self.head + so_far - 1) % capacity, capacity)
-        columns = put((self.points, self.returns, self.origin), slots, (points, returns, origin))
-        return type(self)(
-            *columns, (self.head + count) % capacity, (self.size + count).clip(0, capacity)
+        rows, taken = self._fair_sample(where)
+        before = jnp.cumsum(taken, dtype=jnp.int32) - 1
+        slots = jnp.where(taken, (self.head + before) % capacity, capacity)
+        new = *gather_rows((points, returns, origin), rows), jnp.where(self.size > 0, before, 0)
+        columns = put((self.points, self.returns, self.origin, self.num_peers), slots, new)
+        count = before[-1] + 1
+        return self.replace(
+            **dict(zip(("points", "returns", "origin", "num_peers"), columns, strict=True)),
+            head=(self.head + count) % capacity,
+            size=jnp.minimum(self.size + count, capacity),
         )
 
-    def progress(self, n: int) -> Progress:
-        """The absolute learning progress (ALP) of the newest n rows.
+    def progress(self) -> Progress:
+        """The absolute learning progress (ALP) of the newest ``num_rows`` rows.
 
-        That is how far a row's return is from that of the nearest task among the ``capacity - n``
-        before it, the latest if several are as near. It is 0 for the first row of all. Working it
-        out for a fit, and not as rows come in, makes a large batch cost no more than n rows.
+        That is how far a row's return is from that of the nearest of the earlier tasks, the latest
+        if several are as near. It is 0 for the first row of all.
         """
         capacity = len(self.returns)
         age = jnp.arange(capacity, dtype=jnp.int32)
         slots = (self.head - 1 - age) % capacity
-        points, returns = self.points[slots], self.returns[slots]  # Newest first.
+        points, returns, num_peers = gather_rows((self.points, self.returns, self.num_peers), slots)
 
         def alp(own: jax.Array) -> jax.Array:
-            is_earlier = (age > own) & (age <= own + capacity - n) & (age < self.size)
+            first = own + num_peers[own] + 1
+            is_earlier = (age >= first) & (age < first + self.num_earlier) & (age < self.size)
             distances = squared_distances(points[own][None], points.T)[0]
             nearest = jnp.where(is_earlier, distances, jnp.inf).argmin()
-            return jnp.where(own + 1 < self.size, abs(returns[own] - returns[nearest]), 0)
+            return jnp.where(first < self.size, abs(returns[own] - returns[nearest]), 0)
 
-        newest = age[:n][::-1]
-        values = jax.lax.map(alp, newest, batch_size=min(n, max(1, _MAX_PAIRS // capacity)))
+        newest = age[: self.num_rows][::-1]
+        values = jax.lax.map(alp, newest, batch_size=min(len(newest), _MAX_PAIRS // capacity + 1))
         return Progress(points[newest], values.clip(0, _MAX_PROGRESS), newest < self.size)
+
+    def _fair_sample(self, where: Bool[Array, "K"]) -> tuple[jax.Array, jax.Array]:
+        """Evenly spaced rows of a batch, and a mask of those to take.
+
+        The end of a batch is no fair sample: it has the shortest episodes. So a batch that is too
+        long to be compared with whole is also interleaved, and any stretch of it then is one.
+        """
+        index, size = TrueIndex.of(where), min(len(where), self.num_rows)
+        in_order = np.arange(size, dtype=np.int32)
+        interleaved = np.argsort(in_order * _GOLDEN % 1).astype(np.int32)
+        order = jnp.where(index.count > self.num_earlier, interleaved, in_order)
+        spacing = jnp.maximum(index.count.astype(jnp.float32) / size, 1)
+        return index.nth((order * spacing).astype(jnp.int32)), order < index.count

@@ -88,7 +88,7 @@ class RewardNoise(Wrapper):
 
     def step(self, key: Key, state: DifficultyState, action: jax.Array) -> EnvStep:
         step = self._inner_step(key, state.inner, action)
-        noise = state.setting * jax.random.normal(_own_key(key, state), dtype=jnp.float32)
+        noise = state.setting * _normal(_own_key(key, state), state.setting)
         return step._replace(state=state.replace(inner=step.state), reward=step.reward + noise)
 
 
@@ -98,7 +98,8 @@ class TransitionNoise(Wrapper):
 
     Attributes:
         amount: For discrete actions, the probability that one of the others is taken, each as
-            likely. For continuous ones, what the noise is multiplied by before it is added.
+            likely. For continuous ones, what the noise is multiplied by before it is added. The
+            action is clipped to its bounds before and after.
         noise: ``(key, action) -> noise``, for continuous actions; by default standard normal.
     """
 
@@ -129,11 +130,11 @@ class TransitionNoise(Wrapper):
             coin, choice = jax.random.uniform(key, (2,), jnp.float32)
             other = (action + 1 + (choice * (space.n - 1)).astype(jnp.int32)) % space.n
             return jnp.where(coin < amount, other.astype(action.dtype), action)
-        if self.noise is None:
-            return action + amount * jax.random.normal(key, action.shape, jnp.float32)
-        noise = self.noise(key, action)
+        noise = _normal(key, action) if self.noise is None else self.noise(key, action)
         checks.shape("the result of noise", noise, action.shape)
-        return action + jnp.where(amount > 0, amount * noise, 0)
+        # Clipped first, or an agent could escape the noise by acting far beyond the bounds.
+        disturbed = (action.clip(*space.corners) + amount * noise).clip(*space.corners)
+        return jnp.where(amount > 0, disturbed, action)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -198,6 +199,10 @@ class IrrelevantFeatures(Wrapper):
         return {"observation": observation, "irrelevant": features}
 
 
+def _normal(key: Key, like: jax.Array) -> jax.Array:
+    return jax.random.normal(key, like.shape, jnp.float32)
+
+
 def _flat(observation: PyTree) -> jax.Array:
     return jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(observation)], dtype=jnp.float32)
 
@@ -214,11 +219,15 @@ def _reset(
                 f"{owner} reads the field {setting!r}, so a level must be a dict, got "
                 f"{type(level).__name__}; make it {{'level': level, {setting!r}: value}}"
             )
-        checks.one_of(f"the level's field that {owner} reads", setting, level)
+        if setting not in level:
+            raise ValueError(
+                f"{owner} reads the field {setting!r}, and its level has {list(level)}; a wrapper "
+                "takes its field out, so two cannot share one"
+            )
         value = level[setting]
-        checks.shape(f"level[{setting!r}]", value, ())
         level = {name: x for name, x in level.items() if name != setting}
         level = level["level"] if set(level) == {"level"} else level
+    checks.shape(f"the setting {setting!r}", value, ())
     observation, inner = wrapper.env.reset(key, level)
     value = jnp.minimum(jnp.fmax(jnp.asarray(value, jnp.float32), 0), maximum)
     return observation, DifficultyState(inner, value)

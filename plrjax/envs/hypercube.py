@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
+from plrjax._core.control import light_scan
 from plrjax.spaces import Box, every_dimension
 
 _FULL, _UNLOCKS = 100, 75
@@ -62,8 +63,7 @@ class Hypercube:
         checks.shape("competence", competence, (self.num_cells,) * self.num_dims)
         checks.batch_size("levels", every_dimension(self.space, "levels", levels))
         points = jnp.stack([levels[name] for name in self._names], axis=1)
-        cells = (points * self.num_cells).astype(jnp.int32).clip(0, self.num_cells - 1)
-        return jax.lax.scan(_episode, competence, cells)
+        return light_scan(_episode, competence, points)
 
     def mastered(self, competence: Int[Array, "*cells"]) -> Float[Array, ""]:
         """The share of cells with a competence above 75."""
@@ -74,9 +74,13 @@ class Hypercube:
         return [f"x{i}" for i in range(self.num_dims)]
 
 
-def _episode(competence: jax.Array, cell: Int[Array, "D"]) -> tuple[jax.Array, jax.Array]:
+def _episode(competence: jax.Array, point: Float[Array, "D"]) -> tuple[jax.Array, jax.Array]:
+    cell = (point * len(competence)).astype(jnp.int32).clip(0, len(competence) - 1)
+    is_sound = jnp.isfinite(point).all()
     around = cell - np.array(list(itertools.product((0, 1), repeat=len(cell))), np.int32)
     values = competence.at[*around.T].get(mode="fill", fill_value=0, wrap_negative_indices=False)
     learns = (cell == 0).all() | (values[1:] >= _UNLOCKS).any()
-    own = jnp.minimum(values[0] + learns, _FULL)
-    return competence.at[*cell].set(own), own.astype(jnp.float32) / _FULL
+    own = jnp.minimum(values[0] + (learns & is_sound), _FULL)
+    return competence.at[*cell].set(own), jnp.where(
+        is_sound, own.astype(jnp.float32) / _FULL, jnp.nan
+    )

@@ -40,24 +40,34 @@ class Wrapper:
 
 @dataclasses.dataclass(frozen=True)
 class Transformed(Wrapper):
-    """Changes what an environment shows, pays or counts as a success.
+    """Changes what an environment shows, pays, counts as a success, or takes as a level.
 
     Attributes:
         env: The environment to wrap.
         observation: ``observation -> observation``.
         reward: ``EnvStep -> reward``. It is given the wrapped environment's own step.
         success: ``EnvStep -> bool``, likewise. It is read on an episode's last step.
+        level: ``(key, level) -> level``, which makes the wrapped environment's at every reset.
     """
 
     observation: Callable[[PyTree], PyTree] | None = None
     reward: Callable[[EnvStep], jax.Array] | None = None
     success: Callable[[EnvStep], jax.Array] | None = None
+    level: Callable[[Key, PyTree], PyTree] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("observation", "reward", "success"):
             if getattr(self, name) is not None:
                 checks.function(name, getattr(self, name), "of one argument")
+        if self.level is not None:
+            checks.function("level", self.level, "(key, level) -> level")
+
+    def reset(self, key: Key, level: PyTree) -> tuple[PyTree, PyTree]:
+        if self.level is not None:
+            level_key, key = jax.random.split(key)
+            level = self.level(level_key, level)
+        return super().reset(key, level)
 
     def step(self, key: Key, state: PyTree, action: jax.Array) -> EnvStep:
         step = self._inner_step(key, state, action)

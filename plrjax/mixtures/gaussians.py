@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float
 
+from plrjax._core.control import light_scan
+
 JITTER = 1e-6
 """Added to the diagonal of every covariance."""
 
@@ -66,7 +68,9 @@ class Gaussians(struct.PyTreeNode):
         offsets = ((data - means[:, :, None]) * shares[:, None]).reshape(-1, len(padded))
         moments = jnp.matmul(offsets, padded, precision=EXACT).reshape(-1, size, size + 1)
         scatter = moments[:, :, :size] - moments[:, :, size:] * means[:, None]
-        scales, whiteners = factorise(scatter / divisor[:, None])
+        # Far from 0, float32's spacing exceeds the jitter. No component may be narrower.
+        spacing = jnp.eye(size, dtype=jnp.float32) * (4 * _EPS * means[:, None]) ** 2
+        scales, whiteners = factorise(scatter / divisor[:, None] + spacing)
         return cls(Mixture(mass / count, means, scales), whiteners)
 
     def log_joint(self, data: Float[Array, "D N"]) -> Float[Array, "C N"]:
@@ -105,5 +109,5 @@ def factorise(covariances: Float[Array, "C D D"]) -> tuple[jax.Array, jax.Array]
 
     rows = jnp.concatenate([matrices + JITTER * eye, jnp.broadcast_to(eye, matrices.shape)], 1)
     first = rows, jnp.zeros_like(rows[0])
-    _, rows = jax.lax.scan(eliminate, first, jnp.arange(size, dtype=jnp.uint32))
+    _, rows = light_scan(eliminate, first, jnp.arange(size, dtype=jnp.uint32))
     return rows[:, :size].T, rows[:, size:].transpose(2, 0, 1)

@@ -158,7 +158,7 @@ class ADROptions:
     step_size: float = _option(0.05, "a move, as a share of the box's width")
     queue_size: int = _option(10, "fewest draws that a bound is judged on")
     boundary_prob: float = _option(0.5, "share of draws that are pinned to a bound")
-    patience: float = _option(10.0, "outcomes an actor for which an unfinished episode is awaited")
+    patience: float = _option(10.0, "later returns an actor before a bound gives up on an episode")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

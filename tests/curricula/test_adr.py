@@ -133,18 +133,38 @@ def test_a_draw_that_is_dropped_blocks_nothing():
     for key in KEYS[:2]:
         assert_bounds(state, START)
         state, drawn = TEACHER.sample(key, state, MANY)
-        state = report(state, drawn, 1, where=np.arange(MANY) > 0)  # Actor 0 never reports.
+        state = report(state, drawn, 1, where=np.arange(MANY) > 999)  # The rest never report.
     assert_bounds(state, ONE_STEP_OUT)
 
 
-def test_an_actor_that_never_finishes_is_waited_for_only_so_long():
+def test_actors_that_never_finish_are_waited_for_only_so_long():
     state, drawn = TEACHER.sample(KEY, TEACHER.init(KEY, MANY), MANY)
-    others = np.arange(MANY) > 0
-    for key in KEYS[:11]:
+    others = np.arange(MANY) > 99
+    for key in KEYS[:12]:
         assert_bounds(state, START)
         state, new = TEACHER.sample(key, report(state, drawn, 1, others), MANY, where=others)
         drawn = drawn.merge(new, others)
     assert_bounds(state, ONE_STEP_OUT)
+
+
+def test_a_handful_of_stragglers_is_not_waited_for():
+    state, drawn = TEACHER.sample(KEY, TEACHER.init(KEY, MANY), MANY)
+    assert_bounds(report(state, drawn, 1, where=np.arange(MANY) > 30), ONE_STEP_OUT)
+
+
+def test_quick_episodes_elsewhere_do_not_hurry_a_bound_whose_failures_are_slow():
+    state = TEACHER.init(KEY, MANY).replace(bounds=jnp.float32(ONE_STEP_OUT))
+    (state, drawn), rng = TEACHER.sample(KEY, state, MANY), np.random.default_rng(0)
+    is_stuck, is_new = np.zeros(MANY, bool), np.ones(MANY, bool)
+    for key in KEYS[:40]:
+        is_stuck |= is_new & (np.array(drawn.levels["x"]) == 5) & (rng.random(MANY) < 0.45)
+        is_new = ~is_stuck
+        state, new = TEACHER.sample(key, report(state, drawn, 1, is_new), MANY, where=is_new)
+        drawn = drawn.merge(new, is_new)
+    assert int(state.num_outcomes) > 15 * MANY
+    state = report(state, drawn, 0, is_stuck)
+    assert state.bounds[:, 1].tolist() == [0, 5]
+    assert state.last_mean[1, 1] == pytest.approx(0.55, abs=0.08)
 
 
 @pytest.mark.parametrize("num_draws", [0, 2**32 - MANY - 100])

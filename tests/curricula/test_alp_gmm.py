@@ -4,6 +4,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import scipy.stats
 from hypothesis import given
 
@@ -19,24 +20,25 @@ BOX = Box({"fixed": (3.0, 3.0), "x": (0.0, 1000.0), "y": (-1.0, 1.0)})
 TEACHER = ALPGMM(BOX, num_bootstrap=100, warm_start=True, criterion="bic")
 BATCH, MANY = 1000, 20_000
 
-add, progress = jax.jit(History.add), jax.jit(History.progress, static_argnums=1)
+add, progress = jax.jit(History.add), jax.jit(History.progress)
 
 
 @given(rngs)
 def test_alp_matches_a_loop_whatever_the_batches(rng):
-    history, points, returns = History.empty(5 + 3, 2), [], []
-    for _ in range(rng.integers(1, 5)):
+    history, points, returns, starts = History.empty(5, 6, 2), [], [], []
+    for _ in range(rng.integers(1, 12)):
         batch = (
             np.float32(rng.integers(0, 3, (12, 2)) / 2),
             np.float32(rng.random(12)),
         )  # With ties.
-        where = rng.random(12) < rng.random()
+        where = rng.permutation(12) < rng.integers(0, 6)
         history = add(history, *batch, np.zeros(12, np.int32), where)
+        starts += [len(points)] * where.sum()
         points.extend(batch[0][where])
         returns.extend(batch[1][where])
-    rows = jax.device_get(progress(history, 5))
+    rows = jax.device_get(progress(history))
     np.testing.assert_array_equal(rows.points[rows.valid], np.reshape(points, (-1, 2))[-5:])
-    np.testing.assert_allclose(rows.alp[rows.valid], reference.alp(points, returns, 3)[-5:])
+    np.testing.assert_allclose(rows.alp[rows.valid], reference.alp(points, returns, starts, 6)[-5:])
 
 
 def feed(state, returns, **levels):
@@ -70,15 +72,36 @@ def test_fits_come_after_the_bootstrap_then_at_the_rate_and_once_a_call():
 
 
 def test_draws_go_where_returns_change():
-    rng = np.random.default_rng(0)
-    x = rng.choice([100, 800], 350) + rng.uniform(-50, 50, 350)
-    state = feed(TEACHER.init(KEY, BATCH), np.where(x > 500, rng.random(350), 7), x=x)
+    state, rng = TEACHER.init(KEY, BATCH), np.random.default_rng(0)
+    for n in (100, 250):
+        x = rng.choice([100, 800], n) + rng.uniform(-50, 50, n)
+        state = feed(state, np.where(x > 500, rng.random(n), 7), x=x)
     _, drawn = TEACHER.sample(KEY, state, MANY)
     levels, origin = jax.device_get((drawn.levels, drawn.origin))
     assert np.mean(abs(levels["x"][origin >= 0] - 800) < 100) > 0.98
     assert (levels["fixed"] == 3).all()
     metrics = TEACHER.metrics(state)
     np.testing.assert_allclose(metrics["mean_alp"], TEACHER.progress(state).alp.mean(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("count", [150, 250, 251, 1000])
+def test_a_large_batch_is_sampled_evenly_and_so_is_its_end(count):
+    history = feed(TEACHER.init(KEY, BATCH), np.arange(count)).history
+    kept = np.array(history.returns)[: history.size] / count
+    assert len(set(kept)) == min(count, 250)
+    assert scipy.stats.kstest(kept, "uniform").statistic < 0.01
+    assert scipy.stats.kstest(kept[-100:], "uniform").statistic < 0.05
+
+
+def test_with_many_actors_progress_is_still_measured_against_earlier_updates():
+    state, rng = TEACHER.init(KEY, BATCH), np.random.default_rng(0)
+    for update in range(3):
+        x = rng.uniform(0, 1000, BATCH)
+        state = feed(state, np.where(x < 350, 0.1 * update, 0.1), x=x, y=0)
+    points, alp, _ = jax.device_get(TEACHER.progress(state))
+    np.testing.assert_allclose(alp[points[:, 1] < 0.3], 0.1, rtol=1e-5)
+    assert not alp[points[:, 1] > 0.4].any()
+    assert np.mean(TEACHER.sample(KEY, state, MANY)[1].levels["x"] < 350) > 0.7
 
 
 def test_identical_tasks_without_progress_give_finite_draws_inside_the_box():

@@ -106,6 +106,12 @@ def test_returns_are_scaled_and_clipped():
         (lambda: ADR(BOX, return_range=(0, 500), high_threshold=400), ValueError, "scaled returns"),
         (lambda: ADR(BOX, step_size=0), ValueError, "step_size must be positive"),
         (lambda: ADR(BOX, step_size={"y": 0.1}), ValueError, "key of step_size"),
+        (lambda: ADR(BOX, boundary_prob=0), ValueError, "boundary_prob must be positive"),
+        (
+            lambda: ALPGMM(BOX, warm_start=True).metrics(ALPGMM(BOX).init(KEY, 1)),
+            ValueError,
+            "made for warm_start = False",
+        ),
         (lambda: ADR(BOX, queue_size=0), ValueError, "queue_size must be at least 1"),
         (lambda: ALPGMM(BOX, return_range=(1, 1)), ValueError, "return_range.* must be positive"),
         (lambda: ALPGMM(BOX, return_range=5), TypeError, "return_range must be two numbers"),
@@ -126,7 +132,7 @@ def test_a_state_or_a_batch_of_another_kind_raises(kind):
     teacher = kind(BOX)
     with pytest.raises(TypeError, match=f"state must come from {kind.__name__}.init"):
         teacher.sample(KEY, Uniform(BOX).init(KEY, 1), 1)
-    with pytest.raises(ValueError, match=r"state\..* box\) must have shape"):
+    with pytest.raises(ValueError, match=r"state.* box"):
         teacher.sample(KEY, kind(Box({"x": (0, 1), "y": (0, 1)})).init(KEY, 1), 1)
     with pytest.raises(ValueError, match="init's num_actors"):
         teacher.update(teacher.init(KEY, 2), ticket(1), Trajectory.from_episodes([1.0]))

@@ -41,8 +41,8 @@ def test_the_hypercube_matches_a_loop(rng):
 
 def test_a_cell_at_75_unlocks_the_next_and_is_mastered_above_that():
     cube = Hypercube(num_dims=1, num_cells=2)
-    competence, returns = cube.play(jnp.int32([74, 0]), {"x0": np.float32([1, 0, 1])})
-    np.testing.assert_allclose(returns, [0, 0.75, 0.01])
+    competence, returns = cube.play(jnp.int32([74, 0]), {"x0": np.float32([1, 0, 1, np.nan])})
+    np.testing.assert_allclose(returns, [0, 0.75, 0.01, np.nan])
     assert (cube.mastered(competence), cube.mastered(competence + 1)) == (0, 0.5)
 
 

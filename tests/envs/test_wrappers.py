@@ -13,6 +13,7 @@ from hypothesis import given
 
 import plrjax
 from plrjax.envs import (
+    BitFlipping,
     Continuous,
     ContinuousGrid,
     Discrete,
@@ -20,6 +21,7 @@ from plrjax.envs import (
     FrameStack,
     Greyscale,
     IrrelevantFeatures,
+    RandomBits,
     Resize,
     RewardDelay,
     RewardNoise,
@@ -127,6 +129,18 @@ def test_a_continuous_action_gets_noise_added():
     assert scipy.stats.kstest(steps.reward, "norm", (3, 0.5 * 2**0.5)).pvalue > 1e-3
     _, steps = episode(TransitionNoise(STEERED, 0.5, lambda key, a: a**2), ENDLESS, [[1.0, 2.0]])
     assert steps.reward == 5.5
+
+
+def test_an_action_beyond_the_bounds_does_not_escape_the_noise():
+    env = TransitionNoise(Echo(Continuous((2,), -1, 1)), 0.25, lambda key, a: jnp.array([-1, 1]))
+    assert episode(env, ENDLESS, [[9.0, 9.0]])[1].reward == 0.75 + 1
+
+
+def test_a_box_can_turn_a_wrapper_around_levels_of_another_kind():
+    env = Transformed(BitFlipping(8), level=lambda key, _: RandomBits(8).sample(key))
+    reset = jax.jit(jax.vmap(RewardDelay(env, "delay", 3).reset, (0, None)))
+    observations, _ = reset(jax.random.split(KEY, 4), {"delay": 1.0})
+    assert len(np.unique(observations, axis=0)) == 4
 
 
 @pytest.mark.parametrize(
@@ -266,6 +280,7 @@ def test_the_usual_pixel_pipeline():
         (lambda: RewardNoise(Echo(), "std").reset(KEY, {"sdt": 1.0}), "RewardNoise reads .*'std'"),
         (lambda: RewardNoise(Film(), "std").reset(KEY, 3), "a level must be a dict"),
         (lambda: RewardNoise(Echo(), "std").reset(KEY, {"std": np.ones(2)}), r"shape \(\)"),
+        (lambda: RewardNoise(Echo(), np.ones(2)).reset(KEY, ENDLESS), r"shape \(\)"),
         (lambda: TransitionNoise(Echo(), 1.5), "amount must be between 0 and 1"),
         (lambda: TransitionNoise(Echo(), 0.5, jax.random.normal), "for continuous actions"),
         (lambda: IrrelevantFeatures(Echo(), count=4, **OTHER), "count.* must be at most 3"),

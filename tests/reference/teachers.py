@@ -36,13 +36,16 @@ def em(rows, labels, num_steps=200):
     return log_likelihood(rows, *mixture)
 
 
-def alp(points, returns, history_size):
-    values = [0.0]
-    for i in range(1, len(points)):
-        latest_first = range(i - 1, max(i - history_size, 0) - 1, -1)
-        nearest = min(latest_first, key=lambda j, i=i: np.linalg.norm(points[j] - points[i]))
+def alp(points, returns, batch_starts, history_size):
+    """``batch_starts`` has, for each row, the first row of its batch."""
+    values = []
+    for i, start in enumerate(batch_starts):
+        latest_first = list(range(start or i))[::-1][:history_size]
+        nearest = min(
+            latest_first, key=lambda j, i=i: np.linalg.norm(points[j] - points[i]), default=i
+        )
         values.append(abs(returns[i] - returns[nearest]))
-    return np.array(values[: len(points)])
+    return np.array(values)
 
 
 class ADR:

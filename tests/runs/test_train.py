@@ -108,6 +108,14 @@ def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp
         ("train cartpole-dqn --replay.capacity 10", "dqn.min_size must be at most 10"),
         ("train cartpole-dqn --dqn.scale-rewards 2", "must be true or false, got '2'"),
         ("train cartpole --plr.score given", "needs trajectory.score"),
+        ("train maze --curriculum adr", "adr needs levels from a Box"),
+        ("train pendulum --adr.start mass=1", "key of start must be one of l, m; got 'mass'"),
+        ("train pendulum --adr.start 1", "must be NAME=NUMBER, got '1'"),
+        ("train pendulum --adr.low-threshold 0.9", "adr.low_threshold, to be below high_threshold"),
+        (
+            "train pendulum --alp-gmm.bootstrap-mean l=9",
+            "alp_gmm.bootstrap_mean['l'] must be at most",
+        ),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(
@@ -177,6 +185,8 @@ def test_held_out_levels_are_not_trained_on():
         ({"curriculum/scouted_steps": 100}, "scouting used up env_steps"),
         ({"agent/replay_num_rejected": 4}, "4 priorities were skipped"),
         ({"agent/replay_size": 999}, "nothing was learned"),
+        ({"curriculum/num_fits": 0}, "no mixture was fitted"),
+        ({"curriculum/num_expansions": 0}, "no bound ever moved"),
         ({"agent/loss": np.nan}, "the loss is nan"),
     ],
 )
