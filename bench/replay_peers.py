@@ -16,7 +16,8 @@ from plrjax import PrioritizedReplay, SumTree
 
 BATCH, ALPHA, BETA, LENGTH, ROUNDS = 256, 0.6, 0.4, 300, 31
 # flashbax's `device` only picks the algorithm of a write, and "tpu" has that of "gpu".
-DEVICES = ("cpu", "gpu")
+# The other is a loop over the batch, which takes minutes on an accelerator.
+DEVICES = ("cpu", "gpu") if jax.default_backend() == "cpu" else ("gpu",)
 
 
 def our_tree(scores):

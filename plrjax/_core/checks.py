@@ -65,13 +65,10 @@ def within(name: str, value: Any, low: Any = -math.inf, high: Any = math.inf) ->
     values = _numbers(name, value)
     if not np.isfinite(values).all():
         raise ValueError(f"{name} must be finite, got {value}")
+    # As float32, in which a bound and a value on it are equal however each was written.
+    values = values.astype(np.float32)
     for word, bound, is_beyond in (("least", low, np.less), ("most", high, np.greater)):
-        # As float32, in which a bound and a value on it are equal however each was written.
-        if (
-            values.size
-            and is_concrete(bound)
-            and is_beyond(np.float32(values), np.float32(bound)).any()
-        ):
+        if values.size and is_concrete(bound) and is_beyond(values, np.float32(bound)).any():
             raise ValueError(f"{name} must be at {word} {bound}, got {value}")
 
 

@@ -1,7 +1,7 @@
 """Choosing between pytrees, and skipping work, in ways that stay cheap under vmap."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,6 @@ from jax.custom_batching import custom_vmap
 from plrjax._core import checks
 
 Tree = TypeVar("Tree")
-
-_UNROLL = 16
 
 
 def select(where: jax.Array, on_true: Tree, on_false: Tree) -> Tree:
@@ -36,16 +34,6 @@ def put(tree: Tree, index: jax.Array, rows: Tree) -> Tree:
 def strongly_typed(tree: Tree) -> Tree:
     """Turns Python scalars and weakly typed leaves, which cause a second trace, into arrays."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
-
-
-def light_scan(step: Callable[..., Any], carry: Any, inputs: Any = None, **options: Any) -> Any:
-    """``lax.scan`` for a step of little work.
-
-    On an accelerator each turn costs kernel launches that take longer than the work, so turns are
-    unrolled and fused. On CPU that would run no faster, and compile far slower.
-    """
-    unroll = 1 if jax.default_backend() == "cpu" else _UNROLL
-    return jax.lax.scan(step, carry, inputs, unroll=unroll, **options)
 
 
 def when(needed: jax.Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:

@@ -165,8 +165,7 @@ def _flatten(observation: PyTree) -> jax.Array:
 
 def _centre_and_radius(space: Continuous) -> tuple[np.ndarray, np.ndarray]:
     """Of each element's range; 0 and 1 where it is not bounded on both sides."""
-    low, high = (
-        np.where(space.is_bounded, *pair) for pair in zip(space.corners, (-1, 1), strict=True)
-    )
+    low = np.where(space.is_bounded, space.corners[0], -1)
+    high = np.where(space.is_bounded, space.corners[1], 1)
     radius = np.where(high > low, (high - low) / 2, 1)
     return np.asarray((low + high) / 2, np.float32), radius.astype(np.float32)

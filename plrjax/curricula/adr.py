@@ -20,6 +20,8 @@ from plrjax.spaces import as_levels, as_points, by_dimension, corners, every_dim
 
 _OUTWARDS = np.array([[-1], [1]], np.float32)
 _SNAP = 1e-3  # A bound this share of a step from its last stop is there, but for rounding.
+_TIE = 1e-5  # Likewise for a mean and a threshold: ten returns of 0.7 add up to less than 7.
+_THRESHOLDS = ("low_threshold", "high_threshold")
 
 
 class ADRState(TeacherState):
@@ -77,7 +79,7 @@ class ADR(Teacher[ADRState]):
             checks.within(f"start[{name!r}]", value, *self.space.bounds[name])
         object.__setattr__(self, "start", start or None)
         scale = () if self.return_range is None else (0, 1)
-        for name in ("low_threshold", "high_threshold"):
+        for name in _THRESHOLDS:
             label = f"{name}, for scaled returns," if scale else name
             checks.within(label, getattr(self, name), *scale)
         checks.within(
@@ -174,10 +176,8 @@ class ADR(Teacher[ADRState]):
 
     def _learn(self, state: ADRState, outcomes: Outcomes, drawn: TeacherTicket) -> ADRState:
         tickets, returns, present, is_first = outcomes
-        counts = present & is_first
-        queues = state.queues.add(
-            tickets.serial, returns, self._counts_for(state, tickets) & counts
-        )
+        counts_for = self._counts_for(state, tickets) & present & is_first
+        queues = state.queues.add(tickets.serial, returns, counts_for)
         queues = queues.close_full(self.queue_size, state.num_draws.low)
 
         # Only a draw in an actor's hands is waited for, so one that was dropped blocks nothing.
@@ -186,11 +186,11 @@ class ADR(Teacher[ADRState]):
         judged = queues.is_ready(held.serial, pending, checks.scalar("patience", self.patience))
 
         mean = queues.closed.mean
-        goes_out = mean >= checks.scalar("high_threshold", self.high_threshold)
-        goes_in = ~goes_out & (mean <= checks.scalar("low_threshold", self.low_threshold))
-        bounds = jnp.where(
-            judged & (goes_out | goes_in), self._moved(state, goes_out), state.bounds
-        )
+        low, high = (checks.scalar(name, getattr(self, name)) for name in _THRESHOLDS)
+        goes_out = mean >= high - _TIE * abs(high)
+        goes_in = ~goes_out & (mean <= low + _TIE * abs(low))
+        moves = judged & (goes_out | goes_in)
+        bounds = jnp.where(moves, self._moved(state, goes_out), state.bounds)
         moved = bounds != state.bounds
         return state.replace(
             bounds=bounds,

@@ -159,10 +159,8 @@ class ALPGMM(Teacher[ALPGMMState]):
     ) -> tuple[dict[str, jax.Array], Int[Array, "n"]]:
         uniform_key, normal_key, component_key = jax.random.split(key, 3)
         size = len(self.space.bounds)
-        uniform, normal = (
-            noise.uniform(uniform_key, (n, size + 1)),
-            noise.normal(normal_key, (n, size)),
-        )
+        normal = noise.normal(normal_key, (n, size))
+        uniform = noise.uniform(uniform_key, (n, size + 1))
         uniform, coin = uniform[:, :size], uniform[:, size]
 
         rates = self.sample_weights(state) / noise.waits(component_key, (n, self.max_components))

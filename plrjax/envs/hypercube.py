@@ -11,7 +11,6 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
-from plrjax._core.control import light_scan
 from plrjax.spaces import Box, every_dimension
 
 _FULL, _UNLOCKS = 100, 75
@@ -63,7 +62,7 @@ class Hypercube:
         checks.shape("competence", competence, (self.num_cells,) * self.num_dims)
         checks.batch_size("levels", every_dimension(self.space, "levels", levels))
         points = jnp.stack([levels[name] for name in self._names], axis=1)
-        return light_scan(_episode, competence, points)
+        return jax.lax.scan(_episode, competence, points)
 
     def mastered(self, competence: Int[Array, "*cells"]) -> Float[Array, ""]:
         """The share of cells with a competence above 75."""

@@ -11,8 +11,6 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float
 
-from plrjax._core.control import light_scan
-
 JITTER = 1e-6
 """Added to the diagonal of every covariance."""
 
@@ -109,5 +107,5 @@ def factorise(covariances: Float[Array, "C D D"]) -> tuple[jax.Array, jax.Array]
 
     rows = jnp.concatenate([matrices + JITTER * eye, jnp.broadcast_to(eye, matrices.shape)], 1)
     first = rows, jnp.zeros_like(rows[0])
-    _, rows = light_scan(eliminate, first, jnp.arange(size, dtype=jnp.uint32))
+    _, rows = jax.lax.scan(eliminate, first, jnp.arange(size, dtype=jnp.uint32))
     return rows[:, :size].T, rows[:, size:].transpose(2, 0, 1)

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from plrjax._core.arrays import squared_distances
-from plrjax._core.control import light_scan
 from plrjax._core.types import Key
 from plrjax.mixtures.family import Family
 from plrjax.mixtures.gaussians import EXACT
@@ -45,4 +44,4 @@ def _seeds(key: Key, n: int, data: Float[Array, "D N"], valid: Bool[Array, "N"])
         best = jnp.where(valid, after, 0).sum(axis=1).argmin()
         return after[best], tries[best]
 
-    return light_scan(add, jnp.full(len(valid), jnp.inf, jnp.float32), waits)[1]
+    return jax.lax.scan(add, jnp.full(len(valid), jnp.inf, jnp.float32), waits)[1]

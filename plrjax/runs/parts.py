@@ -127,10 +127,8 @@ def make_curriculum(config: RunConfig, problem: Problem, tasks: Finite | None) -
 @refusing("alp_gmm.")
 def _alp_gmm(config: RunConfig, box: Box, problem: Problem) -> ALPGMM:
     fields = dataclasses.asdict(config.alp_gmm)
-    means, share = (
-        by_dimension(box, "bootstrap_mean", fields.pop("bootstrap_mean")),
-        fields.pop("bootstrap_std"),
-    )
+    means = by_dimension(box, "bootstrap_mean", fields.pop("bootstrap_mean"))
+    share = fields.pop("bootstrap_std")
     checks.non_negative("bootstrap_std", share)
     checks.size("num_bootstrap", fields["num_bootstrap"], minimum=0)
     fields["num_bootstrap"] = fields["num_bootstrap"] or None

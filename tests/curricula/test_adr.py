@@ -84,6 +84,15 @@ def test_between_the_thresholds_the_box_stays_as_it_is():
     assert_bounds(train(train(state, lambda _: 1, 1), lambda _: 0.55, 20), ONE_STEP_OUT)
 
 
+@pytest.mark.parametrize("count", [10, 37, MANY])
+def test_a_mean_on_a_threshold_moves_the_bound(count):
+    state, where = TEACHER.init(KEY, MANY), np.arange(MANY) < count
+    for value, expected in ((0.7, ONE_STEP_OUT), (0.4, START)):
+        state, drawn = TEACHER.sample(KEY, state, MANY, where if value == 0.7 else None)
+        state = report(state, drawn, value)
+        assert_bounds(state, expected)
+
+
 def test_each_bound_stops_at_its_own_frontier():
     state = train(TEACHER.init(KEY, MANY), lambda levels: np.where(levels["x"] > 6.5, 0.55, 1), 12)
     assert_bounds(state, [[3, 0, -1], [3, 7, 1]])

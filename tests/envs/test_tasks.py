@@ -115,7 +115,7 @@ def test_the_grid_s_noise_and_starts():
     moves = steps.observation[:, 0] - starts
     is_noisy = moves.any(axis=1)
     assert_drawn_from(is_noisy, [0.7, 0.3])
-    assert scipy.stats.kstest(moves[is_noisy].ravel(), "norm", (0, 0.1)).pvalue > 1e-3
+    assert scipy.stats.kstest(moves[is_noisy].ravel(), scipy.stats.norm(0, 0.1).cdf).pvalue > 1e-3
     assert not steps.reward.any()
     seeded = jax.vmap(lambda key: grid.reset(key, {"seed": 7})[0])(KEYS[:3])
     assert len(np.unique(seeded)) == 2
@@ -131,8 +131,8 @@ def test_imagination_samples_one_member_a_step_and_pays_the_measure():
     starts, steps = jax.device_get(run(KEYS))
     moves = np.diff(steps.observation[..., 0], prepend=starts) - [1, 0]  # The action is clipped.
     assert_drawn_from((moves > 0) @ [2, 1], [0.25] * 4)
-    assert scipy.stats.kstest(moves[moves > 0], "norm", (10, 2)).pvalue > 1e-3
-    assert scipy.stats.kstest(moves[moves < 0], "norm", (-10, 0.1)).pvalue > 1e-3
+    assert scipy.stats.kstest(moves[moves > 0], scipy.stats.norm(10, 2).cdf).pvalue > 1e-3
+    assert scipy.stats.kstest(moves[moves < 0], scipy.stats.norm(-10, 0.1).cdf).pvalue > 1e-3
     np.testing.assert_allclose(steps.reward, 100, rtol=1e-5)
     assert (steps.truncated == [False, True]).all()
     assert not (steps.terminated | steps.info["non_finite"]).any()

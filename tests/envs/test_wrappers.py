@@ -113,7 +113,7 @@ def test_reward_delay_conserves_the_total(rng):
 def test_reward_noise_is_gaussian_and_nested_wrappers_are_independent():
     env = RewardNoise(RewardNoise(Echo(), "std"), 4.0)
     _, steps = episode(env, ENDLESS | {"std": 3.0}, [1] * MANY)
-    assert scipy.stats.kstest(steps.reward, "norm", (1, 5)).pvalue > 1e-3
+    assert scipy.stats.kstest(steps.reward, scipy.stats.norm(1, 5).cdf).pvalue > 1e-3
     assert abs(np.corrcoef(steps.reward, steps.observation[:, 1])[0, 1]) < 0.05
 
 
@@ -126,7 +126,7 @@ def test_a_discrete_action_becomes_one_of_the_others():
 
 def test_a_continuous_action_gets_noise_added():
     _, steps = episode(TransitionNoise(STEERED, 0.5), ENDLESS, [[1.0, 2.0]] * MANY)
-    assert scipy.stats.kstest(steps.reward, "norm", (3, 0.5 * 2**0.5)).pvalue > 1e-3
+    assert scipy.stats.kstest(steps.reward, scipy.stats.norm(3, 0.5 * 2**0.5).cdf).pvalue > 1e-3
     _, steps = episode(TransitionNoise(STEERED, 0.5, lambda key, a: a**2), ENDLESS, [[1.0, 2.0]])
     assert steps.reward == 5.5
 
@@ -169,7 +169,7 @@ def test_irrelevant_features_come_from_an_environment_that_restarts_alone(count,
 def test_the_other_environment_s_actions_do_not_follow_the_agent_s():
     env = IrrelevantFeatures(Echo(), Echo(Continuous((2,), (0, 5), (1, 5))), other_level=ENDLESS)
     _, steps = episode(env, ENDLESS, [1] * MANY)
-    assert scipy.stats.kstest(steps.observation[:, 2], "uniform", (5, 1)).pvalue > 1e-3
+    assert scipy.stats.kstest(steps.observation[:, 2], scipy.stats.uniform(5, 1).cdf).pvalue > 1e-3
     assert env != IrrelevantFeatures(Echo(), ContinuousGrid())
 
 
