@@ -166,7 +166,7 @@ def compare(trainer, state, seeds):
 
 
 def main():
-    trainer = Experiment(CONFIG).trainer
+    trainer = Experiment(CONFIG).trainer({}, tasks=None)
     state, _ = jax.jit(lambda key: trainer.step(key, trainer.init(key)))(next(KEYS))
     assert state.curriculum.buffer.size == CONFIG.plr.capacity
     columns = "jaxued, branching", "jaxued, one rollout", "plrjax", "Speed-up", "Target"

@@ -1,20 +1,23 @@
 """The ``plrjax`` command. Exit status: 0 done, 2 bad input, 1 anything else."""
 
 import argparse
-import collections
-import dataclasses
-import difflib
+import contextlib
 import inspect
 import json
+import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
+import jax
 import rich
 
 import plrjax
 from plrjax import runs
-from plrjax.runs.config import refusing
+from plrjax.runs import dotted, flags, processes
+from plrjax.runs.errors import refusing
 from plrjax.runs.presets import PRESETS
 
 _EVAL_OPTIONS = {
@@ -23,89 +26,27 @@ _EVAL_OPTIONS = {
     "worst": "percentage of those to score again",
     "seed": "of the random levels and the agent's luck",
 }
+_PROCESS_OPTIONS = {
+    "coordinator": (str, "HOST:PORT of the first process, if JAX cannot find it"),
+    "num_processes": (int, "how many there are, with --coordinator"),
+    "process_id": (int, "this one's number, from 0, with --coordinator"),
+}
+_CACHE_BYTES = 2 * 10**9
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise runs.ConfigError(message)
 
-
-def _options(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
-    """The dotted name, value and description of each option."""
-    for field in dataclasses.fields(config):
-        value = getattr(config, field.name)
-        if dataclasses.is_dataclass(value):
-            yield from _options(value, f"{field.name}.")
-        elif "help" in field.metadata:
-            yield prefix + field.name, value, field.metadata["help"]
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _whole(text: str) -> int:
-    """An integer, which may be written as 2.5e8."""
-    try:
-        if float(text).is_integer():
-            return int(float(text))
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"must be a whole number, got {text!r}")
-
-
-def _truth(text: str) -> bool:
-    if (word := text.strip().lower()) not in ("true", "false"):
-        raise argparse.ArgumentTypeError(f"must be true or false, got {text!r}")
-    return word == "true"
-
-
-def _named_number(text: str) -> tuple[str, float]:
-    name, _, number = text.partition("=")
-    try:
-        return name.strip(), float(number)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"must be NAME=NUMBER, got {text!r}") from None
-
-
-# By the type of an option's default: what reads one word of it, and what --help calls that.
-_WORDS: dict[type, tuple[Callable[[str], Any], str]] = {
-    int: (_whole, "N"),
-    float: (float, "X"),
-    str: (str, "NAME"),
-    bool: (_truth, "true|false"),
-    tuple: (_whole, "N"),
-    dict: (_named_number, "NAME=X"),
-}
-
-
-def _add_option(parser: _Parser, name: str, example: Any, description: str) -> None:
-    read, word = _WORDS[type(example)]
-    parser.add_argument(
-        _flag(name),
-        dest=name,
-        type=read,
-        nargs="+" if isinstance(example, tuple | dict) else None,
-        action="extend" if isinstance(example, dict) else "store",
-        default=argparse.SUPPRESS,
-        metavar=word,
-        help=description,
-    )
-
-
-def _as_typed(value: Any) -> str:
-    if isinstance(value, dict):
-        return " ".join(f"{name}={number}" for name, number in value.items()) or "none"
-    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
-
-
-def _defaults(values: Sequence[Any]) -> str:
-    """An option's value in each preset: the commonest, then the exceptions."""
-    presets = collections.defaultdict(list)
-    for value, preset in zip(values, PRESETS, strict=True):
-        presets[_as_typed(value)].append(preset)
-    usual, *others = sorted(presets, key=lambda value: -len(presets[value]))
-    return "; ".join([usual, *(f"{value} for {', '.join(presets[value])}" for value in others)])
+    def parse_known_args(self, *given: Any, **named: Any) -> Any:
+        arguments, unknown = super().parse_known_args(*given, **named)
+        if unknown and unknown[0].startswith("-"):
+            known = [name for name in self._option_string_actions if name.startswith("--")]
+            name = dotted.nearest(unknown[0].partition("=")[0][2:], [name[2:] for name in known])
+            self.error(f"unknown option {unknown[0]!r}; did you mean --{name}?")
+        if unknown:
+            self.error(f"unexpected argument {unknown[0]!r}; see {self.prog} --help")
+        return arguments, unknown
 
 
 def _parser() -> _Parser:
@@ -116,18 +57,29 @@ def _parser() -> _Parser:
     def command(name: str, operand: str, about: str) -> _Parser:
         usage = f"%(prog)s {operand} [options]"
         return commands.add_parser(
-            name, help=about, description=about, usage=usage, allow_abbrev=False
+            name,
+            prog=f"plrjax {name}",
+            help=about,
+            description=about,
+            usage=usage,
+            allow_abbrev=False,
         )
 
-    train = command("train", "PRESET", "train an agent under a curriculum, several seeds at once")
-    train.add_argument("preset", metavar="PRESET", help=", ".join(PRESETS))
-    train.add_argument("--out", metavar="DIR", help="a new or empty folder (default: under runs/)")
-    for versions in zip(*(_options(preset.config) for preset in PRESETS.values()), strict=True):
-        name, example, description = versions[0]
-        defaults = _defaults([value for _, value, _ in versions])
-        _add_option(train, name, example, f"{description} (default: {defaults})")
+    train = command("train", "PRESET_OR_TOML", "train agents under a curriculum")
+    about = f"{', '.join(PRESETS)}, or a TOML file with any of the options below"
+    train.add_argument("source", metavar="PRESET_OR_TOML", nargs="?", help=about)
+    place = train.add_mutually_exclusive_group()
+    place.add_argument("--out", metavar="DIR", help="a new or empty folder (default: under runs/)")
+    about = "go on with the run in this folder; with PRESET_OR_TOML, start it if there is none"
+    place.add_argument("--resume", metavar="DIR", help=about)
+    several = train.add_argument_group("several processes, which then train on all their devices")
+    about = "join the others of a Slurm job, an Open MPI job or a TPU pod"
+    several.add_argument("--distributed", action="store_true", help=about)
+    for name, (kind, description) in _PROCESS_OPTIONS.items():
+        flags.add(several, name, kind, description)
+    flags.add_run_options(train)
 
-    evaluate = command("eval", "DIR", "evaluate the agents of a finished run")
+    evaluate = command("eval", "DIR", "evaluate the agents in a run's last checkpoint")
     evaluate.add_argument("folder", metavar="DIR", help="the run's folder")
     evaluate.add_argument(
         "--levels",
@@ -139,48 +91,53 @@ def _parser() -> _Parser:
     )
     for name, description in _EVAL_OPTIONS.items():
         default = inspect.signature(runs.evaluate).parameters[name].default
-        _add_option(evaluate, name, default, f"{description} (default: {default})")
+        flags.add(evaluate, name, type(default), f"{description} (default: {default})")
     evaluate.add_argument("--json", action="store_true", help="print JSON in place of a table")
+
+    report = command("report", "DIR...", "compare runs on one HTML page")
+    report.add_argument("folders", metavar="DIR", nargs="+", help="run folders, finished or not")
+    about = "a folder for the page and its figures (default: report)"
+    report.add_argument("--out", metavar="DIR", default="report", help=about)
     return parser
 
 
-def _parse(argv: Sequence[str] | None) -> dict[str, Any]:
-    arguments, unknown = _parser().parse_known_args(argv)
-    if unknown:
-        names = ["out", *(name for name, _, _ in _options(runs.RunConfig(preset="")))]
-        if arguments.command == "eval":
-            names = ["levels", "json", *_EVAL_OPTIONS]
-        nearest = difflib.get_close_matches(
-            unknown[0].partition("=")[0], list(map(_flag, names)), 1
-        )
-        hint = (
-            f"did you mean {nearest[0]}?" if nearest else f"see plrjax {arguments.command} --help"
-        )
-        raise runs.ConfigError(f"unknown argument {unknown[0]!r}; {hint}")
-    return vars(arguments)
+def _train(
+    source: str | None, out: str | None, resume: str | None, distributed: bool, **options: Any
+) -> None:
+    if source is None and resume is None:
+        raise runs.ConfigError("train needs a preset, a TOML file or --resume DIR")
+    cluster = [options.pop(name, None) for name in _PROCESS_OPTIONS]
+    if distributed or cluster != [None] * len(cluster):
+        with refusing("cannot join the other processes: "):
+            processes.connect(*cluster)
+        options.setdefault("devices", 0)
+    if source is None:
+        run = runs.resume(str(resume), **options)
+    else:
+        with refusing():
+            config = _config(source).replace(**options)
+        run = runs.train(config, out if resume is None else resume, resume=resume is not None)
+    if processes.is_leader():
+        rich.print(runs.results_table([run]))
+        seconds = run.summary["seconds"]
+        print(f"Compiled in {seconds['compile']:.0f} s and trained in {seconds['train']:.0f} s.")
+        print(f"Run folder: {run.folder}\nLearning curves: {run.folder / 'curves.png'}")
+        print(f"What it taught: {run.folder / 'levels.png'}")
 
 
-def _train(preset: str, out: str | None, **options: Any) -> None:
-    changes: dict[str, Any] = {}
-    for name, value in options.items():
-        section, _, option = name.rpartition(".")
-        if isinstance(value, list) and isinstance(value[0], tuple):
-            value = dict(value)
-        (changes.setdefault(section, {}) if section else changes)[option] = value
-    with refusing():
-        config = runs.preset(preset).replace(**changes)
-    run = runs.train(config, out)
-    rich.print(runs.results_table([run]))
-    seconds = run.summary["seconds"]
-    print(f"Compiled in {seconds['compile']:.0f} s and trained in {seconds['train']:.0f} s.")
-    print(f"Run folder: {run.folder}\nLearning curves: {run.folder / 'curves.png'}")
-    print(f"What it taught: {run.folder / 'levels.png'}")
+def _config(source: str) -> runs.RunConfig:
+    name = source.strip().lower()
+    if name not in PRESETS and (name.endswith(".toml") or os.path.exists(source)):
+        if os.path.isdir(source):
+            raise ValueError(f"{source} is a folder; give a TOML file, or --resume {source}")
+        return runs.read_config(source)
+    return runs.preset(name)
 
 
 def _evaluate(folder: str, levels: list[str], **options: Any) -> None:
     as_json = options.pop("json")
     if levels and (unused := options.keys() & {"worst", "random_levels"}):
-        raise runs.ConfigError(f"{_flag(min(unused))} is for random levels, not for --levels")
+        raise runs.ConfigError(f"{flags.flag(min(unused))} is for random levels, not for --levels")
     rows = runs.evaluate(folder, levels, **options)
     if as_json:
         print(json.dumps(rows, indent=2))
@@ -188,15 +145,38 @@ def _evaluate(folder: str, levels: list[str], **options: Any) -> None:
         rich.print(runs.evaluation_table(rows))
 
 
+def _report(folders: list[str], out: str) -> None:
+    print(f"Report: {runs.report(folders, out)}")
+
+
+def _keep_compiled_programs() -> None:
+    """Turns on JAX's persistent cache, unless the user has set it up or turned it off."""
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    with contextlib.suppress(OSError, RuntimeError):  # There may be no home to write to.
+        path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "plrjax")
+        path.mkdir(parents=True, exist_ok=True)
+        jax.config.update("jax_compilation_cache_dir", str(path))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def _say(message: object) -> None:
+    print("plrjax:", *str(message).split(), file=sys.stderr)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
+    commands = {"train": _train, "eval": _evaluate, "report": _report}
     try:
-        arguments = _parse(argv)
-        (_train if arguments.pop("command") == "train" else _evaluate)(**arguments)
-    except (runs.ConfigError, OSError) as error:
-        print("plrjax:", *str(error).split(), file=sys.stderr)
+        arguments = vars(_parser().parse_args(argv))
+        _keep_compiled_programs()
+        if "" not in sys.path:
+            sys.path.append("")  # For a module:attribute in the current folder.
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *rest, **more: _say(f"warning: {message}")
+            commands[arguments.pop("command")](**arguments)  # type: ignore[operator]
+    except (runs.ConfigError, runs.RunStopped, OSError, KeyboardInterrupt) as error:
+        _say(str(error) or "interrupted")
         return 2 if isinstance(error, runs.ConfigError) else 1
-    except KeyboardInterrupt:
-        print("plrjax: interrupted", file=sys.stderr)
-        return 1
     return 0

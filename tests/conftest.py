@@ -2,6 +2,7 @@ import gc
 import os
 import subprocess
 import sys
+import tempfile
 
 import hypothesis
 import jax
@@ -15,6 +16,15 @@ hypothesis.settings.load_profile("seeded")
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(50_000)  # Tracing makes many objects that live long.
+
+# Runs that are resumed, and the processes that tests start, need not compile a program again.
+CACHE = tempfile.TemporaryDirectory(prefix="plrjax-tests-")
+for name, value in (
+    ("jax_compilation_cache_dir", CACHE.name),
+    ("jax_persistent_cache_min_compile_time_secs", 0.3),
+):
+    jax.config.update(name, value)
+    os.environ[name.upper()] = str(value)
 
 
 def pytest_configure():

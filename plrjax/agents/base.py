@@ -3,8 +3,6 @@
 import abc
 from typing import Generic, TypeVar
 
-import jax
-import jax.numpy as jnp
 import optax
 from flax import struct
 from jaxtyping import Array, Int
@@ -55,14 +53,6 @@ class Agent(Config, abc.ABC, Generic[State]):
         self, key: Key, state: State, trajectory: Trajectory, steps: Steps, progress: Scalar = 0.0
     ) -> tuple[State, Metrics]:
         """Learns from one rollout of ``behavior(state)``. ``progress`` runs from 0 to 1."""
-
-
-def share_done(progress: Scalar, num_updates: jax.Array, decay_updates: int | None) -> jax.Array:
-    """How far a run has got: by ``progress`` or by its count of updates, whichever is further."""
-    share = checks.scalar("progress", progress)
-    if decay_updates is not None:
-        share = jnp.maximum(share, num_updates.astype(jnp.float32) / decay_updates)
-    return share.clip(0, 1)
 
 
 def adam(

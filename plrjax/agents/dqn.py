@@ -14,7 +14,7 @@ from plrjax._core.arrays import all_elements
 from plrjax._core.config import static
 from plrjax._core.control import select
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
-from plrjax.agents.base import Agent, AgentState, adam, share_done
+from plrjax.agents.base import Agent, AgentState, adam
 from plrjax.agents.networks import QNetwork
 from plrjax.replay.base import Replay, ReplayBatch, ReplayState
 from plrjax.replay.normalizers import Normalizer, RewardScaler
@@ -55,8 +55,8 @@ class DQN(Agent[DQNState]):
     The size of an item's TD error becomes its priority. For curricula, the policy reports the
     highest Q-value as its value, and the Q-values as its logits.
 
-    The learning rate and beta move linearly with a run's progress, which comes from
-    ``decay_updates`` or the trainer's ``decay_steps``. With neither, they stay as they are.
+    The learning rate and beta move linearly with ``update``'s ``progress``, which a ``Trainer``
+    takes from its ``decay_updates`` or ``decay_steps``. With neither, they stay as they are.
 
     Attributes:
         network: A ``QNetwork``, or a linen module from [n] observations to [n, actions].
@@ -92,7 +92,6 @@ class DQN(Agent[DQNState]):
     normalize_observations: bool = static(default=False)
     scale_rewards: bool = static(default=False)
     mode: Callable[[Transition], jax.Array] = static(default=_terminated)
-    decay_updates: int | None = static(default=None)
 
     def __post_init__(self) -> None:
         if not isinstance(self.replay, Replay):
@@ -111,8 +110,6 @@ class DQN(Agent[DQNState]):
         checks.function("mode", self.mode, "Transition -> integers")
         if self.final_beta is not None:
             checks.fraction("final_beta", self.final_beta)
-        if self.decay_updates is not None:
-            checks.size("decay_updates", self.decay_updates)
 
     def init(self, key: Key, observation: PyTree, demos: Transition | None = None) -> DQNState:
         """Takes one observation for its shapes, and any [D] demonstrations in their order."""
@@ -166,7 +163,7 @@ class DQN(Agent[DQNState]):
         Of the metrics, ``loss``, ``q`` and ``td_error`` are means over the gradient steps.
         """
         state = self._store(state, checked(trajectory), steps)
-        done = share_done(progress, state.num_updates, self.decay_updates)
+        done = checks.scalar("progress", progress).clip(0, 1)
         optimizer = adam(self.learning_rate, self.max_grad_norm, done)
         beta = checks.scalar("beta", self.replay.beta)
         if self.final_beta is not None:
@@ -241,7 +238,7 @@ class DQN(Agent[DQNState]):
         return self.network.apply(network, observation)
 
     def _epsilon(self, state: DQNState) -> jax.Array:
-        share = share_done(0.0, state.num_updates, self.exploration_updates)
+        share = jnp.minimum(state.num_updates.astype(jnp.float32) / self.exploration_updates, 1)
         return 1 - share + share * checks.scalar("epsilon", self.epsilon)
 
     def _epsilon_greedy(self, params: PyTree, epsilon: ArrayLike) -> Policy:

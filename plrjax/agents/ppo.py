@@ -1,16 +1,17 @@
 """Proximal policy optimisation (Schulman et al. 2017, arXiv 1707.06347)."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
-from jaxtyping import Array, Int
 
 from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.control import take
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
-from plrjax.agents.base import Agent, AgentState, adam, share_done
+from plrjax.agents.base import Agent, AgentState, adam
 from plrjax.agents.distributions import Categorical
 from plrjax.agents.networks import ActorCritic
 from plrjax.rollouts import Decision, Policy, Steps
@@ -48,7 +49,6 @@ class PPO(Agent[PPOState]):
         num_epochs: Passes over each rollout.
         num_minibatches: Gradient steps a pass. It must divide the rollout's steps, or, for a
             recurrent network, its actors.
-        decay_updates: If given, the learning rate falls linearly to 0 over this many updates.
     """
 
     network: ActorCritic = static()
@@ -61,7 +61,6 @@ class PPO(Agent[PPOState]):
     max_grad_norm: Scalar = 0.5
     num_epochs: int = static(default=4)
     num_minibatches: int = static(default=4)
-    decay_updates: int | None = static(default=None)
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "entropy_coef", "value_coef"):
@@ -72,8 +71,6 @@ class PPO(Agent[PPOState]):
         checks.positive("max_grad_norm", self.max_grad_norm)
         checks.size("num_epochs", self.num_epochs)
         checks.size("num_minibatches", self.num_minibatches)
-        if self.decay_updates is not None:
-            checks.size("decay_updates", self.decay_updates)
 
     def init(self, key: Key, observation: PyTree) -> PPOState:
         memory = jax.tree.map(lambda x: x[None], self.network.initial_memory())
@@ -117,31 +114,32 @@ class PPO(Agent[PPOState]):
     ) -> tuple[PPOState, Metrics]:
         """Learns from one rollout of ``policy(state.params)``. Advantages are added if missing.
 
-        ``progress`` is the share of the learning rate to leave off, for a decay of your own. If
-        ``decay_updates`` is further along, that counts. The metrics are means over the gradient
-        steps.
+        ``progress`` is the share of the learning rate to leave off. The metrics are means over the
+        gradient steps.
+
+        The rollout is cut into hands of ``num_minibatches`` neighbouring steps, or actors if the
+        network is recurrent. A pass deals each hand round the minibatches from a random start.
+        That needs no sort, and where actors are on several devices, no step leaves its own.
         """
         trajectory = checked(trajectory)
         self.check_rollout_shape(*trajectory.reward.shape)
         if trajectory.advantage is None:
             trajectory = self.add_advantages(trajectory)
         batch, memory = _batch(trajectory, steps), steps.first_memory
-        if memory is None:  # Without a memory, every step can be shuffled as its own sequence.
-            batch = jax.tree.map(lambda x: x.reshape(1, -1, *x.shape[2:]), batch)
-        done = share_done(progress, state.num_updates, self.decay_updates)
+        if memory is None:  # Without a memory, every step is a sequence of its own.
+            batch = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(1, -1, *x.shape[2:]), batch)
+        done = checks.scalar("progress", progress).clip(0, 1)
         optimizer = adam(self.learning_rate, self.max_grad_norm, done)
 
-        def descend(state: PPOState, columns: jax.Array) -> tuple[PPOState, Metrics]:
-            minibatch = jax.tree.map(lambda x: x[:, columns], batch)
+        def descend(state: PPOState, picks: jax.Array) -> tuple[PPOState, Metrics]:
             gradient, metrics = jax.grad(self._loss, has_aux=True)(
-                state.params, take(memory, columns), minibatch
+                state.params, _dealt(memory, picks, axis=0), _dealt(batch, picks, axis=1)
             )
             change, optimizer_state = optimizer.update(gradient, state.optimizer)
             params = optax.apply_updates(state.params, change)
             return state.replace(params=params, optimizer=optimizer_state), metrics
 
-        orders = _shuffles(key, self.num_epochs, batch.done.shape[1])
-        minibatches = orders.reshape(self.num_epochs * self.num_minibatches, -1)
+        minibatches = _deal(key, self.num_epochs, self.num_minibatches, batch.done.shape[1])
         state, metrics = jax.lax.scan(descend, state, minibatches)
         return state.replace(num_updates=state.num_updates + 1), jax.tree.map(jnp.mean, metrics)
 
@@ -187,13 +185,20 @@ def _batch(trajectory: Trajectory, steps: Steps) -> _Batch:
     )
 
 
-def _shuffles(key: Key, count: int, size: int) -> Int[Array, "count size"]:
-    """Random orders of ``range(size)``, several times faster than ``jax.random.permutation``.
+def _deal(key: Key, num_epochs: int, num_minibatches: int, size: int) -> jax.Array:
+    """For each gradient step, which member it takes of each hand: [steps, hands]."""
+    shape = num_epochs, 1, size // num_minibatches
+    first = jax.random.randint(key, shape, 0, num_minibatches, jnp.int32)
+    turn = jnp.arange(num_minibatches, dtype=jnp.int32)[:, None]
+    return ((first + turn) % num_minibatches).reshape(-1, shape[-1])
 
-    An index is packed under random high bits, so that one sort of plain integers does. The rare
-    ties stay in order, which does not matter to a minibatch.
-    """
-    index_mask = jnp.uint32(2 ** (size - 1).bit_length() - 1)
-    noise = jax.random.bits(key, (count, size), jnp.uint32) & ~index_mask
-    packed = jax.lax.sort(noise | jnp.arange(size, dtype=jnp.uint32), is_stable=False)
-    return (packed & index_mask).astype(jnp.int32)
+
+def _dealt(tree: PyTree, picks: jax.Array, axis: int) -> PyTree:
+    """One member of each hand along an axis. XLA can shard this gather, as it is batched."""
+
+    def pick(x: jax.Array) -> jax.Array:
+        hands = x.reshape(*x.shape[:axis], len(picks), -1, *x.shape[axis + 1 :])
+        one = functools.partial(jax.lax.dynamic_index_in_dim, axis=axis, keepdims=False)
+        return jax.vmap(one, (axis, 0), axis)(hands, picks)
+
+    return jax.tree.map(pick, tree)

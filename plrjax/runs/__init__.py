@@ -1,10 +1,9 @@
-"""The host side of training: presets, the run folder, evaluation, progress and pictures."""
+"""The host side of training: options, run folders, checkpoints, evaluation and reports."""
 
 from plrjax.runs.config import (
     ACCELOptions,
     ADROptions,
     ALPGMMOptions,
-    ConfigError,
     DQNOptions,
     MazeOptions,
     PLROptions,
@@ -13,12 +12,16 @@ from plrjax.runs.config import (
     RunConfig,
     SFLOptions,
 )
+from plrjax.runs.config_files import read_config
 from plrjax.runs.display import evaluation_table, plot_curves, results_table
+from plrjax.runs.errors import ConfigError, RunStopped
 from plrjax.runs.evaluation import evaluate, read_mazes
-from plrjax.runs.folder import Run
-from plrjax.runs.loop import train
+from plrjax.runs.launch import resume, train
 from plrjax.runs.presets import preset
+from plrjax.runs.reporting.report import report
+from plrjax.runs.run import Run, load
 from plrjax.runs.sheet import plot_levels
+from plrjax.runs.storage.saving import restore, save
 
 __all__ = [
     "ACCELOptions",
@@ -32,13 +35,20 @@ __all__ = [
     "ReplayOptions",
     "Run",
     "RunConfig",
+    "RunStopped",
     "SFLOptions",
     "evaluate",
     "evaluation_table",
+    "load",
     "plot_curves",
     "plot_levels",
     "preset",
+    "read_config",
     "read_mazes",
+    "report",
+    "restore",
     "results_table",
+    "resume",
+    "save",
     "train",
 ]

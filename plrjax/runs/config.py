@@ -1,37 +1,38 @@
 """Every option of a run. The command line's flags and ``config.toml`` are made from these."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, Self, TypeVar
 
-from plrjax._core import checks
+from plrjax.runs import dotted
+from plrjax.runs.errors import refusing
+
+Config = TypeVar("Config", bound="RunConfig")
 
 TEACHERS = ("alp-gmm", "adr")
 CURRICULA = ("uniform", "sequential", "plr", "robust-plr", "accel", "sfl", *TEACHERS)
 AGENTS = ("ppo", "dqn")
 BUFFERS = ("uniform", "prioritized", "ranked", "unreal", "balanced")
 
-
-class ConfigError(ValueError):
-    """A run or an evaluation was refused, for an option, a folder or a file that cannot be used."""
-
-
-@contextlib.contextmanager
-def refusing(prefix: str = "") -> Iterator[None]:
-    """Turns the errors of argument checks into a ``ConfigError``."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        raise ConfigError(f"{prefix}{error}") from error
+# The options that may differ between the stretches of a resumed run.
+BUDGETS = ("updates", "env_steps", "earlier_budgets")
+HOUSEKEEPING = (
+    *("checkpoint_seconds", "checkpoint_every", "devices", "shard"),
+    *("tensorboard", "wandb", "wandb_project"),
+)
 
 
 def _option(default: Any, description: str) -> Any:
     return dataclasses.field(default=default, metadata={"help": description})
 
 
-def _by_name(description: str) -> dict[str, float]:
-    """An option that has a number for some of a box's dimensions."""
+def _verbatim(default: str, description: str) -> Any:
+    """A name that is the user's own, so that its letter case matters."""
+    return dataclasses.field(default=default, metadata={"help": description, "verbatim": True})
+
+
+def _by_name(description: str) -> Any:
+    """An option that is a table, such as a number for some of a box's dimensions."""
     return dataclasses.field(default_factory=dict, hash=False, metadata={"help": description})
 
 
@@ -176,18 +177,36 @@ class RunConfig:
     """One experiment. Start from ``plrjax.runs.preset(name)``, and ``replace`` what differs."""
 
     preset: str
+    env: str = _verbatim("", "your environment as module:attribute, or a gymnax name")
+    space: str = _verbatim("", "your space of levels, as module:attribute")
+    network: str = _verbatim("", "your network, as module:attribute")
+    max_steps: int = _option(0, "steps at most in an episode of evaluation; 0: the preset's")
+    return_range: tuple[float, ...] = _option(
+        (), "alp-gmm, adr: the returns of a useless and a perfect agent; none: the preset's"
+    )
     curriculum: str = _option("robust-plr", f"one of {', '.join(CURRICULA)}")
     agent: str = _option("ppo", "ppo, or dqn with the buffer of --replay.buffer")
     seeds: int = _option(4, "agents to train side by side, under one vmap")
     first_seed: int = _option(0, "the seeds count up from this one")
+    sweep: dict[str, tuple[float, ...]] = _by_name(
+        "values of float options; each combination is trained with each seed, in the same vmap"
+    )
     updates: int = _option(100, "budget in rollouts to learn from; 0: none")
     env_steps: int = _option(0, "budget in environment steps, scouted ones included; 0: none")
+    earlier_budgets: tuple[tuple[int, ...], ...] = ()  # See `budgets.at`.
     num_actors: int = _option(32, "environments that each agent plays at once")
     num_steps: int = _option(128, "steps of each actor in a rollout")
     num_tasks: int = _option(1024, "fixed training levels; 0, accel, alp-gmm and adr: endless")
     eval_levels: int = _option(256, "held-out levels")
     eval_episodes: int = _option(2, "episodes on each held-out level")
     eval_every: int = _option(10, "updates between evaluations")
+    checkpoint_seconds: float = _option(60.0, "time between checkpoints; 0: not by time")
+    checkpoint_every: int = _option(0, "updates between checkpoints; 0: not by updates")
+    devices: int = _option(1, "devices to train on; 0: all")
+    shard: str = _option("seeds", "what the devices share out: seeds, or each agent's actors")
+    tensorboard: bool = _option(False, "also log for TensorBoard, in the run folder")
+    wandb: str = _option("off", "also log for Weights & Biases: off, offline or online")
+    wandb_project: str = _verbatim("plrjax", "the project to log to there")
     ppo: PPOOptions = PPOOptions()
     dqn: DQNOptions = DQNOptions()
     replay: ReplayOptions = ReplayOptions()
@@ -201,25 +220,43 @@ class RunConfig:
     def replace(self, **changes: Any) -> Self:
         """A copy with some options changed. A section, such as ``ppo``, takes a dict of changes.
 
-        So does an option with a number for each name, such as ``adr.start``.
-        A budget in ``updates`` or ``env_steps`` replaces the old one. If both are given, the run
-        ends at the first that it reaches.
+        So does a table, such as ``adr.start`` or ``sweep``, which an empty dict clears. An option
+        that is given a value is no longer swept. A budget in ``updates`` or ``env_steps`` replaces
+        the old one. If both are given, the run ends at the first that it reaches.
         """
-        if changes.get("updates") or changes.get("env_steps"):
-            changes = {"updates": 0, "env_steps": 0} | changes
-        return _replaced(self, changes)
+        return changed(self, changes)
 
 
-def _replaced(options: Any, changes: dict[str, Any]) -> Any:
-    merged = {}
-    for name, value in changes.items():
-        checks.one_of(f"an option of {type(options).__name__}", name, vars(options))
-        old = getattr(options, name)
-        if dataclasses.is_dataclass(old) and not isinstance(value, type(old)):
-            if not isinstance(value, dict):
-                raise TypeError(f"{name} is a section, and takes a dict of changes; got {value!r}")
-            value = _replaced(old, value)
-        elif isinstance(old, dict) and isinstance(value, dict):
-            value = old | value
-        merged[name] = tuple(value) if isinstance(value, list) else value
-    return dataclasses.replace(options, **merged)
+def changed(config: Config, changes: Mapping[str, Any], merge_tables: bool = True) -> Config:
+    """What ``replace`` does, for names that need not be identifiers."""
+    known = dotted.options(config)
+    given = dotted.flatten(changes, known)
+    if isinstance(given.get("sweep"), Mapping):
+        given["sweep"] = _swept(given["sweep"], known)
+
+    implied: dict[str, Any] = {"sweep": {k: v for k, v in config.sweep.items() if k not in given}}
+    if given.get("updates") or given.get("env_steps"):
+        implied |= {"updates": 0, "env_steps": 0, "earlier_budgets": ()}
+    if given.get("space", config.space) != config.space:
+        implied["adr.start"] = {}  # Its names were the old space's.
+
+    for name, value in given.items():
+        value = dotted.convert(name, value, known[name].kind)
+        if isinstance(value, str) and "verbatim" not in known[name].metadata:
+            value = value.lower()
+        if isinstance(value, dict) and value and merge_tables:
+            value = implied.get(name, known[name].value) | value
+        given[name] = value
+    return dotted.assign(config, implied | given)
+
+
+def _swept(sweep: Mapping[str, Any], known: dict[str, dotted.Option]) -> dict[str, Any]:
+    with refusing("sweep: "):
+        flat = dotted.flatten(sweep, known)
+    for name in flat:
+        if known[name].kind is not float or name in HOUSEKEEPING:
+            raise TypeError(
+                f"sweep: {name} is not a float hyperparameter, so its values cannot share one "
+                "compiled program; give each a run of its own"
+            )
+    return flat

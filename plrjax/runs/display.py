@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import os
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from plrjax.runs import sweeps
 from plrjax.runs.config import RunConfig
-from plrjax.runs.folder import Row, Run
+from plrjax.runs.logs import Logs, Row
+from plrjax.runs.run import Run
 
+MAX_CURVES = 10  # As many as there are colours.
 _MEASURES = {
     "eval/success": "success",
     "eval/worst_decile_success": "success, worst 10%",
@@ -27,7 +30,7 @@ _MEASURES = {
 
 @contextlib.contextmanager
 def progress_bar(config: RunConfig, shown: bool) -> Iterator[Callable[[list[Row]], None]]:
-    """Yields ``report(one row a seed)``. Without a terminal, evaluations print a line."""
+    """Yields ``report(one row a lane)``. Without a terminal, evaluations print a line."""
     console = Console(stderr=True, quiet=not shown, highlight=False)
     columns = (
         progress.SpinnerColumn(),
@@ -59,20 +62,29 @@ def progress_bar(config: RunConfig, shown: bool) -> Iterator[Callable[[list[Row]
 
 
 def results_table(runs: Sequence[Run]) -> Table:
-    """Final results on the held-out levels: a row a run, and for a single run a row a seed too."""
+    """Final results on the held-out levels: a row a run or setting; if one, a row a seed too."""
     table = Table(
         title="Held-out levels", caption="mean ± standard deviation over seeds", box=box.SIMPLE_HEAD
     )
-    table.add_column(no_wrap=True)
+    swept = dict.fromkeys(name for run in runs for name in sorted(run.config.sweep))
+    table.add_column(",\n".join(swept), overflow="fold")
     for heading in ("steps (scouted)", *_MEASURES.values()):
-        table.add_column(heading.replace(" (", "\n(").replace(", ", "\n"), justify="right")
-    for run, label in zip(runs, _labels(runs), strict=True):
-        seeds = run.summary["seeds"]
-        if len(runs) == 1 and len(seeds) > 1:
+        table.add_column(
+            heading.replace(" (", "\n(").replace(", ", "\n"), justify="right", no_wrap=True
+        )
+    if unfinished := [run.folder for run in runs if not run.summary]:
+        raise ValueError(f"{unfinished[0]} has not finished; plrjax.runs.report shows such runs")
+    groups = _by_setting(runs, [run.summary["seeds"] for run in runs], _values)
+    for label, seeds in groups:
+        if len(groups) == 1 and len(seeds) > 1:
             for row in seeds:
                 table.add_row(f"seed {row['seed']}", *_cells([row]))
         table.add_row(Text(label), *_cells(seeds), style="bold")
     return table
+
+
+def _values(setting: sweeps.Setting) -> str:
+    return ", ".join(f"{value:.10g}" for value in setting.values())
 
 
 def _cells(rows: list[Row]) -> Iterator[str]:
@@ -85,8 +97,8 @@ def _cells(rows: list[Row]) -> Iterator[str]:
 
 
 def _mean_and_spread(values: list[float]) -> str:
-    spread = f"±{np.std(values, ddof=1):.2f}" if len(values) > 1 else ""
-    return f"{np.mean(values):.2f}{spread}"
+    array = np.array(values, float)
+    return f"{array.mean():.2f}" + (f"±{array.std(ddof=1):.2f}" if len(array) > 1 else "")
 
 
 def evaluation_table(rows: Sequence[Row]) -> Table:
@@ -97,7 +109,11 @@ def evaluation_table(rows: Sequence[Row]) -> Table:
     table.add_column("levels", overflow="fold")
     for heading in ("number", "unsolvable", "solve rate", "return"):
         table.add_column(heading, justify="right", no_wrap=True)
+    setting = None
     for row, following in itertools.zip_longest(rows, rows[1:]):
+        if row.get("options") != setting:
+            setting = row["options"]
+            table.add_row(Text(sweeps.describe(setting)), style="bold")
         counts = f"{row['levels']:,}", f"{row['unsolvable']:,}" if row["unsolvable"] else ""
         table.add_row(
             Text(row["name"]),
@@ -108,8 +124,11 @@ def evaluation_table(rows: Sequence[Row]) -> Table:
     return table
 
 
-def plot_curves(runs: Sequence[Run], path: str | os.PathLike[str]) -> None:
-    """Saves held-out success against all environment steps: the mean in bold, each seed faint."""
+def plot_curves(runs: Sequence[Logs], path: str | os.PathLike[str]) -> None:
+    """Saves held-out success against all environment steps: the mean in bold, each seed faint.
+
+    Of more than ten runs or settings, it shows the ten that end highest.
+    """
     # Loaded late, as it is slow. A bare Figure needs no display and leaves pyplot's state alone.
     from matplotlib.figure import Figure
 
@@ -120,11 +139,13 @@ def plot_curves(runs: Sequence[Run], path: str | os.PathLike[str]) -> None:
         "eval/worst_decile_success": "Worst 10% of them",
     }
     axes = figure.subplots(1, 2, sharey=True)
-    for i, (run, label) in enumerate(zip(runs, _labels(runs), strict=True)):
+    groups = _by_setting(runs, [run.evaluations() for run in runs], sweeps.describe)
+    if len(groups) > MAX_CURVES:
+        groups = sorted(groups, key=lambda group: -_last_success(group[1]))[:MAX_CURVES]
+    for i, (label, rows) in enumerate(groups):
         by_seed = collections.defaultdict(list)
-        for row in run.metrics():
-            if "eval/success" in row:
-                by_seed[row["seed"]].append([row[name] for name in ("env_steps", *panels)])
+        for row in rows:
+            by_seed[row["seed"]].append([row[name] for name in ("env_steps", *panels)])
         steps, *measures = np.array(list(by_seed.values()), float).T  # [evaluations, seeds] each.
         for axis, values in zip(axes, measures, strict=True):
             axis.plot(steps, values, color=f"C{i}", linewidth=0.7, alpha=0.35)
@@ -134,7 +155,7 @@ def plot_curves(runs: Sequence[Run], path: str | os.PathLike[str]) -> None:
         axis.set(ylim=(-0.02, 1.02))
         style_against_steps(axis, title)
     axes[0].set_ylabel("success rate")
-    axes[0].legend(loc="lower right", frameon=False)
+    axes[0].legend(loc="lower right", frameon=False, fontsize="small")
     figure.savefig(path, dpi=130)
 
 
@@ -142,13 +163,30 @@ def style_against_steps(axis: Any, title: str) -> None:
     """Dresses matplotlib axes that have environment steps on x."""
     from matplotlib.ticker import EngFormatter
 
-    axis.set(title=title, xlabel="environment steps, scouted ones included")
+    axis.set_title(title, parse_math=False)
+    axis.set_xlabel("environment steps, scouted ones included")
     axis.xaxis.set_major_formatter(EngFormatter(sep=""))
     axis.grid(alpha=0.25)
     axis.spines[["top", "right"]].set_visible(False)
 
 
-def _labels(runs: Sequence[Run]) -> list[str]:
-    """The curricula's names if they tell the runs apart, else the folders'."""
+def _by_setting(
+    runs: Sequence[Logs], rows: list[Iterable[Row]], describe: Callable[[sweeps.Setting], str]
+) -> list[tuple[str, list[Row]]]:
+    """Each setting of each run: a label, and its share of that run's rows."""
     names = [run.config.curriculum for run in runs]
-    return names if len(set(names)) == len(names) else [str(run.folder) for run in runs]
+    if len(set(names)) < len(names):
+        names = [str(run.folder) for run in runs]
+    groups = []
+    for run, name, own in zip(runs, names, rows, strict=True):
+        shares = collections.defaultdict(list)
+        for row in own:
+            shares[row.get("setting", 0)].append(row)
+        for i, setting in enumerate(sweeps.settings(run.config)):
+            words = [name] * (len(runs) > 1 or not setting) + [describe(setting)]
+            groups.append((" ".join(words).strip(), shares[i]))
+    return groups
+
+
+def _last_success(rows: list[Row]) -> float:
+    return statistics.fmean(r["eval/success"] for r in rows if r["update"] == rows[-1]["update"])

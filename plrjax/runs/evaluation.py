@@ -1,7 +1,6 @@
-"""Evaluates the agents of a finished run: what ``plrjax eval`` does."""
+"""Evaluates the agents in a run's last checkpoint: what ``plrjax eval`` does."""
 
 import dataclasses
-import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,14 +14,15 @@ from plrjax._core.control import take
 from plrjax._core.types import Key, PyTree
 from plrjax.envs import maze
 from plrjax.envs.maze.families import SIZES
-from plrjax.runs import folder
-from plrjax.runs.config import ConfigError, refusing
+from plrjax.runs import dotted, run, sweeps
+from plrjax.runs.config_files import read_text
+from plrjax.runs.errors import ConfigError, refusing
 from plrjax.runs.experiment import Experiment
-from plrjax.runs.folder import Row
+from plrjax.runs.logs import Row
+from plrjax.runs.parts import make_agent
 from plrjax.runs.problems import Mazes, Problem
 from plrjax.training import Evaluation
 
-_MAX_FILE_BYTES = 10_000_000
 _MAX_LISTED = 20  # A file with more mazes gets no row for each.
 _DRAWS_PER_SOLVABLE = 1000  # The search for solvable levels gives up beyond this.
 
@@ -33,15 +33,7 @@ def read_mazes(path: str | os.PathLike[str]) -> maze.MazeLevel:
     Raises:
         ConfigError: With the file's name, the line and the cause.
     """
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
-        if len(data) > _MAX_FILE_BYTES:
-            raise ConfigError(f"{path}: a maze file can have at most 10 MB")
-        # A byte that is not text becomes a character that is no cell, and so gets its line.
-        text = data.decode(json.detect_encoding(data), errors="replace")
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from error
+    text = read_text(path, max_megabytes=10)
     with refusing(f"{path}, "):
         return maze.from_text(text)
 
@@ -54,7 +46,7 @@ def evaluate(
     worst: float = 10.0,
     seed: int = 0,
 ) -> list[Row]:
-    """Plays each seed's final agent, with sampled actions.
+    """Plays each seed's agent from the last checkpoint, with sampled actions.
 
     The levels are those of the maze files, if any are given. Otherwise they are the held-out
     levels, by family and size for mazes, and new solvable levels from the training space, whose
@@ -62,14 +54,14 @@ def evaluate(
 
     Returns:
         A dict for each set of levels: its ``group`` and ``name``, how many ``levels`` it has and
-        how many are ``unsolvable``, and lists with each seed's ``success`` and ``return``.
+        how many are ``unsolvable``, and lists with each seed's ``success`` and ``return``. A
+        sweep has such dicts for each setting, with its ``options``.
 
     Raises:
         ConfigError: If an option, the folder or a file cannot be used.
     """
     if isinstance(level_files, str | os.PathLike):
         level_files = [level_files]
-    config = folder.read_config(Path(run_folder))
     files = {str(path): read_mazes(path) for path in level_files}
     with refusing():
         checks.size("episodes", episodes, maximum=10_000)
@@ -78,20 +70,29 @@ def evaluate(
         checks.size("seed", seed, minimum=0)
         if not 0 < worst <= 100:
             raise ValueError(f"worst must be a percentage above 0 and up to 100, got {worst}")
-    with refusing(f"{Path(run_folder, 'config.toml')}: "):
-        experiment = Experiment(config)
+    experiment, checkpoint = run.opened(Path(run_folder))
+    config = experiment.config
     if files and not isinstance(experiment.problem, Mazes):
         raise ConfigError(f"maze files need a maze run, and {run_folder} is of {config.preset}")
 
-    like = jax.eval_shape(jax.vmap(experiment.init), np.zeros(config.seeds, np.int32)).agent.params
-    params = folder.read_params(Path(run_folder), like)
+    params = run.state_of(Path(run_folder), checkpoint, experiment.state_shapes()).agent.params
     # No training seed is this large, so these levels and this luck are new.
     level_key, play_key = jax.random.split(jax.random.key(2**31 - 1 - seed))
     examiner = _Examiner(experiment, params, play_key, episodes)
     if files:
-        return [row for name, levels in files.items() for row in examiner.on_file(name, levels)]
-    levels = _solvable(level_key, experiment.problem, random_levels)
-    return [*examiner.on_held_out(), *examiner.on_random(levels, worst)]
+        rows = [row for name, levels in files.items() for row in examiner.on_file(name, levels)]
+    else:
+        levels = _solvable(level_key, experiment.problem, random_levels)
+        rows = [*examiner.on_held_out(), *examiner.on_random(levels, worst)]
+    if not config.sweep:
+        return rows
+    return [
+        row
+        | {"options": setting}
+        | {name: row[name][i * config.seeds :][: config.seeds] for name in ("success", "return")}
+        for i, setting in enumerate(sweeps.settings(config))
+        for row in rows
+    ]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -110,9 +111,8 @@ class _Examiner:
 
     def on_held_out(self) -> Iterator[Row]:
         if not isinstance(self.experiment.problem, Mazes):
-            yield _row(
-                "held-out", "held-out", self._play(training.evaluate, self.experiment.held_out)
-            )
+            held_out, _ = self.experiment.levels
+            yield _row("held-out", "held-out", self._play(training.evaluate, held_out))
             return
         families = maze.held_out()
         result = self._play(training.evaluate, maze.concatenate(families.values()))
@@ -129,17 +129,19 @@ class _Examiner:
         yield _row("random", f"random, worst {percent:g}%", result.second_pass)
 
     def _play(self, evaluator: PyTree, levels: PyTree, **options: float) -> PyTree:
-        """Results with a leading axis over the seeds, which take turns to bound memory."""
-        problem, agent = self.experiment.problem, self.experiment.trainer.agent
+        """Results with a leading axis over the lanes, which take turns to bound memory."""
+        config, problem = self.experiment.config, self.experiment.problem
 
-        def all_seeds(params: PyTree, levels: PyTree) -> PyTree:
-            rest = (levels, problem.max_steps, self.episodes)
-            return jax.lax.map(
-                lambda own: evaluator(self.key, problem.env, agent.policy(own), *rest, **options),
-                params,
-            )
+        def all_lanes(params: PyTree, levels: PyTree) -> PyTree:
+            def one(lane: tuple[sweeps.Setting, PyTree]) -> PyTree:
+                setting, params = lane
+                policy = make_agent(dotted.assign(config, setting), problem).policy(params)
+                rest = (levels, problem.max_steps, self.episodes)
+                return evaluator(self.key, problem.env, policy, *rest, **options)
 
-        return jax.device_get(jax.jit(all_seeds)(self.params, levels))
+            return jax.lax.map(one, (sweeps.Lane.stacked(config).setting, params))
+
+        return jax.device_get(jax.jit(all_lanes)(self.params, levels))
 
 
 def _row(

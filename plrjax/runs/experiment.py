@@ -1,23 +1,43 @@
 """Builds the pure functions of a run from its options."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
 
 from plrjax import Finite, PLRState, SFLState, TaskPLRState
 from plrjax._core import checks
 from plrjax._core.control import take
 from plrjax._core.counters import Counter
 from plrjax._core.types import Key, Metrics, PyTree
+from plrjax.runs import budgets, dotted, sweeps
 from plrjax.runs.config import CURRICULA, RunConfig
 from plrjax.runs.lessons import Lesson
 from plrjax.runs.parts import make_agent, make_curriculum
-from plrjax.runs.presets import PRESETS
+from plrjax.runs.presets import make_problem
+from plrjax.runs.storage.snapshots import is_key, without_keys
+from plrjax.runs.sweeps import Lane
 from plrjax.sampling.draws import highest
 from plrjax.training import Trainer, TrainState, evaluate
 
 NUM_TOP = 32
+
+
+class Outcome(NamedTuple):
+    """What the host needs of an update.
+
+    Attributes:
+        scouted_steps: The exact count, which the metrics round.
+        is_finite: Whether the loss and the parameters are.
+    """
+
+    metrics: Metrics
+    scouted_steps: Counter
+    is_finite: Any
+    lesson: Lesson | None = None
 
 
 class TopLevels(NamedTuple):
@@ -30,78 +50,122 @@ class TopLevels(NamedTuple):
 
 
 class Experiment:
-    """One seed's functions. Building it checks every option, and compiles no training code."""
+    """One lane's functions. Building it checks the options, and compiles nothing.
 
-    def __init__(self, config: RunConfig) -> None:
+    Levels and budgets are arguments and not constants, so that the compiled programs stay small
+    and serve other budgets too.
+
+    Attributes:
+        mesh: The devices that each lane's actors are spread over.
+    """
+
+    def __init__(self, config: RunConfig, mesh: Mesh | None = None) -> None:
         _check(config)
-        self.config = config
-        self.problem = PRESETS[config.preset].make_problem(config)
-        drawn, tasks = jax.jit(self._levels)()
-        self.held_out = self.problem.held_out(drawn)
-        self.trainer = Trainer(
+        self.config, self.mesh = config, mesh
+        self.problem = make_problem(config)
+        self.level_shapes = jax.eval_shape(self._draw_levels)
+        jax.eval_shape(self._check_settings, self.level_shapes[1])
+
+    @functools.cached_property
+    def levels(self) -> tuple[PyTree, PyTree]:
+        """The held-out levels, and the training tasks or ``None``. All lanes have the same."""
+        drawn, tasks = jax.jit(self._draw_levels)()
+        return self.problem.held_out(drawn), tasks
+
+    def state_shapes(self) -> TrainState:
+        """With a leading axis over the lanes."""
+        init = jax.vmap(self.init, (0, None))
+        return jax.eval_shape(init, Lane.shapes(self.config), self.level_shapes[1])
+
+    def trainer(self, setting: dict[str, Any], tasks: PyTree) -> Trainer:
+        config = dotted.assign(self.config, setting)
+        return Trainer(
             self.problem.env,
-            make_curriculum(config, self.problem, Finite(tasks) if config.num_tasks else None),
+            make_curriculum(config, self.problem, None if tasks is None else Finite(tasks)),
             make_agent(config, self.problem),
             config.num_actors,
             config.num_steps,
             scout_steps=config.sfl.search_steps if config.curriculum == "sfl" else None,
-            decay_steps=float(config.env_steps) or None,
+            mesh=self.mesh,
         )
 
-    def init(self, seed: jax.Array) -> TrainState:
-        return self.trainer.init(jax.random.key(seed))
+    def init(self, lane: Lane, tasks: PyTree) -> TrainState:
+        return self.trainer(lane.setting, tasks).init(jax.random.key(lane.seed))
 
     def step(
-        self, seed: jax.Array, update: jax.Array, state: TrainState
-    ) -> tuple[TrainState, Metrics, Counter, Lesson | None]:
-        """Also returns the exact count of scouted steps, which the metrics round, and a lesson."""
-        after, metrics = self.trainer.step(_key(seed, update), state)
-        lesson = Lesson.of(self.trainer.curriculum, state, after)
-        return after, metrics, after.curriculum.scouted_steps, lesson
+        self, lane: Lane, state: TrainState, tasks: PyTree, update: jax.Array, budget: jax.Array
+    ) -> tuple[TrainState, Outcome]:
+        """``budget`` is a ``Budget`` as an array of floats."""
+        updates, env_steps = jnp.where(budget > 0, budget, jnp.inf)
+        trainer = self.trainer(lane.setting, tasks)
+        trainer = trainer.replace(decay_updates=updates, decay_steps=env_steps)
+        after, metrics = trainer.step(_key(lane.seed, update), state)
+        watched = jax.tree.leaves((metrics["agent/loss"], after.agent.params))
+        is_finite = jnp.stack([jnp.isfinite(x).all() for x in watched if not is_key(x)]).all()
+        lesson = Lesson.of(trainer.curriculum, state, after)
+        return after, Outcome(metrics, after.curriculum.scouted_steps, is_finite, lesson)
 
-    def evaluate(self, params: PyTree) -> Metrics:
+    def examine(
+        self, lane: Lane, state: TrainState, tasks: PyTree, held_out: PyTree
+    ) -> tuple[Metrics, TopLevels]:
         """Every evaluation has the same levels and the same luck, so that runs compare well."""
+        trainer = self.trainer(lane.setting, tasks)
         evaluation = evaluate(
             jax.random.key(1),
-            self.trainer.env,
-            self.trainer.agent.policy(params),
-            self.held_out,
+            trainer.env,
+            trainer.agent.policy(state.agent.params),
+            held_out,
             self.problem.max_steps,
             self.config.eval_episodes,
         )
-        return {f"eval/{name}": value for name, value in evaluation.metrics().items()}
+        metrics = {f"eval/{name}": value for name, value in evaluation.metrics().items()}
+        return metrics, self._top_levels(state, tasks)
 
-    def top_levels(self, state: TrainState) -> TopLevels:
+    def _top_levels(self, state: TrainState, tasks: PyTree) -> TopLevels:
         """The levels with the highest scores; without scores, those that the actors are on."""
-        own, space = state.curriculum, self.trainer.curriculum.space
+        own = state.curriculum
         if isinstance(own, PLRState | SFLState):
             levels, scores, present = own.buffer.levels, own.buffer.scores, own.buffer.filled
-        elif isinstance(own, TaskPLRState) and isinstance(space, Finite):
-            levels, scores, present = space.levels, own.sampler.scores, ~own.sampler.unseen
+        elif isinstance(own, TaskPLRState):
+            levels, scores, present = tasks, own.sampler.scores, ~own.sampler.unseen
         else:
             present = jnp.ones(self.config.num_actors, bool)
             levels, scores = state.actors.levels, jnp.full(len(present), jnp.nan)
         top = highest(NUM_TOP, jnp.nan_to_num(scores), present)
         levels = take(levels, top)
-        return TopLevels(levels, scores[top], self.problem.measure(levels), top >= 0)
+        return TopLevels(without_keys(levels), scores[top], self.problem.measure(levels), top >= 0)
 
-    def _levels(self) -> tuple[PyTree, PyTree]:
-        """Levels to hold out, and the training tasks: disjoint draws, the same for every seed."""
-        split = self.config.eval_levels
-        levels = self.problem.space.sample_batch(jax.random.key(0), split + self.config.num_tasks)
-        return take(levels, slice(split)), take(levels, slice(split, None))
+    def _draw_levels(self) -> tuple[PyTree, PyTree]:
+        space, split = self.problem.space, self.config.eval_levels
+        levels = space.sample_batch(jax.random.key(0), split + self.config.num_tasks)
+        if isinstance(space, Finite):
+            return take(levels, slice(split)), space.levels
+        tasks = take(levels, slice(split, None)) if self.config.num_tasks else None
+        return take(levels, slice(split)), tasks
+
+    def _check_settings(self, tasks: PyTree) -> None:
+        """Builds each setting's trainer from plain numbers, as traced ones escape the checks."""
+
+        def numbers(setting: sweeps.Setting) -> list[Any]:
+            leaves = jax.tree.leaves(self.trainer(setting, tasks))
+            return [np.asarray(x).tolist() for x in leaves if checks.is_concrete(x)]
+
+        grid = sweeps.settings(self.config)
+        for setting in grid:
+            self.trainer(setting, tasks)
+        for name, (_, *others) in self.config.sweep.items():
+            if others and numbers(grid[0]) == numbers(grid[0] | {name: others[0]}):
+                raise ValueError(f"sweep: {name} has no effect with this agent and curriculum")
 
 
 def _check(config: RunConfig) -> None:
-    checks.one_of("preset", config.preset, PRESETS)
     checks.one_of("curriculum", config.curriculum, CURRICULA)
     for name in ("seeds", "eval_levels", "eval_episodes", "eval_every"):
         checks.size(name, getattr(config, name))
-    for name in ("first_seed", "num_tasks", "updates"):
+    for name in ("first_seed", "num_tasks", "checkpoint_every"):
         checks.size(name, getattr(config, name), minimum=0)
-    checks.size("env_steps", config.env_steps, minimum=0, maximum=2**53)
-    if not config.updates and not config.env_steps:
-        raise ValueError("the run needs a budget: updates or env_steps must be at least 1")
+    checks.non_negative("checkpoint_seconds", config.checkpoint_seconds)
+    budgets.check(config)
 
 
 def _key(seed: jax.Array, update: jax.Array) -> Key:

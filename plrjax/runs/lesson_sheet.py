@@ -1,30 +1,34 @@
 """A picture of what a teacher taught: its draws over time, and its mixtures or its bounds."""
 
 import itertools
-import os
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from plrjax import Box
 from plrjax.runs.display import style_against_steps
-from plrjax.runs.folder import Row, Run
-from plrjax.runs.presets import PRESETS
+from plrjax.runs.logs import Logs, Row, thinned
 
+Box = dict[str, list[float]]
+
+_MAX_DIMENSIONS, _MAX_PAIRS, _MAX_UPDATES = 4, 3, 250
 _NUM_TIMES = 5
 _CHOSEN, _UNIFORM, _OUTLINE = "C0", "0.7", "C3"
 
 
-def plot_lessons(run: Run, path: str | os.PathLike[str]) -> None:
-    """Saves the first seed's draws: each dimension against steps, and each pair at five times."""
+def lesson_figure(run: Logs, setting: int) -> Any:
+    """The first seed's draws: each dimension against steps, and each pair at five times."""
     from matplotlib.figure import Figure  # Loaded late, as it is slow.
 
     config, seed = run.config, run.config.first_seed
-    box = PRESETS[config.preset].make_problem(config).space
-    assert isinstance(box, Box)
-    metrics = {row["update"]: row for row in run.metrics() if row["seed"] == seed}
-    lessons = [metrics[row["update"]] | row for row in run.lessons() if row["seed"] == seed]
-    pairs = list(itertools.combinations(box.bounds, 2))
+    lessons = _lessons(run, setting)
+    box = lessons[0].get("box") if lessons else None
+    if not box:
+        figure = Figure(figsize=(11, 1))
+        figure.suptitle(f"{config.preset}, {config.curriculum}: no draws are logged")
+        return figure
+    names = list(box)[:_MAX_DIMENSIONS]
+    pairs = list(itertools.combinations(names, 2))[:_MAX_PAIRS]
     is_adr = config.curriculum == "adr"
 
     heights = [2.8] + [2.5] * len(pairs)
@@ -39,9 +43,7 @@ def plot_lessons(run: Run, path: str | os.PathLike[str]) -> None:
         fontsize=10,
     )
     top, *strips = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat
-    for axis, name in zip(
-        top.subplots(1, len(box.bounds), squeeze=False).flat, box.bounds, strict=True
-    ):
+    for axis, name in zip(top.subplots(1, len(names), squeeze=False).flat, names, strict=True):
         steps = np.concatenate([[row["env_steps"]] * len(row["origin"]) for row in lessons])
         _scatter(axis, steps, _values(lessons, name), lessons, size=3)
         if is_adr:
@@ -51,7 +53,26 @@ def plot_lessons(run: Run, path: str | os.PathLike[str]) -> None:
         style_against_steps(axis, name)
     for strip, pair in zip(strips, pairs, strict=True):
         _draw_times(strip, box, pair, lessons, is_adr)
-    figure.savefig(path, dpi=110)
+    return figure
+
+
+def _lessons(run: Logs, setting: int) -> list[Row]:
+    """The first seed's, each with its metrics, and the mixture that was in force after it."""
+    lane = run.config.first_seed, setting
+
+    def own(rows: Iterable[Row]) -> Iterator[Row]:
+        return (row for row in rows if (row["seed"], row.get("setting", 0)) == lane)
+
+    def with_mixtures(rows: Iterable[Row]) -> Iterator[Row]:
+        latest: Row = {}
+        for row in rows:
+            if "mixture" in row:
+                latest = {"mixture": row["mixture"], "fitted": row["update"]}
+            if row["origin"] or "mixture" in row:
+                yield row | latest
+
+    lessons = {r["update"]: r for r in thinned(with_mixtures(own(run.lessons())), _MAX_UPDATES)}
+    return [row | lessons[row["update"]] for row in own(run.metrics()) if row["update"] in lessons]
 
 
 def _draw_times(
@@ -60,7 +81,7 @@ def _draw_times(
     """Each panel has the outline as it was at one update, and the draws that it led to."""
     from matplotlib.patches import Rectangle
 
-    fits = [i for i, row in enumerate(lessons) if "mixture" in row]
+    fits = np.flatnonzero(np.diff([0, *(row.get("fitted", 0) for row in lessons)])).tolist()
     starts = fits or list(range(len(lessons)))
     times = np.unique(np.linspace(0, len(starts) - 1, _NUM_TIMES).round().astype(int))
     axes = strip.subplots(1, _NUM_TIMES, sharex=True, sharey=True)
@@ -74,11 +95,12 @@ def _draw_times(
         if is_adr:
             low, high = np.transpose([_bounds(row, name) for name in pair])
             axis.add_patch(Rectangle(tuple(low), *(high - low), fill=False, color=_OUTLINE))
-        _draw_mixture(axis, row.get("mixture", []), [list(box.bounds).index(name) for name in pair])
-        axis.set(xlim=_limits(box, pair[0]), ylim=_limits(box, pair[1]), xlabel=pair[0])
+        _draw_mixture(axis, row.get("mixture", []), [list(box).index(name) for name in pair])
+        axis.set(xlim=_limits(box, pair[0]), ylim=_limits(box, pair[1]))
+        axis.set_xlabel(pair[0], parse_math=False)
         axis.set_title(f"update {row['update']:,}", fontsize=9)
         axis.locator_params(nbins=3)
-    axes[0].set_ylabel(pair[1])
+    axes[0].set_ylabel(pair[1], parse_math=False)
 
 
 def _draw_mixture(axis: Any, components: list[Row], dims: list[int]) -> None:
@@ -109,6 +131,6 @@ def _bounds(row: Row, name: str) -> list[float]:
 
 
 def _limits(box: Box, name: str) -> tuple[float, float]:
-    low, high = map(float, box.bounds[name])
+    low, high = box[name]
     margin = 0.04 * (high - low) or 1.0
     return low - margin, high + margin

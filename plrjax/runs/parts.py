@@ -1,7 +1,5 @@
 """Builds a run's agent and curriculum from its options."""
 
-import dataclasses
-
 from plrjax import (
     ACCEL,
     ADR,
@@ -25,7 +23,8 @@ from plrjax._core import checks
 from plrjax._core.config import part
 from plrjax.agents import DQN, PPO, ActorCritic, Agent, QNetwork
 from plrjax.agents.networks import CELLS
-from plrjax.runs.config import AGENTS, BUFFERS, TEACHERS, RunConfig, refusing
+from plrjax.runs.config import AGENTS, BUFFERS, TEACHERS, RunConfig
+from plrjax.runs.errors import refusing
 from plrjax.runs.problems import Problem
 from plrjax.spaces import by_dimension
 
@@ -33,12 +32,16 @@ from plrjax.spaces import by_dimension
 def make_agent(config: RunConfig, problem: Problem) -> Agent:
     checks.one_of("agent", config.agent, AGENTS)
     checks.size("num_actors", config.num_actors)
-    return _ppo(config, problem) if config.agent == "ppo" else _dqn(config, problem)
+    if config.agent == "dqn":
+        return _dqn(config, problem)
+    if problem.network is not None and not hasattr(problem.network, "initial_memory"):
+        raise TypeError(f"network {config.network} needs an initial_memory method for ppo")
+    return _ppo(config, problem)
 
 
 @refusing("ppo.")
 def _ppo(config: RunConfig, problem: Problem) -> PPO:
-    fields = dataclasses.asdict(config.ppo)
+    fields = dict(vars(config.ppo))
     cell = fields.pop("cell")
     checks.one_of("cell", cell, ("none", *CELLS))
     network = ActorCritic(
@@ -48,23 +51,21 @@ def _ppo(config: RunConfig, problem: Problem) -> PPO:
         memory_size=fields.pop("memory_size"),
         encoder=problem.encoder,
     )
-    return PPO(network, decay_updates=config.updates or None, **fields)
+    return PPO(problem.network or network, **fields)
 
 
 def _dqn(config: RunConfig, problem: Problem) -> DQN:
-    replay, fields = _replay(config), dataclasses.asdict(config.dqn)
+    replay, fields = _replay(config), dict(vars(config.dqn))
     # Weights would undo a balanced buffer's work.
     final_beta = None if isinstance(replay, BalancedReplay) else config.replay.final_beta
     with refusing("dqn."):
         network = QNetwork(problem.env.action_space, fields.pop("hidden_sizes"), problem.encoder)
-        return DQN(
-            network, replay, final_beta=final_beta, decay_updates=config.updates or None, **fields
-        )
+        return DQN(problem.network or network, replay, final_beta=final_beta, **fields)
 
 
 @refusing("replay.")
 def _replay(config: RunConfig) -> Replay:
-    fields = dataclasses.asdict(config.replay)
+    fields = dict(vars(config.replay))
     buffer = fields.pop("buffer")
     checks.one_of("buffer", buffer, BUFFERS)
     checks.fraction("final_beta", fields.pop("final_beta"))
@@ -90,9 +91,9 @@ def make_curriculum(config: RunConfig, problem: Problem, tasks: Finite | None) -
     elif config.curriculum in TEACHERS:
         raise ValueError(
             f"{config.curriculum} needs levels from a Box, as in the preset pendulum; "
-            f"those of {config.preset} are not"
+            f"those of {config.space or config.preset} are not"
         )
-    shared = dataclasses.asdict(config.plr)
+    shared = dict(vars(config.plr))
     rho, robust_rho, alpha = (shared.pop(name) for name in ("rho", "robust_rho", "alpha"))
     buffer = {name: shared.pop(name) for name in ("capacity", "replay_prob", "min_fill", "evict")}
     space = endless if tasks is None else tasks
@@ -104,7 +105,7 @@ def make_curriculum(config: RunConfig, problem: Problem, tasks: Finite | None) -
         checks.size("num_edits", config.accel.num_edits)
         checks.size("num_parents", config.accel.num_parents, minimum=0)
     with refusing("sfl."):
-        sfl = SFL(space, **dataclasses.asdict(config.sfl))
+        sfl = SFL(space, **vars(config.sfl))
 
     if config.curriculum in TEACHERS:
         return teachers[TEACHERS.index(config.curriculum)]
@@ -126,7 +127,7 @@ def make_curriculum(config: RunConfig, problem: Problem, tasks: Finite | None) -
 
 @refusing("alp_gmm.")
 def _alp_gmm(config: RunConfig, box: Box, problem: Problem) -> ALPGMM:
-    fields = dataclasses.asdict(config.alp_gmm)
+    fields = dict(vars(config.alp_gmm))
     means = by_dimension(box, "bootstrap_mean", fields.pop("bootstrap_mean"))
     share = fields.pop("bootstrap_std")
     checks.non_negative("bootstrap_std", share)
@@ -142,4 +143,4 @@ def _alp_gmm(config: RunConfig, box: Box, problem: Problem) -> ALPGMM:
 
 @refusing("adr.")
 def _adr(config: RunConfig, box: Box, problem: Problem) -> ADR:
-    return ADR(box, return_range=problem.return_range, **dataclasses.asdict(config.adr))
+    return ADR(box, return_range=problem.return_range, **vars(config.adr))

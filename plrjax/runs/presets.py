@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Callable
 
 from plrjax._core import checks
-from plrjax.runs import problems
+from plrjax.runs import imports, problems
 from plrjax.runs.config import RunConfig
+
+_SUITE_SIZE = 512
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +93,7 @@ PRESETS = {
     "pendulum": Preset(problems.pendulum, _PENDULUM),
     "maze": Preset(problems.Mazes.of, _MAZE),
     "maze-published": Preset(problems.Mazes.of, _MAZE_PUBLISHED),
+    "custom": Preset(imports.problem, RunConfig(preset="custom", num_tasks=0)),
 }
 
 
@@ -98,3 +101,25 @@ def preset(name: str) -> RunConfig:
     """The options of a preset, such as ``"mountain-car"``, ``"cartpole-dqn"`` or ``"maze"``."""
     checks.one_of("preset", name, PRESETS)
     return PRESETS[name].config
+
+
+def make_problem(config: RunConfig) -> problems.Problem:
+    """The preset's, with whatever the options put in its place."""
+    checks.one_of("preset", config.preset, PRESETS)
+    problem = PRESETS[config.preset].make_problem(config)
+    if config.preset != "custom" and (config.env or config.space):
+        problem = imports.problem(config, problem)
+    if isinstance(problem, problems.Mazes):
+        checks.size("eval_levels, for the suite of mazes,", config.eval_levels, maximum=_SUITE_SIZE)
+    checks.size("max_steps", config.max_steps, minimum=0)
+    low, high = checks.pair(
+        "return_range", config.return_range or problem.return_range, "the lowest and the highest"
+    )
+    if low >= high:
+        raise ValueError(f"return_range must go from low to high, got {low} and {high}")
+    return dataclasses.replace(
+        problem,
+        max_steps=config.max_steps or problem.max_steps,
+        return_range=(low, high),
+        network=imports.network(config.network, problem.env) if config.network else None,
+    )

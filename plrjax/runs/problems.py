@@ -17,16 +17,16 @@ from plrjax.envs import Env, EnvStep, Transformed, from_gymnax, maze
 from plrjax.envs.maze.families import SIZES
 from plrjax.envs.maze.text import MAX_SIDE
 from plrjax.runs.config import RunConfig
+from plrjax.runs.storage.snapshots import is_key
 
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
     """An environment, the space of its levels, its time limit, and how to encode what it shows.
 
-    As it stands, this serves levels that are dicts of numbers.
-
     Attributes:
         return_range: The returns of a useless agent and a perfect one, for ALP-GMM and ADR.
+        network: The user's own, in place of the one that the options describe.
     """
 
     env: Env
@@ -34,6 +34,7 @@ class Problem:
     max_steps: int
     encoder: Callable[[PyTree], jax.Array] | None = None
     return_range: tuple[float, float] = (0.0, 1.0)
+    network: Any = None
 
     def held_out(self, drawn: PyTree) -> PyTree:
         """The levels to evaluate on, given as many from the space that training leaves out."""
@@ -45,11 +46,22 @@ class Problem:
 
     def measure(self, levels: PyTree) -> dict[str, jax.Array]:
         """Numbers that say what kind each level is. They are NaN where they do not apply."""
-        return levels
+        return {
+            name: leaf.reshape(len(leaf), -1).mean(axis=1) if leaf.ndim > 1 else leaf
+            for name, leaf in _by_name(levels).items()
+            if not is_key(leaf)
+        }
 
     def to_json(self, level: PyTree) -> Any:
         """One level, for ``levels.jsonl``."""
-        return {name: value.item() for name, value in level.items()}
+        return {name: leaf.tolist() for name, leaf in _by_name(level).items()}
+
+
+def _by_name(levels: PyTree) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator=".") or "level": leaf
+        for path, leaf in jax.tree_util.tree_leaves_with_path(levels)
+    }
 
 
 class Mazes(Problem):
@@ -70,7 +82,6 @@ class Mazes(Problem):
         families = maze.held_out()
         suite = maze.concatenate(families.values())
         count, total = len(drawn.heading), len(suite.heading)
-        checks.size("eval_levels, for the suite of mazes,", count, maximum=total)
         # Fewer than all must still cover the families and the sizes evenly.
         index = np.arange(total).reshape(-1, len(SIZES), total // len(families) // len(SIZES))
         turn, family = np.divmod(np.arange(count), len(families))

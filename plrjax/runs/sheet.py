@@ -5,27 +5,46 @@ from typing import Any
 
 import numpy as np
 
+from plrjax._core import checks
 from plrjax.envs import maze
+from plrjax.runs import sweeps
 from plrjax.runs.config import TEACHERS
 from plrjax.runs.display import style_against_steps
-from plrjax.runs.folder import Row, Run
-from plrjax.runs.lesson_sheet import plot_lessons
+from plrjax.runs.lesson_sheet import lesson_figure
+from plrjax.runs.logs import Logs, Row, thinned
 
 _NUM_ROWS, _NUM_COLUMNS = 6, 8
+_MAX_MEASURES, _MAX_SEEDS, _MAX_TIMES = 4, 10, 50
 
 
-def plot_levels(run: Run, path: str | os.PathLike[str]) -> None:
+def plot_levels(run: Logs, path: str | os.PathLike[str], setting: int = 0) -> None:
     """Saves the measures of the top levels against steps: a dot a level, and a line a seed.
 
     For mazes, a sheet above them shows the first seed's best at up to six times. For ALP-GMM and
     ADR, the picture is of the first seed's draws over time, with its mixtures or its bounds.
+
+    Args:
+        setting: Which of a sweep's to show.
     """
+    checks.size("setting", setting, minimum=0, maximum=len(sweeps.settings(run.config)) - 1)
+    level_figure(run, setting).savefig(path, dpi=110)
+
+
+def level_figure(run: Logs, setting: int) -> Any:
     if run.config.curriculum in TEACHERS:
-        plot_lessons(run, path)
-        return
+        return lesson_figure(run, setting)
     from matplotlib.figure import Figure  # Loaded late, as it is slow.
 
-    snapshots = [row for row in run.levels() if row["top"]]
+    snapshots = thinned(
+        (
+            row
+            for row in run.levels()
+            if row["top"]
+            and row.get("setting", 0) == setting
+            and row["seed"] < run.config.first_seed + _MAX_SEEDS
+        ),
+        _MAX_TIMES,
+    )
     drawable = [
         row
         for row in snapshots
@@ -38,9 +57,9 @@ def plot_levels(run: Run, path: str | os.PathLike[str]) -> None:
     *strips, bottom = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat
     for strip, time in zip(strips, times, strict=True):
         _draw_mazes(strip, drawable[time])
-    if snapshots:
+    if snapshots and snapshots[0]["top"][0]["measures"]:
         _draw_measures(bottom, snapshots)
-    figure.savefig(path, dpi=110)
+    return figure
 
 
 def _subject(snapshots: list[Row]) -> str:
@@ -65,7 +84,7 @@ def _draw_mazes(strip: Any, snapshot: Row) -> None:
 
 
 def _draw_measures(panel: Any, snapshots: list[Row]) -> None:
-    names = list(snapshots[0]["top"][0]["measures"])
+    names = list(snapshots[0]["top"][0]["measures"])[:_MAX_MEASURES]
     for axis, name in zip(panel.subplots(1, len(names), squeeze=False).flat, names, strict=True):
         means: dict[int, list[tuple[int, float]]] = {}
         dots = []

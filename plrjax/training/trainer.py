@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool
 
 from plrjax._core import checks
@@ -14,6 +15,7 @@ from plrjax.curricula.uniform import Uniform
 from plrjax.envs.base import Env
 from plrjax.rollouts import Actors, restart, rollout, start
 from plrjax.scoring.trajectory import Trajectory
+from plrjax.training import sharding
 from plrjax.training.evaluation import episode_metrics
 
 
@@ -43,8 +45,12 @@ class Trainer(Config):
         num_actors: Environments played side by side.
         num_steps: Steps of each actor in a rollout.
         scout_steps: Steps of a scouting rollout; by default ``num_steps``.
-        decay_steps: If given, the agent's learning rate falls linearly to 0 over this many
-            environment steps, scouted ones included.
+        decay_updates: If given, the agent's learning rate falls linearly to 0 over this many
+            updates.
+        decay_steps: The same in environment steps, scouted ones included. With both, the one that
+            is further along counts.
+        mesh: If given, actors and scouts are spread over its devices, which share one agent and
+            one curriculum. The results are those of one device, up to rounding.
     """
 
     env: Env = static()
@@ -53,7 +59,9 @@ class Trainer(Config):
     num_actors: int = static(default=32)
     num_steps: int = static(default=128)
     scout_steps: int | None = static(default=None)
+    decay_updates: Scalar | None = None
     decay_steps: Scalar | None = None
+    mesh: Mesh | None = static(default=None)
 
     def __post_init__(self) -> None:
         for name, kind in (("curriculum", Curriculum), ("agent", Agent)):
@@ -65,8 +73,11 @@ class Trainer(Config):
         checks.size("num_steps", self.num_steps)
         if self.scout_steps is not None:
             checks.size("scout_steps", self.scout_steps)
-        if self.decay_steps is not None:
-            checks.positive("decay_steps", self.decay_steps)
+        for name in ("decay_updates", "decay_steps"):
+            if getattr(self, name) is not None:
+                checks.positive(name, getattr(self, name))
+        if self.mesh is not None:
+            sharding.check(self.mesh, self.num_actors)
         self.agent.check_rollout_shape(self.num_steps, self.num_actors)
 
     def init(self, key: Key) -> TrainState:
@@ -80,7 +91,8 @@ class Trainer(Config):
 
         drawn, actors = jax.tree.map(jnp.zeros_like, jax.eval_shape(begin))
         agent = self.agent.init(agent_key, jax.tree.map(lambda x: x[0], actors.observation))
-        return TrainState(agent, curriculum, actors, drawn, jnp.ones(self.num_actors, bool))
+        needs_level = jnp.ones(self.num_actors, bool)
+        return self._placed(TrainState(agent, curriculum, actors, drawn, needs_level))
 
     def step(self, key: Key, state: TrainState) -> tuple[TrainState, Metrics]:
         """Scouts, draws, plays one rollout, and makes one update of curriculum and agent.
@@ -88,11 +100,13 @@ class Trainer(Config):
         Metrics are named ``train/...``, ``agent/...`` and ``curriculum/...``.
         """
         scout_key, draw_key, restart_key, rollout_key, learn_key = jax.random.split(key, 5)
+        state = self._placed(state)
         policy = self.agent.behavior(state.agent)
 
         def play(key: Key, levels: PyTree) -> Trajectory:
             start_key, key = jax.random.split(key)
-            scouts = start(start_key, self.env, policy, levels)
+            scouts = start(start_key, self.env, policy, sharding.spread(self.mesh, levels))
+            scouts = sharding.spread(self.mesh, scouts)
             num_steps = self.scout_steps or self.num_steps
             return self.agent.add_advantages(rollout(key, self.env, policy, scouts, num_steps)[1])
 
@@ -119,11 +133,18 @@ class Trainer(Config):
             "curriculum": self.curriculum.metrics(curriculum),
         }
         metrics = {f"{group}/{k}": v for group, named in groups.items() for k, v in named.items()}
-        return TrainState(agent, curriculum, actors, drawn, needs_level), metrics
+        return self._placed(TrainState(agent, curriculum, actors, drawn, needs_level)), metrics
+
+    def _placed(self, state: TrainState) -> TrainState:
+        shared = sharding.replicate(self.mesh, state.replace(actors=None))
+        return shared.replace(actors=sharding.spread(self.mesh, state.actors))
 
     def _progress(self, agent: AgentState, curriculum: CurriculumState) -> Scalar:
-        if self.decay_steps is None:
-            return 0.0
-        trained = agent.num_updates.astype(jnp.float32) * (self.num_actors * self.num_steps)
-        total = checks.scalar("decay_steps", self.decay_steps)
-        return (trained + curriculum.scouted_steps.as_float()) / total
+        updates = agent.num_updates.astype(jnp.float32)
+        steps = updates * float(self.num_actors * self.num_steps)
+        steps += curriculum.scouted_steps.as_float()
+        progress = jnp.float32(0)
+        for name, spent in (("decay_updates", updates), ("decay_steps", steps)):
+            if (budget := getattr(self, name)) is not None:
+                progress = jnp.maximum(progress, spent / checks.scalar(name, budget))
+        return progress

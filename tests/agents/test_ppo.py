@@ -9,7 +9,7 @@ import pytest
 
 from plrjax import Finite, Uniform, rollout, start
 from plrjax.agents import PPO, ActorCritic
-from plrjax.agents.ppo import _shuffles
+from plrjax.agents.ppo import _deal, _dealt
 from plrjax.envs import Continuous, Discrete
 from plrjax.training import Trainer
 from tests.helpers import KEY, Countdown, countdowns
@@ -43,8 +43,9 @@ class Recall:
 )
 def test_learns(action_space, cell, length):
     network = ActorCritic(action_space, hidden_sizes=(8,), cell=cell, memory_size=8)
-    agent = PPO(network, learning_rate=0.02, entropy_coef=0.0, num_minibatches=2, decay_updates=60)
-    trainer = Trainer(Recall(action_space, length), Uniform(Finite(jnp.arange(2))), agent, 16, 8)
+    agent = PPO(network, learning_rate=0.02, entropy_coef=0.0, num_minibatches=2)
+    env, curriculum = Recall(action_space, length), Uniform(Finite(jnp.arange(2)))
+    trainer = Trainer(env, curriculum, agent, 16, 8, decay_updates=60)
 
     @jax.jit
     def returns():
@@ -96,24 +97,28 @@ def test_recomputed_log_probabilities_match_across_a_memory_reset(cell):
 
 def test_the_loss_by_hand_and_the_decay_of_the_rate():
     network = ActorCritic(Discrete(2), (), encoder=nn.Dense(4))
-    agent = PPO(network, num_epochs=1, num_minibatches=1, decay_updates=4, entropy_coef=0.1)
+    agent = PPO(network, num_epochs=1, num_minibatches=1, entropy_coef=0.1)
     state, trajectory, steps = jax.jit(one_rollout)(agent)
     trajectory = agent.add_advantages(trajectory)
     ratio = np.random.default_rng(0).choice([0.5, 0.9, 1.5], (6, 4))
     steps = steps.replace(log_prob=steps.log_prob - np.log(ratio))
-    update = jax.jit(lambda state: agent.update(KEY, state, trajectory, steps))
+    update = jax.jit(lambda progress: agent.update(KEY, state, trajectory, steps, progress))
 
     advantage = np.asarray(trajectory.advantage)
     scaled = (advantage - advantage.mean()) / advantage.std()
     p = np.asarray(jax.nn.softmax(trajectory.logits))
     policy_loss = -np.minimum(ratio * scaled, ratio.clip(0.8, 1.2) * scaled).mean()
     expected = policy_loss + 0.5 * (advantage**2 / 2).mean() + 0.1 * (p * np.log(p)).sum(-1).mean()
-    _, metrics = update(state)
+    _, metrics = update(0.0)
     assert metrics["loss"] == pytest.approx(expected, rel=1e-4)
     assert metrics["clip_fraction"] == pytest.approx((ratio != 0.9).mean())
 
-    for done, share in ((0, 1), (2, 0.5), (9, 0)):  # Adam's first step is as long as its rate.
-        after, _ = update(state.replace(num_updates=jnp.int32(done)))
+    for done, share in (
+        (0.0, 1),
+        (0.5, 0.5),
+        (2.0, 0),
+    ):  # Adam's first step is as long as its rate.
+        after, _ = update(done)
         moved = jax.tree.map(lambda a, b: jnp.abs(a - b).max(), after.params, state.params)
         assert max(jax.tree.leaves(moved)) == pytest.approx(share * 3e-4, rel=0.01)
 
@@ -123,10 +128,13 @@ def test_init_calls_no_lapack_routine_which_can_deadlock_under_vmap():
     assert "lapack" not in jax.jit(agent.init).lower(KEY, jnp.zeros(3)).as_text()
 
 
-def test_shuffles_are_permutations_without_favourites():
-    orders = np.asarray(_shuffles(KEY, 2000, 12))
-    np.testing.assert_array_equal(np.sort(orders), np.tile(np.arange(12), (2000, 1)))
-    chex.assert_trees_all_close(orders.mean(axis=0), np.full(12, 5.5), atol=0.3)
+def test_a_pass_deals_every_row_once_and_to_any_minibatch():
+    rows = jax.vmap(lambda picks: _dealt(jnp.arange(12), picks, 0))(_deal(KEY, 2000, 3, 12))
+    passes = np.reshape(rows, (2000, 12))
+    np.testing.assert_array_equal(np.sort(passes), np.tile(np.arange(12), (2000, 1)))
+    minibatch = passes.argsort(axis=1) // 4
+    chex.assert_trees_all_close(minibatch.mean(axis=0), np.full(12, 1.0), atol=0.08)
+    assert np.mean(minibatch[:, 0] == minibatch[:, 3]) == pytest.approx(1 / 3, abs=0.05)
 
 
 @pytest.mark.parametrize(

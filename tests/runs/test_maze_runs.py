@@ -2,18 +2,20 @@
 
 import json
 import shutil
+from pathlib import Path
 
-import jax
 import matplotlib.image
 import numpy as np
 import pytest
 
 from plrjax import ACCEL, PLR, SFL, Generated, Sequential, TaskPLR, Uniform, cli, runs
+from plrjax._core.control import take
 from plrjax.envs import maze
-from plrjax.runs import evaluation, folder
+from plrjax.runs import evaluation
 from plrjax.runs.experiment import Experiment
 from plrjax.runs.problems import Mazes
 from tests.helpers import KEY
+from tests.runs.helpers import traced
 
 FLAGS = """
     --curriculum accel --seeds 2 --env-steps 2.5e3 --eval-every 4 --eval-levels 8 --num-actors 8
@@ -60,6 +62,23 @@ def test_the_run_shows_its_top_levels(out):
     assert (np.round(image * 255) == (0, 158, 115)).all(axis=-1).sum() > 1000  # The goals.
 
 
+def test_a_run_folder_of_format_1_opens_whole_and_goes_on(tmp_path):
+    """The folder stands for those that users have, so it must never be made anew."""
+    path = shutil.copytree(Path(__file__).parent / "stored/format-1", tmp_path / "run")
+    stored = runs.load(path)
+    before, top = list(stored.metrics()), list(stored.levels())[-1]["top"]
+    assert (len(before), stored.summary["update"]) == (20, 9)
+    assert stored.state.agent.num_updates.tolist() == [9, 9]
+    buffer = take(stored.state.curriculum.buffer, 1)
+    best = np.flatnonzero(buffer.scores == top[0]["score"])
+    assert top[0]["level"] in [maze.to_text(buffer.levels[i]) for i in best]
+
+    longer = runs.resume(path, updates=11)
+    assert list(longer.metrics())[:20] == before
+    assert longer.state.agent.num_updates.tolist() == [11, 11]
+    assert "1. run" in runs.report(path, tmp_path / "report").read_text()
+
+
 def test_eval_by_family_and_on_the_worst_levels(out, capsys):
     assert cli.main(["eval", str(out), "--random-levels=50", "--worst=15", "--json"]) == 0
     rows = {row["name"]: row for row in json.loads(capsys.readouterr().out)}
@@ -97,9 +116,12 @@ def test_eval_on_a_users_file(out, tmp_path, capsys, monkeypatch):
         ("run --worst 5 --levels a.txt", {}, "--worst is for random levels"),
         ("run", {"config.toml": (b"clip = 0.2", b"clip = 0")}, "config.toml: ppo.clip must be"),
         ("run --episode 3", {}, "did you mean --episodes"),
-        ("run", {"params.msgpack": None}, "run has no params.msgpack"),
-        ("run", {"params.msgpack": (b"kernel", b"k")}, "params.msgpack is damaged"),
-        ("run", {"config.toml": (b"memory_size = 8", b"memory_size = 9")}, "does not fit config"),
+        ("run", {"checkpoints": None}, "run has no checkpoint"),
+        (
+            "run",
+            {"config.toml": (b"memory_size = 8", b"memory_size = 9")},
+            "memory_size = 8, not 9",
+        ),
         ("run", {"config.toml": (b"version = 1", b"version = 2")}, "format_version is 2"),
         ("run", {"config.toml": (b"seeds =", b"seedz =")}, "did you mean 'seeds'"),
     ],
@@ -111,7 +133,7 @@ def test_bad_input_to_eval_gets_one_line(
     shutil.copytree(out, "run")
     for name, change in damage.items():
         path = tmp_path / "run" / name
-        path.write_bytes(path.read_bytes().replace(*change)) if change else path.unlink()
+        path.write_bytes(path.read_bytes().replace(*change)) if change else shutil.rmtree(path)
     assert cli.main(["eval", *arguments.split()]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
@@ -140,10 +162,9 @@ def test_random_levels_for_eval_are_solvable_and_the_search_gives_up():
 )
 def test_curricula_and_presets_combine(preset, changes, kind):
     experiment = Experiment(runs.preset(preset).replace(**changes))
-    assert type(experiment.trainer.curriculum) is kind
-    state = jax.eval_shape(experiment.init, 0)
-    assert jax.eval_shape(experiment.step, 0, np.int32(1), state)[0] == state
-    assert jax.eval_shape(experiment.top_levels, state).scores.shape == (32,)
+    curriculum, _, top = traced(experiment)
+    assert curriculum is kind
+    assert top.scores.shape == (32,)
 
 
 def test_a_part_of_the_suite_covers_its_families_and_sizes():
@@ -157,12 +178,3 @@ def test_a_part_of_the_suite_covers_its_families_and_sizes():
         )
         assert len(set(index)) == count
         assert {*np.bincount(index // 128), *np.bincount(index // 32 % 4)} == {count // 4}
-
-
-def test_a_budget_replaces_the_other_and_a_config_reads_back(tmp_path):
-    published = runs.preset("maze-published")
-    assert (published.updates, published.env_steps) == (0, 245_760_000)
-    short = published.replace(updates=5)
-    assert (short.updates, short.env_steps) == (5, 0)
-    both = published.replace(updates=5, env_steps=2**40, ppo={"hidden_sizes": [3, 4]})
-    assert folder.read_config(folder.create(both, tmp_path)) == both

@@ -2,14 +2,13 @@
 
 import json
 
-import jax
 import matplotlib.image
 import numpy as np
 import pytest
 
 from plrjax import ADR, ALPGMM, cli, runs
-from plrjax.runs import folder
 from plrjax.runs.experiment import Experiment
+from tests.runs.helpers import traced
 
 SMALL = "--seeds 2 --updates 12 --num-actors 4 --num-steps 100 --eval-levels 2 --ppo.hidden-sizes 4"
 
@@ -46,7 +45,7 @@ def test_alp_gmm_logs_its_draws_and_each_new_mixture(tmp_path):
 def test_adr_logs_the_history_of_its_bounds(tmp_path):
     thresholds = "--adr.low-threshold 0 --adr.high-threshold 0"
     rows = train(tmp_path, f"--curriculum adr --adr.start l=1.4 --adr.queue-size 1 {thresholds}")
-    assert folder.read_config(tmp_path).adr.start == {"l": 1.4, "m": 0.7}
+    assert runs.read_config(tmp_path / "config.toml").adr.start == {"l": 1.4, "m": 0.7}
     assert rows[0]["levels"] == {"l": [np.float32(1.4)] * 4, "m": [np.float32(0.7)] * 4}
     lows = [row["curriculum/low/l"] for row in rows]
     np.testing.assert_allclose(lows[:2], [1.4, 1.35], rtol=1e-6)
@@ -62,7 +61,6 @@ def test_adr_logs_the_history_of_its_bounds(tmp_path):
 )
 def test_they_serve_the_other_presets_with_a_box(preset, changes, kind):
     experiment = Experiment(runs.preset(preset).replace(num_tasks=0, eval_levels=1, **changes))
-    assert type(experiment.trainer.curriculum) is kind
-    seed = np.int32(0)
-    *_, lesson = jax.eval_shape(lambda: experiment.step(seed, seed, experiment.init(seed)))
-    assert lesson.drawn.levels.keys() == experiment.problem.space.bounds.keys()
+    curriculum, outcome, _ = traced(experiment)
+    assert curriculum is kind
+    assert outcome.lesson.drawn.levels.keys() == experiment.problem.space.bounds.keys()

@@ -6,16 +6,15 @@ import json
 import statistics
 import tomllib
 
-import jax
 import matplotlib.image
 import numpy as np
 import pytest
 
 from plrjax import cli, runs
-from plrjax.runs import folder, loop
 from plrjax.runs.experiment import Experiment
 from plrjax.runs.parts import make_agent
 from plrjax.runs.problems import PlainCartPole
+from plrjax.runs.summary import warn_of_trouble
 
 SMALL = {
     "--seeds": 2,
@@ -87,7 +86,7 @@ def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp
     ("arguments", "cause"),
     [
         ("", "required: command"),
-        ("train", "required: PRESET"),
+        ("train", "train needs a preset, a TOML file or --resume"),
         ("train mountaincar", "did you mean 'mountain-car'"),
         ("train cartpole --curriculum robust", "did you mean 'robust-plr'"),
         ("train cartpole --seed 3", "did you mean --seeds"),
@@ -132,10 +131,7 @@ def test_dqn_learns_cartpole_and_its_normalisers_are_saved(tmp_path):
     flags = ["--seeds=1", "--updates=60", "--eval-levels=16", f"--out={tmp_path}"]
     assert cli.main(["train", "cartpole-dqn", *flags]) == 0
     assert json.loads((tmp_path / "summary.json").read_text())["mean"]["eval/return"] > 200
-
-    experiment = Experiment(folder.read_config(tmp_path))
-    like = jax.eval_shape(jax.vmap(experiment.init), np.zeros(1, np.int32)).agent.params
-    assert folder.read_params(tmp_path, like)["observations"].count.low == 60 * 16 * 32
+    assert runs.load(tmp_path).state.agent.params["observations"].count.low == 60 * 16 * 32
 
 
 @pytest.mark.parametrize("buffer", ["uniform", "prioritized", "ranked", "unreal", "balanced"])
@@ -155,25 +151,10 @@ def test_help_has_the_options_and_their_defaults(capsys):
     )
 
 
-def test_a_folder_is_never_written_over(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    config = runs.preset("cartpole")
-    first, second = folder.create(config, None), folder.create(config, None)
-    assert (first.name, second.name) == ("cartpole-robust-plr", "cartpole-robust-plr-2")
-    for taken in (first, first / "config.toml"):
-        with pytest.raises(runs.ConfigError, match="not an empty folder"):
-            folder.create(config, taken)
-    with pytest.raises(runs.ConfigError, match="cannot write to"):
-        folder.create(config, first / "config.toml" / "below")
-
-
 def test_held_out_levels_are_not_trained_on():
-    experiment = Experiment(runs.preset("mountain-car"))
-    tasks = experiment.trainer.curriculum.space.levels
+    held_out, tasks = Experiment(runs.preset("mountain-car")).levels
     assert sorted(tasks) == ["force", "goal_position"]
-    trained, held_out = (
-        {*map(tuple, np.stack([*x.values()], 1))} for x in (tasks, experiment.held_out)
-    )
+    trained, held_out = ({*map(tuple, np.stack([*x.values()], 1))} for x in (tasks, held_out))
     assert (len(trained), len(held_out), trained & held_out) == (1024, 256, set())
 
 
@@ -187,7 +168,6 @@ def test_held_out_levels_are_not_trained_on():
         ({"agent/replay_size": 999}, "nothing was learned"),
         ({"curriculum/num_fits": 0}, "no mixture was fitted"),
         ({"curriculum/num_expansions": 0}, "no bound ever moved"),
-        ({"agent/loss": np.nan}, "the loss is nan"),
     ],
 )
 def test_the_host_warns(trouble, message):
@@ -196,7 +176,6 @@ def test_the_host_warns(trouble, message):
         "update": 1,
         "curriculum/scouted_steps": 0,
         "curriculum/num_draws": 9,
-        "agent/loss": 0.0,
     }
     with pytest.warns(UserWarning, match=f"seed 3: {message}"):
-        loop._warn_of_trouble(runs.preset("maze").replace(env_steps=100), [row | trouble])
+        warn_of_trouble(runs.preset("maze").replace(env_steps=100), [row | trouble])

@@ -1,0 +1,58 @@
+"""Options as TOML: the files that users write, and a run folder's ``config.toml``."""
+
+import dataclasses
+import json
+import os
+import tomllib
+from typing import Any
+
+import tomli_w
+
+from plrjax.runs import dotted
+from plrjax.runs.config import RunConfig, changed
+from plrjax.runs.errors import ConfigError, refusing
+from plrjax.runs.presets import preset
+
+FORMAT_VERSION = 1  # Of a whole run folder.
+
+
+def read_config(path: str | os.PathLike[str]) -> RunConfig:
+    """Reads a TOML file of up to 1 MB. What it leaves out comes from the ``preset`` that it names.
+
+    Raises:
+        ConfigError: With the file's name, the key and the cause.
+    """
+    text = read_text(path, max_megabytes=1)
+    with refusing(f"{path}: "):
+        try:
+            options = tomllib.loads(text)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+        if (version := _pop(options, "format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise ValueError(f"format_version is {version!r}; this plrjax reads {FORMAT_VERSION}")
+        name = dotted.convert("preset", _pop(options, "preset", "custom"), str)
+        return changed(preset(name.lower()), options, merge_tables=False)
+
+
+def to_toml(config: RunConfig) -> str:
+    """Has every option, so that it means the same whatever becomes of the preset."""
+    return tomli_w.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(config)})
+
+
+def read_text(path: str | os.PathLike[str], max_megabytes: int) -> str:
+    """A file in UTF-8, UTF-16 or UTF-32. A byte that is not text becomes U+FFFD."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(max_megabytes * 10**6 + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from error
+    if len(data) > max_megabytes * 10**6:
+        raise ConfigError(f"{path}: such a file can have at most {max_megabytes} MB")
+    return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def _pop(options: dict[str, Any], name: str, default: Any) -> Any:
+    keys = [key for key in options if dotted.tidy(key) == name]
+    if len(keys) > 1:
+        raise ValueError(f"{name} is given twice")
+    return options.pop(keys[0]) if keys else default

@@ -1,0 +1,131 @@
+"""Starts or resumes a run, and wraps it up."""
+
+import contextlib
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from plrjax.runs import budgets, display, folder, logs, processes, run, sheet, summary, trackers
+from plrjax.runs.config import RunConfig
+from plrjax.runs.errors import ConfigError, refusing
+from plrjax.runs.logs import Logs
+from plrjax.runs.loop import Loop
+from plrjax.runs.program import Program
+from plrjax.runs.recorder import Recorder
+from plrjax.runs.run import Run
+from plrjax.runs.storage import files
+from plrjax.runs.storage.checkpoints import Checkpoint
+from plrjax.runs.storage.descriptions import check_same
+
+
+def train(
+    config: RunConfig,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    resume: bool = False,
+) -> Run:
+    """Trains all seeds and settings under one vmap, and fills a run folder.
+
+    Args:
+        out: A new or empty folder. By default, a new one under ``runs/``.
+        progress: Whether to show a progress bar on standard error.
+        resume: If ``out`` has this run already, go on with it. So a job that is pre-empted can be
+            started again by the same call.
+
+    Raises:
+        ConfigError: Before any training, if an option or the folder cannot be used.
+        RunStopped: For SIGTERM, a NaN or a failed write.
+        KeyboardInterrupt: For Ctrl-C, once a checkpoint is saved.
+    """
+    began = time.perf_counter()
+    with refusing():
+        if not isinstance(config, RunConfig):
+            raise TypeError(f"config must come from preset() or read_config(), got {config!r}")
+        if resume and out is None:
+            raise ValueError("resume needs out, the folder to go on in")
+        trackers.check(config)
+        program = Program(config)
+    with contextlib.ExitStack() as stack:
+        path = processes.from_leader(
+            lambda: stack.enter_context(folder.claimed(config, out, resume))
+        )
+        config, checkpoint = processes.from_leader(lambda: _starting_point(path, config))
+        is_finished = checkpoint is not None and _is_finished(path, config, checkpoint)
+        with refusing():
+            like = program.trace()
+        state = None if checkpoint is None else run.state_of(path, checkpoint, like)
+        saved = None if checkpoint is None else checkpoint.number
+        seconds = 0.0 if checkpoint is None else checkpoint.notes["seconds"]
+        del checkpoint  # It is as large as the state.
+
+        if is_finished:
+            times = {"compile": 0.0, "train": seconds}
+        else:
+            with display.progress_bar(config, progress and processes.is_leader()) as show:
+                program.compile()
+                times = {"compile": time.perf_counter() - began}
+                recorder = Recorder(path, saved)
+                with recorder.opened(config):
+                    loop = Loop(config, program, recorder, seconds, show)
+                    state = loop.train(loop.begin() if state is None else state, saved or 0)
+                    times["train"] = loop.seconds
+        assert state is not None
+        results = processes.from_leader(lambda: _wrap_up(Logs(config, path), times, is_finished))
+        return Run(config, path, results, state)
+
+
+def resume(run_folder: str | os.PathLike[str], progress: bool = True, **changes: Any) -> Run:
+    """Goes on from a run's last checkpoint, as ``train`` would have on the same devices.
+
+    ``changes`` may give a new budget, which extends a finished run, or set the options for
+    checkpoints, devices, TensorBoard and W&B.
+    """
+    stored = processes.from_leader(lambda: folder.stored_config(Path(run_folder)))
+    with refusing():
+        config = stored.replace(**changes)
+    return train(config, run_folder, progress, resume=True)
+
+
+def _starting_point(path: Path, config: RunConfig) -> tuple[RunConfig, Checkpoint | None]:
+    stored = folder.stored_config(path)
+    with refusing(f"{path} has another run: "):
+        check_same(run.identity(stored), run.identity(config))
+    checkpoint = run.last_checkpoint(path, config)
+    if checkpoint is not None:
+        used = budgets.Budget(*checkpoint.notes["budget"])
+        return budgets.continued(config, stored, checkpoint.number, used), checkpoint
+    if any(row["update"] for row in Logs(config, path).metrics()):
+        raise ConfigError(f"{path} has results and no checkpoint, so it cannot be resumed")
+    return config, None
+
+
+def _is_finished(path: Path, config: RunConfig, checkpoint: Checkpoint) -> bool:
+    """Raises if a new budget leaves nothing to do."""
+    update = checkpoint.number
+    budget = budgets.at(config, update + 1)
+    steps = checkpoint.notes["env_steps"]
+    if not budget.is_spent(update, lambda: steps):
+        return False
+    if list(budget) != checkpoint.notes["budget"]:
+        raise ConfigError(
+            f"{path} has made {update:,} updates and {min(steps):,} steps, so the budget must "
+            "be larger than that"
+        )
+    return True
+
+
+def _wrap_up(finished: Logs, seconds: dict[str, float], was_finished: bool) -> dict[str, Any]:
+    """``summary.json`` comes last, so a folder that has it has everything."""
+    path = finished.folder / folder.SUMMARY
+    if was_finished:
+        with contextlib.suppress(OSError, ValueError):
+            return json.loads(path.read_bytes())
+    rows = summary.last_rows(finished)
+    text = logs.to_json(summary.summarise(finished.config, rows, seconds), indent=2)
+    display.plot_curves([finished], finished.folder / "curves.png")
+    sheet.plot_levels(finished, finished.folder / "levels.png")
+    files.replace(path, f"{text}\n".encode())
+    summary.warn_of_trouble(finished.config, rows)
+    return json.loads(text)

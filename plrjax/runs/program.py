@@ -1,0 +1,125 @@
+"""An experiment's functions over all lanes and devices: traced, sized, and then compiled."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from plrjax._core import checks
+from plrjax._core.types import Metrics, PyTree
+from plrjax.runs import memory
+from plrjax.runs.budgets import Budget
+from plrjax.runs.config import RunConfig
+from plrjax.runs.experiment import Experiment, Outcome, TopLevels
+from plrjax.runs.storage import snapshots
+from plrjax.runs.sweeps import Lane
+from plrjax.training import TrainState
+
+_AXIS = "devices"
+
+
+class Program:
+    """Call ``trace``, which finds the errors that no constructor can, and then ``compile``.
+
+    Devices that share out the seeds each run the whole program on their own, so one does not wait
+    while another's curriculum scouts or refits.
+    """
+
+    def __init__(self, config: RunConfig) -> None:
+        checks.one_of("shard", config.shard, ("seeds", "actors"))
+        self.mesh = _mesh(config.devices)
+        is_split = self.mesh.size > 1
+        self._by_lane = is_split and config.shard == "seeds"
+        by_actor = is_split and config.shard == "actors"
+        self.experiment = Experiment(config, self.mesh if by_actor else None)
+
+        count = len(Lane.shapes(config).seed)
+        if self._by_lane and count % self.mesh.size:
+            raise ValueError(
+                f"seeds, times any sweep's settings, must be a multiple of the {self.mesh.size} "
+                f"devices, got {count}; shard = actors spreads each agent over them instead"
+            )
+        self._whole = self._sharding()
+        self._lanes = self._sharding(_AXIS) if self._by_lane else self._whole
+        actors = self._sharding(None, _AXIS) if by_actor else self._lanes
+        lanes: Any = self._lanes
+        self._state = TrainState(lanes, lanes, actors, lanes, lanes)  # type: ignore[arg-type]
+
+    def trace(self) -> TrainState:
+        """Returns the state's shapes and shardings. Raises if the run is plainly too large."""
+        experiment = self.experiment
+        lanes, tasks = Lane.shapes(experiment.config), experiment.level_shapes[1]
+        self._init = self._jit(experiment.init, 1, 1, self._state).trace(lanes, tasks)
+        self._like = _placed_like(self._init.out_info, self._state)
+        memory.check_shapes(experiment, self._like, self.mesh)
+        step = self._jit(experiment.step, 2, 3, (self._state, self._whole), donate_argnums=1)
+        self._step = step.trace(lanes, self._like, tasks, np.int32(0), np.zeros(2, np.float32))
+        return self._like
+
+    def compile(self) -> None:
+        experiment = self.experiment
+        with ThreadPoolExecutor() as pool:  # Much of XLA's work on one function uses one core.
+            step = pool.submit(self._step.lower().compile)
+            init = pool.submit(self._init.lower().compile)
+            self._lane = self._put(Lane.stacked(experiment.config), self._lanes)
+            self._held_out, self._tasks = self._put(experiment.levels, self._whole)
+            examine = self._jit(experiment.examine, 2, 2, self._whole)
+            lowered = examine.lower(self._lane, self._like, self._tasks, self._held_out)
+            self._examine = lowered.compile()
+            self._init, self._step = init.result(), step.result()
+        memory.check_compiled([self._init, self._step, self._examine], self._like, self.mesh)
+
+    def init(self) -> TrainState:
+        return self._init(self._lane, self._tasks)
+
+    def step(self, state: TrainState, update: int, budget: Budget) -> tuple[TrainState, Outcome]:
+        """The old state is given up."""
+        return self._step(
+            self._lane, state, self._tasks, np.int32(update), np.array(budget, np.float32)
+        )
+
+    def examine(self, state: TrainState) -> tuple[Metrics, TopLevels]:
+        return self._examine(self._lane, state, self._tasks, self._held_out)
+
+    def _jit(
+        self, function: Callable, num_own: int, num_shared: int, out: PyTree, **options: Any
+    ) -> Any:
+        """For a function of a lane, then perhaps its state, then what all lanes share."""
+        function = jax.vmap(function, (0,) * num_own + (None,) * num_shared)
+        if self._by_lane:
+            own, shared = PartitionSpec(_AXIS), PartitionSpec()
+            specs = (own,) * num_own + (shared,) * num_shared
+            function = jax.shard_map(
+                function, mesh=self.mesh, in_specs=specs, out_specs=own, check_vma=False
+            )
+        given = (self._lanes, self._state)[:num_own] + (self._whole,) * num_shared
+        return jax.jit(function, in_shardings=given, out_shardings=out, **options)
+
+    def _sharding(self, *axes: str | None) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(*axes))
+
+    @staticmethod
+    def _put(tree: PyTree, sharding: NamedSharding) -> PyTree:
+        return snapshots.take(tree).to_tree(_placed_like(tree, sharding))
+
+
+def _placed_like(tree: PyTree, shardings: PyTree) -> PyTree:
+    """Shapes with their shardings, of which one may stand for a whole branch."""
+    return jax.tree.map(
+        lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+        tree,
+        jax.tree.broadcast(shardings, tree),
+    )
+
+
+def _mesh(count: int) -> Mesh:
+    devices = jax.devices()
+    checks.size("devices", count, minimum=0)
+    if count > len(devices):
+        raise ValueError(f"devices must be at most the {len(devices)} that JAX sees, got {count}")
+    if jax.process_count() > 1 and count not in (0, len(devices)):
+        raise ValueError(f"devices must be 0, for all, in a run of several processes; got {count}")
+    return Mesh(devices[: count or None], (_AXIS,))

@@ -1,0 +1,34 @@
+"""A comparison's learning curves."""
+
+import textwrap
+from typing import Any
+
+from plrjax.runs.display import MAX_CURVES, style_against_steps
+from plrjax.runs.reporting.variants import MEASURES, Comparison
+
+
+def curves(comparison: Comparison, axis_name: str) -> Any:
+    """A panel for each measure, against ``env_steps`` or ``seconds``. Labels are the table's."""
+    from matplotlib.figure import Figure  # Loaded late, as it is slow.
+
+    shown = comparison.variants[:MAX_CURVES]
+    figure = Figure(figsize=(11, 3.4 + 0.2 * -(-len(shown) // 2)), layout="constrained")
+    for axis, (measure, title) in zip(figure.subplots(1, 3), MEASURES.items(), strict=True):
+        for i, variant in enumerate(shown):
+            points = variant.points(axis_name)
+            middle, low, high = variant.at(measure, axis_name, points)
+            label = f"{i + 1}. {textwrap.fill(variant.name, 75, max_lines=2, placeholder='…')}"
+            axis.plot(points, middle, color=f"C{i}", label=label, marker="o", markevery=[-1], ms=3)
+            axis.fill_between(points, low, high, color=f"C{i}", alpha=0.18, linewidth=0)
+        style_against_steps(axis, title)
+        if axis_name == "seconds":
+            axis.set_xlabel("seconds of training")
+        if "success" in measure:
+            axis.set_ylim(-0.02, 1.02)
+    figure.axes[0].set_ylabel("interquartile mean, 95% interval")
+    legend = figure.legend(
+        *axis.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
+    )
+    for text in legend.get_texts():
+        text.set(parse_math=False, fontsize=9)
+    return figure

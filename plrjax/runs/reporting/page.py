@@ -1,0 +1,110 @@
+"""The report's HTML. It is built as a tree, so that no text can become markup."""
+
+import base64
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from plrjax.runs.display import MAX_CURVES
+from plrjax.runs.reporting.estimates import NUM_RESAMPLES
+from plrjax.runs.reporting.variants import MEASURES
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff;
+  max-width: 72rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc }
+p { max-width: 50rem }
+.table { overflow-x: auto }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
+th, td { padding: .35rem .6rem; text-align: right; vertical-align: top; overflow-wrap: normal;
+  border-bottom: 1px solid #e4e4e4 }
+th { vertical-align: bottom }
+td { white-space: nowrap }
+.name { text-align: left; white-space: normal; min-width: 14rem; overflow-wrap: anywhere }
+small { display: block; color: #595959 }
+figure { margin: 1.5rem 0 }
+figcaption { font-weight: 600 }
+img { max-width: 100% }
+"""
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_METHOD = (
+    "Each figure is the interquartile mean over seeds, with a 95% percentile bootstrap interval "
+    f"from {NUM_RESAMPLES:,} resamples. With fewer than five seeds such an interval is too narrow. "
+    "Runs that differ only in their seeds are pooled. Steps include scouted ones. Time leaves out "
+    "compiling, and is that of all the agents that a run trained at once."
+)
+
+
+class Picture(NamedTuple):
+    caption: str
+    file: str
+    png: bytes
+
+
+class Section(NamedTuple):
+    """``results`` is as in ``report.json``."""
+
+    results: dict[str, Any]
+    curves: list[Picture]
+    taught: list[Picture]
+
+
+def render(sections: list[Section]) -> str:
+    root = Element("html", lang="en")
+    head, body = SubElement(root, "head"), SubElement(root, "body")
+    SubElement(head, "meta", charset="utf-8")
+    SubElement(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
+    SubElement(head, "meta", {"http-equiv": "Content-Security-Policy", "content": _POLICY})
+    _add(head, "title", "plrjax report")
+    _add(head, "style", _STYLE)
+    _add(body, "h1", "plrjax report")
+    _add(body, "p", _METHOD)
+    for section in sections:
+        _add(body, "h2", section.results["title"])
+        _table(SubElement(body, "div", {"class": "table"}), section.results)
+        if len(section.results["rows"]) > MAX_CURVES:
+            _add(body, "p", f"The pictures show the first {MAX_CURVES} rows.")
+        _pictures(body, "Learning curves", section.curves)
+        _pictures(body, "What each curriculum taught", section.taught)
+    return "<!doctype html>\n" + tostring(root, encoding="unicode", method="html") + "\n"
+
+
+def _add(parent: Element, tag: str, text: str, attributes: dict[str, str] | None = None) -> Element:
+    child = SubElement(parent, tag, attributes or {})
+    child.text = text
+    return child
+
+
+def _table(parent: Element, results: dict[str, Any]) -> None:
+    table = SubElement(parent, "table")
+    top, body = SubElement(SubElement(table, "thead"), "tr"), SubElement(table, "tbody")
+    _add(top, "th", "run", {"class": "name"})
+    equal = f"success at {results['equal_steps']:,.0f} steps"
+    for heading in ("seeds", "steps", "time", equal, *(f"final {x}" for x in MEASURES.values())):
+        _add(top, "th", heading)
+    for i, row in enumerate(results["rows"], 1):
+        line = SubElement(body, "tr")
+        name = _add(line, "td", f"{i}. {row['name']}", {"class": "name"})
+        notes = [f"{option} = {value}" for option, value in row["options"].items()]
+        _add(name, "small", "; ".join(notes + ["not finished"] * (not row["is_finished"])))
+        for text, detail in _cells(row):
+            _add(_add(line, "td", text), "small", detail)
+
+
+def _cells(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield str(len(row["seeds"])), ""
+    yield f"{row['env_steps']:,.0f}", ""
+    yield f"{row['seconds']:,.1f} s", f"{row['agents_at_once']:,} at once"
+    for x in (row["success_at_equal_steps"], *row["final"].values()):
+        interval = "" if math.isnan(x["low"]) else f"{x['low']:.2f} to {x['high']:.2f}"
+        yield f"{x['value']:.2f}", interval
+
+
+def _pictures(parent: Element, heading: str, pictures: list[Picture]) -> None:
+    _add(parent, "h3", heading)
+    for picture in pictures:
+        figure = SubElement(parent, "figure")
+        _add(_add(figure, "figcaption", picture.caption), "small", f"{picture.file}.png and .pdf")
+        source = "data:image/png;base64," + base64.b64encode(picture.png).decode()
+        SubElement(figure, "img", src=source, alt=picture.caption)

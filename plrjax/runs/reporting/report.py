@@ -1,0 +1,117 @@
+"""Writes a report's folder: the page, its figures, and its numbers."""
+
+import contextlib
+import io
+import json
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from plrjax.runs import logs, sheet, sweeps
+from plrjax.runs.display import MAX_CURVES
+from plrjax.runs.errors import ConfigError
+from plrjax.runs.reporting import figures, page
+from plrjax.runs.reporting.estimates import Estimate
+from plrjax.runs.reporting.variants import MEASURES, Comparison, compare
+
+FORMAT_VERSION = 1
+_PAGE, _NUMBERS = "index.html", "report.json"
+
+Folder = str | os.PathLike[str]
+
+
+def report(run_folders: Folder | Sequence[Folder], out: Folder = "report") -> Path:
+    """Compares runs, finished or not, and returns the path of the page.
+
+    The page needs no other file. Beside it are its figures as PNG and PDF, and its tables as
+    ``report.json``.
+
+    Args:
+        out: A new or empty folder, or that of an earlier report, which is replaced.
+
+    Raises:
+        ConfigError: If a run folder or ``out`` cannot be used.
+    """
+    folders = [run_folders] if isinstance(run_folders, str | os.PathLike) else list(run_folders)
+    if not folders:
+        raise ConfigError("a report needs at least one run folder")
+    path, contents = Path(out), dict[str, bytes]()
+    earlier = _earlier_files(path)
+    comparisons = compare(list(map(Path, folders)))
+    sections = [_section(i, each, contents) for i, each in enumerate(comparisons, 1)]
+    contents[_PAGE] = page.render(sections).encode(errors="replace")
+    numbers = {
+        "format_version": FORMAT_VERSION,
+        "files": [_NUMBERS, *contents],
+        "comparisons": [section.results for section in sections],
+    }
+    contents = {_NUMBERS: logs.to_json(numbers, indent=2).encode()} | contents
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        for name in earlier - contents.keys():
+            (path / name).unlink()
+        for name, data in contents.items():
+            (path / name).write_bytes(data)
+    except OSError as error:
+        raise ConfigError(f"cannot write to {path}: {error.strerror}") from error
+    return path / _PAGE
+
+
+def _earlier_files(path: Path) -> set[str]:
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return set()
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        numbers = json.loads((path / _NUMBERS).read_bytes())
+        if "comparisons" in numbers:
+            return set(numbers["files"]) & set(os.listdir(path))
+    raise ConfigError(f"{path} exists and is neither empty nor a report; choose another folder")
+
+
+def _section(number: int, comparison: Comparison, contents: dict[str, bytes]) -> page.Section:
+    """Adds the figures' files to ``contents``."""
+
+    def picture(caption: str, name: str, figure: Any) -> page.Picture:
+        name = f"task-{number}-{name}"
+        for suffix in ("png", "pdf"):
+            data = io.BytesIO()
+            with warnings.catch_warnings():  # The table has the name, whatever the font lacks.
+                warnings.filterwarnings("ignore", "Glyph .* missing")
+                figure.savefig(data, format=suffix, dpi=130)
+            contents[f"{name}.{suffix}"] = data.getvalue()
+        return page.Picture(caption, name, contents[f"{name}.png"])
+
+    curves = [
+        picture("Against environment steps", "steps", figures.curves(comparison, "env_steps")),
+        picture("Against time", "time", figures.curves(comparison, "seconds")),
+    ]
+    taught = [
+        picture(f"{i}. {variant.name}", f"taught-{i}", sheet.level_figure(*variant.sources[0]))
+        for i, variant in enumerate(comparison.variants[:MAX_CURVES], 1)
+    ]
+    return page.Section(_results(comparison), curves, taught)
+
+
+def _results(comparison: Comparison) -> dict[str, Any]:
+    def plain(estimate: Estimate) -> dict[str, float]:
+        return {name: float(x) for name, x in estimate._asdict().items()}
+
+    rows = [
+        {
+            "name": variant.name,
+            "folders": [str(run.folder) for run, _ in variant.sources],
+            "options": {"curriculum": variant.options["curriculum"]} | options,
+            "is_finished": variant.is_finished,
+            "seeds": sorted(variant.curves),
+            "env_steps": round(variant.reach("env_steps")),
+            "seconds": variant.reach("seconds"),
+            "agents_at_once": len(sweeps.labels(variant.sources[0].run.config)),
+            "success_at_equal_steps": plain(
+                variant.at("eval/success", "env_steps", comparison.steps)
+            ),
+            "final": {name: plain(variant.final(name)) for name in MEASURES},
+        }
+        for variant, options in zip(comparison.variants, comparison.differences(), strict=True)
+    ]
+    return {"title": comparison.title, "equal_steps": round(comparison.steps), "rows": rows}

@@ -1,0 +1,149 @@
+"""What a report compares: each setting of each run, pooling runs that differ only in seed."""
+
+import collections
+import dataclasses
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plrjax.runs import dotted, folder, logs, sweeps
+from plrjax.runs.config import HOUSEKEEPING
+from plrjax.runs.errors import ConfigError, refusing
+from plrjax.runs.logs import Logs
+from plrjax.runs.reporting.estimates import Estimate, estimate
+
+MEASURES = {
+    "eval/success": "success",
+    "eval/worst_decile_success": "success, worst 10%",
+    "eval/return": "return",
+}
+_TASK = ("preset", "env", "space", "max_steps", "eval_levels")  # What sets the held-out levels.
+_IGNORED = ("seeds", "first_seed", "sweep", *HOUSEKEEPING)
+_NUM_POINTS = 60
+
+Curve = dict[str, np.ndarray]  # One seed's env_steps, seconds and measures, at each evaluation.
+
+
+class Source(NamedTuple):
+    run: Logs
+    setting: int
+
+
+@dataclasses.dataclass
+class Variant:
+    """One way to train, and the curve of each of its seeds."""
+
+    options: dict[str, Any]
+    sources: list[Source]
+    curves: dict[int, Curve]
+
+    @property
+    def name(self) -> str:
+        run, setting = self.sources[0]
+        more = f" and {len(self.sources) - 1} more" if len(self.sources) > 1 else ""
+        swept = sweeps.describe(sweeps.settings(run.config)[setting])
+        return f"{run.folder.resolve().name}{more}" + (f", {swept}" if swept else "")
+
+    @property
+    def is_finished(self) -> bool:
+        return all((run.folder / folder.SUMMARY).exists() for run, _ in self.sources)
+
+    def reach(self, axis: str) -> float:
+        """How far all its seeds have got, in ``env_steps`` or ``seconds``."""
+        return min(curve[axis][-1] for curve in self.curves.values()).item()
+
+    def final(self, measure: str) -> Estimate:
+        return estimate(np.array([curve[measure][-1] for curve in self.curves.values()]))
+
+    def at(self, measure: str, axis: str, points: Any) -> Estimate:
+        """Seeds scout different amounts, so each is interpolated between its own evaluations."""
+        curves = self.curves.values()
+        return estimate(np.array([np.interp(points, c[axis], c[measure]) for c in curves]))
+
+    def points(self, axis: str) -> np.ndarray:
+        """Where to draw its curve: at the first seed's evaluations, or fewer of them."""
+        own, reach = next(iter(self.curves.values()))[axis], self.reach(axis)
+        points = np.append(own[own < reach], reach)
+        return points[np.unique(np.linspace(0, len(points) - 1, _NUM_POINTS).round().astype(int))]
+
+
+class Comparison(NamedTuple):
+    """The variants that were evaluated on the same levels, best first.
+
+    Attributes:
+        steps: The most that all of them have reached, and what they are ranked at.
+    """
+
+    title: str
+    variants: list[Variant]
+    steps: float
+
+    def differences(self) -> list[dict[str, Any]]:
+        """For each variant, its values of the options that are not the same in all."""
+        first = self.variants[0].options
+        names = [k for k, x in first.items() if any(v.options[k] != x for v in self.variants)]
+        return [{name: variant.options[name] for name in names} for variant in self.variants]
+
+
+def compare(folders: Sequence[Path]) -> list[Comparison]:
+    pools: dict[str, list[Variant]] = collections.defaultdict(list)
+    for path in {path.resolve(): path for path in folders}.values():
+        for variant in _read(path):
+            _pool(pools[json.dumps(variant.options, sort_keys=True)], variant)
+    tasks = collections.defaultdict(list)
+    for variant in (variant for pool in pools.values() for variant in pool):
+        tasks[tuple(variant.options[name] for name in _TASK)].append(variant)
+    return list(map(_ranked, tasks.values()))
+
+
+def _read(path: Path) -> Iterator[Variant]:
+    run = Logs(folder.stored_config(path), path)
+    with refusing(f"{path / folder.CONFIG}: "):
+        settings = sweeps.settings(run.config)
+    rows: dict[int, dict[int, list[list[Any]]]] = collections.defaultdict(dict)
+    try:
+        clock = {row["update"]: row["seconds"] for row in logs.read(path / logs.CLOCK)}
+        for row in run.evaluations():
+            values = [row["env_steps"], clock.get(row["update"]), *(row[m] for m in MEASURES)]
+            rows[row.get("setting", 0)].setdefault(row["seed"], []).append(values)
+    except KeyError as error:
+        raise ConfigError(f"{path}: a row of its logs has no {error}") from error
+    if len(rows) < len(settings):
+        raise ConfigError(f"{path} has no evaluation yet")
+    options = {k: x for k, x in dotted.values(run.config).items() if k not in _IGNORED}
+    for i, setting in enumerate(settings):
+        curves = {seed: _curve(values) for seed, values in rows[i].items()}
+        yield Variant(options | setting, [Source(run, i)], curves)
+
+
+def _curve(rows: list[list[float]]) -> Curve:
+    table = np.array(rows, float)
+    if len(table) > 1 and np.isnan(table[-1, 1]) and not np.isnan(table[-2, 1]):
+        table = table[:-1]  # A live run has not yet written the time of this one.
+    return dict(zip(("env_steps", "seconds", *MEASURES), table.T, strict=True))
+
+
+def _pool(pool: list[Variant], new: Variant) -> None:
+    """A seed that was run twice is no new evidence, so such runs stay apart."""
+    for old in pool:
+        if not old.curves.keys() & new.curves.keys():
+            old.sources += new.sources
+            old.curves |= new.curves
+            return
+    pool.append(new)
+
+
+def _ranked(variants: list[Variant]) -> Comparison:
+    options = variants[0].options
+    steps = min(variant.reach("env_steps") for variant in variants)
+
+    def standing(variant: Variant) -> list[float]:
+        means = [variant.at(name, "env_steps", steps).value for name in MEASURES]
+        return np.nan_to_num(means, nan=-np.inf).tolist()
+
+    names = [options[name] for name in ("preset", "env", "space") if options[name]]
+    title = f"{', '.join(names)}: {options['eval_levels']:,} held-out levels"
+    return Comparison(title, sorted(variants, key=standing, reverse=True), steps)

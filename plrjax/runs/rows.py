@@ -1,0 +1,77 @@
+"""Turns what the device reports of an update into rows for the logs."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from plrjax import Box
+from plrjax._core.control import take
+from plrjax._core.types import Metrics
+from plrjax.runs import logs, sweeps
+from plrjax.runs.config import RunConfig
+from plrjax.runs.experiment import Experiment, Outcome, TopLevels
+from plrjax.runs.logs import Row
+
+
+class Update(NamedTuple):
+    """An update's results for all lanes, which may still be on their way from the device."""
+
+    number: int
+    outcome: Outcome
+    examined: tuple[Metrics, TopLevels] | None = None
+
+    def env_steps(self, config: RunConfig) -> list[int]:
+        """All the steps of each lane, exactly."""
+        trained = self.number * config.num_actors * config.num_steps
+        scouted = jax.device_get(self.outcome.scouted_steps)
+        words = zip(scouted.high.tolist(), scouted.low.tolist(), strict=True)
+        return [trained + (high << 32) + low for high, low in words]
+
+
+def of(experiment: Experiment, update: Update, seconds: float) -> dict[str, list[Row]]:
+    """The rows of an update that is on the host, by their file."""
+    config = experiment.config
+    stamps = [
+        {"update": update.number, **label, "env_steps": steps}
+        for label, steps in zip(sweeps.labels(config), update.env_steps(config), strict=True)
+    ]
+    scores, top = update.examined or ({}, None)
+    columns = {name: x.tolist() for name, x in (update.outcome.metrics | scores).items()}
+    metrics = [s | {name: x[i] for name, x in columns.items()} for i, s in enumerate(stamps)]
+    rows = {logs.METRICS: metrics}
+    if top is not None:
+        rows[logs.CLOCK] = [{"update": update.number, "seconds": round(seconds, 3)}]
+    if top is not None and update.number:
+        tops = [take(take(top, i), top.present[i]) for i in range(len(stamps))]
+        rows[logs.LEVELS] = [
+            stamp | {"top": _entries(experiment, own)}
+            for stamp, own in zip(stamps, tops, strict=True)
+        ]
+        for row, own in zip(metrics, tops, strict=True):
+            row |= {f"top/{name}": _mean(values) for name, values in own.measures.items()}
+    if (lesson := update.outcome.lesson) is not None:
+        rows[logs.LESSONS] = [s | take(lesson, i).to_json() for i, s in enumerate(stamps)]
+        if update.number == 1:
+            box = experiment.problem.space
+            assert isinstance(box, Box)
+            for row in rows[logs.LESSONS]:
+                row["box"] = {name: list(map(float, ends)) for name, ends in box.bounds.items()}
+    return rows
+
+
+def _entries(experiment: Experiment, top: TopLevels) -> list[Row]:
+    return [
+        {
+            "level": experiment.problem.to_json(take(top.levels, j)),
+            "score": score,
+            "measures": {name: values[j].item() for name, values in top.measures.items()},
+        }
+        for j, score in enumerate(top.scores.tolist())
+    ]
+
+
+def _mean(values: jax.Array) -> float:
+    known = values[np.isfinite(values)]
+    return known.mean().item() if known.size else math.nan

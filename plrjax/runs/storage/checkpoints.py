@@ -1,0 +1,159 @@
+"""A folder of numbered checkpoints, of which the last two are kept.
+
+Each is written under another name and then renamed, so it is there whole or not at all. It has the
+arrays in orbax's format, a manifest that names them, and a checksum of every file.
+"""
+
+import hashlib
+import itertools
+import json
+import os
+import re
+import shutil
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from plrjax.runs.errors import ConfigError
+from plrjax.runs.storage import array_store, files
+from plrjax.runs.storage.descriptions import Description
+from plrjax.runs.storage.snapshots import Leaf, Snapshot
+
+FORMAT_VERSION = 1
+_ARRAYS, _MANIFEST, _CHECKSUMS = "arrays", "manifest.json", "checksums.json"
+_NUM_KEPT = 2
+
+
+class Checkpoint(NamedTuple):
+    """``notes`` is any JSON."""
+
+    number: int
+    config: Description
+    state: Snapshot
+    notes: dict[str, Any]
+
+
+class _Damaged(Exception):
+    pass
+
+
+def numbers(folder: Path) -> list[int]:
+    """Oldest first."""
+    names = os.listdir(folder) if folder.is_dir() else []
+    return sorted(int(name) for name in names if re.fullmatch(r"\d{10}", name))
+
+
+def write(folder: Path, checkpoint: Checkpoint) -> None:
+    """Raises ``OSError`` if it cannot, and leaves the earlier checkpoints as they were."""
+    partial = folder / files.PARTIAL
+    shutil.rmtree(partial, ignore_errors=True)
+    try:
+        partial.mkdir(parents=True)
+        _write_contents(partial, checkpoint)
+        partial.rename(_path(folder, checkpoint.number))
+        files.sync(folder)
+        for old in numbers(folder)[:-_NUM_KEPT]:
+            _path(folder, old).rename(partial)  # So that none is ever seen half deleted.
+            shutil.rmtree(partial)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def read(folder: Path) -> Checkpoint | None:
+    """The newest that is intact, with a warning for each newer one; ``None`` if there are none.
+
+    Raises:
+        ConfigError: If all are damaged, or the format is not known.
+    """
+    causes = []
+    for number in reversed(numbers(folder)):
+        try:
+            checkpoint = _read_contents(_path(folder, number))
+        except _Damaged as cause:
+            causes.append(f"{_path(folder, number)} is damaged: {cause}")
+            continue
+        for message in causes:
+            warnings.warn(f"{message}; falling back to checkpoint {number}", stacklevel=2)
+        return checkpoint
+    if causes:
+        raise ConfigError(f"no checkpoint can be read; {causes[0]}")
+    return None
+
+
+def last_config(folder: Path) -> Description:
+    """Of the newest checkpoint that has a sound manifest. It reads no arrays."""
+    for number in reversed(numbers(folder)):
+        try:
+            return _manifest(_path(folder, number), verified=[_MANIFEST])["config"]
+        except _Damaged:
+            continue
+    return {}
+
+
+def set_aside(folder: Path, after: int) -> None:
+    """Renames the newer checkpoints, which ``read`` found damaged, to free their numbers."""
+    for path in (_path(folder, number) for number in numbers(folder) if number > after):
+        names = (path.with_suffix(".damaged" + "-again" * n) for n in itertools.count())
+        path.rename(next(name for name in names if not name.exists()))
+
+
+def _path(folder: Path, number: int) -> Path:
+    return folder / f"{number:010d}"
+
+
+def _write_contents(path: Path, checkpoint: Checkpoint) -> None:
+    leaves, arrays = checkpoint.state
+    if filled := {str(i): x for i, x in enumerate(arrays) if x.size}:  # orbax refuses the others.
+        array_store.write(path / _ARRAYS, filled)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "config": checkpoint.config,
+        "notes": checkpoint.notes,
+        "leaves": [leaf._asdict() for leaf in leaves],
+        "arrays": [{"shape": x.shape, "dtype": x.dtype.name} for x in arrays],
+    }
+    (path / _MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
+    written = [file for file in sorted(path.rglob("*")) if file.is_file()]
+    checksums = {file.relative_to(path).as_posix(): _checksum(file) for file in written}
+    (path / _CHECKSUMS).write_text(json.dumps(checksums), encoding="utf-8")
+    for each in (*path.rglob("*"), path):
+        files.sync(each)
+
+
+def _read_contents(path: Path) -> Checkpoint:
+    manifest = _manifest(path)
+    arrays = [np.empty(x["shape"], jnp.dtype(x["dtype"])) for x in manifest["arrays"]]
+    if any(x.size for x in arrays):
+        for i, array in array_store.read(path / _ARRAYS).items():
+            arrays[int(i)] = np.asarray(array, arrays[int(i)].dtype)
+    leaves = [Leaf(x["name"], tuple(x["shape"]), x["kind"]) for x in manifest["leaves"]]
+    state = Snapshot(leaves, arrays)
+    return Checkpoint(int(path.name), manifest["config"], state, manifest["notes"])
+
+
+def _manifest(path: Path, verified: list[str] | None = None) -> dict[str, Any]:
+    """Checks some files first; by default, all."""
+    name = _CHECKSUMS
+    try:
+        checksums = json.loads((path / name).read_bytes())
+        for name in verified or {_MANIFEST, *checksums}:
+            if _checksum(path / name) != checksums[name]:
+                raise _Damaged(f"{name} has changed")
+    except OSError as error:
+        raise _Damaged(f"{name}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise _Damaged(f"{_CHECKSUMS} cannot be read") from error
+    manifest = json.loads((path / _MANIFEST).read_bytes())
+    if (version := manifest["format_version"]) != FORMAT_VERSION:
+        raise ConfigError(
+            f"{path}: format_version is {version}; this plrjax reads {FORMAT_VERSION}"
+        )
+    return manifest
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,122 @@
+"""A run that is quick to compile, made of parts that options name as a user's would be."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import plrjax
+from plrjax import runs
+from plrjax.agents import ActorCritic
+from plrjax.envs import Discrete, EnvStep
+from plrjax.runs.storage.snapshots import without_keys
+from plrjax.runs.sweeps import Lane
+
+ROOT = Path(__file__).parents[2]
+HERE = "tests.runs.helpers"
+
+
+@dataclasses.dataclass(frozen=True)
+class Walk:
+    """A slippery walk to the level's distance, within six steps."""
+
+    action_space = Discrete(2)
+
+    def reset(self, key, level):
+        state = jnp.stack([level["distance"], 0.0])
+        return state, state
+
+    def step(self, key, state, action):
+        state += jnp.stack([-1.0 * action * (jax.random.uniform(key) < 0.9), 1.0])
+        arrived = state[0] <= 0
+        return EnvStep(state, state, arrived * 1.0, arrived | (state[1] >= 6), False, {})
+
+
+BOX = plrjax.Box({"distance": (1.0, 5.0)})
+
+
+def three():
+    return plrjax.Finite({"distance": np.array([1.0, 2.0, 3.0], np.float32)})
+
+
+def odd_levels():
+    def sample(key):
+        return {"distance": jax.random.uniform(key), "more": (key, jnp.ones((2, 3)))}
+
+    return plrjax.Generated(sample)
+
+
+def linear(action_space):
+    return ActorCritic(action_space, hidden_sizes=())
+
+
+def broken():
+    raise KeyError("oops")
+
+
+TINY = runs.preset("custom").replace(
+    env=f"{HERE}:Walk",
+    space=f"{HERE}:BOX",
+    network=f"{HERE}:linear",
+    max_steps=6,
+    curriculum="plr",
+    seeds=2,
+    updates=12,
+    num_actors=4,
+    num_steps=8,
+    eval_levels=4,
+    eval_every=5,
+    checkpoint_every=4,
+    plr={"capacity": 8},
+    ppo={"num_epochs": 1, "num_minibatches": 2},
+)
+
+
+def traced(experiment):
+    """The type of the curriculum, and the shapes of an update's outcome and of the top levels."""
+    kinds = []
+
+    def once(tasks):
+        lane = Lane(np.int32(0), {})
+        kinds.append(type(experiment.trainer({}, tasks).curriculum))
+        state = experiment.init(lane, tasks)
+        after, outcome = experiment.step(lane, state, tasks, np.int32(1), jnp.ones(2))
+        assert jax.eval_shape(lambda: after) == jax.eval_shape(lambda: state)
+        return outcome, experiment._top_levels(after, tasks)
+
+    outcome, top = jax.eval_shape(once, experiment.level_shapes[1])
+    return kinds[0], outcome, top
+
+
+def rows(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def arrays(state):
+    return jax.device_get(without_keys(state))
+
+
+def start(*arguments, **variables):
+    """Python in a process of its own, with the same compiler settings and cache."""
+    env = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"} | variables
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.Popen(
+        command, cwd=ROOT, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+
+
+def finish(*processes):
+    """Returns what each printed."""
+    try:
+        printed = [process.communicate(timeout=400)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0] * len(processes), printed
+    return printed

@@ -1,0 +1,130 @@
+"""The report, from logs that are written by hand."""
+
+import json
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+import scipy.stats
+
+from plrjax import cli, runs
+from plrjax.runs import folder, logs, sweeps
+from plrjax.runs.reporting.estimates import estimate
+from plrjax.runs.reporting.variants import MEASURES, compare
+
+NAME = '_<img src=x onerror=alert(1)> $\\frac$ &amp; "日本"'
+
+
+def write_run(path, finals, steps=1000, **changes):
+    """Each lane's results rise in a straight line from 0, over 4 seconds."""
+    config = runs.preset("cartpole").replace(**{"seeds": len(finals)} | changes)
+    path.mkdir()
+    folder.write_config(path, config)
+    for update in range(3):
+        stamps = [
+            {"update": update, "env_steps": steps * update // 2} | label
+            for label in sweeps.labels(config)
+        ]
+        metrics = [
+            stamp | dict.fromkeys(MEASURES, final * update / 2)
+            for stamp, final in zip(stamps, finals, strict=True)
+        ]
+        logs.append(path / logs.METRICS, metrics)
+        logs.append(path / logs.CLOCK, [{"update": update, "seconds": 2.0 * update}])
+        top = [{"level": {}, "score": 1.0, "measures": {NAME: update}}]
+        logs.append(path / logs.LEVELS, [stamp | {"top": top} for stamp in stamps])
+    return path
+
+
+def test_the_interquartile_mean_and_its_interval():
+    assert estimate(np.array([100.0, 1, 2, 3, 6, -50, 0, 7])).value == 3
+    assert np.isnan(estimate(np.array([0.5]))[1:]).all()
+    values = np.random.default_rng(0).exponential(size=(40, 2))
+    reference = scipy.stats.bootstrap(
+        (values,), lambda x, axis: scipy.stats.trim_mean(x, 0.25, axis), method="percentile",
+        random_state=0,
+    )  # fmt: skip
+    np.testing.assert_allclose(estimate(values)[1:], reference.confidence_interval, atol=0.03)
+
+
+def test_runs_are_pooled_by_seed_split_by_setting_and_ranked_at_equal_steps(tmp_path):
+    paths = [
+        write_run(tmp_path / "slow", [0.8, 1.0], steps=4000, curriculum="sfl"),
+        write_run(tmp_path / "a", [0.0, 0.4]),
+        write_run(tmp_path / "b", [0.6, 1.0], first_seed=2, checkpoint_every=5),
+        write_run(tmp_path / "again", [0.1], first_seed=1),
+        write_run(tmp_path / "swept", [0.3, 0.7], seeds=1, sweep={"ppo.clip": [0.1, 0.3]}),
+        write_run(tmp_path / "other task", [1.0], eval_levels=7),
+    ]
+    first, second = compare([*paths, tmp_path / "b/../a"])
+    assert (first.steps, len(second.variants)) == (1000, 1)
+    assert {v.name: v.at("eval/success", "env_steps", 1000).value for v in first.variants} == (
+        pytest.approx(
+            {
+                "swept, ppo.clip=0.3": 0.7,
+                "a and 1 more": 0.5,
+                "swept, ppo.clip=0.1": 0.3,
+                "slow": 0.225,
+                "again": 0.1,
+            }
+        )
+    )
+    slow = first.variants[3]
+    assert first.differences()[3] == {"curriculum": "sfl", "ppo.clip": 0.2}
+    assert slow.final("eval/return") == pytest.approx((0.9, 0.8, 1.0))
+    assert slow.at("eval/return", "seconds", 1.0).value == pytest.approx(0.225)
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data + "\n"
+
+
+def test_the_page_stands_alone_and_users_text_stays_text(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run = write_run(tmp_path / NAME, [0.2, 0.6], env="<script>alert(2)</script>:x")
+    with (run / logs.METRICS).open("a") as file:
+        file.write('{"update": 3, "eval/')
+    (tmp_path / "report").mkdir()
+    earlier = {"comparisons": [], "files": ["old.png", f"../{NAME}/config.toml"]}
+    for name in ("report.json", "old.png", "notes.txt"):
+        (tmp_path / "report" / name).write_text(json.dumps(earlier))
+    assert cli.main(["report", NAME]) == 0
+    assert capsys.readouterr() == ("Report: report/index.html\n", "")
+
+    page = Page((tmp_path / "report/index.html").read_text(encoding="utf-8"))
+    for text in (f"1. {NAME}", "<script>alert(2)</script>:x", "0.40\n0.20 to 0.60", "not finished"):
+        assert text in page.text
+    assert "script" not in dict(page.tags)
+    links = [own[name] for _, own in page.tags for name in ("src", "href") if name in own]
+    assert [link[:22] for link in links] == ["data:image/png;base64,"] * 3
+    figures = {f"task-1-{x}.{y}" for x in ("steps", "time", "taught-1") for y in ("png", "pdf")}
+    names = {path.name for path in (tmp_path / "report").iterdir()}
+    assert names == {"index.html", "report.json", "notes.txt", *figures}
+    assert (run / "config.toml").exists()
+    (row,) = json.loads((tmp_path / "report/report.json").read_text())["comparisons"][0]["rows"]
+    assert row["final"]["eval/success"] == pytest.approx({"value": 0.4, "low": 0.2, "high": 0.6})
+
+
+def test_what_a_report_refuses(tmp_path):
+    run = write_run(tmp_path / "run", [1.0])
+    for folders, out, cause in (
+        ([], "new", "at least one run folder"),
+        (tmp_path, "new", "is not a run folder"),
+        (run, "run", "neither empty nor a report"),
+    ):
+        with pytest.raises(runs.ConfigError, match=re.escape(cause)):
+            runs.report(folders, tmp_path / out)
+    (run / logs.METRICS).unlink()
+    with pytest.raises(runs.ConfigError, match="has no evaluation yet"):
+        runs.report(run, tmp_path / "new")
+    assert not (tmp_path / "new").exists()
