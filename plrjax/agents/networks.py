@@ -11,10 +11,9 @@ from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
 from plrjax._core.types import PyTree
+from plrjax.agents.cells import CELLS, unroll
 from plrjax.agents.distributions import Categorical, DiagonalGaussian, Distribution
 from plrjax.envs.base import ActionSpace, Continuous, Discrete, check_action_space
-
-CELLS = ("gru", "lstm")
 
 
 class ActorCritic(nn.Module):
@@ -58,8 +57,9 @@ class ActorCritic(nn.Module):
         self, memory: PyTree, observation: PyTree, done: Bool[Array, "T B"]
     ) -> tuple[PyTree, Distribution, Float[Array, "T B"]]:
         """Runs over [T, B] observations. The memory, [B], is cleared after a done step."""
-        rows = jax.tree.map(lambda x: x.reshape(done.size, *x.shape[2:]), observation)
-        features = (self.encoder or _flatten)(rows).reshape(*done.shape, -1)
+        # An actor's rows stay together, or actors on several devices would be gathered on each.
+        rows = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), observation)
+        features = (self.encoder or _flatten)(rows).reshape(*done.T.shape, -1).swapaxes(0, 1)
         if self.cell is not None:
             memory, features = _Recurrent(self.cell, self.memory_size)(memory, features, done)
         value = self._mlp("value", features, 1, last_scale=1.0)[..., 0]
@@ -106,7 +106,7 @@ class QNetwork(nn.Module):
 
 
 class _Recurrent(nn.Module):
-    """A GRU or LSTM over time. An LSTM's memory is its output and cell state, side by side."""
+    """A GRU or LSTM over time."""
 
     cell: str
     size: int
@@ -117,30 +117,9 @@ class _Recurrent(nn.Module):
     ) -> tuple[jax.Array, jax.Array]:
         width = self.size * (4 if self.cell == "lstm" else 3)
         kernel = self.param("kernel", _initializer(1.0), (self.size, width), jnp.float32)
-
-        def step(
-            memory: jax.Array, row: tuple[jax.Array, jax.Array]
-        ) -> tuple[jax.Array, jax.Array]:
-            from_input, done = row
-            memory = (_lstm if self.cell == "lstm" else _gru)(memory, from_input, kernel)
-            return jnp.where(done[:, None], 0, memory), memory[:, : self.size]
-
         # The inputs' share of the gates is one large product, outside the loop.
-        return jax.lax.scan(step, memory, (nn.Dense(width, dtype=jnp.float32)(inputs), done))
-
-
-def _gru(hidden: jax.Array, from_input: jax.Array, kernel: jax.Array) -> jax.Array:
-    reset_x, keep_x, new_x = jnp.split(from_input, 3, axis=-1)
-    reset_h, keep_h, new_h = jnp.split(hidden @ kernel, 3, axis=-1)
-    keep = nn.sigmoid(keep_x + keep_h)
-    return keep * hidden + (1 - keep) * nn.tanh(new_x + nn.sigmoid(reset_x + reset_h) * new_h)
-
-
-def _lstm(memory: jax.Array, from_input: jax.Array, kernel: jax.Array) -> jax.Array:
-    hidden, cell = jnp.split(memory, 2, axis=-1)
-    write, keep, new, read = jnp.split(from_input + hidden @ kernel, 4, axis=-1)
-    cell = nn.sigmoid(keep) * cell + nn.sigmoid(write) * nn.tanh(new)
-    return jnp.concatenate([nn.sigmoid(read) * nn.tanh(cell), cell], axis=-1)
+        from_input = nn.Dense(width, dtype=jnp.float32)(inputs)
+        return unroll(CELLS[self.cell], kernel, memory, from_input, done)
 
 
 def _sizes(hidden_sizes: tuple[int, ...]) -> tuple[int, ...]:

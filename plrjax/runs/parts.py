@@ -22,7 +22,7 @@ from plrjax import (
 from plrjax._core import checks
 from plrjax._core.config import part
 from plrjax.agents import DQN, PPO, ActorCritic, Agent, QNetwork
-from plrjax.agents.networks import CELLS
+from plrjax.agents.cells import CELLS
 from plrjax.runs.config import AGENTS, BUFFERS, TEACHERS, RunConfig
 from plrjax.runs.errors import refusing
 from plrjax.runs.problems import Problem
