@@ -16,7 +16,7 @@ from rich.text import Text
 
 from plrjax.runs import sweeps
 from plrjax.runs.config import RunConfig
-from plrjax.runs.logs import Logs, Row
+from plrjax.runs.logs import Row
 from plrjax.runs.run import Run
 
 MAX_CURVES = 10  # As many as there are colours.
@@ -124,7 +124,7 @@ def evaluation_table(rows: Sequence[Row]) -> Table:
     return table
 
 
-def plot_curves(runs: Sequence[Logs], path: str | os.PathLike[str]) -> None:
+def plot_curves(runs: Sequence[Run], path: str | os.PathLike[str]) -> None:
     """Saves held-out success against all environment steps: the mean in bold, each seed faint.
 
     Of more than ten runs or settings, it shows the ten that end highest.
@@ -171,7 +171,7 @@ def style_against_steps(axis: Any, title: str) -> None:
 
 
 def _by_setting(
-    runs: Sequence[Logs], rows: list[Iterable[Row]], describe: Callable[[sweeps.Setting], str]
+    runs: Sequence[Run], rows: list[Iterable[Row]], describe: Callable[[sweeps.Setting], str]
 ) -> list[tuple[str, list[Row]]]:
     """Each setting of each run: a label, and its share of that run's rows."""
     names = [run.config.curriculum for run in runs]

@@ -9,7 +9,15 @@ class ConfigError(ValueError):
 
 
 class RunStopped(RuntimeError):
-    """A run stopped for SIGTERM, a NaN or a failed write. Its last good checkpoint is kept."""
+    """A run stopped early. Its last good checkpoint is kept.
+
+    Attributes:
+        reason: ``"sigterm"``, ``"nan"``, or ``"files"`` for a failed write or a damaged log.
+    """
+
+    def __init__(self, message: str, reason: str = "files") -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 @contextlib.contextmanager

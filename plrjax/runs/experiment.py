@@ -164,6 +164,7 @@ def _check(config: RunConfig) -> None:
         checks.size(name, getattr(config, name))
     for name in ("first_seed", "num_tasks", "checkpoint_every"):
         checks.size(name, getattr(config, name), minimum=0)
+    checks.size("eval_levels times eval_episodes", config.eval_levels * config.eval_episodes)
     checks.non_negative("checkpoint_seconds", config.checkpoint_seconds)
     budgets.check(config)
 

@@ -18,7 +18,7 @@ def add(parser: Any, name: str, kind: Any, description: str) -> None:
     """Adds a flag that is absent from the result unless it is given."""
     container, parts = typing.get_origin(kind), typing.get_args(kind)
     read, word = _WORDS[parts[0] if container is tuple else kind]
-    extras: dict[str, Any] = {"nargs": "+"} if container else {}
+    extras: dict[str, Any] = {"nargs": "*"} if container else {}
     if container is dict:
         extras["action"] = _AddToTable
     if kind is bool:

@@ -7,21 +7,23 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from plrjax.runs import logs
 from plrjax.runs.config import RunConfig
 from plrjax.runs.config_files import read_config, to_toml
 from plrjax.runs.errors import ConfigError
-from plrjax.runs.storage import files
+from plrjax.runs.storage import checkpoints, files
 
 CONFIG, SUMMARY, CHECKPOINTS = "config.toml", "summary.json", "checkpoints"
 
 _LEFTOVERS = {files.LOCK, CONFIG + files.PARTIAL}  # Of a run killed in its first moment.
+_MADE_EARLY = (*logs.ALL, CHECKPOINTS, "tensorboard", "wandb", CONFIG, files.LOCK)
 
 
 @contextlib.contextmanager
 def claimed(config: RunConfig, out: str | os.PathLike[str] | None, resume: bool) -> Iterator[Path]:
     """Yields a locked folder that has a ``config.toml``: a new one, or with ``resume`` an old one.
 
-    If a new run is refused with a ``ConfigError``, all that was made for it is removed.
+    If a new run fails before its first checkpoint, all that was made for it is removed.
     """
     made: list[Path] = []
     path = Path(out or "runs")
@@ -39,11 +41,12 @@ def claimed(config: RunConfig, out: str | os.PathLike[str] | None, resume: bool)
                 raise ConfigError(f"cannot write to {path}: {error.strerror}") from error
             try:
                 yield path
-            except ConfigError:
-                for entry in list(path.iterdir()) if is_new else []:
-                    shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            except BaseException:
+                if is_new and not checkpoints.numbers(path / CHECKPOINTS):
+                    for entry in (path / name for name in _MADE_EARLY):
+                        shutil.rmtree(entry) if entry.is_dir() else entry.unlink(missing_ok=True)
                 raise
-    except ConfigError:
+    except BaseException:
         with contextlib.suppress(OSError):
             for each in reversed(made):
                 each.rmdir()

@@ -2,7 +2,11 @@
 
 import contextlib
 import importlib
+import os
+import sysconfig
+import traceback
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -95,3 +99,18 @@ def _blaming(option: str, name: str) -> Iterator[None]:
         yield
     except Exception as error:
         raise ConfigError(f"{option} {name}: {type(error).__name__}: {error}") from error
+
+
+@contextlib.contextmanager
+def locating() -> Iterator[None]:
+    """As ``refusing``, and names any line of the user's own code that led to the error."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        installed = str(Path(__file__).parents[1]) + os.sep, sysconfig.get_path("stdlib"), "<"
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [
+            f for f in frames if not (f.filename.startswith(installed) or "-packages" in f.filename)
+        ]
+        place = f"{own[-1].filename}, line {own[-1].lineno}: " if own else ""
+        raise ConfigError(f"{place}{error}") from error

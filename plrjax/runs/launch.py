@@ -1,15 +1,28 @@
 """Starts or resumes a run, and wraps it up."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import time
 from pathlib import Path
 from typing import Any
 
-from plrjax.runs import budgets, display, folder, logs, processes, run, sheet, summary, trackers
-from plrjax.runs.config import RunConfig
-from plrjax.runs.errors import ConfigError, refusing
+from plrjax.runs import (
+    budgets,
+    display,
+    dotted,
+    folder,
+    imports,
+    logs,
+    processes,
+    run,
+    sheet,
+    summary,
+    trackers,
+)
+from plrjax.runs.config import RunConfig, changed
+from plrjax.runs.errors import ConfigError, RunStopped, refusing
 from plrjax.runs.logs import Logs
 from plrjax.runs.loop import Loop
 from plrjax.runs.program import Program
@@ -23,6 +36,7 @@ from plrjax.runs.storage.descriptions import check_same
 def train(
     config: RunConfig,
     out: str | os.PathLike[str] | None = None,
+    *,
     progress: bool = True,
     resume: bool = False,
 ) -> Run:
@@ -45,6 +59,7 @@ def train(
             raise TypeError(f"config must come from preset() or read_config(), got {config!r}")
         if resume and out is None:
             raise ValueError("resume needs out, the folder to go on in")
+        config = changed(config, dotted.values(config), merge_tables=False)  # Checks the types.
         trackers.check(config)
         program = Program(config)
     with contextlib.ExitStack() as stack:
@@ -53,30 +68,34 @@ def train(
         )
         config, checkpoint = processes.from_leader(lambda: _starting_point(path, config))
         is_finished = checkpoint is not None and _is_finished(path, config, checkpoint)
-        with refusing():
+        with imports.locating():
             like = program.trace()
         state = None if checkpoint is None else run.state_of(path, checkpoint, like)
         saved = None if checkpoint is None else checkpoint.number
-        seconds = 0.0 if checkpoint is None else checkpoint.notes["seconds"]
+        times = {"compile": 0.0, "train": checkpoint.notes["seconds"] if checkpoint else 0.0}
         del checkpoint  # It is as large as the state.
 
+        recorder, results = Recorder(path, saved), None
         if is_finished:
-            times = {"compile": 0.0, "train": seconds}
+            results = processes.from_leader(lambda: _standing_summary(path, config))
+            if results is None:
+                with recorder.opened(config):
+                    recorder.finish()
         else:
             with display.progress_bar(config, progress and processes.is_leader()) as show:
                 program.compile()
-                times = {"compile": time.perf_counter() - began}
-                recorder = Recorder(path, saved)
+                times["compile"] = time.perf_counter() - began
                 with recorder.opened(config):
-                    loop = Loop(config, program, recorder, seconds, show)
+                    loop = Loop(config, program, recorder, times["train"], show)
                     state = loop.train(loop.begin() if state is None else state, saved or 0)
                     times["train"] = loop.seconds
         assert state is not None
-        results = processes.from_leader(lambda: _wrap_up(Logs(config, path), times, is_finished))
-        return Run(config, path, results, state)
+        finished = Run(config, path, {}, state)
+        results = results or processes.from_leader(lambda: _wrap_up(finished, times))
+        return dataclasses.replace(finished, summary=results)
 
 
-def resume(run_folder: str | os.PathLike[str], progress: bool = True, **changes: Any) -> Run:
+def resume(run_folder: str | os.PathLike[str], *, progress: bool = True, **changes: Any) -> Run:
     """Goes on from a run's last checkpoint, as ``train`` would have on the same devices.
 
     ``changes`` may give a new budget, which extends a finished run, or set the options for
@@ -85,7 +104,7 @@ def resume(run_folder: str | os.PathLike[str], progress: bool = True, **changes:
     stored = processes.from_leader(lambda: folder.stored_config(Path(run_folder)))
     with refusing():
         config = stored.replace(**changes)
-    return train(config, run_folder, progress, resume=True)
+    return train(config, run_folder, progress=progress, resume=True)
 
 
 def _starting_point(path: Path, config: RunConfig) -> tuple[RunConfig, Checkpoint | None]:
@@ -116,16 +135,23 @@ def _is_finished(path: Path, config: RunConfig, checkpoint: Checkpoint) -> bool:
     return True
 
 
-def _wrap_up(finished: Logs, seconds: dict[str, float], was_finished: bool) -> dict[str, Any]:
+def _standing_summary(path: Path, config: RunConfig) -> dict[str, Any] | None:
+    """That of a finished run, if it has one and no option has changed."""
+    with contextlib.suppress(OSError, ValueError):
+        if folder.stored_config(path) == config:
+            return json.loads((path / folder.SUMMARY).read_bytes())
+    return None
+
+
+def _wrap_up(finished: Run, seconds: dict[str, float]) -> dict[str, Any]:
     """``summary.json`` comes last, so a folder that has it has everything."""
-    path = finished.folder / folder.SUMMARY
-    if was_finished:
-        with contextlib.suppress(OSError, ValueError):
-            return json.loads(path.read_bytes())
-    rows = summary.last_rows(finished)
+    try:
+        rows = summary.last_rows(finished)
+        display.plot_curves([finished], finished.folder / "curves.png")
+        sheet.plot_levels(finished, finished.folder / "levels.png")
+    except ConfigError as error:
+        raise RunStopped(f"the run is trained and saved, but {error}") from error
     text = logs.to_json(summary.summarise(finished.config, rows, seconds), indent=2)
-    display.plot_curves([finished], finished.folder / "curves.png")
-    sheet.plot_levels(finished, finished.folder / "levels.png")
-    files.replace(path, f"{text}\n".encode())
+    files.replace(finished.folder / folder.SUMMARY, f"{text}\n".encode())
     summary.warn_of_trouble(finished.config, rows)
     return json.loads(text)

@@ -18,7 +18,7 @@ from plrjax.runs.errors import RunStopped
 from plrjax.runs.experiment import Outcome
 from plrjax.runs.logs import Row
 from plrjax.runs.program import Program
-from plrjax.runs.recorder import Recorder, kept
+from plrjax.runs.recorder import Recorder
 from plrjax.runs.rows import Update
 from plrjax.runs.run import identity
 from plrjax.runs.storage import snapshots
@@ -62,7 +62,9 @@ class Loop:
         outcome = Outcome({}, Counter(zeros, zeros), np.ones(lanes, bool))
         self._unlogged = Update(0, outcome, self._program.examine(state))
         self._save(0, state)
+        seconds = self.seconds
         self._recorder.finish()
+        self._origin = time.perf_counter() - seconds  # Most of that wait is for orbax to load.
         return state
 
     def train(self, state: TrainState, update: int) -> TrainState:
@@ -96,8 +98,11 @@ class Loop:
         if is_last or received or failed:
             saved = self._recorder.finish()
             if not is_last:
-                stop = KeyboardInterrupt if received == signal.SIGINT else RunStopped
-                raise stop(f"stopped by {signal.Signals(received).name}; {kept(saved)}")
+                name = signal.Signals(received).name
+                message = f"stopped by {name}; {self._recorder.how_to_go_on(saved)}"
+                if received == signal.SIGINT:
+                    raise KeyboardInterrupt(message)
+                raise RunStopped(message, "sigterm")
 
     def _log(self) -> None:
         if self._unlogged is None:
@@ -111,7 +116,10 @@ class Loop:
             loss = row["agent/loss"]
             cause = "a parameter is not finite" if np.isfinite(loss) else f"the loss is {loss}"
             where = f"{sweeps.name_of(row)}, update {update.number:,}"
-            raise RunStopped(f"{where}: {cause}; {kept(self._recorder.finish())}")
+            kept = (
+                f"{self._recorder.path} keeps the checkpoint of update {self._recorder.finish():,}"
+            )
+            raise RunStopped(f"{where}: {cause}; {kept}", "nan")
 
     def _save(self, update: int, state: TrainState) -> None:
         assert self._unlogged is not None

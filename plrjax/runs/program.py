@@ -51,25 +51,25 @@ class Program:
     def trace(self) -> TrainState:
         """Returns the state's shapes and shardings. Raises if the run is plainly too large."""
         experiment = self.experiment
-        lanes, tasks = Lane.shapes(experiment.config), experiment.level_shapes[1]
+        lanes, (drawn, tasks) = Lane.shapes(experiment.config), experiment.level_shapes
         self._init = self._jit(experiment.init, 1, 1, self._state).trace(lanes, tasks)
         self._like = _placed_like(self._init.out_info, self._state)
         memory.check_shapes(experiment, self._like, self.mesh)
         step = self._jit(experiment.step, 2, 3, (self._state, self._whole), donate_argnums=1)
         self._step = step.trace(lanes, self._like, tasks, np.int32(0), np.zeros(2, np.float32))
+        held_out = _placed_like(experiment.problem.held_out(drawn), self._whole)
+        examine = self._jit(experiment.examine, 2, 2, self._whole)
+        self._examine = examine.trace(lanes, self._like, tasks, held_out)
         return self._like
 
     def compile(self) -> None:
         experiment = self.experiment
         with ThreadPoolExecutor() as pool:  # Much of XLA's work on one function uses one core.
-            step = pool.submit(self._step.lower().compile)
-            init = pool.submit(self._init.lower().compile)
+            traced = self._step, self._examine, self._init
+            compiling = [pool.submit(function.lower().compile) for function in traced]
             self._lane = self._put(Lane.stacked(experiment.config), self._lanes)
             self._held_out, self._tasks = self._put(experiment.levels, self._whole)
-            examine = self._jit(experiment.examine, 2, 2, self._whole)
-            lowered = examine.lower(self._lane, self._like, self._tasks, self._held_out)
-            self._examine = lowered.compile()
-            self._init, self._step = init.result(), step.result()
+            self._step, self._examine, self._init = (each.result() for each in compiling)
         memory.check_compiled([self._init, self._step, self._examine], self._like, self.mesh)
 
     def init(self) -> TrainState:

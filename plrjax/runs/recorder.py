@@ -1,6 +1,7 @@
 """Writes a run's logs and checkpoints while it trains."""
 
 import contextlib
+import shlex
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,7 +22,7 @@ class Recorder:
     """
 
     def __init__(self, path: Path, saved: int | None) -> None:
-        self._path, self._saved = path, saved
+        self.path, self._saved = path, saved
         self._failure: OSError | None = None
         self._saving: Future[None] | None = None
         self._trackers: list[trackers.TensorBoard | trackers.WandB] = []
@@ -43,7 +44,7 @@ class Recorder:
         if processes.is_leader() and not self.has_failed:
             with self._keeping_failure():
                 for name, own in rows.items():
-                    logs.append(self._path / name, own)
+                    logs.append(self.path / name, own)
                 for tracker in self._trackers:
                     tracker.log(rows[logs.METRICS])
 
@@ -62,30 +63,37 @@ class Recorder:
         def outcome() -> int | None:
             self.wait()
             if self._failure is not None:
-                cause = f"cannot write to {self._path}: {self._failure.strerror}"
-                raise RunStopped(f"{cause}; {kept(self._saved)}") from self._failure
+                cause = f"cannot write to {self.path}: {self._failure.strerror}"
+                raise RunStopped(f"{cause}; {self.how_to_go_on(self._saved)}") from self._failure
             return self._saved
 
         return processes.from_leader(outcome)
 
+    def how_to_go_on(self, saved: int | None) -> str:
+        if saved is None:
+            return "there is no checkpoint"
+        command = f"plrjax train --resume {shlex.quote(str(self.path))}"
+        return f"the checkpoint of update {saved:,} is kept: {command}"
+
     def _open(self, config: RunConfig, stack: contextlib.ExitStack) -> None:
         update = -1 if self._saved is None else self._saved
         with self._keeping_failure():
-            folder.write_config(self._path, config)
-            (self._path / folder.SUMMARY).unlink(missing_ok=True)
-            checkpoints.set_aside(self._path / folder.CHECKPOINTS, after=update)
-            ends = {name: logs.rewind(self._path / name, update) for name in logs.ALL}
+            if folder.stored_config(self.path) != config:
+                folder.write_config(self.path, config)
+            (self.path / folder.SUMMARY).unlink(missing_ok=True)
+            checkpoints.set_aside(self.path / folder.CHECKPOINTS, after=update)
+            ends = {name: logs.rewind(self.path / name, update) for name in logs.ALL}
             if ends[logs.METRICS] < update:
-                message = f"{self._path / logs.METRICS} has lost rows from before update {update}"
+                message = f"{self.path / logs.METRICS} has lost rows from before update {update}"
                 warnings.warn(message, stacklevel=1)
-            self._trackers = stack.enter_context(trackers.opened(config, self._path))
+            self._trackers = stack.enter_context(trackers.opened(config, self.path))
 
     def _save(self, checkpoint: Checkpoint) -> None:
         with self._keeping_failure():
-            for path in (self._path / name for name in logs.ALL):
+            for path in (self.path / name for name in logs.ALL):
                 if path.exists():
                     files.sync(path)  # A checkpoint must never be ahead of the logs.
-            checkpoints.write(self._path / folder.CHECKPOINTS, checkpoint)
+            checkpoints.write(self.path / folder.CHECKPOINTS, checkpoint)
             self._saved = checkpoint.number
 
     @contextlib.contextmanager
@@ -94,9 +102,3 @@ class Recorder:
             yield
         except OSError as error:
             self._failure = error
-
-
-def kept(update: int | None) -> str:
-    if update is None:
-        return "there is no checkpoint"
-    return f"the checkpoint of update {update:,} is kept, to resume from"

@@ -12,12 +12,13 @@ from plrjax.runs.config import TEACHERS
 from plrjax.runs.display import style_against_steps
 from plrjax.runs.lesson_sheet import lesson_figure
 from plrjax.runs.logs import Logs, Row, thinned
+from plrjax.runs.run import Run
 
 _NUM_ROWS, _NUM_COLUMNS = 6, 8
 _MAX_MEASURES, _MAX_SEEDS, _MAX_TIMES = 4, 10, 50
 
 
-def plot_levels(run: Logs, path: str | os.PathLike[str], setting: int = 0) -> None:
+def plot_levels(run: Run, path: str | os.PathLike[str], *, setting: int = 0) -> None:
     """Saves the measures of the top levels against steps: a dot a level, and a line a seed.
 
     For mazes, a sheet above them shows the first seed's best at up to six times. For ALP-GMM and

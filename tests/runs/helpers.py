@@ -38,6 +38,11 @@ class Walk:
         return EnvStep(state, state, arrived * 1.0, arrived | (state[1] >= 6), False, {})
 
 
+class Misshapen(Walk):
+    def step(self, key, state, action):
+        return state + jnp.ones(3)
+
+
 BOX = plrjax.Box({"distance": (1.0, 5.0)})
 
 

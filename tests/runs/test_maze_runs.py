@@ -73,6 +73,8 @@ def test_a_run_folder_of_format_1_opens_whole_and_goes_on(tmp_path):
     best = np.flatnonzero(buffer.scores == top[0]["score"])
     assert top[0]["level"] in [maze.to_text(buffer.levels[i]) for i in best]
 
+    with pytest.raises(runs.ConfigError, match="a config of another kind"):
+        runs.save(path / "checkpoints", {"mine": 1}, 0)
     longer = runs.resume(path, updates=11)
     assert list(longer.metrics())[:20] == before
     assert longer.state.agent.num_updates.tolist() == [11, 11]

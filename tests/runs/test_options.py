@@ -92,6 +92,11 @@ def test_every_option_has_a_flag_that_sets_it():
     assert other.replace(preset="custom") == config
 
 
+def test_a_config_made_by_hand_is_checked():
+    with pytest.raises(runs.ConfigError, match=r"ppo\.clip must be a number, got 'wide'"):
+        runs.train(dataclasses.replace(TINY, ppo=runs.PPOOptions(clip="wide")))
+
+
 def test_what_a_change_implies():
     published = runs.preset("maze-published").replace(earlier_budgets=[[1, 1, 0]])
     assert (published.updates, published.env_steps) == (0, 245_760_000)
@@ -157,6 +162,8 @@ MANY = list(np.linspace(0.1, 0.9, 33).tolist())
         (OWN + "network = 'linear'", "network must be written as module:attribute"),
         (OWN + "network = 'builtins:str'", "must give a linen module, got a str"),
         (OWN + "network = 'plrjax.agents:QNetwork'", "needs an initial_memory method for ppo"),
+        (OWN.replace("Walk", "Misshapen"), "helpers.py, line "),
+        (OWN + "eval_episodes = 1e9", "eval_levels times eval_episodes must be at most"),
         (OWN + "seeds = 1e9", "GB of memory, of which"),
         (OWN + "agent = 'dqn'\nreplay.capacity = 1e9\nseeds = 1e4", "GB for the agents and any re"),
     ],

@@ -16,7 +16,7 @@ from plrjax.runs.reporting.variants import MEASURES, compare
 NAME = '_<img src=x onerror=alert(1)> $\\frac$ &amp; "日本"'
 
 
-def write_run(path, finals, steps=1000, **changes):
+def write_run(path, finals, steps=1000, finished=True, **changes):
     """Each lane's results rise in a straight line from 0, over 4 seconds."""
     config = runs.preset("cartpole").replace(**{"seeds": len(finals)} | changes)
     path.mkdir()
@@ -34,6 +34,8 @@ def write_run(path, finals, steps=1000, **changes):
         logs.append(path / logs.CLOCK, [{"update": update, "seconds": 2.0 * update}])
         top = [{"level": {}, "score": 1.0, "measures": {NAME: update}}]
         logs.append(path / logs.LEVELS, [stamp | {"top": top} for stamp in stamps])
+    if finished:
+        (path / folder.SUMMARY).write_text("{}")
     return path
 
 
@@ -76,6 +78,16 @@ def test_runs_are_pooled_by_seed_split_by_setting_and_ranked_at_equal_steps(tmp_
     assert slow.at("eval/return", "seconds", 1.0).value == pytest.approx(0.225)
 
 
+def test_a_live_run_is_not_pooled_and_does_not_set_the_steps(tmp_path):
+    done = write_run(tmp_path / "done", [0.5], preset="maze")
+    live = write_run(tmp_path / "live", [0.9], 10, False, preset="maze", first_seed=1)
+    same = write_run(tmp_path / "same task", [0.1], preset="maze-published", max_steps=250)
+    short = write_run(tmp_path / "short", [1.0], preset="maze", maze={"max_steps": 20})
+    first, second = compare([live, done, same, short])
+    assert ([v.name for v in first.variants], first.steps) == (["done", "same task", "live"], 1000)
+    assert second.title == "maze: 256 held-out levels, up to 20 steps"
+
+
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()
@@ -91,7 +103,7 @@ class Page(HTMLParser):
 
 def test_the_page_stands_alone_and_users_text_stays_text(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    run = write_run(tmp_path / NAME, [0.2, 0.6], env="<script>alert(2)</script>:x")
+    run = write_run(tmp_path / NAME, [0.2, 0.6], finished=False, env="<script>alert(2)</script>:x")
     with (run / logs.METRICS).open("a") as file:
         file.write('{"update": 3, "eval/')
     (tmp_path / "report").mkdir()
@@ -125,6 +137,6 @@ def test_what_a_report_refuses(tmp_path):
         with pytest.raises(runs.ConfigError, match=re.escape(cause)):
             runs.report(folders, tmp_path / out)
     (run / logs.METRICS).unlink()
-    with pytest.raises(runs.ConfigError, match="has no evaluation yet"):
+    with pytest.raises(runs.ConfigError, match="no run has"), pytest.warns(match="is left out"):
         runs.report(run, tmp_path / "new")
     assert not (tmp_path / "new").exists()

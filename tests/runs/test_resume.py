@@ -83,7 +83,8 @@ def test_a_signal_saves_and_exits(name, unbroken, tmp_path, monkeypatch, capsys)
     (tmp_path / "a.toml").write_text(to_toml(TINY))
     command = ["train", str(tmp_path / "a.toml"), "--resume", str(out)]
     assert cli.main(command) == 1
-    assert f"stopped by {name}; the checkpoint of update 7 is kept" in capsys.readouterr().err
+    kept = f"the checkpoint of update 7 is kept: plrjax train --resume {out}"
+    assert f"stopped by {name}; {kept}" in capsys.readouterr().err
     assert (saved(out), signal.getsignal(number)) == ([4, 7], handler)
     assert cli.main(command) == 0
     assert_same(out, unbroken)
@@ -100,7 +101,7 @@ def test_a_nan_stops_the_run_and_is_never_saved(unbroken, tmp_path, monkeypatch)
         layer["bias"] = layer["bias"].at[1].set(float("nan"))
 
     at_update(monkeypatch, 8, poison)  # A checkpoint is due after it.
-    message = "seed 1, update 8: the loss is nan; the checkpoint of update 4 is kept"
+    message = "seed 1, update 8: the loss is nan; .* keeps the checkpoint of update 4"
     with pytest.raises(runs.RunStopped, match=message):
         runs.train(TINY, tmp_path)
     assert rows(tmp_path / logs.METRICS)[-1]["agent/loss"] is None
@@ -121,18 +122,18 @@ def test_a_full_disk_keeps_the_checkpoint_before(failing, unbroken, tmp_path, mo
     message = "cannot write to .*: No space left on device; the checkpoint of update 4 is kept"
     with pytest.MonkeyPatch.context() as patch, pytest.raises(runs.RunStopped, match=message):
         runs.train(TINY, tmp_path)
-    assert sorted(os.listdir(tmp_path / "checkpoints")) == ["0000000000", "0000000004"]
+    assert sorted(os.listdir(tmp_path / "checkpoints")) == [f"checkpoint-{n:010}" for n in (0, 4)]
     assert cli.main(["train", "--resume", str(tmp_path)]) == 0
     assert_same(tmp_path, unbroken)
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(unbroken, copy, capsys):
-    (copy / "checkpoints/0000000012/manifest.json").write_text("{}")
+    (copy / "checkpoints/checkpoint-0000000012/manifest.json").write_text("{}")
     with (copy / logs.METRICS).open("a") as file:
         file.write('{"update": 1')
     assert cli.main(["train", "--resume", str(copy)]) == 0
     assert "manifest.json has changed; falling back to checkpoint 8" in capsys.readouterr().err
-    assert (copy / "checkpoints/0000000012.damaged").is_dir()
+    assert (copy / "checkpoints/checkpoint-0000000012.damaged").is_dir()
     assert_same(copy, unbroken)
 
 
@@ -147,6 +148,28 @@ def test_a_finished_run_is_extended_and_its_config_reproduces_that(unbroken, cop
     assert longer.summary["seconds"]["train"] > unbroken.summary["seconds"]["train"]
     assert cli.main(["train", str(config), "--out", str(tmp_path / "again")]) == 0
     assert_same(tmp_path / "again", longer)
+
+
+def test_an_extension_that_was_cut_short_can_be_given_up(unbroken, copy, monkeypatch):
+    at_update(monkeypatch, 18, lambda state: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        runs.resume(copy, updates=24, checkpoint_every=0)
+    assert runs.train(TINY, copy, resume=True).summary["seeds"] == unbroken.summary["seeds"]
+    assert runs.read_config(copy / "config.toml") == TINY
+    assert_same(copy, unbroken)
+
+
+def test_a_new_run_is_removed_only_if_it_fails_before_a_checkpoint(tmp_path, monkeypatch):
+    out = tmp_path / "a/b"
+    with monkeypatch.context() as patch:
+        patch.setattr(Program, "init", lambda self: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            runs.train(TINY, out)
+    assert not any(tmp_path.iterdir())
+    at_update(monkeypatch, 11, lambda state: files.append(out / logs.METRICS, b'"eval/\n'))
+    with pytest.raises(runs.RunStopped, match=r"trained and saved, but .*metrics.jsonl, line 21"):
+        runs.train(TINY, out)
+    assert saved(out) == [8, 12]
 
 
 def test_a_new_budget_cuts_the_history_at_the_checkpoint():

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import resource
+from argparse import Namespace
 
 import chex
 import jax
@@ -75,6 +76,7 @@ def test_a_loop_goes_on_from_the_last_of_two(tmp_path):
             r"levels\['distance'\] = float32\[3\] with",
         ),
         ({"rate": 0.1, "a": PLR}, {"a": PLR, "rate": 0.2}, r"config\['rate'\] = 0.1, not 0.2"),
+        (Namespace(rate=1), Namespace(rate=2), r"config\['rate'\] = 1, not 2"),
     ],
 )
 def test_another_config_is_refused_by_its_field(config, other, cause, tmp_path):
@@ -97,6 +99,9 @@ def test_another_state_is_refused_by_its_leaf(tmp_path):
             runs.restore(tmp_path, None, like)
     with pytest.raises(TypeError, match=r"state\['a'\] must be a number or an array"):
         runs.save(tmp_path, None, {"a": "text"})
+    runs.save(tmp_path, None, 3 * 10**9)
+    with pytest.raises(runs.ConfigError, match="saved as 3000000000, which no int32 holds"):
+        runs.restore(tmp_path, None, jnp.int32(0))
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(lambda x: runs.save(tmp_path, None, x))(1)
 
@@ -104,11 +109,11 @@ def test_another_state_is_refused_by_its_leaf(tmp_path):
 def test_damage_to_any_file_is_found(tmp_path):
     for value in (1, 2):
         runs.save(tmp_path, None, value)
-    found = [path for path in (tmp_path / "0000000002").rglob("*") if path.is_file()]
+    found = [path for path in (tmp_path / "checkpoint-0000000002").rglob("*") if path.is_file()]
     assert len(found) > 4
     for path in found:
         data = path.read_bytes()
-        path.write_bytes(data[:-3] + bytes([data[-3] ^ 1]) + data[-2:])
+        path.write_bytes(bytes([data[0] ^ 1]) + data[1:] if data else b"x")
         with pytest.warns(UserWarning, match="is damaged: .*falling back to checkpoint 1"):
             assert runs.restore(tmp_path, None, 0) == 1
         path.write_bytes(data)
@@ -137,7 +142,7 @@ def test_a_write_that_the_system_cuts_short_leaves_nothing(tmp_path):
                 write(log, noise.tobytes())
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert {*os.listdir(tmp_path)} - {".lock"} == {"0000000001", "log"}
+    assert {*os.listdir(tmp_path)} - {".lock"} == {"checkpoint-0000000001", "log"}
     assert log.read_bytes() == b"one\n"
     np.testing.assert_array_equal(runs.restore(tmp_path, None, noise), noise)
 

@@ -31,8 +31,8 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _METHOD = (
     "Each figure is the interquartile mean over seeds, with a 95% percentile bootstrap interval "
     f"from {NUM_RESAMPLES:,} resamples. With fewer than five seeds such an interval is too narrow. "
-    "Runs that differ only in their seeds are pooled. Steps include scouted ones. Time leaves out "
-    "compiling, and is that of all the agents that a run trained at once."
+    "Finished runs that differ only in their seeds are pooled. Steps include scouted ones. Time "
+    "leaves out compiling, and is that of all the agents that a run trained at once."
 )
 
 
@@ -98,7 +98,7 @@ def _cells(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield f"{row['seconds']:,.1f} s", f"{row['agents_at_once']:,} at once"
     for x in (row["success_at_equal_steps"], *row["final"].values()):
         interval = "" if math.isnan(x["low"]) else f"{x['low']:.2f} to {x['high']:.2f}"
-        yield f"{x['value']:.2f}", interval
+        yield "none" if math.isnan(x["value"]) else f"{x['value']:.2f}", interval
 
 
 def _pictures(parent: Element, heading: str, pictures: list[Picture]) -> None:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import json
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +21,6 @@ MEASURES = {
     "eval/worst_decile_success": "success, worst 10%",
     "eval/return": "return",
 }
-_TASK = ("preset", "env", "space", "max_steps", "eval_levels")  # What sets the held-out levels.
 _IGNORED = ("seeds", "first_seed", "sweep", *HOUSEKEEPING)
 _NUM_POINTS = 60
 
@@ -59,9 +59,12 @@ class Variant:
         return estimate(np.array([curve[measure][-1] for curve in self.curves.values()]))
 
     def at(self, measure: str, axis: str, points: Any) -> Estimate:
-        """Seeds scout different amounts, so each is interpolated between its own evaluations."""
-        curves = self.curves.values()
-        return estimate(np.array([np.interp(points, c[axis], c[measure]) for c in curves]))
+        """Seeds scout different amounts, so each is interpolated between its own evaluations.
+
+        It is NaN beyond the last of them.
+        """
+        rows = [np.interp(points, c[axis], c[measure], right=np.nan) for c in self.curves.values()]
+        return estimate(np.array(rows))
 
     def points(self, axis: str) -> np.ndarray:
         """Where to draw its curve: at the first seed's evaluations, or fewer of them."""
@@ -74,7 +77,7 @@ class Comparison(NamedTuple):
     """The variants that were evaluated on the same levels, best first.
 
     Attributes:
-        steps: The most that all of them have reached, and what they are ranked at.
+        steps: The most that all finished ones have reached, and what they are ranked at.
     """
 
     title: str
@@ -95,8 +98,20 @@ def compare(folders: Sequence[Path]) -> list[Comparison]:
             _pool(pools[json.dumps(variant.options, sort_keys=True)], variant)
     tasks = collections.defaultdict(list)
     for variant in (variant for pool in pools.values() for variant in pool):
-        tasks[tuple(variant.options[name] for name in _TASK)].append(variant)
-    return list(map(_ranked, tasks.values()))
+        tasks[_task(variant.options)].append(variant)
+    if not tasks:
+        raise ConfigError("no run has been evaluated since it began to train")
+    return [_ranked(title, variants) for title, variants in tasks.items()]
+
+
+def _task(options: dict[str, Any]) -> str:
+    """All that sets the held-out levels and their episodes."""
+    name, limit = options["preset"], options["max_steps"]
+    if name.startswith("maze"):  # They share the suite.
+        name, limit = "maze", limit or options["maze.max_steps"]
+    names = ", ".join(filter(None, (name, options["env"], options["space"])))
+    levels = f"{options['eval_levels']:,} held-out levels"
+    return f"{names}: {levels}" + (f", up to {limit:,} steps" if limit else "")
 
 
 def _read(path: Path) -> Iterator[Variant]:
@@ -111,8 +126,9 @@ def _read(path: Path) -> Iterator[Variant]:
             rows[row.get("setting", 0)].setdefault(row["seed"], []).append(values)
     except KeyError as error:
         raise ConfigError(f"{path}: a row of its logs has no {error}") from error
-    if len(rows) < len(settings):
-        raise ConfigError(f"{path} has no evaluation yet")
+    if len(rows) < len(settings) or len(clock) < 2:
+        warnings.warn(f"{path} is left out, as it has no results of training yet", stacklevel=1)
+        return
     options = {k: x for k, x in dotted.values(run.config).items() if k not in _IGNORED}
     for i, setting in enumerate(settings):
         curves = {seed: _curve(values) for seed, values in rows[i].items()}
@@ -127,23 +143,21 @@ def _curve(rows: list[list[float]]) -> Curve:
 
 
 def _pool(pool: list[Variant], new: Variant) -> None:
-    """A seed that was run twice is no new evidence, so such runs stay apart."""
+    """A seed that was run twice is no new evidence, so such runs stay apart, as do live ones."""
     for old in pool:
-        if not old.curves.keys() & new.curves.keys():
+        if old.is_finished and new.is_finished and not old.curves.keys() & new.curves.keys():
             old.sources += new.sources
             old.curves |= new.curves
             return
     pool.append(new)
 
 
-def _ranked(variants: list[Variant]) -> Comparison:
-    options = variants[0].options
-    steps = min(variant.reach("env_steps") for variant in variants)
+def _ranked(title: str, variants: list[Variant]) -> Comparison:
+    finished = [variant for variant in variants if variant.is_finished]
+    steps = min(variant.reach("env_steps") for variant in finished or variants)
 
     def standing(variant: Variant) -> list[float]:
         means = [variant.at(name, "env_steps", steps).value for name in MEASURES]
         return np.nan_to_num(means, nan=-np.inf).tolist()
 
-    names = [options[name] for name in ("preset", "env", "space") if options[name]]
-    title = f"{', '.join(names)}: {options['eval_levels']:,} held-out levels"
     return Comparison(title, sorted(variants, key=standing, reverse=True), steps)

@@ -24,6 +24,7 @@ from plrjax.runs.storage.snapshots import Leaf, Snapshot
 
 FORMAT_VERSION = 1
 _ARRAYS, _MANIFEST, _CHECKSUMS = "arrays", "manifest.json", "checksums.json"
+_NAME = re.compile(r"checkpoint-(\d{10})")
 _NUM_KEPT = 2
 
 
@@ -43,7 +44,7 @@ class _Damaged(Exception):
 def numbers(folder: Path) -> list[int]:
     """Oldest first."""
     names = os.listdir(folder) if folder.is_dir() else []
-    return sorted(int(name) for name in names if re.fullmatch(r"\d{10}", name))
+    return sorted(int(found[1]) for name in names if (found := _NAME.fullmatch(name)))
 
 
 def write(folder: Path, checkpoint: Checkpoint) -> None:
@@ -71,7 +72,7 @@ def read(folder: Path) -> Checkpoint | None:
     causes = []
     for number in reversed(numbers(folder)):
         try:
-            checkpoint = _read_contents(_path(folder, number))
+            checkpoint = _read_contents(_path(folder, number), number)
         except _Damaged as cause:
             causes.append(f"{_path(folder, number)} is damaged: {cause}")
             continue
@@ -101,7 +102,7 @@ def set_aside(folder: Path, after: int) -> None:
 
 
 def _path(folder: Path, number: int) -> Path:
-    return folder / f"{number:010d}"
+    return folder / f"checkpoint-{number:010d}"
 
 
 def _write_contents(path: Path, checkpoint: Checkpoint) -> None:
@@ -123,7 +124,7 @@ def _write_contents(path: Path, checkpoint: Checkpoint) -> None:
         files.sync(each)
 
 
-def _read_contents(path: Path) -> Checkpoint:
+def _read_contents(path: Path, number: int) -> Checkpoint:
     manifest = _manifest(path)
     arrays = [np.empty(x["shape"], jnp.dtype(x["dtype"])) for x in manifest["arrays"]]
     if any(x.size for x in arrays):
@@ -131,7 +132,7 @@ def _read_contents(path: Path) -> Checkpoint:
             arrays[int(i)] = np.asarray(array, arrays[int(i)].dtype)
     leaves = [Leaf(x["name"], tuple(x["shape"]), x["kind"]) for x in manifest["leaves"]]
     state = Snapshot(leaves, arrays)
-    return Checkpoint(int(path.name), manifest["config"], state, manifest["notes"])
+    return Checkpoint(number, manifest["config"], state, manifest["notes"])
 
 
 def _manifest(path: Path, verified: list[str] | None = None) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """A config as flat text, so that a checkpoint can tell whether it belongs to it."""
 
+import argparse
 import dataclasses
 import hashlib
 import numbers
+import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -21,6 +23,8 @@ def describe(config: Any) -> Description:
 
 def check_same(stored: Description, given: Description) -> None:
     """A field that only one has is passed over, so that a release may add one."""
+    if stored and not stored.keys() & given.keys():
+        raise ValueError("it was saved with a config of another kind")
     for name, value in stored.items():
         if given.get(name, value) != value:
             raise ValueError(f"it was saved with {name} = {value}, not {given[name]}")
@@ -32,6 +36,8 @@ def _fields(name: str, value: Any) -> Iterator[tuple[str, str]]:
         for field in dataclasses.fields(value):
             if field.name != "mesh":  # A state may move to other devices.
                 yield from _fields(f"{name}.{field.name}", getattr(value, field.name, None))
+    elif isinstance(value, argparse.Namespace | types.SimpleNamespace):
+        yield from _fields(name, vars(value))
     elif isinstance(value, Mapping):
         yield name, f"the keys {sorted(map(str, value))}"
         for key, item in value.items():

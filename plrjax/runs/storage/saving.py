@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from plrjax.runs import processes
-from plrjax.runs.errors import refusing
+from plrjax.runs.errors import ConfigError, refusing
 from plrjax.runs.storage import checkpoints, files, snapshots
 from plrjax.runs.storage.descriptions import check_same, describe
 
@@ -20,7 +20,8 @@ def save(path: str | os.PathLike[str], config: Any, state: Any) -> None:
 
     Args:
         config: What the state belongs to: a curriculum, a buffer, a ``Trainer``, or a dict or tuple
-            of such things and plain values.
+            of such things and plain values. A function is known by its name only, and an object
+            that is no dataclass or namespace by its type.
         state: Any pytree of arrays, random keys and Python numbers.
 
     Raises:
@@ -53,6 +54,8 @@ def restore(path: str | os.PathLike[str], config: Any, like: State) -> State:
             or if no checkpoint is intact.
     """
     checkpoint = processes.from_leader(lambda: checkpoints.read(Path(path)))
+    if checkpoint is None and checkpoints.numbers(Path(path, "checkpoints")):
+        raise ConfigError(f"{path} is a run folder; plrjax.runs.load opens those")
     if checkpoint is None:
         raise FileNotFoundError(errno.ENOENT, "No checkpoint in this folder", str(path))
     with refusing(f"{path}: "):

@@ -46,6 +46,8 @@ class Snapshot(NamedTuple):
                     f"{leaf.name} was saved as {leaf.kind}{list(leaf.shape)}, and is now "
                     f"{wanted.kind}{list(wanted.shape)}"
                 )
+            if leaf.kind == _PYTHON != wanted.kind and not _fits(array, model.dtype):
+                raise ValueError(f"{leaf.name} was saved as {array}, which no {wanted.kind} holds")
             return _like(array, model)
 
         tree = jax.tree_util.tree_map_with_path(rebuild, like)
@@ -82,6 +84,12 @@ def _leaf(path: Any, x: Any) -> Leaf:
 
 def _is_numeric(dtype: Any) -> bool:
     return jnp.issubdtype(dtype, jnp.number) or dtype == np.bool_
+
+
+def _fits(number: np.ndarray, dtype: Any) -> bool:
+    return jnp.issubdtype(dtype, jnp.inexact) or (
+        _is_numeric(dtype) and number.astype(dtype) == number
+    )
 
 
 def _to_host(x: Any) -> np.ndarray:
