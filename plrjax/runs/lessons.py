@@ -50,16 +50,16 @@ class Lesson(NamedTuple):
         }
         return Lesson(drawn, is_new, mixture, new.num_fits > old.num_fits)
 
-    def to_json(self) -> dict[str, Any]:
-        """For one seed, on the host."""
-        drawn = take(self.drawn, self.is_new)
+    def to_json(self, lane: int) -> dict[str, Any]:
+        """For one lane of a stack of lessons, on the host."""
+        is_new = self.is_new[lane]
         row = {
-            "levels": jax.tree.map(np.ndarray.tolist, drawn.levels),
-            "origin": drawn.origin.tolist(),
+            "levels": {name: x[lane, is_new].tolist() for name, x in self.drawn.levels.items()},
+            "origin": self.drawn.origin[lane, is_new].tolist(),
         }
-        if self.mixture is not None and self.was_fitted:
+        if self.mixture is not None and self.was_fitted is not None and self.was_fitted[lane]:
             row["mixture"] = [
-                {"origin": int(i)} | {name: x[i].tolist() for name, x in self.mixture.items()}
-                for i in np.flatnonzero(self.mixture["weight"])
+                {"origin": int(i)} | {name: x[lane, i].tolist() for name, x in self.mixture.items()}
+                for i in np.flatnonzero(self.mixture["weight"][lane])
             ]
         return row

@@ -25,7 +25,7 @@ class Update(NamedTuple):
     def env_steps(self, config: RunConfig) -> list[int]:
         """All the steps of each lane, exactly."""
         trained = self.number * config.num_actors * config.num_steps
-        scouted = jax.device_get(self.outcome.scouted_steps)
+        scouted = self.outcome.scouted_steps
         words = zip(scouted.high.tolist(), scouted.low.tolist(), strict=True)
         return [trained + (high << 32) + low for high, low in words]
 
@@ -52,7 +52,7 @@ def of(experiment: Experiment, update: Update, seconds: float) -> dict[str, list
         for row, own in zip(metrics, tops, strict=True):
             row |= {f"top/{name}": _mean(values) for name, values in own.measures.items()}
     if (lesson := update.outcome.lesson) is not None:
-        rows[logs.LESSONS] = [s | take(lesson, i).to_json() for i, s in enumerate(stamps)]
+        rows[logs.LESSONS] = [s | lesson.to_json(i) for i, s in enumerate(stamps)]
         if update.number == 1:
             box = experiment.problem.space
             assert isinstance(box, Box)
