@@ -61,6 +61,17 @@ def test_explore_by_disagreement(tmp_path):
     assert curious > aimless + 15
 
 
+def test_gymnasium_seeds(tmp_path):
+    won_first, *_, won_last, seen = percentages(run("gymnasium_seeds.py", tmp_path))
+    assert won_last > won_first + 30
+    assert seen == 100
+
+
+def test_choose_prompts(tmp_path):
+    at_random, by_learnability = percentages(run("choose_prompts.py", tmp_path, optimised=True))
+    assert by_learnability > 2 * at_random
+
+
 def test_compare_curricula(tmp_path):
     printed = run("compare_curricula.py", tmp_path, "seeds=2", "updates=3", "num_tasks=32")
     for name in ("uniform", "robust-plr"):

@@ -7,7 +7,7 @@ import plrjax
 
 LAYERS = (
     "_core sampling mixtures scoring spaces replay curricula envs rollouts agents training runs "
-    "cli __main__"
+    "host cli __main__"
 )
 
 

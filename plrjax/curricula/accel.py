@@ -1,5 +1,7 @@
 """ACCEL (Parker-Holder et al. 2022, arXiv 2203.01302): Robust PLR that also edits its levels."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
@@ -68,6 +70,7 @@ class ACCEL(PLR):
     def _is_due(self, state: PLRState) -> Bool[Array, ""]:
         return self._wants_new(state) | _expects_children(_own(state))
 
+    @functools.partial(jax.jit, static_argnames="n")
     def _next_scouts(self, key: Key, state: PLRState, n: int) -> tuple[PLRState, LevelTicket]:
         state = _own(state)
         breeds = _expects_children(state) & ~self._wants_new(state)

@@ -1,8 +1,7 @@
 """The protocol that every curriculum follows."""
 
 import abc
-from collections.abc import Callable
-from typing import Generic, Self, TypeAlias, TypeVar
+from typing import Generic, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +14,9 @@ from plrjax._core.config import Config
 from plrjax._core.control import select
 from plrjax._core.counters import Counter
 from plrjax._core.types import Key, Metrics, PyTree
+from plrjax.curricula.scouting import Play
 from plrjax.scoring.trajectory import Trajectory, checked
 from plrjax.spaces import Space
-
-Play: TypeAlias = Callable[[Key, PyTree], Trajectory]
-"""``(key, levels) -> Trajectory``: plays a batch of levels from a reset."""
 
 
 class Ticket(struct.PyTreeNode):
@@ -130,12 +127,3 @@ def check_rollout(drawn: Ticket, trajectory: Trajectory, kind: type = Ticket) ->
     shape = trajectory.reward.shape
     checks.shape(f"drawn (for a trajectory of shape {shape})", drawn.serial, shape[1:], shape)
     return trajectory
-
-
-def play_without_gradient(play: Play, key: Key, levels: PyTree) -> Trajectory:
-    """Calls the user's ``play`` on behalf of ``scout``."""
-    checks.function("play", play, "(key, levels) -> Trajectory")
-    trajectory = checked(play(key, levels))
-    shape = (len(trajectory.reward), checks.batch_size("levels", levels))
-    checks.shape("the trajectory from play", trajectory.reward, shape)
-    return jax.lax.stop_gradient(trajectory)

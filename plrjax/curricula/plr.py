@@ -13,17 +13,12 @@ from plrjax._core.config import part, static
 from plrjax._core.control import in_any_lane, select, strongly_typed, when
 from plrjax._core.counters import Counter, share_of, tally
 from plrjax._core.types import Key, Metrics, Scalar
-from plrjax.curricula.base import (
-    Curriculum,
-    CurriculumState,
-    Play,
-    check_rollout,
-    play_without_gradient,
-)
+from plrjax.curricula.base import Curriculum, CurriculumState, check_rollout
 from plrjax.curricula.earnings import Earnings, attribute, owner_of
 from plrjax.curricula.level_buffer import LevelBuffer
 from plrjax.curricula.level_credit import CreditRule, LevelTicket
 from plrjax.curricula.level_state import LevelBufferState
+from plrjax.curricula.scouting import Play, play_without_gradient, scout_while, steps_of
 from plrjax.scoring.episodes import Episodes, advance
 from plrjax.scoring.scores import Score, signal
 from plrjax.scoring.totals import Totals
@@ -135,14 +130,14 @@ class PLR(Curriculum[PLRState, LevelTicket]):
             state, tickets = self._next_scouts(level_key, carry[1], n)
             trajectory = play_without_gradient(play, play_key, tickets.levels)
             state = self._credit_scouts(state, tickets, trajectory)
-            steps = jnp.where(tickets.valid[0], jnp.uint32(trajectory.reward.size), 0)
+            steps = jnp.where(tickets.valid[0], steps_of(trajectory), 0)
             return key, state.replace(scouted_steps=state.scouted_steps + steps)
 
         p = jnp.fmax(checks.scalar("replay_prob", self.replay_prob), _MIN_REPLAY_PROB)
         state = state.replace(credit=state.credit + jnp.fmax(1 - p, 0) / p)
         if checks.is_concrete(due := self._is_due(state)) and not due:
             return state  # Outside jit, the loop would be compiled for nothing.
-        return jax.lax.while_loop(lambda c: in_any_lane(self._is_due(c[1])), batch, (key, state))[1]
+        return scout_while(play, lambda c: in_any_lane(self._is_due(c[1])), batch, (key, state))[1]
 
     def sample(
         self, key: Key, state: PLRState, n: int, where: ArrayLike | None = None
@@ -184,6 +179,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         """Whether ``scout`` has a batch to play."""
         return self._wants_new(state)
 
+    @functools.partial(jax.jit, static_argnames="n")
     def _next_scouts(self, key: Key, state: PLRState, n: int) -> tuple[PLRState, LevelTicket]:
         """Pays for a batch of new levels. If none is due, their tickets are not valid."""
         due = self._wants_new(state)

@@ -11,12 +11,14 @@ from plrjax._core.arrays import gather_rows
 from plrjax._core.config import static
 from plrjax._core.control import select, take, when
 from plrjax._core.counters import Counter, tally
-from plrjax._core.types import Key, Metrics, Scalar
-from plrjax.curricula.base import Curriculum, CurriculumState, Play, Ticket, play_without_gradient
+from plrjax._core.types import Key, Metrics, PyTree, Scalar
+from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 from plrjax.curricula.level_buffer import LevelBuffer
 from plrjax.curricula.level_state import LevelBufferState
+from plrjax.curricula.scouting import OnHost, Play, play_without_gradient, scout_while, steps_of
 from plrjax.scoring.scores import learnability
 from plrjax.scoring.totals import Totals
+from plrjax.scoring.trajectory import Trajectory
 
 
 class SFLState(CurriculumState):
@@ -95,7 +97,11 @@ class SFL(Curriculum[SFLState, Ticket]):
         )
 
     def scout(self, key: Key, state: SFLState, play: Play) -> SFLState:
-        state = when(_own(state).countdown == 0, lambda old: self._search(key, old, play), state)
+        is_due = _own(state).countdown == 0
+        if isinstance(play, OnHost) and is_due:
+            state = self._search(key, state, play)
+        else:
+            state = when(is_due, lambda old: self._search(key, old, play), state)
         return state.replace(countdown=(state.countdown - 1) % self.search_every)
 
     def sample(
@@ -125,33 +131,48 @@ class SFL(Curriculum[SFLState, Ticket]):
 
     def _search(self, key: Key, state: SFLState, play: Play) -> SFLState:
         n, buffer = self.num_scouts or state.num_actors, self.buffer
-        rollout = jax.eval_shape(
-            lambda key: play_without_gradient(play, key, self.space.sample_batch(key, n)), key
-        )
-        num_plays = -(-(self.search_steps or 1) // len(rollout.reward))
 
-        def chunk(start: jax.Array, state: SFLState) -> SFLState:
+        def chunk(carry: tuple[jax.Array, SFLState]) -> tuple[jax.Array, SFLState]:
+            start, state = carry
             level_key, play_key = jax.random.split(jax.random.fold_in(key, start))
             levels = self.space.sample_batch(level_key, n)
-
-            def play_once(steps: Counter, key: Key) -> tuple[Counter, Totals]:
-                trajectory = play_without_gradient(play, key, levels)
-                return steps + trajectory.reward.size, Totals.of_scouts("learnability", trajectory)
-
-            keys = jax.random.split(play_key, num_plays)
-            steps, totals = jax.lax.scan(play_once, state.scouted_steps, keys)
-            totals = totals.sum()
+            steps, totals = self._play_out(play_key, levels, play, state.scouted_steps)
             wanted = start * n + jnp.arange(n) < self.num_candidates
             scores = learnability(totals.successes, totals.episodes, prior=0.0)
             kept = buffer.insert(state.buffer, levels, scores, wanted & (totals.episodes > 0))
             spoiled = jnp.where(wanted, totals.spoiled, 0).astype(jnp.uint32)
             kept = kept.replace(num_rejected=tally(kept.num_rejected, spoiled))
-            return state.replace(buffer=kept, scouted_steps=steps)
+            return start + 1, state.replace(buffer=kept, scouted_steps=steps)
 
         empty = buffer.init(take(state.buffer.levels, 0)).replace(num_rejected=state.num_rejected)
-        return jax.lax.fori_loop(
-            0, -(-self.num_candidates // n), chunk, state.replace(buffer=empty)
-        )
+        carry = jnp.int32(0), state.replace(buffer=empty)
+        return scout_while(play, lambda c: c[0] * n < self.num_candidates, chunk, carry)[1]
+
+    def _play_out(
+        self, key: Key, levels: PyTree, play: Play, steps: Counter
+    ) -> tuple[Counter, Totals]:
+        """Plays the levels again and again, until each has had ``search_steps``."""
+
+        def once(steps: Counter, turn: ArrayLike) -> tuple[Counter, Totals]:
+            trajectory = play_without_gradient(play, jax.random.fold_in(key, turn), levels)
+            return steps + steps_of(trajectory), _totals(trajectory)
+
+        wanted = self.search_steps or 1
+        if not isinstance(play, OnHost):
+            rollout = jax.eval_shape(lambda: play_without_gradient(play, key, levels))
+            steps, totals = jax.lax.scan(once, steps, jnp.arange(-(-wanted // len(rollout.reward))))
+            return steps, totals.sum()
+        # Rollouts may differ in length here, so a level's steps are counted as their mean.
+        goal, parts = int(steps) + wanted * checks.batch_size("levels", levels), list[Totals]()
+        while int(steps) < goal and len(parts) < wanted:
+            steps, totals = once(steps, len(parts))
+            parts.append(totals)
+        return steps, jax.tree.map(lambda *x: jnp.stack(x), *parts).sum()
+
+
+@jax.jit
+def _totals(trajectory: Trajectory) -> Totals:
+    return Totals.of_scouts("learnability", trajectory)
 
 
 def _spread(key: Key, share: jax.Array, where: Bool[Array, "n"]) -> Bool[Array, "n"]:

@@ -1,5 +1,7 @@
 """PLR and Robust PLR (Jiang et al. 2021, arXiv 2110.02439) over a fixed set of levels."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -9,8 +11,9 @@ from plrjax._core import checks
 from plrjax._core.config import part, static
 from plrjax._core.counters import Counter
 from plrjax._core.types import Key, Metrics, Scalar
-from plrjax.curricula.base import CurriculumState, Play, check_rollout, play_without_gradient
+from plrjax.curricula.base import CurriculumState, check_rollout
 from plrjax.curricula.finite import FiniteCurriculum, TaskTicket
+from plrjax.curricula.scouting import Play, play_without_gradient, scout_while, steps_of
 from plrjax.curricula.task_draws import has_seen_share
 from plrjax.curricula.task_sampler import TaskSampler
 from plrjax.curricula.task_state import TaskSamplerState
@@ -107,7 +110,7 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
             key, batch_key = jax.random.split(carry[0])
             return key, jnp.bool_(False), self._scout_batch(batch_key, carry[2], play)
 
-        return jax.lax.while_loop(wanted, batch, (key, jnp.bool_(True), state))[2]
+        return scout_while(play, wanted, batch, (key, jnp.bool_(True), state))[2]
 
     def sample(
         self, key: Key, state: TaskPLRState, n: int, where: ArrayLike | None = None
@@ -157,9 +160,10 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
         return state.replace(
             sampler=sampler,
             scouted=state.scouted.at[played].set(True),
-            scouted_steps=state.scouted_steps + trajectory.reward.size,
+            scouted_steps=state.scouted_steps + steps_of(trajectory),
         )
 
+    @functools.partial(jax.jit, static_argnames="is_last")
     def _credit(
         self,
         sampler: TaskSamplerState,

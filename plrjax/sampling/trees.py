@@ -299,7 +299,8 @@ def draw(tree: SumTree, key: Key, n: int, stratified: bool) -> tuple[jax.Array, 
 
     rows = jnp.arange(n, dtype=jnp.int32)
     root = jnp.zeros_like(rows), rows * width, jnp.zeros((n + 1, _FAN_OUT), dtype)
-    layers = starts, noise.uniform(key, (len(starts), n), dtype)
+    # By row, so that the first draws are the same for any n, and a call can be padded.
+    layers = starts, noise.uniform(key, (n, len(starts)), dtype).T
     (slots, _, leaves), _ = jax.lax.scan(descend, root, layers)
     return slots, gather(leaves.ravel(), rows * _FAN_OUT + (slots & (_FAN_OUT - 1)))
 

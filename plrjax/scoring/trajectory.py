@@ -1,7 +1,10 @@
 """The record of a rollout that curricula learn from, and its advantages."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
@@ -58,29 +61,33 @@ class Trajectory(struct.PyTreeNode):
     ) -> "Trajectory":
         """Wraps bare outcomes, [B] or [G, B] for G episodes a level, as one-step episodes.
 
+        Without a JAX array among them, the fields are NumPy's, and nothing is compiled.
+
         >>> Trajectory.from_episodes([1.0, 0.0, 2.0]).terminated.tolist()
         [[True, True, True]]
         """
-        reward = jnp.asarray(returns, jnp.float32)
+        given = jax.tree.leaves((returns, success, score, where))
+        xp: Any = jnp if any(isinstance(x, jax.Array) for x in given) else np
+        reward = xp.asarray(returns, xp.float32)
         if reward.ndim not in (1, 2):
             raise ValueError(f"returns must have shape [B] or [G, B], got {reward.shape}")
 
         def rows(name: str, value: ArrayLike | None) -> jax.Array | None:
             if value is None:
                 return None
-            checks.shape(name, jnp.asarray(value), reward.shape)
-            return jnp.atleast_2d(jnp.asarray(value))
+            checks.shape(name, xp.asarray(value), reward.shape)
+            return xp.atleast_2d(xp.asarray(value))
 
-        ended = jnp.ones_like(jnp.atleast_2d(reward), bool)
+        if where is not None and (dtype := xp.asarray(where).dtype) != np.bool_:
+            raise TypeError(f"where must be a boolean mask, got dtype {dtype}")
+        ended = xp.ones_like(xp.atleast_2d(reward), bool)
         return cls(
-            reward=jnp.atleast_2d(reward),
+            reward=xp.atleast_2d(reward),
             terminated=ended,
             truncated=~ended,
             success=rows("success", success),
             score=rows("score", score),
-            valid=None
-            if where is None
-            else rows("where", checks.mask("where", where, reward.shape)),
+            valid=rows("where", where),
         )
 
 

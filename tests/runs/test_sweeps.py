@@ -8,6 +8,7 @@ import rich
 
 from plrjax import runs
 from plrjax._core.control import take
+from plrjax.host import Actor
 from plrjax.runs import dotted, sweeps
 from plrjax.runs.experiment import Experiment
 from tests.runs.helpers import TINY, arrays
@@ -35,6 +36,10 @@ def test_each_lane_is_the_run_that_it_stands_for(tmp_path, monkeypatch, capsys):
     row = list(run.metrics())[-5]
     assert (row["seed"], row["setting"], row["sweep/plr.temperature"]) == (4, 3, 0.5)
     assert sweeps.name_of(row) == "seed 4 with plr.temperature=0.5, ppo.learning_rate=0.05"
+
+    for index in (6, 9):
+        value = Actor.from_run(run.folder, index).act(np.zeros((1, 2))).value
+        assert value == bias[index]
 
     results = runs.evaluate(run.folder, random_levels=10)
     assert [(row["options"], len(row["success"])) for row in results[9:12]] == [(options, 2)] * 3

@@ -1,0 +1,53 @@
+"""How ``scout`` calls the user's ``play``: traced, or from Python where that cannot be."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from plrjax._core import checks
+from plrjax._core.types import Key, PyTree
+from plrjax.scoring.trajectory import Trajectory, checked
+
+Play: TypeAlias = Callable[[Key, PyTree], Trajectory]
+"""``(key, levels) -> Trajectory``: plays a batch of levels from a reset."""
+
+Carry = TypeVar("Carry")
+
+
+@dataclasses.dataclass(frozen=True)
+class OnHost:
+    """Marks a ``play`` that needs real arrays, so that the loops around it run in Python."""
+
+    play: Play
+
+    def __call__(self, key: Key, levels: PyTree) -> Trajectory:
+        return self.play(key, levels)
+
+
+def play_without_gradient(play: Play, key: Key, levels: PyTree) -> Trajectory:
+    checks.function("play", play, "(key, levels) -> Trajectory")
+    trajectory = checked(play(key, levels))
+    shape = (len(trajectory.reward), checks.batch_size("levels", levels))
+    checks.shape("the trajectory from play", trajectory.reward, shape)
+    return jax.lax.stop_gradient(trajectory)
+
+
+def steps_of(trajectory: Trajectory) -> jax.Array:
+    """Padding is left out."""
+    if trajectory.valid is None:
+        return jnp.uint32(trajectory.reward.size)
+    return trajectory.valid.sum(dtype=jnp.uint32)
+
+
+def scout_while(
+    play: Play, wanted: Callable[[Carry], jax.Array], batch: Callable[[Carry], Carry], carry: Carry
+) -> Carry:
+    """``lax.while_loop``, for a ``batch`` that calls ``play``."""
+    if not isinstance(play, OnHost):
+        return jax.lax.while_loop(wanted, batch, carry)
+    while wanted(carry):
+        carry = batch(carry)
+    return carry

@@ -1,0 +1,119 @@
+"""Serves a policy to a loop outside JAX."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from plrjax import Decision, Policy, runs
+from plrjax._core import checks
+from plrjax._core.control import select, take
+from plrjax._core.types import PyTree
+from plrjax.host import padding
+from plrjax.host.arrays import as_arrays, as_numpy
+from plrjax.runs import dotted, sweeps
+from plrjax.runs.parts import make_agent
+from plrjax.runs.presets import make_problem
+
+
+class Actor:
+    """Turns batches of observations into actions, in NumPy.
+
+    Args:
+        policy: ``(params, greedy) -> Policy``, as an agent's ``policy`` method is.
+        params: They are copied. Set ``actor.params`` to swap them, from any thread.
+        seed: With ``worker``, it gives the random stream. Each pair has its own.
+    """
+
+    def __init__(
+        self,
+        policy: Callable[[PyTree, bool], Policy],
+        params: PyTree,
+        seed: int = 0,
+        worker: int = 0,
+    ) -> None:
+        checks.function("policy", policy, "(params, greedy) -> Policy, such as agent.policy")
+        for name, value in (("seed", seed), ("worker", worker)):
+            checks.size(name, value, minimum=0, maximum=2**32 - 1)
+        self._params = jax.tree.map(jnp.array, params)
+        self._key = jax.random.fold_in(jax.random.key(np.uint32(seed)), np.uint32(worker))
+        self._initial = policy(self._params, False).initial_memory
+        self._memory: PyTree = None
+        self._act = jax.jit(functools.partial(_act, policy), static_argnums=0)
+        self._lock = threading.Lock()
+
+    @classmethod
+    def from_run(
+        cls, run_folder: str | os.PathLike[str], index: int = 0, *, seed: int = 0, worker: int = 0
+    ) -> Self:
+        """The agent at this index along the run's seeds and settings, from its last checkpoint."""
+        run = runs.load(run_folder)
+        settings = sweeps.settings(run.config)
+        checks.size("index", index, minimum=0, maximum=len(settings) * run.config.seeds - 1)
+        config = dotted.assign(run.config, settings[index // run.config.seeds])
+        agent = make_agent(config, make_problem(config))
+        return cls(agent.policy, take(run.state.agent.params, index), seed, worker)
+
+    @property
+    def params(self) -> PyTree:
+        return self._params
+
+    @params.setter
+    def params(self, params: PyTree) -> None:
+        """A call in progress ends with the old ones. Nothing is compiled again."""
+        stacked = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), self._params)
+        self._params = jax.tree.map(jnp.array, checks.rows_like("params", params, stacked))
+
+    def act(
+        self, observations: PyTree, reset: ArrayLike | None = None, *, greedy: bool = False
+    ) -> Decision:
+        """The ``action`` for each row, with what else the policy gives, such as a ``value``.
+
+        Args:
+            reset: For a recurrent policy, a mask of the rows that begin an episode. Its batch
+                keeps its length from call to call, unless every row is reset.
+        """
+        checks.flag("greedy", greedy)
+        observations = as_arrays(observations)
+        count = checks.batch_size("observations", observations)
+        reset = np.zeros(count, bool) if reset is None else np.asarray(reset, bool)
+        checks.shape("reset", reset, (count,))
+        size = padding.bucket(count, 1)
+        with self._lock:
+            if self._initial is not None and (self._memory is None or reset.all()):
+                fill = functools.partial(np.repeat, repeats=size, axis=0)
+                self._memory = jax.tree.map(lambda x: fill(np.asarray(x)[None]), self._initial)
+                self._count = count
+            if self._initial is not None and count != self._count:
+                raise ValueError(
+                    f"observations must have the {self._count} rows that the policy has a memory "
+                    f"for, got {count}; reset them all to change that"
+                )
+            padded = padding.pad((observations, reset), size)
+            self._key, self._memory, decision = self._act(
+                greedy, self._params, self._key, self._memory, *padded
+            )
+            return padding.first(count)(as_numpy(decision))
+
+
+def _act(
+    make_policy: Callable[[PyTree, bool], Policy],
+    greedy: bool,
+    params: PyTree,
+    key: jax.Array,
+    memory: PyTree,
+    observations: PyTree,
+    reset: jax.Array,
+) -> tuple[jax.Array, PyTree, Decision]:
+    policy = make_policy(params, greedy)
+    key, own = jax.random.split(key)
+    fresh = jax.tree.map(
+        lambda x, old: jnp.broadcast_to(x, old.shape), policy.initial_memory, memory
+    )
+    return key, *policy.act(own, select(reset, fresh, memory), observations)

@@ -1,0 +1,117 @@
+"""Pads batches to a power of two with masked rows, so that few lengths are ever compiled."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from plrjax import Replay, Trajectory
+from plrjax._core import checks
+from plrjax._core.types import PyTree
+
+Arguments = dict[str, Any]
+Trim = Callable[[PyTree], PyTree]
+
+_SHORTEST = 8
+
+
+def bucket(length: int, shortest: int = _SHORTEST) -> int:
+    return max(shortest, 1 << (length - 1).bit_length())
+
+
+def pad(tree: PyTree, *sizes: int) -> PyTree:
+    """Adds zeros to the leading axes of every leaf. A leaf that is long enough is left as it is."""
+
+    def one(x: np.ndarray) -> np.ndarray:
+        shape = (*map(max, sizes, x.shape), *x.shape[len(sizes) :])
+        if shape == x.shape:
+            return x
+        padded = np.zeros(shape, x.dtype)
+        padded[tuple(map(slice, x.shape))] = x
+        return padded
+
+    return jax.tree.map(one, tree)
+
+
+def first(count: int) -> Trim:
+    return lambda tree: jax.tree.map(lambda x: x[:count], tree)
+
+
+def rows(given: Arguments, has_mask: bool = True) -> int:
+    """Pads every argument, in place, as one row an item. Returns their number."""
+    names = [name for name, value in given.items() if value is not None and name != "length"]
+    if "trials" in names and given["trials"].ndim == 0:  # One number for all rows.
+        names.remove("trials")
+    if "tasks" in names:
+        given |= {name: np.atleast_1d(given[name]) for name in names}
+    lengths = {
+        name + jax.tree_util.keystr(path): x.shape[:1]
+        for name in names
+        for path, x in jax.tree_util.tree_leaves_with_path(given[name])
+    }
+    if len(set(lengths.values())) != 1 or () in lengths.values():
+        found = ", ".join(f"{name}: {x[0] if x else 'none'}" for name, x in lengths.items())
+        raise ValueError(f"the arguments must have one leading axis of one length, got {found}")
+    (count,) = lengths.popitem()[1]
+    if has_mask and "where" not in names:
+        given["where"] = np.ones(count, bool)
+        names.append("where")
+    given |= {name: pad(given[name], bucket(count)) for name in names}
+    return count
+
+
+def draws(given: Arguments) -> int:
+    count = given["n"]
+    checks.size("n", count)
+    given["n"] = bucket(count)
+    if "where" in given:
+        where = np.ones(count, bool) if given["where"] is None else given["where"]
+        checks.shape("where", where, (count,))
+        given["where"] = pad(where, given["n"])
+    return count
+
+
+def items(given: Arguments, replay: Replay, stored: PyTree) -> None:
+    """With streams, [B] items are one step and need no padding, and [T, B] are padded in time."""
+    if replay.num_streams is None:
+        rows(given)
+        return
+    leaves = jax.tree.leaves(given["items"])
+    if leaves and leaves[0].ndim > jax.tree.leaves(stored)[0].ndim:
+        if given["where"] is None:
+            given["where"] = np.ones(leaves[0].shape[:2], bool)
+        rows(given)
+
+
+def trajectory(given: Trajectory, width: int = 0) -> Trajectory:
+    if not isinstance(given, Trajectory):
+        raise TypeError(f"expected a plrjax.Trajectory, got {type(given).__name__}")
+    fields = {name: np.asarray(x) for name, x in vars(given).items() if x is not None}
+    shape = fields["reward"].shape
+    if len(shape) != 2:
+        raise ValueError(f"trajectory.reward must have shape [T, B], got {shape}")
+    for name, array in fields.items():
+        checks.shape(f"trajectory.{name}", array[..., 0] if name == "logits" else array, shape)
+    fields.setdefault("valid", np.ones(shape, bool))
+    return dataclasses.replace(given, **pad(fields, bucket(shape[0], 1), width))
+
+
+def rollout(given: Arguments, num_actors: int) -> None:
+    """Pads a trajectory in time, and a subset of the actors in width, with what goes with them."""
+    short, width = given["trajectory"], num_actors
+    if given.get("actors") is not None:
+        given["actors"] = np.atleast_1d(given["actors"])
+        width = bucket(len(given["actors"]), 1)
+    given["trajectory"] = trajectory(short, width)
+    shape, padded = np.shape(short.reward), given["trajectory"].reward.shape
+    if given.get("actors") is not None:
+        checks.shape("actors (one for each column of the trajectory)", given["actors"], shape[1:])
+    elif shape[1] > num_actors or (shape[1] < num_actors and "actors" in given):
+        raise ValueError(f"trajectory has {shape[1]} columns but num_actors is {num_actors}")
+    for name in ("drawn", "tasks", "where", "actors"):
+        if (value := given.get(name)) is not None:
+            marker: Any = getattr(value, "serial", value)
+            checks.shape(f"{name} (for a trajectory of shape {shape})", marker, shape[1:], shape)
+            given[name] = pad(value, *padded[-marker.ndim :])

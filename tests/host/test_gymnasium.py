@@ -1,0 +1,111 @@
+import collections
+import contextlib
+import multiprocessing
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+import plrjax
+from plrjax.host import Stateful
+from plrjax.host.gymnasium import CurriculumEnvs, LevelEnv
+from tests.helpers import KEY
+from tests.host import toy
+
+multiprocessing.set_forkserver_preload(["tests.host.toy"])  # So that JAX is imported once.
+
+LENGTHS = np.arange(1, 6)
+CURRICULUM = plrjax.TaskPLR(plrjax.Finite({"length": LENGTHS}), score="learnability")
+
+
+def make(mode, is_async=False, **options):
+    kind, more = (AsyncVectorEnv, {"context": "forkserver"}) if is_async else (SyncVectorEnv, {})
+    curriculum = Stateful(CURRICULUM, CURRICULUM.init(KEY, 3))
+    envs = kind([toy.make] * 3, autoreset_mode=mode, **more)
+    return CurriculumEnvs(envs, curriculum, **options), curriculum
+
+
+def play(envs, mode, num_steps):
+    """Returns the lengths of the episodes that ended, as the observations gave them."""
+    shown, _ = envs.reset(seed=0)
+    ended = collections.Counter()
+    for _ in range(num_steps):
+        assert shown.tolist() == envs.levels["length"].tolist()
+        after, _, terminated, truncated, _ = envs.step(np.zeros(3, int))
+        done = terminated | truncated
+        ended.update(shown[done].tolist())
+        shown = after
+        if mode is AutoresetMode.DISABLED and done.any():
+            shown, _ = envs.reset(options={"reset_mask": done})
+    return ended, done
+
+
+def assert_credited(curriculum, ended):
+    state = curriculum.state.sampler
+    assert state.trials.tolist() == [ended[n] for n in LENGTHS]
+    assert state.successes.tolist() == [ended[n] * (n % 2 == 0) for n in LENGTHS]
+    assert len(ended) == 5
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_each_episode_has_its_own_draw_and_is_credited_to_it(mode, is_async):
+    envs, curriculum = make(mode, is_async)
+    with contextlib.closing(envs):
+        ended, done = play(envs, mode, 40)
+        resets = sum(envs.unwrapped.get_attr("resets"))
+    assert_credited(curriculum, ended)
+    assert resets == 3 + ended.total() - done.sum() * (mode is AutoresetMode.NEXT_STEP)
+    assert curriculum.metrics()["num_draws"] == resets + 3 * (mode is AutoresetMode.SAME_STEP)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_rollout_has_the_ticket_of_each_step(mode):
+    envs, curriculum = make(mode, report=False)
+    ended, _ = play(envs, mode, 40)
+    drawn, trajectory = envs.take_rollout()
+    np.testing.assert_array_equal(trajectory.reward, drawn.levels["length"] * trajectory.valid)
+    assert trajectory.valid.all() == (mode is not AutoresetMode.NEXT_STEP)
+    assert not curriculum.state.sampler.trials.any()
+    curriculum.update(drawn, trajectory)
+    assert_credited(curriculum, ended)
+    with pytest.raises(ValueError, match="no steps to take"):
+        envs.take_rollout()
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_reset_forgets_the_return_so_far(mode, monkeypatch):
+    envs, curriculum = make(mode)
+    reported = []
+    monkeypatch.setattr(curriculum, "update", lambda *given: reported.append(given), raising=False)
+    for num_steps in (1, 2, 1, 7):
+        play(envs, mode, num_steps)
+    assert len(reported) > 3
+    for drawn, outcomes in reported:
+        (done,) = outcomes.valid
+        assert outcomes.reward[0, done].tolist() == (drawn.levels["length"][done] ** 2).tolist()
+
+
+def test_what_a_level_may_be():
+    env = LevelEnv(gymnasium.make("CartPole-v1"))
+    expected, _ = gymnasium.make("CartPole-v1").reset(seed=7)
+    for env.next_level in (7, {"seed": 7, "length": 2.0}):
+        np.testing.assert_array_equal(env.reset(seed=1)[0], expected)
+    assert env.unwrapped.length == 2.0
+    env.next_level = {"lenght": 1}
+    with pytest.raises(AttributeError, match="the level has 'lenght'"):
+        env.reset()
+    own = LevelEnv(env.env, lambda env, level: {"options": {"low": level, "high": level}})
+    own.next_level = 0.125
+    assert own.reset()[0].tolist() == [0.125] * 4
+
+
+def test_what_is_refused():
+    envs, curriculum = make(AutoresetMode.NEXT_STEP)
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        envs.step(np.zeros(3, int))
+    with pytest.raises(TypeError, match="each sub-environment must be a LevelEnv"):
+        CurriculumEnvs(SyncVectorEnv([toy.Counting]), curriculum)
+    with pytest.raises(TypeError, match="must be a Stateful of a curriculum"):
+        CurriculumEnvs(envs.env, CURRICULUM)
