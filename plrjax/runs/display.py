@@ -67,7 +67,7 @@ def results_table(runs: Sequence[Run]) -> Table:
         title="Held-out levels", caption="mean ± standard deviation over seeds", box=box.SIMPLE_HEAD
     )
     swept = dict.fromkeys(name for run in runs for name in sorted(run.config.sweep))
-    table.add_column(",\n".join(swept), overflow="fold")
+    table.add_column(",\n".join(swept).replace(".", ".\n"), overflow="fold")
     for heading in ("steps (scouted)", *_MEASURES.values()):
         table.add_column(
             heading.replace(" (", "\n(").replace(", ", "\n"), justify="right", no_wrap=True
