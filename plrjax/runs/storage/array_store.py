@@ -5,6 +5,7 @@ import errno
 import functools
 import os
 import re
+import shutil
 import tempfile
 import textwrap
 from collections.abc import Iterator
@@ -14,9 +15,15 @@ from typing import Any
 import jax
 import numpy as np
 
+_OVERHEAD_BYTES = 2**18
+
 
 def write(path: Path, arrays: dict[str, np.ndarray]) -> None:
     """Makes the folder ``path``. No array may be empty."""
+    # If the disk fills midway, orbax's other writes print tracebacks as they fail.
+    usage = shutil.disk_usage(path.parent)
+    if usage.total and usage.free < sum(x.nbytes for x in arrays.values()) + _OVERHEAD_BYTES:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     try:
         with _plainly_named(path.parent) as parent:
             _checkpointer().save(parent / path.name, arrays)
