@@ -1,7 +1,15 @@
 """The environment protocol, the adapter for gymnax, the bundled tasks, and wrappers."""
 
 from plrjax.envs import maze
-from plrjax.envs.base import Continuous, Discrete, Env, EnvStep
+from plrjax.envs.base import (
+    Continuous,
+    Discrete,
+    Env,
+    EnvStep,
+    MultiDiscrete,
+    Simplex,
+    random_action,
+)
 from plrjax.envs.bit_flipping import BitFlipping, BitLevel, RandomBits
 from plrjax.envs.continuous_grid import ContinuousGrid
 from plrjax.envs.difficulty import IrrelevantFeatures, RewardDelay, RewardNoise, TransitionNoise
@@ -25,13 +33,16 @@ __all__ = [
     "Hypercube",
     "Imagination",
     "IrrelevantFeatures",
+    "MultiDiscrete",
     "RandomBits",
     "Resize",
     "RewardDelay",
     "RewardNoise",
+    "Simplex",
     "Transformed",
     "TransitionNoise",
     "disagreement",
     "from_gymnax",
     "maze",
+    "random_action",
 ]

@@ -1,19 +1,45 @@
 """What ``rollout`` and the agents need of an environment."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from plrjax._core import checks
+from plrjax._core import checks, nests
 from plrjax._core.types import Key, PyTree
 
 
 @dataclasses.dataclass(frozen=True)
 class Discrete:
     """Actions are the integers from 0 to n - 1."""
+
+    n: int
+
+    def __post_init__(self) -> None:
+        checks.size("n", self.n)
+
+
+@dataclasses.dataclass(frozen=True)
+class MultiDiscrete:
+    """Actions are integer vectors, whose i-th element is from 0 to ``sizes[i]`` - 1."""
+
+    sizes: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        sizes = np.asarray(self.sizes, object)
+        if sizes.ndim != 1 or not sizes.size:
+            raise ValueError(f"sizes must be a flat, non-empty sequence, got {self.sizes!r}")
+        for size in sizes:
+            checks.size("each of sizes", size)
+        object.__setattr__(self, "sizes", tuple(map(int, sizes)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Simplex:
+    """Actions are n weights from 0 up that sum to 1: an allocation, or a relaxed choice."""
 
     n: int
 
@@ -51,7 +77,10 @@ class Continuous:
         return np.asarray(abs(self.corners).max(axis=0) < 1e30)
 
 
-ActionSpace: TypeAlias = Discrete | Continuous
+ActionPart: TypeAlias = Discrete | MultiDiscrete | Simplex | Continuous
+
+ActionSpace: TypeAlias = ActionPart | Mapping[str, "ActionSpace"] | tuple["ActionSpace", ...]
+"""One part, or dicts and tuples of them to any depth. An action is nested as its space is."""
 
 
 class EnvStep(NamedTuple):
@@ -89,13 +118,19 @@ class Env(Protocol):
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, PyTree]:
         """Starts an episode on a level. Returns the observation and the state."""
 
-    def step(self, key: Key, state: PyTree, action: jax.Array) -> EnvStep:
+    def step(self, key: Key, state: PyTree, action: PyTree) -> EnvStep:
         """Takes one action. The state holds whatever it needs of the level."""
 
 
 def check_action_space(space: object) -> None:
-    if not isinstance(space, ActionSpace):
-        raise TypeError(f"action_space must be a plrjax.envs.Discrete or Continuous, got {space!r}")
+    needed = "a plrjax.envs.Discrete, MultiDiscrete, Continuous or Simplex"
+    nests.check("action_space", space, ActionPart, needed)
+
+
+def static_action_space(space: ActionSpace) -> ActionSpace:
+    """Checks a space, and returns an equal one that is hashable even if it has dicts."""
+    check_action_space(space)
+    return nests.frozen(space)
 
 
 def check_env(name: str, env: object) -> None:
@@ -119,10 +154,28 @@ def key_of_seed(seed: jax.Array) -> Key:
     return jax.random.key(seed)
 
 
-def random_action(key: Key, space: ActionSpace) -> jax.Array:
+def clip_action(space: ActionSpace, action: PyTree) -> PyTree:
+    """Moves the ``Continuous`` parts of an action within their bounds."""
+
+    def clip(part: ActionPart, value: jax.Array) -> jax.Array:
+        return jnp.clip(value, *part.corners) if isinstance(part, Continuous) else value
+
+    return nests.each(clip, space, action=nests.plain(action))
+
+
+def random_action(key: Key, space: ActionSpace) -> PyTree:
     """Uniform on the space. An element without two bounds is standard normal, and clipped."""
+    check_action_space(space)
+    return nests.each(_random_part, space, key=nests.split(key, space))
+
+
+def _random_part(space: ActionPart, key: Key) -> jax.Array:
     if isinstance(space, Discrete):
         return jax.random.randint(key, (), 0, space.n, jnp.int32)
+    if isinstance(space, MultiDiscrete):
+        return jax.random.randint(key, (len(space.sizes),), 0, jnp.array(space.sizes), jnp.int32)
+    if isinstance(space, Simplex):  # Exponential draws over their sum.
+        return jax.nn.softmax(-jax.random.gumbel(key, (space.n,), jnp.float32))
     action = jax.random.normal(key, space.shape, jnp.float32).clip(*space.corners)
     ends = np.where(space.is_bounded, space.corners, 0)
     return jnp.where(

@@ -8,6 +8,7 @@ At a setting of 0 the episode is exactly the wrapped environment's, for the same
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
@@ -15,10 +16,19 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from plrjax._core import checks
+from plrjax._core import checks, nests
 from plrjax._core.control import strongly_typed, when
 from plrjax._core.types import Key, PyTree
-from plrjax.envs.base import Discrete, Env, EnvStep, check_env, random_action
+from plrjax.envs.base import (
+    Continuous,
+    Discrete,
+    Env,
+    EnvStep,
+    MultiDiscrete,
+    Simplex,
+    check_env,
+    random_action,
+)
 from plrjax.envs.wrappers import Wrapper
 
 Setting: TypeAlias = float | str
@@ -62,7 +72,7 @@ class RewardDelay(Wrapper):
         observation, state = _reset(self, key, level, self.delay, longest)
         return observation, state.replace(memory=jnp.zeros(longest + 1, jnp.float32))
 
-    def step(self, key: Key, state: DifficultyState, action: jax.Array) -> EnvStep:
+    def step(self, key: Key, state: DifficultyState, action: PyTree) -> EnvStep:
         step = self._inner_step(key, state.inner, action)
         falls_due = jnp.arange(len(state.memory)) == jnp.round(state.setting)
         owed = state.memory + jnp.where(falls_due, jnp.float32(step.reward), 0)
@@ -86,7 +96,7 @@ class RewardNoise(Wrapper):
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, DifficultyState]:
         return _reset(self, key, level, self.std)
 
-    def step(self, key: Key, state: DifficultyState, action: jax.Array) -> EnvStep:
+    def step(self, key: Key, state: DifficultyState, action: PyTree) -> EnvStep:
         step = self._inner_step(key, state.inner, action)
         noise = state.setting * _normal(_own_key(key, state), state.setting)
         return step._replace(state=state.replace(inner=step.state), reward=step.reward + noise)
@@ -95,6 +105,8 @@ class RewardNoise(Wrapper):
 @dataclasses.dataclass(frozen=True)
 class TransitionNoise(Wrapper):
     """Disturbs the agent's action before the environment takes it.
+
+    Each part of a nested action, and each element of a ``MultiDiscrete``, is disturbed on its own.
 
     Attributes:
         amount: For discrete actions, the probability that one of the others is taken, each as
@@ -108,27 +120,40 @@ class TransitionNoise(Wrapper):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        is_discrete = isinstance(self.action_space, Discrete)
+        parts = nests.parts(self.action_space, "env.action_space")
+        for label, part in parts.items():
+            if isinstance(part, Simplex):
+                raise TypeError(f"{label} must be discrete or Continuous to get noise, got {part}")
+        is_continuous = [isinstance(part, Continuous) for part in parts.values()]
         if not isinstance(self.amount, str):
-            (checks.fraction if is_discrete else checks.non_negative)("amount", self.amount)
+            (checks.non_negative if all(is_continuous) else checks.fraction)("amount", self.amount)
         if self.noise is not None:
             checks.function("noise", self.noise, "(key, action) -> noise")
-            if is_discrete:
+            if not any(is_continuous):
                 raise ValueError("noise is for continuous actions, and these are discrete")
 
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, DifficultyState]:
         return _reset(self, key, level, self.amount)
 
-    def step(self, key: Key, state: DifficultyState, action: jax.Array) -> EnvStep:
-        action = self._disturbed(_own_key(key, state), jnp.asarray(action), state.setting)
+    def step(self, key: Key, state: DifficultyState, action: PyTree) -> EnvStep:
+        space, disturb = self.action_space, functools.partial(self._disturbed, state.setting)
+        keys = nests.split(_own_key(key, state), space)
+        action = nests.each(disturb, space, key=keys, action=nests.plain(action))
         step = self._inner_step(key, state.inner, action)
         return step._replace(state=state.replace(inner=step.state))
 
-    def _disturbed(self, key: Key, action: jax.Array, amount: jax.Array) -> jax.Array:
-        space = self.action_space
-        if isinstance(space, Discrete):
-            coin, choice = jax.random.uniform(key, (2,), jnp.float32)
-            other = (action + 1 + (choice * (space.n - 1)).astype(jnp.int32)) % space.n
+    def _disturbed(
+        self,
+        amount: jax.Array,
+        space: Discrete | MultiDiscrete | Continuous,
+        key: Key,
+        action: jax.Array,
+    ) -> jax.Array:
+        action = jnp.asarray(action)
+        if not isinstance(space, Continuous):
+            n = jnp.array(space.n if isinstance(space, Discrete) else space.sizes, jnp.int32)
+            coin, choice = jax.random.uniform(key, (2, *n.shape), jnp.float32)
+            other = (action + 1 + (choice * (n - 1)).astype(jnp.int32)) % n
             return jnp.where(coin < amount, other.astype(action.dtype), action)
         noise = _normal(key, action) if self.noise is None else self.noise(key, action)
         checks.shape("the result of noise", noise, action.shape)
@@ -171,7 +196,7 @@ class IrrelevantFeatures(Wrapper):
         features, memory = self._start_other(_own_key(key, state))
         return self._joined(observation, features, state.setting), state.replace(memory=memory)
 
-    def step(self, key: Key, state: DifficultyState, action: jax.Array) -> EnvStep:
+    def step(self, key: Key, state: DifficultyState, action: PyTree) -> EnvStep:
         step = self._inner_step(key, state.inner, action)
         action_key, step_key, reset_key = jax.random.split(_own_key(key, state), 3)
         other_action = random_action(action_key, self.other.action_space)

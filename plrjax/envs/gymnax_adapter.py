@@ -10,11 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from plrjax._core import checks
+from plrjax._core import checks, nests
 from plrjax._core.control import select, strongly_typed, when
 from plrjax._core.types import Key, PyTree
 from plrjax.envs import gymnax_params
-from plrjax.envs.base import ActionSpace, Continuous, Discrete, Env, EnvStep, key_of_seed
+from plrjax.envs.base import (
+    ActionPart,
+    ActionSpace,
+    Continuous,
+    Discrete,
+    Env,
+    EnvStep,
+    MultiDiscrete,
+    key_of_seed,
+)
 
 _TIME_LIMITS = ("max_steps_in_episode", "max_timesteps")  # gymnax's name, and Craftax's.
 _STEP_KEYS = ("terminated", "truncated", "final_observation")
@@ -93,12 +102,7 @@ class _GymnaxEnv:
     def action_space(self) -> ActionSpace:
         with jax.ensure_compile_time_eval():
             space = self.env.action_space(self.params)
-        if hasattr(space, "n"):
-            return Discrete(int(space.n))
-        if hasattr(space, "low"):
-            low, high = (np.broadcast_to(bound, space.shape) for bound in (space.low, space.high))
-            return Continuous(space.shape, tuple(low.ravel()), tuple(high.ravel()))
-        raise TypeError(f"the action space must be Discrete or Box, got {type(space).__name__}")
+        return nests.each(_action_part, _as_nest(space))
 
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, GymnaxState]:
         params = self._params(level)
@@ -107,11 +111,10 @@ class _GymnaxEnv:
         observation, inner = self.env.reset(key, params)
         return strongly_typed((observation, GymnaxState(inner, level, jnp.int32(0))))
 
-    def step(self, key: Key, state: GymnaxState, action: jax.Array) -> EnvStep:
+    def step(self, key: Key, state: GymnaxState, action: PyTree) -> EnvStep:
         params = self._params(state.level)
-        space = self.env.action_space(params)
-        if hasattr(space, "low"):
-            action = jnp.clip(action, space.low, space.high)
+        space = _as_nest(self.env.action_space(params))
+        action = nests.each(_clipped, space, action=nests.plain(action))
         state = state.replace(time=state.time + 1)
 
         if self.is_builtin:
@@ -150,7 +153,7 @@ class _GymnaxEnv:
         return gymnax_params.recompute_derived(params, defaults, given=values)
 
     def _step_from_outside(
-        self, key: Key, state: GymnaxState, action: jax.Array, params: Any
+        self, key: Key, state: GymnaxState, action: PyTree, params: Any
     ) -> EnvStep:
         """Steps through the environment's own ``step``, and undoes what its reset hides.
 
@@ -176,7 +179,7 @@ class _GymnaxEnv:
         observation, terminated = when(step.truncated, retake, (observation, step.terminated))
         return step._replace(observation=observation, terminated=terminated)
 
-    def _call_step(self, key: Key, state: GymnaxState, action: jax.Array, params: Any) -> EnvStep:
+    def _call_step(self, key: Key, state: GymnaxState, action: PyTree, params: Any) -> EnvStep:
         """Either form of ``step``, as six values. ``terminated`` may still include a time-out."""
         result = self.env.step(key, state.inner, action, params)
         if len(result) not in (5, 6):
@@ -196,6 +199,33 @@ class _GymnaxEnv:
             )
             terminated, truncated = flags[0], False
         return EnvStep(observation, inner, reward, _flag(terminated), _flag(truncated), info)
+
+
+def _as_nest(space: Any) -> PyTree:
+    """A ``Dict`` or a ``Tuple`` as a plain dict or tuple of its spaces."""
+    inner = getattr(space, "spaces", space)
+    if isinstance(inner, Mapping):
+        return {name: _as_nest(part) for name, part in inner.items()}
+    return tuple(map(_as_nest, inner)) if isinstance(inner, list | tuple) else space
+
+
+def _action_part(space: Any) -> ActionPart:
+    if hasattr(space, "n"):
+        return Discrete(int(space.n))
+    if hasattr(space, "nvec"):
+        return MultiDiscrete(space.nvec)
+    if hasattr(space, "low"):
+        low, high = (np.broadcast_to(bound, space.shape) for bound in (space.low, space.high))
+        return Continuous(space.shape, tuple(low.ravel()), tuple(high.ravel()))
+    raise TypeError(
+        "the action space must be made of Discrete, MultiDiscrete, Box, Dict and Tuple, "
+        f"got {type(space).__name__}"
+    )
+
+
+def _clipped(space: Any, action: jax.Array) -> jax.Array:
+    """To gymnax's own space, whose bounds may depend on the level."""
+    return jnp.clip(action, space.low, space.high) if hasattr(space, "low") else action
 
 
 def _flag(value: Any) -> jax.Array:

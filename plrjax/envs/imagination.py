@@ -12,16 +12,16 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
-from plrjax._core.types import Key
-from plrjax.envs.base import ActionSpace, Continuous, EnvStep, check_action_space
+from plrjax._core.types import Key, PyTree
+from plrjax.envs.base import ActionSpace, EnvStep, clip_action, static_action_space
 
-Predict: TypeAlias = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
-Measure: TypeAlias = Callable[[jax.Array, jax.Array, jax.Array, jax.Array, jax.Array], ArrayLike]
+Predict: TypeAlias = Callable[[jax.Array, PyTree], tuple[jax.Array, jax.Array]]
+Measure: TypeAlias = Callable[[jax.Array, PyTree, jax.Array, jax.Array, jax.Array], ArrayLike]
 
 
 def disagreement(
     state: jax.Array,
-    action: jax.Array,
+    action: PyTree,
     next_state: jax.Array,
     means: Float[Array, "E *state"],
     variances: Float[Array, "E *state"],
@@ -61,7 +61,7 @@ class Imagination:
 
     def __post_init__(self) -> None:
         checks.function("predict", self.predict, "(state, action) -> (means, variances)")
-        check_action_space(self.action_space)
+        object.__setattr__(self, "action_space", static_action_space(self.action_space))
         checks.size("horizon", self.horizon)
         checks.function("measure", self.measure, "(state, action, next_state, means, variances)")
 
@@ -71,9 +71,8 @@ class Imagination:
         start = jnp.asarray(level, jnp.float32)
         return start, ImaginedState(start, jnp.int32(0))
 
-    def step(self, key: Key, state: ImaginedState, action: jax.Array) -> EnvStep:
-        if isinstance(self.action_space, Continuous):
-            action = jnp.clip(action, *self.action_space.corners)
+    def step(self, key: Key, state: ImaginedState, action: PyTree) -> EnvStep:
+        action = clip_action(self.action_space, action)
         now = state.value
         means, variances = (jnp.asarray(x, jnp.float32) for x in self.predict(now, action))
         if means.shape[1:] != now.shape or means.ndim == now.ndim or not len(means):

@@ -35,7 +35,7 @@ class FrameSkip(Wrapper):
         checks.size("num_frames", self.num_frames, maximum=2**16)
         checks.flag("max_pool", self.max_pool)
 
-    def step(self, key: Key, state: PyTree, action: jax.Array) -> EnvStep:
+    def step(self, key: Key, state: PyTree, action: PyTree) -> EnvStep:
         def take_step(key: Key, state: PyTree) -> EnvStep:
             step = strongly_typed(self._inner_step(key, state, action))
             return step._replace(reward=step.reward.astype(jnp.float32))
@@ -119,7 +119,7 @@ class FrameStack(Wrapper):
         frames = jax.tree.map(lambda x: jnp.stack([x] * self.num_frames), observation)
         return jax.tree.map(_joined, frames), FrameStackState(inner, strongly_typed(frames))
 
-    def step(self, key: Key, state: FrameStackState, action: jax.Array) -> EnvStep:
+    def step(self, key: Key, state: FrameStackState, action: PyTree) -> EnvStep:
         step = self._inner_step(key, state.inner, action)
 
         def push(frames: jax.Array, new: jax.Array) -> jax.Array:

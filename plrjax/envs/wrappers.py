@@ -27,11 +27,11 @@ class Wrapper:
         observation, state = self.env.reset(key, level)
         return self._observe(observation), state
 
-    def step(self, key: Key, state: PyTree, action: jax.Array) -> EnvStep:
+    def step(self, key: Key, state: PyTree, action: PyTree) -> EnvStep:
         step = self._inner_step(key, state, action)
         return step._replace(observation=self._observe(step.observation))
 
-    def _inner_step(self, key: Key, state: PyTree, action: jax.Array) -> EnvStep:
+    def _inner_step(self, key: Key, state: PyTree, action: PyTree) -> EnvStep:
         return EnvStep(*self.env.step(key, state, action))
 
     def _observe(self, observation: PyTree) -> PyTree:
@@ -69,7 +69,7 @@ class Transformed(Wrapper):
             level = self.level(level_key, level)
         return super().reset(key, level)
 
-    def step(self, key: Key, state: PyTree, action: jax.Array) -> EnvStep:
+    def step(self, key: Key, state: PyTree, action: PyTree) -> EnvStep:
         step = self._inner_step(key, state, action)
         return step._replace(
             observation=self._observe(step.observation),

@@ -1,0 +1,85 @@
+"""Nests: dicts and tuples, to any depth, of parts such as spaces. A lone part is a nest too."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from flax.core import FrozenDict
+
+from plrjax._core.types import Key, PyTree
+
+
+def plain(nest: PyTree) -> PyTree:
+    """With every mapping a dict, so that nests of the same names have the same structure."""
+    return _rebuilt(nest, dict)
+
+
+def frozen(nest: PyTree) -> PyTree:
+    """With every mapping hashable, so that the nest can be static under jit."""
+    return _rebuilt(nest, FrozenDict)
+
+
+def parts(nest: PyTree, name: str = "") -> dict[str, Any]:
+    """The parts in JAX's order, by labels such as ``name['arm'][0]``."""
+    found = jax.tree_util.tree_leaves_with_path(plain(nest), _is_part)
+    return {name + jax.tree_util.keystr(path): part for path, part in found}
+
+
+def build(nest: PyTree, values: list[Any]) -> PyTree:
+    """A plain nest of the same form, with the values in the order of ``parts``."""
+    return _structure(nest).unflatten(values)
+
+
+def each(function: Callable[..., Any], nest: PyTree, **others: PyTree) -> PyTree:
+    """Calls a function on each part, and on what the other nests hold in its place.
+
+    Those are passed in order. Their names are for the error if one has another form.
+    """
+    structure, columns = _structure(nest), [list(parts(nest).values())]
+    for name, other in others.items():
+        try:
+            columns.append(structure.flatten_up_to(other))
+        except ValueError:
+            raise ValueError(f"{name} must be built as {form(nest)}, got {form(other)}") from None
+    return structure.unflatten([function(*row) for row in zip(*columns, strict=True)])
+
+
+def split(key: Key, nest: PyTree) -> PyTree:
+    """A key for each part. A lone part gets the key itself."""
+    return key if _is_part(nest) else build(nest, list(jax.random.split(key, len(parts(nest)))))
+
+
+def form(nest: PyTree) -> str:
+    """For messages: ``{'a': *, 'b': (*, *)}``."""
+    return str(_structure(nest)).removeprefix("PyTreeDef(").removesuffix(")")
+
+
+def check(name: str, nest: PyTree, kind: Any, needed: str) -> None:
+    """Requires parts of one kind, names that are strings, and no empty dict or tuple."""
+    if _is_part(nest):
+        if not isinstance(nest, kind):
+            raise TypeError(f"{name} must be {needed}, or a dict or tuple of them; got {nest!r}")
+        return
+    if not nest:
+        raise ValueError(f"{name} must have at least one part, got {nest!r}")
+    if isinstance(nest, Mapping) and not all(isinstance(label, str) for label in nest):
+        raise TypeError(f"{name} must name its parts with strings, got {list(nest)}")
+    for label, part in nest.items() if isinstance(nest, Mapping) else enumerate(nest):
+        check(f"{name}[{label!r}]", part, kind, needed)
+
+
+def _is_part(value: Any) -> bool:
+    return not isinstance(value, Mapping | tuple)
+
+
+def _structure(nest: PyTree) -> Any:
+    return jax.tree.structure(plain(nest), _is_part)
+
+
+def _rebuilt(nest: PyTree, mapping: Callable[[dict[str, Any]], Any]) -> PyTree:
+    def rebuild(value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return value
+        return mapping({name: _rebuilt(value[name], mapping) for name in sorted(value)})
+
+    return jax.tree.map(rebuild, nest, is_leaf=lambda value: not isinstance(value, tuple))
