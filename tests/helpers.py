@@ -1,6 +1,7 @@
 """Small environments, policies and assertions that several test files use."""
 
 import dataclasses
+import types
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +35,18 @@ def assert_drawn_from(draws, probabilities):
     if possible.sum() > 1:
         expected = probabilities[possible] * counts.sum() / probabilities.sum()
         assert scipy.stats.chisquare(counts[possible], expected).pvalue > 1e-4
+
+
+def draw(distribution):
+    """A sample as ``action``, and the results of the other methods, from one compiled program."""
+
+    @jax.jit
+    def results(d):
+        action = d.sample(KEY)
+        entropies = {"entropy": d.entropy(), "estimate": d.estimate_entropy(KEY)}
+        return {"action": action, "log_prob": d.log_prob(action), "mode": d.mode()} | entropies
+
+    return types.SimpleNamespace(**jax.device_get(results(distribution)))
 
 
 @dataclasses.dataclass(frozen=True)

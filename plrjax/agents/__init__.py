@@ -1,23 +1,39 @@
 """The bundled agents, PPO and DQN, with their networks and action distributions."""
 
 from plrjax.agents.base import Agent, AgentState
-from plrjax.agents.distributions import Categorical, DiagonalGaussian
+from plrjax.agents.bounded import Beta, SquashedGaussian
+from plrjax.agents.distributions import (
+    Categorical,
+    DiagonalGaussian,
+    Distribution,
+    GumbelSoftmax,
+    Joint,
+    MultiCategorical,
+)
 from plrjax.agents.dqn import DQN, DQNState, Transition
 from plrjax.agents.encoders import MazeEncoder
+from plrjax.agents.heads import ActionHead
 from plrjax.agents.networks import ActorCritic, QNetwork
 from plrjax.agents.ppo import PPO, PPOState
 
 __all__ = [
     "DQN",
     "PPO",
+    "ActionHead",
     "ActorCritic",
     "Agent",
     "AgentState",
+    "Beta",
     "Categorical",
     "DQNState",
     "DiagonalGaussian",
+    "Distribution",
+    "GumbelSoftmax",
+    "Joint",
     "MazeEncoder",
+    "MultiCategorical",
     "PPOState",
     "QNetwork",
+    "SquashedGaussian",
     "Transition",
 ]

@@ -1,20 +1,53 @@
 """Action distributions. They stay finite for network outputs up to 1e6 in size."""
 
+import abc
 import functools
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from plrjax._core.types import Key
+from plrjax._core import checks, nests
+from plrjax._core.types import Key, PyTree
 
-_LOG_STD_RANGE = (-20.0, 20.0)
+LOG_STD_RANGE = (-20.0, 20.0)
+_LEAST_WEIGHT = 1e-30
 
 
-class Categorical(struct.PyTreeNode):
+class Distribution(struct.PyTreeNode, abc.ABC):
+    """A batch of distributions over actions."""
+
+    @abc.abstractmethod
+    def sample(self, key: Key) -> PyTree:
+        """One action for each member of the batch."""
+
+    @abc.abstractmethod
+    def mode(self) -> PyTree:
+        """The action to take without noise."""
+
+    @abc.abstractmethod
+    def log_prob(self, action: PyTree) -> Float[Array, "*batch"]:
+        """The log of the probability, or of the density, of a whole action."""
+
+    def entropy(self) -> Float[Array, "*batch"] | None:
+        """In nats; ``None`` if it has no closed form."""
+        return None
+
+    def estimate_entropy(self, key: Key) -> Float[Array, "*batch"]:
+        """The entropy if it has a closed form, and otherwise an unbiased estimate from one sample.
+
+        The estimate's gradient is unbiased too, if ``sample`` is differentiable.
+        """
+        entropy = self.entropy()
+        return -self.log_prob(self.sample(key)) if entropy is None else entropy
+
+
+class Categorical(Distribution):
     """One of n actions. Logits may be unnormalised, with -inf for masked actions."""
 
     logits: Float[Array, "*batch n"]
@@ -47,7 +80,37 @@ def _reduce_actions(combine: Any, values: jax.Array) -> jax.Array:
     return functools.reduce(combine, jnp.unstack(values, axis=-1))
 
 
-class DiagonalGaussian(struct.PyTreeNode):
+class MultiCategorical(Distribution):
+    """Independent choices, the i-th among ``sizes[i]``. Their logits lie end to end."""
+
+    logits: Float[Array, "*batch total"]
+    sizes: tuple[int, ...] = struct.field(pytree_node=False)
+
+    def sample(self, key: Key) -> Int[Array, "*batch choices"]:
+        return self._choices().sample(key)
+
+    def mode(self) -> Int[Array, "*batch choices"]:
+        return self._choices().mode()
+
+    def log_prob(self, action: Int[Array, "*batch choices"]) -> Float[Array, "*batch"]:
+        checks.shape("action", action, (*action.shape[:-1], len(self.sizes)))
+        return self._choices().log_prob(action).sum(-1)
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        return self._choices().entropy().sum(-1)
+
+    def _choices(self) -> Categorical:
+        """A row for each choice, padded with masked actions."""
+        batch, sizes = self.logits.shape[:-1], np.array(self.sizes)[:, None]
+        checks.shape("logits", self.logits, (*batch, sum(self.sizes)))
+        is_real = np.arange(sizes.max()) < sizes
+        if is_real.all():
+            return Categorical(self.logits.reshape(*batch, *is_real.shape))
+        index = is_real.cumsum().reshape(is_real.shape) - 1
+        return Categorical(jnp.where(is_real, self.logits[..., index], -jnp.inf))
+
+
+class DiagonalGaussian(Distribution):
     """Independent normal elements. The last ``event_ndim`` axes make one action.
 
     ``log_std`` broadcasts against ``mean``, and is clipped to [-20, 20].
@@ -72,10 +135,87 @@ class DiagonalGaussian(struct.PyTreeNode):
         return self._total(self._log_std() + math.log(2 * math.pi * math.e) / 2)
 
     def _log_std(self) -> jax.Array:
-        return jnp.broadcast_to(jnp.clip(self.log_std, *_LOG_STD_RANGE), self.mean.shape)
+        return jnp.broadcast_to(jnp.clip(self.log_std, *LOG_STD_RANGE), self.mean.shape)
 
     def _total(self, elements: jax.Array) -> jax.Array:
         return elements.sum(tuple(range(-self.event_ndim, 0)))
 
 
-Distribution: TypeAlias = Categorical | DiagonalGaussian
+class GumbelSoftmax(Distribution):
+    """n weights that sum to 1: softmax((logits + Gumbel noise) / temperature).
+
+    This is the Concrete distribution (Maddison et al. 2017, arXiv 1611.00712). The largest weight
+    falls as a ``Categorical`` of the logits does. ``mode`` leaves the noise out. The density is
+    over the first n - 1 weights, and a weight below 1e-30 counts as that. The entropy has no
+    closed form.
+
+    Attributes:
+        logits: Finite, and may be unnormalised.
+        temperature: Positive. It broadcasts against the batch.
+    """
+
+    logits: Float[Array, "*batch n"]
+    temperature: ArrayLike = 1.0
+
+    def sample(self, key: Key) -> Float[Array, "*batch n"]:
+        return jax.nn.softmax((self.logits + self._noise(key)) / self._temperature())
+
+    def mode(self) -> Float[Array, "*batch n"]:
+        return jax.nn.softmax(self.logits / self._temperature())
+
+    def log_prob(self, action: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:
+        checks.shape("action", action, (*action.shape[:-1], self.logits.shape[-1]))
+        log_weights = jnp.log(jnp.where(action < _LEAST_WEIGHT, _LEAST_WEIGHT, action))
+        return self._log_density(log_weights, self._temperature() * log_weights - self.logits)
+
+    def estimate_entropy(self, key: Key) -> Float[Array, "*batch"]:
+        noise = self._noise(key)  # Not through `sample`, whose small weights round to 0.
+        log_weights = jax.nn.log_softmax((self.logits + noise) / self._temperature())
+        return -self._log_density(log_weights, noise)
+
+    def _log_density(self, log_weights: jax.Array, noise: jax.Array) -> jax.Array:
+        """``noise`` is what gives those weights, up to a constant."""
+        n = self.logits.shape[-1]
+        scale = math.lgamma(n) + (n - 1) * jnp.log(self._temperature()[..., 0])
+        return scale + (jax.nn.log_softmax(-noise) - log_weights).sum(-1)
+
+    def _noise(self, key: Key) -> jax.Array:
+        return jax.random.gumbel(key, self.logits.shape, self.logits.dtype)
+
+    def _temperature(self) -> jax.Array:
+        return jnp.asarray(self.temperature, self.logits.dtype)[..., None]
+
+
+class Joint(Distribution):
+    """Independent distributions in dicts and tuples, to any depth. An action is nested alike.
+
+    Log-probabilities and entropies are sums over the parts, which share their batch axes.
+    """
+
+    parts: PyTree
+
+    def sample(self, key: Key) -> PyTree:
+        keys = nests.split(key, self.parts)
+        return nests.each(lambda part, key: part.sample(key), self.parts, key=keys)
+
+    def mode(self) -> PyTree:
+        return nests.each(lambda part: part.mode(), self.parts)
+
+    def log_prob(self, action: PyTree) -> Float[Array, "*batch"]:
+        action = nests.plain(action)
+        return _sum(nests.each(lambda part, x: part.log_prob(x), self.parts, action=action))
+
+    def entropy(self) -> Float[Array, "*batch"] | None:
+        terms = nests.each(lambda part: part.entropy(), self.parts)
+        return None if any(term is None for term in nests.parts(terms).values()) else _sum(terms)
+
+    def estimate_entropy(self, key: Key) -> Float[Array, "*batch"]:
+        keys = nests.split(key, self.parts)
+        return _sum(nests.each(lambda part, key: part.estimate_entropy(key), self.parts, key=keys))
+
+
+def _sum(terms: PyTree) -> jax.Array:
+    shapes = {label: term.shape for label, term in nests.parts(terms, "parts").items()}
+    if len(set(shapes.values())) != 1:
+        raise ValueError(f"parts must share their batch axes, got {shapes}")
+    return functools.reduce(jnp.add, jax.tree.leaves(terms))

@@ -6,21 +6,21 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
 from plrjax._core.types import PyTree
 from plrjax.agents.cells import CELLS, unroll
-from plrjax.agents.distributions import Categorical, DiagonalGaussian, Distribution
-from plrjax.envs.base import ActionSpace, Continuous, Discrete, check_action_space
+from plrjax.agents.distributions import Distribution
+from plrjax.agents.heads import ActionHead
+from plrjax.envs.base import ActionSpace, Discrete
 
 
 class ActorCritic(nn.Module):
     """An encoder, then an optional recurrent cell, then one tanh MLP each for policy and value.
 
-    Discrete actions get a ``Categorical``. Continuous ones get a ``DiagonalGaussian`` with a
-    learned spread, scaled to the bounds but not cut off at them: the environment clips.
+    The action space chooses the distribution, by way of an ``ActionHead``. Its ``log_std`` is
+    learned, and does not depend on the observation.
 
     Attributes:
         action_space: The environment's.
@@ -29,6 +29,8 @@ class ActorCritic(nn.Module):
         memory_size: The cell's width.
         encoder: A module or function from [n] observations to [n, features]. By default their
             leaves are flattened and joined.
+        continuous: The distribution of ``Continuous`` actions: ``"gaussian"``, which the
+            environment clips, or ``"squashed"`` or ``"beta"``, which stay within the bounds.
     """
 
     action_space: ActionSpace
@@ -36,9 +38,11 @@ class ActorCritic(nn.Module):
     cell: str | None = None
     memory_size: int = 64
     encoder: Callable[[PyTree], jax.Array] | None = None
+    continuous: str = "gaussian"
 
     def __post_init__(self) -> None:
-        check_action_space(self.action_space)
+        head = ActionHead(self.action_space, self.continuous)
+        object.__setattr__(self, "action_space", head.action_space)  # Hashable, if it has dicts.
         object.__setattr__(self, "hidden_sizes", _sizes(self.hidden_sizes))
         checks.size("memory_size", self.memory_size)
         if self.cell is not None:
@@ -66,14 +70,12 @@ class ActorCritic(nn.Module):
         return memory, self._distribution(features), value
 
     def _distribution(self, features: jax.Array) -> Distribution:
-        space = self.action_space
-        if isinstance(space, Discrete):
-            return Categorical(self._mlp("policy", features, space.n, last_scale=0.01))
-        centre, radius = _centre_and_radius(space)
-        mean = self._mlp("policy", features, centre.size, last_scale=0.01)
-        mean = centre + radius * mean.reshape(features.shape[:-1] + space.shape)
-        log_std = self.param("log_std", nn.initializers.zeros, space.shape, jnp.float32)
-        return DiagonalGaussian(mean, log_std + np.log(radius), len(space.shape))
+        head = ActionHead(self.action_space, self.continuous)
+        outputs = self._mlp("policy", features, head.num_outputs, last_scale=0.01)
+        if head.log_std_shape is None:
+            return head.distribution(outputs)
+        log_std = self.param("log_std", nn.initializers.zeros, head.log_std_shape, jnp.float32)
+        return head.distribution(outputs, log_std)
 
     def _mlp(self, name: str, x: jax.Array, num_outputs: int, last_scale: float) -> jax.Array:
         for i, size in enumerate(self.hidden_sizes):
@@ -140,11 +142,3 @@ def _dense(size: int, scale: float, name: str) -> nn.Dense:
 def _flatten(observation: PyTree) -> jax.Array:
     leaves = [x.reshape(len(x), -1).astype(jnp.float32) for x in jax.tree.leaves(observation)]
     return jnp.concatenate(leaves, axis=1)
-
-
-def _centre_and_radius(space: Continuous) -> tuple[np.ndarray, np.ndarray]:
-    """Of each element's range; 0 and 1 where it is not bounded on both sides."""
-    low = np.where(space.is_bounded, space.corners[0], -1)
-    high = np.where(space.is_bounded, space.corners[1], 1)
-    radius = np.where(high > low, (high - low) / 2, 1)
-    return np.asarray((low + high) / 2, np.float32), radius.astype(np.float32)

@@ -17,6 +17,8 @@ from plrjax.agents.networks import ActorCritic
 from plrjax.rollouts import Decision, Policy, Steps
 from plrjax.scoring.trajectory import Trajectory, add_advantages, checked, require
 
+_MAX_LOG_RATIO = 30.0  # Far beyond any clip. A ratio that overflowed would make the gradient NaN.
+
 
 class PPOState(AgentState):
     """``params`` are those of the network."""
@@ -26,7 +28,7 @@ class _Batch(struct.PyTreeNode):
     """[T, B] each."""
 
     observation: PyTree
-    action: jax.Array
+    action: PyTree
     log_prob: jax.Array
     advantage: jax.Array
     target: jax.Array
@@ -43,7 +45,8 @@ class PPO(Agent[PPOState]):
         gamma: The discount.
         gae_lambda: Trades the advantages' bias against their variance.
         clip: How far a probability ratio may move from 1.
-        entropy_coef: The weight of the entropy bonus.
+        entropy_coef: The weight of the entropy bonus. An entropy with no closed form is estimated
+            from a new sample at each gradient step.
         value_coef: The weight of the value loss, half the squared error.
         max_grad_norm: Gradients are clipped to this global norm.
         num_epochs: Passes over each rollout.
@@ -131,16 +134,19 @@ class PPO(Agent[PPOState]):
         done = checks.scalar("progress", progress).clip(0, 1)
         optimizer = adam(self.learning_rate, self.max_grad_norm, done)
 
-        def descend(state: PPOState, picks: jax.Array) -> tuple[PPOState, Metrics]:
+        def descend(state: PPOState, turn: tuple[Key, jax.Array]) -> tuple[PPOState, Metrics]:
+            key, picks = turn
             gradient, metrics = jax.grad(self._loss, has_aux=True)(
-                state.params, _dealt(memory, picks, axis=0), _dealt(batch, picks, axis=1)
+                state.params, _dealt(memory, picks, axis=0), _dealt(batch, picks, axis=1), key
             )
             change, optimizer_state = optimizer.update(gradient, state.optimizer)
             params = optax.apply_updates(state.params, change)
             return state.replace(params=params, optimizer=optimizer_state), metrics
 
         minibatches = _deal(key, self.num_epochs, self.num_minibatches, batch.done.shape[1])
-        state, metrics = jax.lax.scan(descend, state, minibatches)
+        # The last of all keys, which is none of those that dealing splits off.
+        keys = jax.random.split(jax.random.fold_in(key, jnp.uint32(2**32 - 1)), len(minibatches))
+        state, metrics = jax.lax.scan(descend, state, (keys, minibatches))
         return state.replace(num_updates=state.num_updates + 1), jax.tree.map(jnp.mean, metrics)
 
     def _apply(
@@ -148,18 +154,23 @@ class PPO(Agent[PPOState]):
     ) -> PyTree:
         return self.network.apply(params, memory, observation, done)
 
-    def _loss(self, params: PyTree, memory: PyTree, batch: _Batch) -> tuple[jax.Array, Metrics]:
+    def _loss(
+        self, params: PyTree, memory: PyTree, batch: _Batch, key: Key
+    ) -> tuple[jax.Array, Metrics]:
         clip, value_coef, entropy_coef = (
             checks.scalar(name, getattr(self, name))
             for name in ("clip", "value_coef", "entropy_coef")
         )
         _, distribution, value = self._apply(params, memory, batch.observation, batch.done)
-        log_ratio = distribution.log_prob(batch.action) - batch.log_prob
+        log_ratio = jnp.minimum(
+            distribution.log_prob(batch.action) - batch.log_prob, _MAX_LOG_RATIO
+        )
         ratio = jnp.exp(log_ratio)
         clipped = jnp.clip(ratio, 1 - clip, 1 + clip)
         policy_loss = -jnp.minimum(ratio * batch.advantage, clipped * batch.advantage).mean()
         value_loss = optax.l2_loss(value, batch.target).mean()
-        entropy = distribution.entropy().mean()
+        exact = distribution.entropy()
+        entropy = (distribution.estimate_entropy(key) if exact is None else exact).mean()
         loss = policy_loss + value_coef * value_loss - entropy_coef * entropy
         return loss, {
             "loss": loss,

@@ -10,7 +10,7 @@ import pytest
 from plrjax import Finite, Uniform, rollout, start
 from plrjax.agents import PPO, ActorCritic
 from plrjax.agents.ppo import _deal, _dealt
-from plrjax.envs import Continuous, Discrete
+from plrjax.envs import Continuous, Discrete, MultiDiscrete, Simplex
 from plrjax.training import Trainer
 from tests.helpers import KEY, Countdown, countdowns
 
@@ -58,6 +58,80 @@ def test_learns(action_space, cell, length):
     first, *_, last = returns()
     assert first < 0.7
     assert last > 0.85
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Copy:
+    """Shows a cue of 0 or 1, and charges each part of the action for its distance from it."""
+
+    action_space: object
+
+    def reset(self, key, cue):
+        return 2.0 * cue - 1, cue
+
+    def step(self, key, cue, action):
+        def miss(space, x):
+            return jnp.abs((x[0] if isinstance(space, Simplex) else x) - cue).mean()
+
+        misses = jnp.stack(jax.tree.leaves(jax.tree.map(miss, self.action_space, action)))
+        return jnp.float32(0), cue, -misses.mean(), True, False, {"misses": misses}
+
+
+STEER = Continuous((1,), -1, 2)
+NEST = {"hand": (Discrete(2), MultiDiscrete((2, 3))), "mix": Simplex(3), "steer": STEER}
+
+
+@pytest.mark.parametrize(
+    ("action_space", "continuous", "cell"),
+    [
+        (NEST, "squashed", None),
+        (Continuous((), 0, 1), "beta", None),
+        pytest.param(NEST, "gaussian", "gru", marks=pytest.mark.slow),
+        pytest.param(NEST, "beta", "lstm", marks=pytest.mark.slow),
+        pytest.param(Simplex(2), "gaussian", None, marks=pytest.mark.slow),
+        pytest.param(MultiDiscrete((4, 4)), "gaussian", None, marks=pytest.mark.slow),
+    ],
+)
+def test_learns_every_part_of_an_action(action_space, continuous, cell):
+    network = ActorCritic(action_space, (8,), cell, 8, continuous=continuous)
+    agent = PPO(network, learning_rate=0.03, entropy_coef=0.001, num_minibatches=2)
+    env, levels = Copy(action_space), jnp.arange(32) % 2
+
+    @jax.jit
+    def train(agent):
+        def update(state, key):
+            policy = agent.policy(state.params)
+            _, trajectory, steps = rollout(key, env, policy, start(key, env, policy, levels), 8)
+            state, metrics = agent.update(key, state, trajectory, steps, state.num_updates / 80)
+            return state, (steps.info["misses"].mean((0, 1)), metrics["entropy"])
+
+        return jax.lax.scan(update, agent.init(KEY, 0.0), jax.random.split(KEY, 80))[1]
+
+    # Without the cue, no part can expect to miss by less than 0.5.
+    misses, entropy = jax.device_get(train(agent))
+    assert misses[0].min() > 0.4
+    assert misses[-1].max() < 0.1
+    assert entropy[-1] < entropy[0]
+
+
+def test_an_estimated_entropy_pulls_a_saturated_policy_back_and_no_ratio_overflows():
+    network = ActorCritic(STEER, (), continuous="squashed")
+    agent = PPO(network, learning_rate=0.1, entropy_coef=1.0, num_minibatches=1)
+    env = Copy(STEER)
+
+    @jax.jit
+    def bias_after_update(log_prob_error):
+        state = agent.init(KEY, 0.0)
+        state.params["params"]["policy_out"]["bias"] += 50
+        policy = agent.policy(state.params)
+        actors = start(KEY, env, policy, jnp.arange(2))
+        _, trajectory, steps = rollout(KEY, env, policy, actors, 1)
+        steps = steps.replace(log_prob=steps.log_prob + log_prob_error)
+        state, _ = agent.update(KEY, state, trajectory, steps)
+        return state.params["params"]["policy_out"]["bias"][0]
+
+    assert bias_after_update(0.0) == pytest.approx(50 - 4 * 0.1, abs=0.01)
+    assert np.isfinite(bias_after_update(-1e3))
 
 
 def one_rollout(agent):
