@@ -45,6 +45,9 @@ class PPOOptions:
     )
     cell: str = _option("none", "recurrent cell: none, gru or lstm")
     memory_size: int = _option(64, "width of the recurrent cell")
+    continuous: str = _option(
+        "gaussian", "policy for continuous actions: gaussian, squashed or beta"
+    )
     learning_rate: float = _option(3e-3, "Adam's rate at the start; it falls linearly to 0")
     gamma: float = _option(0.99, "discount")
     gae_lambda: float = _option(0.95, "lambda of the advantage estimate")

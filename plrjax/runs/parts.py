@@ -50,6 +50,7 @@ def _ppo(config: RunConfig, problem: Problem) -> PPO:
         cell=None if cell == "none" else cell,
         memory_size=fields.pop("memory_size"),
         encoder=problem.encoder,
+        continuous=fields.pop("continuous"),
     )
     return PPO(problem.network or network, **fields)
 

@@ -99,6 +99,7 @@ def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp
         ("train maze --sfl.num-candidates 9", "sfl.capacity must be at most num_candidates"),
         ("train cartpole --first-seed -1", "first_seed must be at least 0"),
         ("train cartpole --ppo.cell rnn", "cell must be one of none, gru, lstm"),
+        ("train pendulum --ppo.continuous tanh", "ppo.continuous must be one of gaussian, squa"),
         ("train cartpole --ppo.learning-rate nan", "learning_rate must be finite"),
         ("train cartpole --ppo.num-minibatches 7", "num_minibatches must divide"),
         ("train cartpole --plr.temperature 0", "temperature must be positive"),
