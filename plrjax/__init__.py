@@ -33,7 +33,7 @@ from plrjax.rollouts import Actors, Decision, Policy, Steps, restart, rollout, s
 from plrjax.sampling.handles import Handle
 from plrjax.sampling.trees import MaxTree, MinTree, SumTree
 from plrjax.scoring.trajectory import Trajectory, add_advantages
-from plrjax.spaces import Box, Finite, Generated, Space
+from plrjax.spaces import Box, Finite, Generated, Nested, Space
 
 __version__ = "0.1.0"
 
@@ -62,6 +62,7 @@ __all__ = [
     "MaxTree",
     "MinTree",
     "NStep",
+    "Nested",
     "Normalizer",
     "NormalizerState",
     "PLRState",

@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from plrjax._core import checks
+from plrjax._core import checks, nests
 from plrjax._core.config import Config, static
 from plrjax._core.control import strongly_typed, take
 from plrjax._core.types import Key, PyTree, Scalar
@@ -233,3 +233,59 @@ class Generated(Space):
         if self._mutate is None:
             return super().mutate(key, level)
         return strongly_typed(self._mutate(key, level))
+
+
+class Nested(Space):
+    """Independent spaces in dicts and tuples, to any depth. A level is nested alike.
+
+    Each method takes one key, which it splits among the parts, or keys nested as the parts are.
+    A part's result then depends on its own key alone, and one key may stand for a whole branch.
+
+    >>> space = Nested({"body": Box({"mass": (1, 2)}), "goal": Finite(jnp.arange(100))})
+    >>> a, b = jax.random.split(jax.random.key(0))
+    >>> first, second = space.sample({"body": a, "goal": a}), space.sample({"body": b, "goal": a})
+    >>> bool(first["goal"] == second["goal"]), bool(first["body"]["mass"] == second["body"]["mass"])
+    (True, False)
+    """
+
+    parts: PyTree
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.parts, Mapping | tuple):
+            got = type(self.parts).__name__
+            raise TypeError(f"parts must be a dict or tuple of spaces, got a {got}")
+        nests.check("parts", self.parts, Space, "a plrjax Space")
+        # Opened up, so that keys can reach the parts of an inner one.
+        parts = nests.each(lambda part: part.parts if type(part) is Nested else part, self.parts)
+        object.__setattr__(self, "parts", parts)
+
+    def sample(self, key: PyTree) -> PyTree:
+        return nests.each(lambda part, key: part.sample(key), self.parts, key=self._keys(key))
+
+    def sample_batch(self, key: PyTree, n: int) -> PyTree:
+        checks.size("n", n)
+        return jax.vmap(self.sample)(jax.tree.map(lambda key: jax.random.split(key, n), key))
+
+    @property
+    def can_mutate(self) -> bool:
+        return any(part.can_mutate for part in nests.parts(self.parts).values())
+
+    def mutate(self, key: PyTree, level: PyTree) -> PyTree:
+        """Edits every part whose space can mutate, and keeps the others."""
+        if not self.can_mutate:
+            return super().mutate(key, level)
+
+        def edit(part: Space, key: Key, level: PyTree) -> PyTree:
+            return part.mutate(key, level) if part.can_mutate else level
+
+        return nests.each(edit, self.parts, key=self._keys(key), level=level)
+
+    def _keys(self, key: PyTree) -> PyTree:
+        """One for each part."""
+        try:
+            return nests.each(nests.split, key, parts=self.parts)
+        except ValueError:
+            raise ValueError(
+                f"key must be one key, or keys built as {nests.form(self.parts)}; "
+                f"got {nests.form(key)}"
+            ) from None

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from plrjax import Box, Finite, Generated
+from plrjax import ACCEL, Box, Finite, Generated, Nested, Trajectory
 from tests.helpers import KEY
 
 BOX = Box({"mass": (1.0, 3.0), "fixed": (0.5, 0.5), "length": (-10, 10)})
@@ -48,6 +48,54 @@ def test_generated_calls_the_users_functions():
     assert space.replace(mutate=lambda key, level: 7).mutate(KEY, 0) == 7
 
 
+UNIT = Box({"x": (0.0, 1.0)})
+NESTED = Nested({"pair": (UNIT, Nested({"inner": UNIT})), "goal": Finite(np.arange(1000))})
+
+
+def test_nested_parts_are_independent_and_the_same_under_jit():
+    def sample(space):
+        return space.sample_batch(KEY, 2000)
+
+    levels = sample(NESTED)
+    columns = [levels["goal"], levels["pair"][0]["x"], levels["pair"][1]["inner"]["x"]]
+    np.testing.assert_allclose(np.corrcoef(columns), np.eye(3), atol=0.1)
+    chex.assert_trees_all_close(jax.jit(sample)(NESTED), levels, atol=1e-6)
+
+
+@pytest.mark.parametrize("make_key", [jax.random.key, jax.random.PRNGKey])
+def test_a_nested_part_depends_on_its_own_key_alone(make_key):
+    @jax.jit
+    def pairs(a, b, c):
+        goal, keys = NESTED.parts["goal"], {"goal": a, "pair": (b, {"inner": c})}
+        alone = {"goal": goal.sample(a), "pair": (UNIT.sample(b), {"inner": UNIT.sample(c)})}
+        return [
+            (NESTED.sample(keys), alone),
+            (NESTED.sample_batch(keys, 3)["goal"], goal.sample_batch(a, 3)),
+            [NESTED.sample({"goal": key, "pair": b})["pair"] for key in (a, c)],
+            (NESTED.mutate(keys, alone)["pair"][0], UNIT.mutate(b, alone["pair"][0])),
+        ]
+
+    for pair in pairs(*map(make_key, range(3))):
+        chex.assert_trees_all_close(*pair)
+
+
+def test_nested_mutates_the_parts_that_can():
+    level = {"goal": 7, "pair": ({"x": 0.5}, {"inner": {"x": 0.5}})}
+    goal, first, second = jax.tree.leaves(jax.jit(NESTED.mutate)(KEY, level))
+    assert goal == 7
+    assert len({0.5, float(first), float(second)}) == 3
+    assert not Nested((Finite(np.arange(2)),)).can_mutate
+
+    def scout(accel):
+        def play(key, levels):
+            return Trajectory.from_episodes(levels["goal"]).replace(value=jnp.zeros((1, 4)))
+
+        return accel.scout(KEY, accel.init(KEY, 4), play)
+
+    state = jax.eval_shape(scout, ACCEL(NESTED, capacity=8))
+    assert state.buffer.levels["pair"][1]["inner"]["x"].shape == (8,)
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -65,6 +113,12 @@ def test_generated_calls_the_users_functions():
         (lambda: BOX.grid(10_000), ValueError, "number of grid points must be at most"),
         (lambda: Generated(3), TypeError, "sample must be a function"),
         (lambda: Generated(jax.random.bits).mutate(KEY, 1), ValueError, "cannot mutate"),
+        (lambda: Nested(UNIT), TypeError, "parts must be a dict or tuple of spaces, got a Box"),
+        (lambda: Nested({"a": (0, 1)}), TypeError, r"parts\['a'\]\[0\] must be a plrjax Space"),
+        (lambda: Nested({}), ValueError, "parts must have at least one part"),
+        (lambda: NESTED.sample({"goal": KEY}), ValueError, "key must be one key, or keys built as"),
+        (lambda: NESTED.mutate(KEY, {"goal": 1}), ValueError, "level must be built as"),
+        (lambda: Nested((Finite(np.ones(2)),)).mutate(KEY, (1,)), ValueError, "cannot mutate"),
     ],
 )
 def test_bad_arguments(call, error, message):

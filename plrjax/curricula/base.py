@@ -81,7 +81,7 @@ class Curriculum(Config, abc.ABC, Generic[State, Drawn]):
     def __post_init__(self) -> None:
         if not isinstance(self.space, Space):
             raise TypeError(
-                "space must be a plrjax.Finite, Box or Generated, "
+                "space must be a plrjax.Finite, Box, Generated or Nested, "
                 f"got {type(self.space).__name__}; Finite(levels) wraps stacked levels"
             )
 

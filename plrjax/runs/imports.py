@@ -64,7 +64,7 @@ def _space(name: str) -> Space:
     found = _made("space", name)
     if not isinstance(found, Space):
         raise TypeError(
-            f"space {name} must be a plrjax Box, Finite or Generated, got a {type(found).__name__}"
+            f"space {name} must be a plrjax Space, such as a Box, got a {type(found).__name__}"
         )
     return found
 
