@@ -60,6 +60,13 @@ class Finite(Space):
                 "jax.tree.map(lambda *leaves: jnp.stack(leaves), *levels)"
             )
         checks.batch_size("levels", self.levels)
+        for leaf in jax.tree.leaves(self.levels):  # JAX would wrap 64-bit integers around unseen.
+            if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "iu":
+                kept = jax.dtypes.canonicalize_dtype(leaf.dtype)
+                if (lost := leaf[leaf != leaf.astype(kept)]).size:
+                    raise ValueError(
+                        f"levels hold {lost[0]}, which does not fit {kept}; seeds fit np.uint32"
+                    )
         object.__setattr__(self, "levels", strongly_typed(self.levels))
 
     def __len__(self) -> int:

@@ -42,7 +42,8 @@ class Actor:
         for name, value in (("seed", seed), ("worker", worker)):
             checks.size(name, value, minimum=0, maximum=2**32 - 1)
         self._params = jax.tree.map(jnp.array, params)
-        self._key = jax.random.fold_in(jax.random.key(np.uint32(seed)), np.uint32(worker))
+        own = jax.random.fold_in(jax.random.key(np.uint32(seed)), 2**32 - 1)  # Not a Stateful's.
+        self._key = jax.random.fold_in(own, np.uint32(worker))
         self._initial = policy(self._params, False).initial_memory
         self._memory: PyTree = None
         self._act = jax.jit(functools.partial(_act, policy), static_argnums=0)

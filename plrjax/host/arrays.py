@@ -15,8 +15,10 @@ _MASKS = ("where", "exclude")
 
 
 def as_numpy(tree: PyTree) -> PyTree:
-    """Copies, which the caller may write to. Typed keys have no NumPy form, and stay JAX's."""
-    return jax.tree.map(lambda x: x.copy() if is_key(x) else np.array(x), tree)
+    """Copies, which the caller may write to."""
+    if any(map(is_key, jax.tree.leaves(tree))):
+        raise TypeError("a typed key has no NumPy form; use a seed, as from jax.random.bits(key)")
+    return jax.tree.map(np.array, tree)
 
 
 def as_arguments(given: dict[str, Any]) -> dict[str, Any]:
@@ -24,8 +26,8 @@ def as_arguments(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def as_arrays(tree: PyTree) -> PyTree:
-    """A list of numbers is one array, and not a branch of the tree."""
-    return jax.tree.map(np.asarray, tree, is_leaf=_is_list_of_numbers)
+    """A list is one array, of numbers or of rows. Dicts and tuples are the tree's branches."""
+    return jax.tree.map(np.asarray, tree, is_leaf=lambda x: isinstance(x, list))
 
 
 def _argument(name: str, value: Any) -> Any:
@@ -44,9 +46,3 @@ def _argument(name: str, value: Any) -> Any:
         return array  # Flags for a mode, or else the method says what is wrong.
     # What does not fit stays out of range, where `jit` would wrap it around.
     return array.astype(np.int64).clip(-1, 2**31 - 1).astype(np.int32)
-
-
-def _is_list_of_numbers(value: Any) -> bool:
-    if not isinstance(value, list):
-        return False
-    return not value or np.isscalar(value[0]) or _is_list_of_numbers(value[0])

@@ -8,8 +8,9 @@ import jax
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from plrjax import Curriculum, Ticket, Trajectory
+from plrjax import ACCEL, Curriculum, Ticket, Trajectory
 from plrjax._core.types import PyTree
+from plrjax.host.padding import actors_of
 from plrjax.host.stateful import Stateful
 
 __all__ = ["CurriculumEnvs", "LevelEnv"]
@@ -77,6 +78,7 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
                 "each sub-environment must be a LevelEnv, as from "
                 "gymnasium.make_vec(name, n, 'sync', wrappers=[LevelEnv])"
             )
+        _check_fit(curriculum, self.num_envs, report)
         self._curriculum, self._report = curriculum, report
         self._mode = AutoresetMode(self._inner.autoreset_mode)
         self._playing: Any = None  # Each one's ticket.
@@ -92,10 +94,14 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
         return None if self._playing is None else self._playing.levels
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        """An episode that this cuts short is not reported."""
+        """An episode that this cuts short is not reported. In a rollout, it ends at a time-out."""
         mask = np.array((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
         self._send(mask)
         result = self.env.reset(seed=seed, options=options)
+        if self._steps:
+            ticket, last = self._steps[-1]
+            cut = mask & last.valid & ~last.terminated
+            self._steps[-1] = ticket, last.replace(truncated=last.truncated | cut)
         self._will_reset &= ~mask
         self._begin(mask)
         return result
@@ -153,6 +159,8 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
 
     def _success(self, info: dict[str, Any]) -> np.ndarray:
         """The environment's word for it, or else whether the return is positive."""
+        if not isinstance(info, Mapping):
+            raise TypeError("info must be a dict; put DictInfoToList outside CurriculumEnvs")
         if self._mode is AutoresetMode.SAME_STEP:
             info = info.get("final_info", {})
         success = (self._returns > 0).astype(np.float32)
@@ -160,6 +168,29 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
             if name in info:
                 success = np.where(info.get(f"_{name}", True), info[name], success)
         return success.astype(np.float32)
+
+
+def _check_fit(curriculum: Stateful, num_envs: int, report: bool) -> None:
+    """Raises now what would otherwise be raised when the first episode ends."""
+    config, state = curriculum.config, curriculum.state
+    if (num_actors := actors_of(state) or num_envs) < num_envs:
+        raise ValueError(f"the curriculum has {num_actors} actors, and needs {num_envs}")
+    if not report:
+        return
+    if isinstance(config, ACCEL):
+        raise ValueError("ACCEL breeds from a whole rollout's levels, so it needs report=False")
+
+    def once(state: PyTree) -> PyTree:
+        state, drawn = config.sample(jax.random.key(0), state, num_actors)
+        return config.update(state, drawn, Trajectory.from_episodes(np.zeros(num_actors)))
+
+    try:
+        jax.eval_shape(once, state)
+    except ValueError as error:
+        raise ValueError(
+            "the curriculum cannot learn from returns alone: give it score='learnability', or "
+            f"pass report=False and add your values to take_rollout() ({error})"
+        ) from error
 
 
 def _merge(mask: np.ndarray, new: PyTree, old: PyTree) -> PyTree:

@@ -9,6 +9,7 @@ import numpy as np
 
 from plrjax import Replay, Trajectory
 from plrjax._core import checks
+from plrjax._core.control import take
 from plrjax._core.types import PyTree
 
 Arguments = dict[str, Any]
@@ -98,6 +99,12 @@ def trajectory(given: Trajectory, width: int = 0) -> Trajectory:
     return dataclasses.replace(given, **pad(fields, bucket(shape[0], 1), width))
 
 
+def actors_of(state: PyTree) -> int:
+    """The actors that a state keeps open episodes for, or 0."""
+    owner: Any = getattr(state, "sampler", state)
+    return len(owner.ongoing.steps) if hasattr(owner, "ongoing") else 0
+
+
 def rollout(given: Arguments, num_actors: int) -> None:
     """Pads a trajectory in time, and a subset of the actors in width, with what goes with them."""
     short, width = given["trajectory"], num_actors
@@ -108,10 +115,14 @@ def rollout(given: Arguments, num_actors: int) -> None:
     shape, padded = np.shape(short.reward), given["trajectory"].reward.shape
     if given.get("actors") is not None:
         checks.shape("actors (one for each column of the trajectory)", given["actors"], shape[1:])
-    elif shape[1] > num_actors or (shape[1] < num_actors and "actors" in given):
+    elif 0 < num_actors < shape[1] or (shape[1] < num_actors and "actors" in given):
         raise ValueError(f"trajectory has {shape[1]} columns but num_actors is {num_actors}")
     for name in ("drawn", "tasks", "where", "actors"):
         if (value := given.get(name)) is not None:
             marker: Any = getattr(value, "serial", value)
             checks.shape(f"{name} (for a trajectory of shape {shape})", marker, shape[1:], shape)
-            given[name] = pad(value, *padded[-marker.ndim :])
+            value = pad(value, *padded[-marker.ndim :])
+            if name == "drawn" and marker.ndim == 2:  # The last row says what is still in play.
+                steps = np.minimum(np.arange(padded[0]), shape[0] - 1)
+                value = take(value, steps)
+            given[name] = value

@@ -1,9 +1,11 @@
 """A sampler, buffer or curriculum as an object that keeps its state and its random key."""
 
+import contextlib
 import functools
 import inspect
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -57,19 +59,29 @@ class Stateful:
                 "config must be a TaskSampler, a LevelBuffer, a replay buffer or a curriculum, "
                 f"got {type(config).__name__}"
             )
-        if not hasattr(state, "num_rejected"):
+        if not hasattr(state, "num_draws" if isinstance(config, Curriculum) else "num_rejected"):
             name = type(config).__name__
             raise TypeError(f"state must come from {name}.init, got {type(state).__name__}")
         checks.size("seed", seed, minimum=0, maximum=2**32 - 1)
         checks.flag("strict", strict)
         self._config, self._strict, self._lock = config, strict, threading.RLock()
         self._methods = _methods(type(config))
-        self._on_device = jax.device_put(config)
+        self._on_device, self._is_scouting = jax.device_put(config), False
+        jax.eval_shape(config.metrics, state)  # It refuses another config's state.
         self._start(state, seed, num_keys=0)
 
     @property
     def config(self) -> Any:
+        """It can be set to one whose floats differ, as to anneal a temperature."""
         return self._config
+
+    @config.setter
+    def config(self, config: Any) -> None:
+        new, old = (jax.tree.structure(x) for x in (config, self._config))
+        if new != old:  # type: ignore[operator]
+            raise ValueError("only a config's floats can change, and not its kind, sizes or modes")
+        with self._lock:
+            self._config, self._on_device = config, jax.device_put(config)
 
     @property
     def state(self) -> PyTree:
@@ -88,15 +100,16 @@ class Stateful:
         on_host = OnHost(lambda key, levels: padding.trajectory(play(as_numpy(levels))))
         with self._lock:
             key = _key(self._seed, np.uint32(self._num_keys % 2**32))
-            before = self._state
-            after = self._on_device.scout(key, before, on_host)
-            if self._state is not before:
-                raise RuntimeError("play must not draw from or update the curriculum that calls it")
+            self._is_scouting = True
+            try:
+                after = self._on_device.scout(key, self._state, on_host)
+            finally:
+                self._is_scouting = False
             self._state, self._num_keys = _unshared(after), self._num_keys + 1
             self._check_rejected("scout", self._state.num_rejected)
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values and NumPy arrays, for ``pickle`` or ``torch.save``."""
+        """Plain values and NumPy arrays, to pickle."""
         with self._lock:
             leaves, arrays = snapshots.take(self._state)
             counts = {"seed": int(self._seed), "num_keys": self._num_keys}
@@ -155,17 +168,20 @@ class Stateful:
         draws = name == "sample" and not isinstance(self._config, Replay)
         writes = draws or name in _WRITES or name.startswith("update")
         given |= as_arguments({k: x for k, x in given.items() if k not in _STATIC})
+        if given.get("beta") is not None:
+            checks.fraction("beta", given["beta"])
         with self._lock:
+            if writes and self._is_scouting:
+                raise RuntimeError(f"play must not call {name} on the curriculum that is scouting")
             trim = self._pad(name, given)
             static = tuple((k, given.pop(k)) for k in _STATIC if k in given)
             counts = np.array([self._seed, self._num_keys % 2**32], np.uint32)
+            call = self._on_device, self._state, counts, given, name, static
             if writes:
-                self._state, *rest = _write(
-                    self._on_device, self._state, counts, given, name, static
-                )
-                result, rejected = rest
-            else:
-                result = _read(self._on_device, self._state, counts, given, name, static)
+                with _uninterrupted():  # The old state is gone as soon as the call begins.
+                    self._state, result, rejected = _write(*call)
+            elif isinstance(result := _read(*call), type(self._state)):
+                raise TypeError(f"{name} returns a state, so its name must begin with update")
             self._num_keys += _needs_key(getattr(type(self._config), name))
             result = as_numpy(result)  # This waits, so the caller may now change its arrays.
             if writes:
@@ -178,7 +194,7 @@ class Stateful:
         if "n" in given:  # A replay batch's strata and weights depend on its exact size.
             return None if isinstance(config, Replay) else padding.first(padding.draws(given))
         if "trajectory" in given:
-            padding.rollout(given, _num_actors(state, given["trajectory"]))
+            padding.rollout(given, padding.actors_of(state))
         elif name == "add":
             padding.items(given, config, state.items)
         elif name in ("insert", "update", "update_scores", "update_outcomes"):
@@ -203,6 +219,22 @@ class Stateful:
             )
 
 
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Puts off Ctrl-C."""
+    handler, received = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            handler(*received[0])
+
+
 def _conform(given: Arguments, state: PyTree) -> None:
     """Casts what is to be stored, since ``jit`` would wrap 64-bit integers around unseen."""
     for name in given.keys() & {"items", "levels", "extras"}:
@@ -211,14 +243,6 @@ def _conform(given: Arguments, state: PyTree) -> None:
             one = next(iter(jax.tree.leaves(store)), leaves[0])
             batch = leaves[0].shape[: max(leaves[0].ndim - one.ndim + 1, 1)]
             given[name] = checks.rows_like(name, given[name], store, *batch)
-
-
-def _num_actors(state: PyTree, trajectory: Trajectory) -> int:
-    """Of a method that keeps nothing for each actor, any number will do."""
-    owner: Any = getattr(state, "sampler", state)
-    if hasattr(owner, "ongoing"):
-        return len(owner.ongoing.steps)
-    return padding.bucket(np.shape(getattr(trajectory, "reward", [0]))[-1])
 
 
 def _methods(kind: type) -> dict[str, inspect.Signature]:

@@ -31,11 +31,11 @@ def test_sampled_and_greedy_actions_and_a_swap_of_parameters():
     np.testing.assert_allclose(
         np.exp(decision.log_prob), np.take([0.2, 0.5, 0.3], decision.action), 1e-5
     )
-    assert actor.act([[0, 0]] * 3, greedy=True).action.tolist() == [1] * 3
+    assert actor.act([np.zeros(2)] * 3, greedy=True).action.tolist() == [1] * 3
 
     before, actor.params = len(traces), (params := with_logits([0, 0, 1]))
     params["params"]["policy_out"]["bias"][0] = 9  # The actor has its own copy.
-    assert actor.act([[0, 0]] * 4, greedy=True).action.tolist() == [2] * 4
+    assert actor.act([[0.0, 0.0]] * 4, greedy=True).action.tolist() == [2] * 4
     assert len(traces) == before
     with pytest.raises(ValueError, match=r"\['bias'\] must have shape \(3,\)"):
         actor.params = with_logits([0, 1])

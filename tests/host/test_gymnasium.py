@@ -87,6 +87,15 @@ def test_a_reset_forgets_the_return_so_far(mode, monkeypatch):
         assert outcomes.reward[0, done].tolist() == (drawn.levels["length"][done] ** 2).tolist()
 
 
+def test_a_reset_ends_the_episodes_of_a_rollout():
+    envs, _ = make(AutoresetMode.NEXT_STEP, report=False)
+    for _ in range(2):
+        play(envs, AutoresetMode.NEXT_STEP, 1)
+    drawn, trajectory = envs.take_rollout()
+    assert drawn.levels["length"][0].max() > 1
+    assert trajectory.done[0].all()
+
+
 def test_what_a_level_may_be():
     env = LevelEnv(gymnasium.make("CartPole-v1"))
     expected, _ = gymnasium.make("CartPole-v1").reset(seed=7)
@@ -109,3 +118,9 @@ def test_what_is_refused():
         CurriculumEnvs(SyncVectorEnv([toy.Counting]), curriculum)
     with pytest.raises(TypeError, match="must be a Stateful of a curriculum"):
         CurriculumEnvs(envs.env, CURRICULUM)
+    for config, num_actors, cause in (
+        (CURRICULUM, 2, "has 2 actors, and needs 3"),
+        (CURRICULUM.replace(score="value_l1"), 3, "cannot learn from returns alone"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            CurriculumEnvs(envs.env, Stateful(config, config.init(KEY, num_actors)))

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import pickle
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import chex
@@ -136,6 +137,29 @@ def test_curricula(curriculum):
         chex.assert_trees_all_close([drawn, host.metrics()], expected, atol=1e-6)
 
 
+def test_padding_in_time_leaves_the_same_draws_in_play():
+    adr = plrjax.ADR(BOX, start={"x": 0.5}, queue_size=1, boundary_prob=1.0)
+    both = Twins(adr, adr.init(KEY, 6))
+    stacked = jax.tree.map(lambda x: np.stack([x] * 3), both("sample", 6))
+    done = np.arange(18).reshape(3, 6) > 13
+    both("update", stacked, Trajectory(np.float32(done), done, done & False))
+
+
+def test_ctrl_c_waits_until_the_new_state_is_kept(monkeypatch):
+    host, write = Stateful(SAMPLER, SAMPLER.init()), stateful._write
+
+    def interrupted(*arguments):
+        result = write(*arguments)
+        signal.raise_signal(signal.SIGINT)
+        return result
+
+    monkeypatch.setattr(stateful, "_write", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        host.update_scores([4, 5], [1.0, 2.0])
+    host.config = SAMPLER.replace(temperature=1.0, staleness_coef=0.0)
+    assert host.sample_weights()[4:6].tolist() == pytest.approx([1 / 3, 2 / 3])
+
+
 def test_lengths_share_their_programs_and_the_buffer_is_not_copied():
     replay = plrjax.PrioritizedReplay(1000)
     host = Stateful(replay, replay.init(0.0))
@@ -197,6 +221,9 @@ def test_bad_values_raise_at_once_and_the_object_stays_usable():
         (lambda: host.sample(0), ValueError, "n must be at least 1"),
         (lambda: host.insert, AttributeError, "TaskSampler has after_update, .*; not 'insert'"),
         (lambda: Stateful(SAMPLER, None), TypeError, "state must come from TaskSampler.init"),
+        (lambda: Stateful(plrjax.TaskPLR(GRID), host.state), TypeError, "from TaskPLR.init"),
+        (lambda: setattr(host, "config", plrjax.TaskSampler(9)), ValueError, "only a config's fl"),
+        (lambda: plrjax.Finite(np.array([3 * 10**9])), ValueError, "seeds fit np.uint32"),
         (lambda: Stateful(BOX, None), TypeError, "config must be a TaskSampler"),
     ):
         with pytest.raises(error, match=cause):
