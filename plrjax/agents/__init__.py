@@ -4,6 +4,11 @@ from plrjax.agents.base import Agent, AgentState
 from plrjax.agents.distributions import Categorical, DiagonalGaussian
 from plrjax.agents.dqn import DQN, DQNState, Transition
 from plrjax.agents.encoders import MazeEncoder
+from plrjax.agents.multi_task.meta_splitting import MetaSplittingNetwork
+from plrjax.agents.multi_task.ppo import MultiTaskPPO, MultiTaskPPOState
+from plrjax.agents.multi_task.splits import Split
+from plrjax.agents.multi_task.splitting import SplittingNetwork
+from plrjax.agents.multi_task.trunk import TrunkNetwork
 from plrjax.agents.networks import ActorCritic, QNetwork
 from plrjax.agents.ppo import PPO, PPOState
 
@@ -17,7 +22,13 @@ __all__ = [
     "DQNState",
     "DiagonalGaussian",
     "MazeEncoder",
+    "MetaSplittingNetwork",
+    "MultiTaskPPO",
+    "MultiTaskPPOState",
     "PPOState",
     "QNetwork",
+    "Split",
+    "SplittingNetwork",
     "Transition",
+    "TrunkNetwork",
 ]

@@ -1,0 +1,1 @@
+"""Networks that share some weights between tasks and not others, and PPO for them."""

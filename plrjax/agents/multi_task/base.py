@@ -1,0 +1,62 @@
+"""What the multi-task networks share: dense layers with copies, of which a row uses one."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+from plrjax._core import checks
+from plrjax._core.types import Key
+
+Activation: TypeAlias = Callable[[jax.Array], jax.Array]
+Layer: TypeAlias = dict[str, jax.Array]
+"""A ``kernel`` [copies, inputs, outputs] and a ``bias`` [copies, outputs]."""
+
+
+def new_layer(key: Key, num_copies: int, num_inputs: int, num_outputs: int) -> Layer:
+    """Its copies start equal, so their number does not change what a new network computes."""
+    kernel = nn.initializers.lecun_uniform()(key, (num_inputs, num_outputs), jnp.float32)
+    return {
+        "kernel": jnp.broadcast_to(kernel, (num_copies, *kernel.shape)),
+        "bias": jnp.zeros((num_copies, num_outputs), jnp.float32),
+    }
+
+
+def every_copy(layer: Layer, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch copies n"]:
+    """One product for all copies. Gathering a kernel for each row would move far more memory."""
+    checks.shape("inputs", x, (*x.shape[:-1], layer["kernel"].shape[1]))
+    return jnp.tensordot(x, layer["kernel"], (-1, 1)) + layer["bias"]
+
+
+def own_copy(
+    layer: Layer, x: Float[Array, "*batch inputs"], copy: jax.Array
+) -> Float[Array, "*batch n"]:
+    """Each row through its copy; zeros for a row whose copy is out of range."""
+    is_own = members(copy, len(layer["bias"]))
+    return jnp.where(is_own[..., None], every_copy(layer, x), 0).sum(-2)
+
+
+def members(index: jax.Array, count: int) -> Bool[Array, "*batch count"]:
+    """One-hot. An index out of range, which a gather would wrap or clip, is nowhere."""
+    return index[..., None] == jnp.arange(count, dtype=jnp.int32)
+
+
+def checked_rows(inputs: ArrayLike, tasks: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    """Inputs in float32, and a task for each row of them."""
+    x, index = jnp.asarray(inputs, jnp.float32), checks.integers("tasks", tasks)
+    if x.ndim == 0:
+        raise ValueError("inputs must have a last axis of features, got a scalar")
+    checks.shape("tasks", index, x.shape[:-1], ())
+    return x, jnp.broadcast_to(index, x.shape[:-1])
+
+
+def checked_sizes(name: str, sizes: Sequence[int]) -> tuple[int, ...]:
+    if not isinstance(sizes, Sequence):
+        raise TypeError(f"{name} must be a tuple with each layer's width, got {sizes!r}")
+    for size in sizes:
+        checks.size(name, size)
+    return tuple(sizes)

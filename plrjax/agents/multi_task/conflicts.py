@@ -1,0 +1,82 @@
+"""Evidence that tasks which share a copy pull it different ways, gathered over many batches."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float
+
+from plrjax._core.types import PyTree, Scalar
+from plrjax.agents.multi_task.base import Layer, members
+from plrjax.agents.multi_task.splits import Split
+from plrjax.agents.multi_task.splitting import SplittingNetwork
+
+
+class Conflicts(struct.PyTreeNode):
+    """One batch's policy gradients are mostly noise, so their distances alone split at random.
+
+    A task's *pull* is its gradient less the mean of those that share its copy in that batch.
+    Otherwise two tasks would differ just for being played at different stages of learning.
+
+    Attributes:
+        sums: Each task's pull, summed over its rows.
+        counts: Those rows.
+        squares: Rows times squared pull, summed over tasks and batches.
+        freedom: The degrees of freedom in ``squares``, which over them estimates a row's variance.
+    """
+
+    sums: dict[str, Layer]
+    counts: Float[Array, "tasks"]
+    squares: Float[Array, "layers"]
+    freedom: Float[Array, "layers"]
+
+    @classmethod
+    def none(cls, network: SplittingNetwork, variables: PyTree) -> Self:
+        def zeros(*shape: int) -> jax.Array:
+            return jnp.zeros(shape, jnp.float32)
+
+        count, depth = network.num_tasks, len(network.layer_names)
+        sums = jax.tree.map(lambda x: zeros(count, *x.shape[1:]), variables["params"])
+        return cls(sums, zeros(count), zeros(depth), zeros(depth))
+
+    def add(
+        self,
+        network: SplittingNetwork,
+        variables: PyTree,
+        gradients: dict[str, Layer],
+        counts: Float[Array, "tasks"],
+    ) -> Self:
+        """Takes a batch's ``task_gradients``, and the rows that each task had in it."""
+        sums: dict[str, Layer] = {}
+        squares, freedom = [], []
+        for name, route in zip(network.layer_names, variables["routes"]["copy"], strict=True):
+            rows = (route[:, None] == route) * counts
+            shares = rows / jnp.maximum(rows.sum(axis=1, keepdims=True), 1)
+            sums[name], square = {}, jnp.float32(0)
+            for part, gradient in gradients[name].items():
+                pull = gradient - jnp.tensordot(shares, gradient, 1, precision="highest")
+                total = jax.vmap(jnp.multiply)(pull, counts)
+                sums[name][part] = self.sums[name][part] + total
+                square += (total * pull).sum()
+            is_played = members(route, network.capacity) & (counts > 0)[:, None]
+            squares.append(square)
+            freedom.append(jnp.maximum(is_played.sum(0) - 1, 0).sum(dtype=jnp.float32))
+        return self.replace(
+            sums=sums,
+            counts=self.counts + counts,
+            squares=self.squares + jnp.stack(squares),
+            freedom=self.freedom + jnp.stack(freedom),
+        )
+
+    def choose(self, network: SplittingNetwork, variables: PyTree, threshold: Scalar) -> Split:
+        """``choose_split`` with distances in units of each layer's variance.
+
+        Its weighted distance is then about 1 between tasks that agree, and grows with the number
+        of batches between those that do not.
+        """
+        counts = jnp.maximum(self.counts, 1)
+        means = jax.tree.map(lambda x: jax.vmap(jnp.divide)(x, counts), self.sums)
+        precision = jnp.where(self.squares > 0, self.freedom / self.squares, 0)
+        distances = network.gradient_distances(means) * precision[:, None, None]
+        return network.choose_split(variables, distances, self.counts, threshold)

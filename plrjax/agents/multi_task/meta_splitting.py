@@ -1,0 +1,80 @@
+"""New tasks on a frozen splitting network."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from plrjax._core import checks
+from plrjax._core.types import PyTree
+from plrjax.agents.multi_task import base
+from plrjax.agents.multi_task.splitting import SplittingNetwork
+
+
+class MetaSplittingNetwork(nn.Module):
+    """Learns only how each new task mixes the copies of each layer of a ``SplittingNetwork``.
+
+    For task t, a layer gives sum_c w[t, c] activation(x kernel_c + bias_c), where w[t] is a softmax
+    over the copies in use. ``params`` has only its ``logits``, [layers, tasks, copies]. The other
+    network's variables are in ``frozen``, so no optimiser sees them. Start from ``adopt``: ``init``
+    freezes an untrained network.
+
+    Attributes:
+        network: The one that was trained and split.
+        num_tasks: The new tasks, which count from 0 again.
+    """
+
+    network: SplittingNetwork
+    num_tasks: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.network, SplittingNetwork):
+            got = type(self.network).__name__
+            raise TypeError(f"network must be a SplittingNetwork, got {got}")
+        checks.size("num_tasks", self.num_tasks)
+        super().__post_init__()
+
+    @property
+    def num_outputs(self) -> int:
+        return self.network.num_outputs
+
+    @nn.nowrap
+    def adopt(self, variables: PyTree) -> PyTree:
+        """This network's variables, around those of ``network``. Every task mixes evenly."""
+        shape = len(self.network.num_copies(variables)), self.num_tasks, self.network.capacity
+        logits = jnp.zeros(shape, jnp.float32)
+        return {"params": {"logits": logits}, "frozen": {"network": variables}}
+
+    @nn.nowrap
+    def mixing_weights(self, variables: PyTree) -> Float[Array, "layers tasks copies"]:
+        """They sum to 1 over the copies, and are 0 for those that are not in use."""
+        if "frozen" not in variables:
+            raise ValueError(
+                f"variables must have frozen beside params, as from adopt; got {list(variables)}"
+            )
+        used = self.network.num_copies(variables["frozen"]["network"])
+        logits = variables["params"]["logits"]
+        checks.shape("logits", logits, (len(used), self.num_tasks, self.network.capacity))
+        in_use = jnp.arange(self.network.capacity) < used[:, None, None]
+        return nn.softmax(jnp.where(in_use, logits, -jnp.inf))
+
+    @nn.compact
+    def __call__(self, inputs: ArrayLike, tasks: ArrayLike) -> Float[Array, "*batch outputs"]:
+        """Takes [*batch, features], and [*batch] tasks or one for all rows.
+
+        A row whose task is out of range gives zeros, and no gradient.
+        """
+        x, tasks = base.checked_rows(inputs, tasks)
+        if self.is_initializing():
+            new = self.adopt(self.network.clone(parent=None).init(self.make_rng("params"), x, 0))
+            self.put_variable("params", "logits", new["params"]["logits"])
+            self.put_variable("frozen", "network", new["frozen"]["network"])
+        weights = jnp.take(self.mixing_weights(self.variables), tasks, axis=1, mode="clip")
+        layers = jax.lax.stop_gradient(self.variables["frozen"]["network"]["params"])
+        names = self.network.layer_names
+        for name, weight in zip(names, weights, strict=True):
+            outputs = base.every_copy(layers[name], x)
+            outputs = outputs if name == names[-1] else self.network.activation(outputs)
+            x = (weight[..., None] * outputs).sum(-2)
+        return jnp.where(((tasks >= 0) & (tasks < self.num_tasks))[..., None], x, 0)

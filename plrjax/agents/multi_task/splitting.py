@@ -1,0 +1,214 @@
+"""A network whose layers start shared by all tasks, and are split between them as it learns."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int
+
+from plrjax._core import checks
+from plrjax._core.types import PyTree, Scalar
+from plrjax.agents.multi_task import base, splits
+from plrjax.agents.multi_task.base import Layer
+from plrjax.agents.multi_task.splits import Split, Tasks
+
+
+class SplittingNetwork(nn.Module):
+    """An MLP in which each layer has copies, with a map from task to copy.
+
+    Room for all copies is made at the start, so a split changes values and no shapes. The variables
+    are ``params``, with ``layer_0`` and on, whose leading axis is the copy; and ``routes``, which
+    is not to be trained. That has ``copy``, the map as [layers, tasks], and ``num_rejected``.
+
+    >>> network = SplittingNetwork(num_tasks=3, num_outputs=1, hidden_sizes=(4,))
+    >>> variables = network.init(jax.random.key(0), jnp.ones(2), 0)
+    >>> network.split(variables, 1, 0, [0, 2], [1])["routes"]["copy"].tolist()
+    [[0, 0, 0], [0, 1, 0]]
+
+    Attributes:
+        hidden_sizes: The layers before the linear output, which can be split too.
+        max_copies: Of each layer. Time and memory grow with it, whether they are in use or not. By
+            default there is one for each task, which cannot run out.
+        activation: Follows every layer but the last.
+    """
+
+    num_tasks: int
+    num_outputs: int
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    max_copies: int | None = None
+    activation: base.Activation = nn.tanh
+
+    def __post_init__(self) -> None:
+        checks.size("num_tasks", self.num_tasks)
+        checks.size("num_outputs", self.num_outputs)
+        sizes = base.checked_sizes("hidden_sizes", self.hidden_sizes)
+        object.__setattr__(self, "hidden_sizes", sizes)
+        if self.max_copies is not None:
+            checks.size("max_copies", self.max_copies)
+        checks.function("activation", self.activation, "of one array")
+        super().__post_init__()
+
+    @property
+    def layer_names(self) -> tuple[str, ...]:
+        """Their keys in ``params``, from input to output."""
+        return tuple(f"layer_{i}" for i in range(len(self.hidden_sizes) + 1))
+
+    @property
+    def capacity(self) -> int:
+        """The copies that each layer has room for."""
+        return min(self.max_copies or self.num_tasks, self.num_tasks)
+
+    @nn.compact
+    def __call__(self, inputs: ArrayLike, tasks: ArrayLike) -> Float[Array, "*batch outputs"]:
+        """Takes [*batch, features], and [*batch] tasks or one for all rows.
+
+        A row whose task is out of range gives zeros, and no gradient.
+        """
+        x, tasks = base.checked_rows(inputs, tasks)
+        sizes = x.shape[-1], *self.hidden_sizes, self.num_outputs
+        layers = [
+            self.param(name, base.new_layer, self.capacity, sizes[i], sizes[i + 1])
+            for i, name in enumerate(self.layer_names)
+        ]
+        if self.is_initializing():
+            self.put_variable("routes", "copy", jnp.zeros((len(layers), self.num_tasks), jnp.int32))
+            self.put_variable("routes", "num_rejected", jnp.int32(0))
+        copies = [jnp.take(route, tasks, mode="clip") for route in self._routes(self.variables)]
+        is_known = (tasks >= 0) & (tasks < self.num_tasks)
+        return self._through(layers, x, [jnp.where(is_known, copy, -1) for copy in copies])
+
+    @nn.nowrap
+    def num_copies(self, variables: PyTree) -> Int[Array, "layers"]:
+        """How many copies of each layer are in use. They are the first ones."""
+        return splits.num_copies(self._routes(variables))
+
+    @nn.nowrap
+    def split(
+        self,
+        variables: PyTree,
+        layer: ArrayLike,
+        copy: ArrayLike,
+        tasks_a: Tasks,
+        tasks_b: Tasks,
+        where: ArrayLike | None = None,
+    ) -> PyTree:
+        """Clones a copy for ``tasks_b``, and leaves it to ``tasks_a``. No output changes.
+
+        The two groups are indices, or masks over the tasks, whose shape is the same for every
+        split. Between them they must have each of the copy's tasks once, and neither may be empty.
+        A split that breaks these rules, or finds no room, raises. Under ``jit`` or ``vmap`` it
+        changes nothing, and counts in ``routes["num_rejected"]``.
+        """
+        routes, is_rejected = splits.rerouted(
+            self._routes(variables), self.capacity, layer, copy, tasks_a, tasks_b, where
+        )
+        num_rejected = variables["routes"]["num_rejected"] + is_rejected
+        after = {**variables, "routes": {"copy": routes, "num_rejected": num_rejected}}
+        return after | {"params": self.follow_split(variables["params"], variables, after)}
+
+    @nn.nowrap
+    def follow_split(self, tree: PyTree, before: PyTree, after: PyTree) -> PyTree:
+        """Clones in an optimiser's state what was cloned between two sets of variables.
+
+        Otherwise Adam would meet a new copy with moments of 0 and no bias correction left, and take
+        steps several times too large. ``tree`` may be any pytree that holds trees like ``params``.
+        """
+        sources = splits.sources(self._routes(before), self._routes(after), self.capacity)
+        by_name = dict(zip(self.layer_names, sources, strict=True))
+
+        def clone(path: tuple[Any, ...], leaf: jax.Array) -> jax.Array:
+            name = jax.tree_util.keystr(path[-2:-1], simple=True)
+            has_copies = name in by_name and np.shape(leaf)[:1] == (self.capacity,)
+            return jnp.asarray(leaf)[by_name[name]] if has_copies else leaf
+
+        return jax.tree_util.tree_map_with_path(clone, tree)
+
+    @nn.nowrap
+    def task_gradients(
+        self,
+        variables: PyTree,
+        inputs: ArrayLike,
+        tasks: ArrayLike,
+        loss: Callable[[jax.Array], jax.Array],
+    ) -> dict[str, Layer]:
+        """The gradient of each task's mean loss, in the copy of each layer that it uses.
+
+        ``loss`` maps the outputs to a loss for each row. The result is like ``params``, with tasks
+        in place of copies, and is 0 for a task without rows. It takes one backward pass, through a
+        network in which every task has copies of its own.
+        """
+        x, tasks = base.checked_rows(inputs, tasks)
+        checks.function("loss", loss, "from the outputs to a loss for each row")
+        is_own = base.members(tasks, self.num_tasks).reshape(-1, self.num_tasks)
+
+        def total(layers: list[Layer]) -> jax.Array:
+            losses = loss(self._through(layers, x, [tasks] * len(layers)))
+            checks.shape("the result of loss", losses, tasks.shape)
+            sums = jnp.where(is_own, losses.reshape(-1, 1), 0).sum(0)
+            return (sums / jnp.maximum(is_own.sum(0), 1)).sum()
+
+        untied = [
+            {part: jnp.asarray(array)[route] for part, array in variables["params"][name].items()}
+            for name, route in zip(self.layer_names, self._routes(variables), strict=True)
+        ]
+        return dict(zip(self.layer_names, jax.grad(total)(untied), strict=True))
+
+    @nn.nowrap
+    def gradient_distances(self, gradients: dict[str, Layer]) -> Float[Array, "layers tasks tasks"]:
+        """The squared distance between every two ``task_gradients``, layer by layer."""
+
+        def of_layer(name: str) -> jax.Array:
+            if (count := checks.batch_size("gradients", gradients[name])) != self.num_tasks:
+                raise ValueError(f"gradients must be of {self.num_tasks} tasks, got {count}")
+            rows = jnp.hstack([part.reshape(count, -1) for part in gradients[name].values()])
+            # Differences, as a Gram matrix would lose a small one between two large gradients.
+            return jax.lax.map(lambda row: jnp.square(rows - row).sum(1), rows)
+
+        return jnp.stack([of_layer(name) for name in self.layer_names])
+
+    @nn.nowrap
+    def choose_split(
+        self,
+        variables: PyTree,
+        distances: ArrayLike,
+        counts: ArrayLike | None = None,
+        threshold: Scalar = 0.0,
+    ) -> Split:
+        """Parts the two tasks that share a copy and differ most. Its others join the nearer one.
+
+        ``counts`` has the rows behind each task's gradient. A mean of few rows is far from any
+        other by chance, so a distance is weighted by n_i n_j / (n_i + n_j). There is no split
+        unless that exceeds ``threshold``. Passed over are layers without room, and copies with a
+        task that has no rows or a distance that is not finite.
+        """
+        routes = self._routes(variables)
+        counts = jnp.ones(self.num_tasks) if counts is None else counts
+        checks.shape("distances", distances, (*routes.shape, self.num_tasks))
+        checks.shape("counts", counts, (self.num_tasks,))
+        checks.non_negative("threshold", threshold)
+        distances, counts = jnp.asarray(distances, jnp.float32), jnp.asarray(counts, jnp.float32)
+        return splits.widest(
+            routes, self.capacity, distances, counts, checks.scalar("threshold", threshold)
+        )
+
+    @nn.nowrap
+    def _through(
+        self, layers: Sequence[Layer], x: jax.Array, copies: Sequence[jax.Array]
+    ) -> jax.Array:
+        for i, (layer, copy) in enumerate(zip(layers, copies, strict=True)):
+            x = base.own_copy(layer, self.activation(x) if i else x, copy)
+        return x
+
+    @nn.nowrap
+    def _routes(self, variables: PyTree) -> Int[Array, "layers tasks"]:
+        if "routes" not in variables:
+            raise ValueError(
+                f"variables must have routes beside params, as from init; got {list(variables)}"
+            )
+        routes = jnp.asarray(variables["routes"]["copy"])
+        checks.shape("the routes in variables", routes, (len(self.layer_names), self.num_tasks))
+        return routes

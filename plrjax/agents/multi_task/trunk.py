@@ -1,0 +1,56 @@
+"""Shared layers, then one head for each task."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from plrjax._core import checks
+from plrjax.agents.multi_task import base
+
+
+class TrunkNetwork(nn.Module):
+    """An MLP whose first layers serve all tasks, and whose last are each task's own.
+
+    Its parameters are ``trunk_0`` and on, then ``head_0`` and on, whose leading axis is the task.
+
+    Attributes:
+        hidden_sizes: The trunk's layers.
+        head_sizes: Each head's layers before its linear output.
+        task_input: Whether the trunk also sees the task, one-hot.
+        activation: Follows every layer but the last.
+    """
+
+    num_tasks: int
+    num_outputs: int
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    head_sizes: tuple[int, ...] = ()
+    task_input: bool = False
+    activation: base.Activation = nn.tanh
+
+    def __post_init__(self) -> None:
+        checks.size("num_tasks", self.num_tasks)
+        checks.size("num_outputs", self.num_outputs)
+        for name in ("hidden_sizes", "head_sizes"):
+            object.__setattr__(self, name, base.checked_sizes(name, getattr(self, name)))
+        checks.flag("task_input", self.task_input)
+        checks.function("activation", self.activation, "of one array")
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, inputs: ArrayLike, tasks: ArrayLike) -> Float[Array, "*batch outputs"]:
+        """Takes [*batch, features], and [*batch] tasks or one for all rows.
+
+        A row whose task is out of range gives zeros, and no gradient.
+        """
+        x, tasks = base.checked_rows(inputs, tasks)
+        if self.task_input:
+            x = jnp.concatenate([x, base.members(tasks, self.num_tasks)], axis=-1)
+        for i, size in enumerate(self.hidden_sizes):
+            dense = nn.Dense(size, kernel_init=nn.initializers.lecun_uniform(), name=f"trunk_{i}")
+            x = self.activation(dense(x))
+        for i, size in enumerate((*self.head_sizes, self.num_outputs)):
+            x = self.activation(x) if i else x
+            heads = self.param(f"head_{i}", base.new_layer, self.num_tasks, x.shape[-1], size)
+            x = base.own_copy(heads, x, tasks)
+        return x
