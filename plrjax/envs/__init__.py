@@ -4,6 +4,7 @@ from plrjax.envs import maze
 from plrjax.envs.base import Continuous, Discrete, Env, EnvStep
 from plrjax.envs.bit_flipping import BitFlipping, BitLevel, RandomBits
 from plrjax.envs.continuous_grid import ContinuousGrid
+from plrjax.envs.crossed_controls import CrossedControls
 from plrjax.envs.difficulty import IrrelevantFeatures, RewardDelay, RewardNoise, TransitionNoise
 from plrjax.envs.gymnax_adapter import from_gymnax
 from plrjax.envs.hypercube import Hypercube
@@ -16,6 +17,7 @@ __all__ = [
     "BitLevel",
     "Continuous",
     "ContinuousGrid",
+    "CrossedControls",
     "Discrete",
     "Env",
     "EnvStep",

@@ -12,6 +12,7 @@ Config = TypeVar("Config", bound="RunConfig")
 TEACHERS = ("alp-gmm", "adr")
 CURRICULA = ("uniform", "sequential", "plr", "robust-plr", "accel", "sfl", *TEACHERS)
 AGENTS = ("ppo", "dqn")
+MULTI_TASK_NETWORKS = ("none", "shared", "trunk", "splitting")
 BUFFERS = ("uniform", "prioritized", "ranked", "unreal", "balanced")
 
 # The options that may differ between the stretches of a resumed run.
@@ -173,6 +174,23 @@ class MazeOptions:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class MultiTaskOptions:
+    """The options of ``plrjax.agents.MultiTaskPPO`` and its network, beyond ``PPOOptions``."""
+
+    network: str = _option(
+        "none", "trunk, splitting or shared (never split); none: the agent's own"
+    )
+    head_layers: int = _option(
+        0, "trunk: how many of ppo.hidden_sizes, from the last, are in the heads"
+    )
+    task_input: bool = _option(False, "trunk: the shared layers also see the task")
+    max_copies: int = _option(4, "splitting: copies that a layer has room for")
+    split_threshold: float = _option(
+        5.0, "splitting: split where gradients differ by this many times their noise"
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class RunConfig:
     """One experiment. Start from ``plrjax.runs.preset(name)``, and ``replace`` what differs."""
 
@@ -216,6 +234,7 @@ class RunConfig:
     alp_gmm: ALPGMMOptions = ALPGMMOptions()
     adr: ADROptions = ADROptions()
     maze: MazeOptions = MazeOptions()
+    multi_task: MultiTaskOptions = MultiTaskOptions()
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some options changed. A section, such as ``ppo``, takes a dict of changes.

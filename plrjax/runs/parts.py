@@ -21,9 +21,19 @@ from plrjax import (
 )
 from plrjax._core import checks
 from plrjax._core.config import part
-from plrjax.agents import DQN, PPO, ActorCritic, Agent, QNetwork
+from plrjax.agents import (
+    DQN,
+    PPO,
+    ActorCritic,
+    Agent,
+    MultiTaskPPO,
+    QNetwork,
+    SplittingNetwork,
+    TrunkNetwork,
+)
 from plrjax.agents.cells import CELLS
-from plrjax.runs.config import AGENTS, BUFFERS, TEACHERS, RunConfig
+from plrjax.envs import Discrete
+from plrjax.runs.config import AGENTS, BUFFERS, MULTI_TASK_NETWORKS, TEACHERS, RunConfig
 from plrjax.runs.errors import refusing
 from plrjax.runs.problems import Problem
 from plrjax.spaces import by_dimension
@@ -32,6 +42,9 @@ from plrjax.spaces import by_dimension
 def make_agent(config: RunConfig, problem: Problem) -> Agent:
     checks.one_of("agent", config.agent, AGENTS)
     checks.size("num_actors", config.num_actors)
+    checks.one_of("multi_task.network", config.multi_task.network, MULTI_TASK_NETWORKS)
+    if config.multi_task.network != "none":
+        return _multi_task(config, problem)
     if config.agent == "dqn":
         return _dqn(config, problem)
     if problem.network is not None and not hasattr(problem.network, "initial_memory"):
@@ -52,6 +65,34 @@ def _ppo(config: RunConfig, problem: Problem) -> PPO:
         encoder=problem.encoder,
     )
     return PPO(problem.network or network, **fields)
+
+
+def _multi_task(config: RunConfig, problem: Problem) -> MultiTaskPPO:
+    options, actions, tasks = config.multi_task, problem.env.action_space, problem.space
+
+    def unmet(need: str) -> ValueError:
+        return ValueError(f"multi_task.network {options.network} needs {need}; or set it to none")
+
+    if config.agent != "ppo" or config.ppo.cell != "none" or config.network:
+        raise unmet("the agent ppo, without a ppo.cell or a network of your own")
+    if not isinstance(tasks, Finite):
+        raise unmet("a Finite space of tasks, as in the preset multi-task")
+    if not isinstance(actions, Discrete):
+        raise unmet("discrete actions")
+    ppo, sizes = _ppo(config, problem), config.ppo.hidden_sizes
+    with refusing("multi_task."):
+        checks.size("head_layers", options.head_layers, minimum=0, maximum=len(sizes))
+        checks.size("max_copies", options.max_copies)
+        shape, cut = (len(tasks), actions.n + 1), len(sizes) - options.head_layers
+        networks = {
+            "shared": SplittingNetwork(*shape, sizes, max_copies=1),
+            "trunk": TrunkNetwork(*shape, sizes[:cut], sizes[cut:], options.task_input),
+            "splitting": SplittingNetwork(*shape, sizes, options.max_copies),
+        }
+        checks.non_negative("split_threshold", options.split_threshold)
+        # Left at 0 where it does nothing, so that a sweep of it is refused.
+        threshold = options.split_threshold if options.network == "splitting" else 0.0
+        return part(ppo, MultiTaskPPO, network=networks[options.network], split_threshold=threshold)
 
 
 def _dqn(config: RunConfig, problem: Problem) -> DQN:

@@ -86,6 +86,18 @@ _MAZE_PUBLISHED = _MAZE.replace(
     maze={"num_walls": 25, "encoder": "conv"},
 )
 
+_MULTI_TASK = RunConfig(preset="multi-task").replace(
+    curriculum="plr",
+    updates=60,
+    eval_every=5,
+    num_actors=64,
+    num_steps=32,
+    num_tasks=8,
+    ppo={"gamma": 0.9, "gae_lambda": 0.8},
+    plr={"temperature": 1.0, "rho": 1.0},
+    multi_task={"network": "splitting"},
+)
+
 PRESETS = {
     "mountain-car": Preset(problems.mountain_car, _MOUNTAIN_CAR),
     "cartpole": Preset(problems.cartpole, _CARTPOLE),
@@ -93,6 +105,7 @@ PRESETS = {
     "pendulum": Preset(problems.pendulum, _PENDULUM),
     "maze": Preset(problems.Mazes.of, _MAZE),
     "maze-published": Preset(problems.Mazes.of, _MAZE_PUBLISHED),
+    "multi-task": Preset(problems.crossed_controls, _MULTI_TASK),
     "custom": Preset(imports.problem, RunConfig(preset="custom", num_tasks=0)),
 }
 

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from plrjax import Box, Generated, Space
+from plrjax import Box, Finite, Generated, Space
 from plrjax._core import checks
 from plrjax._core.types import Key, PyTree
 from plrjax.agents import MazeEncoder
 from plrjax.agents.encoders import KINDS
-from plrjax.envs import Env, EnvStep, Transformed, from_gymnax, maze
+from plrjax.envs import CrossedControls, Env, EnvStep, Transformed, from_gymnax, maze
 from plrjax.envs.maze.families import SIZES
 from plrjax.envs.maze.text import MAX_SIDE
 from plrjax.runs.config import RunConfig
@@ -156,3 +156,14 @@ def pendulum(config: RunConfig) -> Problem:
     )
     space = Box({"l": (0.4, 1.4), "m": (0.4, 1.4)})
     return Problem(env, space, max_steps=200, return_range=(-15.0, 0.0))
+
+
+def crossed_controls(config: RunConfig) -> Problem:
+    checks.size("num_tasks", config.num_tasks, maximum=1024)
+
+    def encoder(observation: PyTree) -> jax.Array:  # For the networks that know nothing of tasks.
+        task = jax.nn.one_hot(observation["task"], config.num_tasks, dtype=jnp.float32)
+        return jnp.concatenate([observation["features"], task], axis=1)
+
+    env, tasks = CrossedControls(), Finite({"task": np.arange(config.num_tasks, dtype=np.int32)})
+    return Problem(env, tasks, env.max_steps, encoder)

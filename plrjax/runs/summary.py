@@ -65,6 +65,8 @@ def _troubles(config: RunConfig, row: Row) -> Iterator[str]:
         yield f"{count} episodes were skipped for NaN or infinite scores"
     if count := row.get("agent/replay_num_rejected"):
         yield f"{count} priorities were skipped as NaN or infinite"
+    if count := row.get("agent/num_rejected"):
+        yield f"{count} steps were skipped, as the task in their observation was out of range"
     if row.get("agent/replay_size", math.inf) < config.dqn.min_size:
         yield f"nothing was learned; {longer} lower dqn.min_size"
     if row.get("curriculum/unseen_draws") == row["curriculum/num_draws"]:

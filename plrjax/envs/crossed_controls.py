@@ -1,0 +1,79 @@
+"""Tasks that conflict: they look the same, and the same action moves another way in each."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Int
+
+from plrjax._core import checks
+from plrjax._core.types import Key
+from plrjax.envs.base import Discrete, EnvStep
+
+_MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]], np.int32)  # Clockwise.
+
+
+class ControlsState(struct.PyTreeNode):
+    task: Int[Array, ""]
+    position: Int[Array, "2"]
+    goal: Int[Array, "2"]
+    time: Int[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True)
+class CrossedControls:
+    """A walk on a square grid from a random cell to another, which is the goal.
+
+    A step pays 0.1 for getting nearer, and costs as much for getting further away.
+
+    A level is ``{"task": an integer}``. The actions are up, right, down and left, turned clockwise
+    by ``task`` quarters. So tasks four apart are the same, and all others conflict. An observation
+    has the ``task``, and as ``features`` the position and the goal, scaled to [-1, 1].
+
+    Attributes:
+        size: The grid's side.
+        max_steps: The time limit. The longest walk takes ``2 * (size - 1)`` steps.
+    """
+
+    size: int = 9
+    max_steps: int = 20
+
+    def __post_init__(self) -> None:
+        checks.size("size", self.size, minimum=2, maximum=2**15)
+        checks.size("max_steps", self.max_steps)
+
+    @property
+    def action_space(self) -> Discrete:
+        return Discrete(len(_MOVES))
+
+    def reset(
+        self, key: Key, level: Mapping[str, jax.Array]
+    ) -> tuple[dict[str, jax.Array], ControlsState]:
+        if not isinstance(level, Mapping) or set(level) != {"task"}:
+            got = list(level) if isinstance(level, Mapping) else type(level).__name__
+            raise ValueError(f"a level must be a dict with only a task, got {got}")
+        checks.shape("level['task']", level["task"], ())
+        num_cells = self.size**2
+        start, gap = jax.random.randint(key, (2,), np.array([0, 1]), num_cells, jnp.int32)
+        cells = jnp.stack([start, (start + gap) % num_cells])
+        position, goal = jnp.stack(jnp.divmod(cells, self.size), axis=1)
+        task = checks.integers("level['task']", level["task"])
+        state = ControlsState(task, position, goal, jnp.int32(0))
+        return self._observe(state), state
+
+    def step(self, key: Key, state: ControlsState, action: jax.Array) -> EnvStep:
+        checks.shape("action", action, ())
+        move = jnp.asarray(_MOVES)[(action + state.task) % len(_MOVES)]
+        position = (state.position + move).clip(0, self.size - 1)
+        nearer = abs(state.goal - state.position).sum() - abs(state.goal - position).sum()
+        state = state.replace(position=position, time=state.time + 1)
+        arrived, is_late = (position == state.goal).all(), state.time >= self.max_steps
+        reward = nearer.astype(jnp.float32) / 10
+        return EnvStep(self._observe(state), state, reward, arrived, is_late, {"success": arrived})
+
+    def _observe(self, state: ControlsState) -> dict[str, jax.Array]:
+        cells = jnp.concatenate([state.position, state.goal]).astype(jnp.float32)
+        return {"features": cells * (2 / (self.size - 1)) - 1, "task": state.task}
