@@ -115,7 +115,8 @@ class SplittingNetwork(nn.Module):
         """Clones in an optimiser's state what was cloned between two sets of variables.
 
         Otherwise Adam would meet a new copy with moments of 0 and no bias correction left, and take
-        steps several times too large. ``tree`` may be any pytree that holds trees like ``params``.
+        steps several times too large. ``tree`` may be any pytree that holds trees like ``params``,
+        of this network alone: they are found by their layers' names.
         """
         sources = splits.sources(self._routes(before), self._routes(after), self.capacity)
         by_name = dict(zip(self.layer_names, sources, strict=True))
