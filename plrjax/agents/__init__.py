@@ -13,6 +13,11 @@ from plrjax.agents.distributions import (
 from plrjax.agents.dqn import DQN, DQNState, Transition
 from plrjax.agents.encoders import MazeEncoder
 from plrjax.agents.heads import ActionHead
+from plrjax.agents.multi_task.meta_splitting import MetaSplittingNetwork
+from plrjax.agents.multi_task.ppo import MultiTaskPPO, MultiTaskPPOState
+from plrjax.agents.multi_task.splits import Split
+from plrjax.agents.multi_task.splitting import SplittingNetwork
+from plrjax.agents.multi_task.trunk import TrunkNetwork
 from plrjax.agents.networks import ActorCritic, QNetwork
 from plrjax.agents.ppo import PPO, PPOState
 
@@ -31,9 +36,15 @@ __all__ = [
     "GumbelSoftmax",
     "Joint",
     "MazeEncoder",
+    "MetaSplittingNetwork",
     "MultiCategorical",
+    "MultiTaskPPO",
+    "MultiTaskPPOState",
     "PPOState",
     "QNetwork",
+    "Split",
+    "SplittingNetwork",
     "SquashedGaussian",
     "Transition",
+    "TrunkNetwork",
 ]
