@@ -28,23 +28,27 @@ def start_time(name, out, cache):
         return time.perf_counter() - began
 
 
-def clocked(owner, name, times):
+def clocked(owner, name, times, clock=time.perf_counter):
     function = getattr(owner, name)
 
     def wrapper(*arguments):
-        began = time.perf_counter()
+        began = clock()
         result = function(*arguments)
-        times.append(time.perf_counter() - began)
+        times.append(clock() - began)
         return result
 
     setattr(owner, name, wrapper)
 
 
 def long_run(name, out):
-    """Ten times the preset's length. All host work counts in full, though it overlaps training."""
-    logging, saving, memory, process = [], [], [], psutil.Process()
+    """Ten times the preset's length. All host work counts in full, though it overlaps training.
+
+    Logging's elapsed time includes waiting for a core that is training, so its CPU time is judged.
+    """
+    logging, elapsed, saving, memory, process = [], [], [], [], psutil.Process()
     for owner, function in ((rows, "of"), (Recorder, "log")):
-        clocked(owner, function, logging)
+        clocked(owner, function, logging, time.thread_time)
+        clocked(owner, function, elapsed)
     begin, check_in = Loop.begin, Loop._check_in
 
     def begun(self):
@@ -67,7 +71,7 @@ def long_run(name, out):
     timing.row(
         f"{name}, {run.config.updates:,} updates",
         f"{seconds:.0f} s",
-        f"{sum(logging) / seconds:.2%}",
+        f"{sum(logging) / seconds:.2%} ({sum(elapsed) / seconds:.2%})",
         f"{len(saving) // 2}, {sum(saving) / seconds:.2%}",
         f"3%, {'met' if share < 0.03 else 'MISSED'}",
         ", ".join(f"{tenths[i]:,.0f}" for i in (0, 2, 4, 6, 9)),
@@ -81,7 +85,7 @@ def main(root):
         times = (start_time(name, root / f"{name}-{i}", root / name) for i in range(2))
         timing.row(name, *(f"{seconds:.0f} s" for seconds in times))
     memory = "Memory in MB, in tenths 1, 3, 5, 7 and 10"
-    timing.heading("Run", "Training", "Logging", "Checkpoints", "Limit", memory)
+    timing.heading("Run", "Training", "Logging: CPU (elapsed)", "Checkpoints", "Limit", memory)
     for name in ("mountain-car", "cartpole-dqn", "pendulum"):
         subprocess.run([sys.executable, "-m", "bench.run_costs", name], check=True)
 
