@@ -2,7 +2,6 @@ import gc
 import os
 import subprocess
 import sys
-import tempfile
 
 import hypothesis
 import jax
@@ -16,15 +15,8 @@ hypothesis.settings.load_profile("seeded")
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(50_000)  # Tracing makes many objects that live long.
-
-# Runs that are resumed, and the processes that tests start, need not compile a program again.
-CACHE = tempfile.TemporaryDirectory(prefix="plrjax-tests-")
-for name, value in (
-    ("jax_compilation_cache_dir", CACHE.name),
-    ("jax_persistent_cache_min_compile_time_secs", 0.3),
-):
-    jax.config.update(name, value)
-    os.environ[name.upper()] = str(value)
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # The user's own is left alone.
+jax.config.update("jax_enable_compilation_cache", False)
 
 
 def pytest_configure():
@@ -32,7 +24,9 @@ def pytest_configure():
     if "XLA_FLAGS" in os.environ:
         return
     # A jaxlib that does not know a flag aborts the process, so another one tries it first.
-    flags = {"XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false"}
+    flags = {
+        "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    }
     probe = [sys.executable, "-c", "import jax; jax.numpy.ones(2) + 1"]
     known = subprocess.run(probe, env=os.environ | flags, capture_output=True).returncode == 0
     os.environ.update(flags if known else {"XLA_FLAGS": ""})

@@ -218,25 +218,21 @@ def test_each_run_gets_a_folder_of_its_own(tmp_path, monkeypatch):
         assert (first, second) == (Path("runs/custom-plr"), Path("runs/custom-plr-2"))
 
 
-def test_sigkill_and_a_second_writer(tmp_path):
+def test_sigkill_during_a_save_and_a_second_writer(tmp_path):
     """`bench/kills.py` is the full trial."""
     config, out = TINY.replace(updates=40, checkpoint_every=3), tmp_path / "run"
     (tmp_path / "a.toml").write_text(to_toml(config))
     command = "-m", "plrjax", "train", tmp_path / "a.toml", "--resume", out
-    for is_time in (
-        lambda: saved(out) and (out / "checkpoints/.partial/manifest.json").exists(),
-        lambda: max(saved(out)) > 15,
-    ):
-        with start(*command) as process:
-            while not is_time():
-                assert process.poll() is None, process.stdout.read()
-                time.sleep(0.0005)
-            process.send_signal(signal.SIGSTOP)
-            try:
-                with pytest.raises(runs.ConfigError, match="another process is writing to it"):
-                    runs.resume(out)
-            finally:
-                process.kill()
+    with start(*command) as process:
+        while not (len(saved(out)) > 1 and (out / "checkpoints/.partial/arrays").exists()):
+            assert process.poll() is None, process.stdout.read()
+            time.sleep(0.0005)
+        process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(runs.ConfigError, match="another process is writing to it"):
+                runs.resume(out)
+        finally:
+            process.kill()
     assert max(saved(out)) < 40
     runs.resume(out)
     assert_same(out, runs.train(config, tmp_path / "unbroken"))
