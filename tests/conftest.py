@@ -1,10 +1,13 @@
 import gc
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import hypothesis
 import jax
+import pytest
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
@@ -14,6 +17,7 @@ hypothesis.settings.load_profile("seeded")
 # The suite's time is nearly all compilation.
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_traceback_in_locations_limit", 0)
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 gc.set_threshold(50_000)  # Tracing makes many objects that live long.
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # The user's own is left alone.
 jax.config.update("jax_enable_compilation_cache", False)
@@ -30,3 +34,12 @@ def pytest_configure():
     probe = [sys.executable, "-c", "import jax; jax.numpy.ones(2) + 1"]
     known = subprocess.run(probe, env=os.environ | flags, capture_output=True).returncode == 0
     os.environ.update(flags if known else {"XLA_FLAGS": ""})
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    lines = Path(__file__).with_name("slow.txt").read_text().splitlines()
+    is_slow = re.compile("|".join(line for line in lines if line[:1] not in "#")).search
+    for item in items:
+        if is_slow(item.nodeid):
+            item.add_marker("slow")
