@@ -182,17 +182,21 @@ class PPO(Agent[PPOState]):
         }
 
 
-def _batch(trajectory: Trajectory, steps: Steps) -> _Batch:
+def targets(trajectory: Trajectory) -> tuple[jax.Array, jax.Array]:
+    """The advantages, normalised over the rollout, and what the values should have been."""
     advantage = require(trajectory, "advantage", "PPO")
+    target = advantage + require(trajectory, "value", "PPO")
+    return (advantage - advantage.mean()) / (advantage.std() + 1e-8), target
+
+
+def _batch(trajectory: Trajectory, steps: Steps) -> _Batch:
     if trajectory.valid is not None:
         raise ValueError("PPO learns from every step, so trajectory.valid must be None")
     if steps.log_prob is None:
         raise ValueError("PPO needs steps.log_prob, which is None")
-    checks.shape("steps.log_prob", steps.log_prob, advantage.shape)
-    target = advantage + require(trajectory, "value", "PPO")
-    normalised = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+    checks.shape("steps.log_prob", steps.log_prob, trajectory.reward.shape)
     return _Batch(
-        steps.observation, steps.action, steps.log_prob, normalised, target, trajectory.done
+        steps.observation, steps.action, steps.log_prob, *targets(trajectory), trajectory.done
     )
 
 

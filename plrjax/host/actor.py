@@ -56,7 +56,7 @@ class Actor:
         """The agent at this index along the run's seeds and settings, from its last checkpoint."""
         run = runs.load(run_folder)
         settings = sweeps.settings(run.config)
-        checks.size("index", index, minimum=0, maximum=len(settings) * run.config.seeds - 1)
+        checks.size("index", index, minimum=0, maximum=sweeps.num_lanes(run.config) - 1)
         config = dotted.assign(run.config, settings[index // run.config.seeds])
         agent = make_agent(config, make_problem(config))
         return cls(agent.policy, take(run.state.agent.params, index), seed, worker)

@@ -20,7 +20,7 @@ from plrjax.runs.logs import Row
 from plrjax.runs.run import Run
 
 MAX_CURVES = 10  # As many as there are colours.
-_MEASURES = {
+MEASURES = {
     "eval/success": "success",
     "eval/worst_decile_success": "success, worst 10%",
     "eval/return": "return",
@@ -68,7 +68,7 @@ def results_table(runs: Sequence[Run]) -> Table:
     )
     swept = dict.fromkeys(name for run in runs for name in sorted(run.config.sweep))
     table.add_column(",\n".join(swept).replace(".", ".\n"), overflow="fold")
-    for heading in ("steps (scouted)", *_MEASURES.values()):
+    for heading in ("steps (scouted)", *MEASURES.values()):
         table.add_column(
             heading.replace(" (", "\n(").replace(", ", "\n"), justify="right", no_wrap=True
         )
@@ -92,7 +92,7 @@ def _cells(rows: list[Row]) -> Iterator[str]:
         [[r["env_steps"], r["curriculum/scouted_steps"]] for r in rows], axis=0
     )
     yield f"{steps / 1e6:.2f}M ({scouted / steps:.0%})"
-    for name in _MEASURES:
+    for name in MEASURES:
         yield _mean_and_spread([row[name] for row in rows])
 
 

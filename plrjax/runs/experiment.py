@@ -72,6 +72,11 @@ class Experiment:
         drawn, tasks = jax.jit(self._draw_levels)()
         return self.problem.held_out(drawn), tasks
 
+    @functools.cached_property
+    def labels(self) -> list[dict[str, Any]]:
+        """Of each lane's rows in the logs."""
+        return sweeps.labels(self.config)
+
     def state_shapes(self) -> TrainState:
         """With a leading axis over the lanes."""
         init = jax.vmap(self.init, (0, None))

@@ -15,7 +15,7 @@ from plrjax.runs.budgets import Budget
 from plrjax.runs.config import RunConfig
 from plrjax.runs.experiment import Experiment, Outcome, TopLevels
 from plrjax.runs.storage import snapshots
-from plrjax.runs.sweeps import Lane
+from plrjax.runs.sweeps import Lane, num_lanes
 from plrjax.training import TrainState
 
 _AXIS = "devices"
@@ -36,7 +36,7 @@ class Program:
         by_actor = is_split and config.shard == "actors"
         self.experiment = Experiment(config, self.mesh if by_actor else None)
 
-        count = len(Lane.shapes(config).seed)
+        count = num_lanes(config)
         if self._by_lane and count % self.mesh.size:
             raise ValueError(
                 f"seeds, times any sweep's settings, must be a multiple of the {self.mesh.size} "

@@ -9,7 +9,7 @@ import numpy as np
 from plrjax import Box
 from plrjax._core.control import take
 from plrjax._core.types import Metrics
-from plrjax.runs import logs, sweeps
+from plrjax.runs import logs
 from plrjax.runs.config import RunConfig
 from plrjax.runs.experiment import Experiment, Outcome, TopLevels
 from plrjax.runs.logs import Row
@@ -35,7 +35,7 @@ def of(experiment: Experiment, update: Update, seconds: float) -> dict[str, list
     config = experiment.config
     stamps = [
         {"update": update.number, **label, "env_steps": steps}
-        for label, steps in zip(sweeps.labels(config), update.env_steps(config), strict=True)
+        for label, steps in zip(experiment.labels, update.env_steps(config), strict=True)
     ]
     scores, top = update.examined or ({}, None)
     columns = {name: x.tolist() for name, x in (update.outcome.metrics | scores).items()}

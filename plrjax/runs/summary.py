@@ -19,7 +19,7 @@ from plrjax.runs.logs import Logs, Row
 
 def last_rows(run: Logs) -> list[Row]:
     """Each lane's last evaluation."""
-    count = len(sweeps.labels(run.config))
+    count = sweeps.num_lanes(run.config)
     rows = list(collections.deque(run.evaluations(), count))
     if len(rows) < count or not rows[0]["update"] == rows[-1]["update"] > 0:
         raise ConfigError(f"{run.folder / logs.METRICS} has lost the run's last evaluation")

@@ -31,9 +31,13 @@ class Lane(NamedTuple):
     @classmethod
     def shapes(cls, config: RunConfig) -> Self:
         """Of ``stacked``, which is too large to make if the run is."""
-        shape = (len(settings(config)) * config.seeds,)
+        shape = (num_lanes(config),)
         column = jax.ShapeDtypeStruct(shape, np.float32)
         return cls(jax.ShapeDtypeStruct(shape, np.int32), dict.fromkeys(config.sweep, column))
+
+
+def num_lanes(config: RunConfig) -> int:
+    return config.seeds * math.prod(map(len, config.sweep.values()))
 
 
 def settings(config: RunConfig) -> list[Setting]:
@@ -64,7 +68,11 @@ def describe(setting: Setting) -> str:
     return ", ".join(f"{name}={value:.10g}" for name, value in setting.items())
 
 
+def setting_of(row: dict[str, Any]) -> Setting:
+    return {k.removeprefix("sweep/"): x for k, x in row.items() if k.startswith("sweep/")}
+
+
 def name_of(row: dict[str, Any]) -> str:
     """Which lane a row of metrics is from, for a message."""
-    setting = {k.removeprefix("sweep/"): x for k, x in row.items() if k.startswith("sweep/")}
+    setting = setting_of(row)
     return f"seed {row['seed']}" + (f" with {describe(setting)}" if setting else "")

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from plrjax._core import checks
-from plrjax.runs import logs
+from plrjax.runs import logs, sweeps
 from plrjax.runs.config import RunConfig
 from plrjax.runs.errors import ConfigError
 from plrjax.runs.logs import Row
@@ -48,7 +48,7 @@ class TensorBoard:
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         for row in rows:
-            swept = [f"{k.removeprefix('sweep/')}={x}" for k, x in row.items() if "sweep/" in k]
+            swept = [f"{name}={value}" for name, value in sweeps.setting_of(row).items()]
             path = self._root.joinpath(*swept, f"seed-{row['seed']}", self._name)
             record = io.BytesIO()
             writer = RecordWriter(record)

@@ -19,9 +19,9 @@ from plrjax.agents.multi_task.conflicts import Conflicts
 from plrjax.agents.multi_task.meta_splitting import MetaSplittingNetwork
 from plrjax.agents.multi_task.splitting import SplittingNetwork
 from plrjax.agents.multi_task.trunk import TrunkNetwork
-from plrjax.agents.ppo import PPO, PPOState
+from plrjax.agents.ppo import PPO, PPOState, targets
 from plrjax.rollouts import Policy, Steps
-from plrjax.scoring.trajectory import Trajectory, checked, require
+from plrjax.scoring.trajectory import Trajectory, checked
 
 Network: TypeAlias = TrunkNetwork | SplittingNetwork | MetaSplittingNetwork
 
@@ -145,9 +145,7 @@ class MultiTaskPPO(PPO):
         self, network: SplittingNetwork, variables: PyTree, trajectory: Trajectory, steps: Steps
     ) -> tuple[PyTree, jax.Array]:
         """Of PPO's loss before its first step, when no ratio is clipped; and each task's steps."""
-        advantage = require(trajectory, "advantage", "PPO")
-        target = advantage + require(trajectory, "value", "PPO")
-        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        advantage, target = targets(trajectory)
         # The actors' axis goes first, or actors on several devices would be gathered on each.
         (features, tasks), action, advantage, target = jax.tree.map(
             lambda x: x.swapaxes(0, 1),

@@ -106,7 +106,7 @@ def _results(comparison: Comparison) -> dict[str, Any]:
             "seeds": sorted(variant.curves),
             "env_steps": round(variant.reach("env_steps")),
             "seconds": variant.reach("seconds"),
-            "agents_at_once": len(sweeps.labels(variant.sources[0].run.config)),
+            "agents_at_once": sweeps.num_lanes(variant.sources[0].run.config),
             "success_at_equal_steps": plain(
                 variant.at("eval/success", "env_steps", comparison.steps)
             ),

@@ -10,17 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plrjax.runs import dotted, folder, logs, sweeps
+from plrjax.runs import display, dotted, folder, logs, sweeps
 from plrjax.runs.config import HOUSEKEEPING
 from plrjax.runs.errors import ConfigError, refusing
 from plrjax.runs.logs import Logs
 from plrjax.runs.reporting.estimates import Estimate, estimate
 
-MEASURES = {
-    "eval/success": "success",
-    "eval/worst_decile_success": "success, worst 10%",
-    "eval/return": "return",
-}
+MEASURES = {k: x for k, x in display.MEASURES.items() if k != "eval/worst_decile_return"}
 _IGNORED = ("seeds", "first_seed", "sweep", *HOUSEKEEPING)
 _NUM_POINTS = 60
 
@@ -42,9 +38,9 @@ class Variant:
 
     @property
     def name(self) -> str:
-        run, setting = self.sources[0]
+        run = self.sources[0].run
         more = f" and {len(self.sources) - 1} more" if len(self.sources) > 1 else ""
-        swept = sweeps.describe(sweeps.settings(run.config)[setting])
+        swept = sweeps.describe({name: self.options[name] for name in sorted(run.config.sweep)})
         return f"{run.folder.resolve().name}{more}" + (f", {swept}" if swept else "")
 
     @property
