@@ -145,7 +145,8 @@ def test_a_finished_run_is_extended_and_its_config_reproduces_that(unbroken, cop
     assert longer.config.earlier_budgets == ((12, 12, 0), (16, 0, 500))
     assert [row["update"] for row in longer.evaluations()][::2] == [0, 5, 10, 12, 15, 16, 19]
     assert list(longer.metrics())[:26] == list(unbroken.metrics())
-    assert longer.summary["seconds"]["train"] > unbroken.summary["seconds"]["train"]
+    clock = [row["seconds"] for row in logs.read(copy / logs.CLOCK)]
+    assert len(clock) == 7 and clock == sorted(clock)  # It goes on where the checkpoint left it.
     assert cli.main(["train", str(config), "--out", str(tmp_path / "again")]) == 0
     assert_same(tmp_path / "again", longer)
 
