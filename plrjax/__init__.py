@@ -5,22 +5,26 @@ The bundled agents, trainer and run folders are in ``plrjax.agents``, ``plrjax.t
 """
 
 from plrjax import envs
+from plrjax._core.counters import Counter
 from plrjax.curricula.accel import ACCEL, ACCELState
 from plrjax.curricula.adr import ADR, ADRState
 from plrjax.curricula.alp_gmm import ALPGMM, ALPGMMState
+from plrjax.curricula.alp_history import Progress
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 from plrjax.curricula.finite import TaskTicket
 from plrjax.curricula.level_buffer import LevelBuffer, LevelDraw
 from plrjax.curricula.level_credit import LevelTicket
 from plrjax.curricula.level_state import LevelBufferState
 from plrjax.curricula.plr import PLR, PLRState
-from plrjax.curricula.sequential import Sequential
+from plrjax.curricula.scouting import Play
+from plrjax.curricula.sequential import Sequential, SequentialState
 from plrjax.curricula.sfl import SFL, SFLState
 from plrjax.curricula.task_plr import TaskPLR, TaskPLRState
 from plrjax.curricula.task_sampler import TaskSampler
 from plrjax.curricula.task_state import TaskSamplerState
-from plrjax.curricula.teacher import Teacher, TeacherTicket
+from plrjax.curricula.teacher import Teacher, TeacherState, TeacherTicket
 from plrjax.curricula.uniform import Uniform
+from plrjax.mixtures.gaussians import Mixture
 from plrjax.replay.balanced import BalancedReplay
 from plrjax.replay.base import Replay, ReplayBatch, ReplayState
 from plrjax.replay.normalizers import Normalizer, NormalizerState, RewardScaler, RewardScalerState
@@ -32,6 +36,7 @@ from plrjax.replay.unreal import UnrealReplay
 from plrjax.rollouts import Actors, Decision, Policy, Steps, restart, rollout, start
 from plrjax.sampling.handles import Handle
 from plrjax.sampling.trees import MaxTree, MinTree, SumTree
+from plrjax.scoring.scores import Score
 from plrjax.scoring.trajectory import Trajectory, add_advantages
 from plrjax.spaces import Box, Finite, Generated, Nested, Space
 
@@ -49,6 +54,7 @@ __all__ = [
     "Actors",
     "BalancedReplay",
     "Box",
+    "Counter",
     "Curriculum",
     "CurriculumState",
     "Decision",
@@ -61,13 +67,16 @@ __all__ = [
     "LevelTicket",
     "MaxTree",
     "MinTree",
+    "Mixture",
     "NStep",
     "Nested",
     "Normalizer",
     "NormalizerState",
     "PLRState",
+    "Play",
     "Policy",
     "PrioritizedReplay",
+    "Progress",
     "RankedReplay",
     "Replay",
     "ReplayBatch",
@@ -75,7 +84,9 @@ __all__ = [
     "RewardScaler",
     "RewardScalerState",
     "SFLState",
+    "Score",
     "Sequential",
+    "SequentialState",
     "Space",
     "Steps",
     "SumTree",
@@ -85,6 +96,7 @@ __all__ = [
     "TaskSamplerState",
     "TaskTicket",
     "Teacher",
+    "TeacherState",
     "TeacherTicket",
     "Ticket",
     "Trajectory",

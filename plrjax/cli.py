@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import inspect
-import json
 import os
 import sys
 import warnings
@@ -16,14 +15,14 @@ import rich
 
 import plrjax
 from plrjax import runs
-from plrjax.runs import dotted, flags, processes
+from plrjax.runs import dotted, flags, logs, processes
 from plrjax.runs.errors import refusing
 from plrjax.runs.presets import PRESETS
 
 _EVAL_OPTIONS = {
-    "episodes": "episodes on each level, in each pass",
+    "num_episodes": "episodes on each level, in each pass",
     "random_levels": "solvable random levels to choose the worst from",
-    "worst": "percentage of those to score again",
+    "worst_share": "share of those to score again",
     "seed": "of the random levels and the agent's luck",
 }
 _PROCESS_OPTIONS = {
@@ -136,11 +135,11 @@ def _config(source: str) -> runs.RunConfig:
 
 def _evaluate(folder: str, levels: list[str], **options: Any) -> None:
     as_json = options.pop("json")
-    if levels and (unused := options.keys() & {"worst", "random_levels"}):
+    if levels and (unused := options.keys() & {"worst_share", "random_levels"}):
         raise runs.ConfigError(f"{flags.flag(min(unused))} is for random levels, not for --levels")
     rows = runs.evaluate(folder, levels, **options)
     if as_json:
-        print(json.dumps(rows, indent=2))
+        print(logs.to_json(rows, indent=2))
     else:
         rich.print(runs.evaluation_table(rows))
 

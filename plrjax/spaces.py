@@ -60,23 +60,21 @@ class Finite(Space):
                 "jax.tree.map(lambda *leaves: jnp.stack(leaves), *levels)"
             )
         checks.batch_size("levels", self.levels)
-        for leaf in jax.tree.leaves(self.levels):  # JAX would wrap 64-bit integers around unseen.
-            if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "iu":
-                kept = jax.dtypes.canonicalize_dtype(leaf.dtype)
-                if (lost := leaf[leaf != leaf.astype(kept)]).size:
-                    raise ValueError(
-                        f"levels hold {lost[0]}, which does not fit {kept}; seeds fit np.uint32"
-                    )
+        for leaf in jax.tree.leaves(self.levels):
+            checks.unwrapped("levels", leaf, jnp.result_type(leaf))
         object.__setattr__(self, "levels", strongly_typed(self.levels))
 
     def __len__(self) -> int:
         return checks.batch_size("levels", self.levels)
 
     def __getitem__(self, tasks: ArrayLike) -> PyTree:
-        """The level of one task, or of an array of them."""
-        if isinstance(tasks, int) and not -len(self) <= tasks < len(self):
-            raise IndexError(f"task {tasks} is out of range for {len(self)} levels")
-        return take(self.levels, checks.integers("tasks", tasks))
+        """The level of one task, or of an array of them. Negative ones count from the end."""
+        index = checks.integers("tasks", tasks)
+        if not isinstance(tasks, jax.Array) and checks.is_concrete(tasks):
+            given = np.ravel(tasks)
+            if (lost := given[(given < -len(self)) | (given >= len(self))]).size:
+                raise IndexError(f"task {lost[0]} is out of range for {len(self)} levels")
+        return take(self.levels, index)
 
     def sample(self, key: Key) -> PyTree:
         return self[jax.random.randint(key, (), 0, len(self), jnp.int32)]

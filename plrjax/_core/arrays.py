@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -185,3 +186,16 @@ def nth_bit(words: UInt32[Array, "K"], k: Int[Array, "K"]) -> Int[Array, "K"]:
 
 def _count_bits(words: jax.Array) -> jax.Array:
     return jax.lax.population_count(words).astype(jnp.int32)
+
+
+def reduce_short(combine: Any, values: jax.Array) -> jax.Array:
+    """On CPU a reduction over a short last axis is far slower than the same sum spelled out."""
+    if values.shape[-1] > 8:
+        return combine.reduce(values, axis=-1)
+    return functools.reduce(combine, jnp.unstack(values, axis=-1))
+
+
+def pick_short(values: Float[Array, "*batch n"], index: Int[Array, "*batch"]) -> jax.Array:
+    """One entry of each row, by a mask. A gather's gradient would be a scatter."""
+    chosen = jnp.arange(values.shape[-1]) == index[..., None]
+    return reduce_short(jnp.add, jnp.where(chosen, values, 0))

@@ -3,7 +3,7 @@
 import difflib
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -140,6 +140,15 @@ def mask(name: str, value: Any, *allowed: Shape) -> jax.Array:
     return array
 
 
+def sizes(name: str, values: Any) -> tuple[int, ...]:
+    """Returns the widths of some layers as a tuple."""
+    if not isinstance(values, Sequence):
+        raise TypeError(f"{name} must be a tuple with each layer's width, got {values!r}")
+    for value in values:
+        size(name, value)
+    return tuple(values)
+
+
 def integers(name: str, value: Any) -> jax.Array:
     """Returns an int32 array. Values that do not fit saturate, so they stay out of range."""
     array = value if isinstance(value, np.ndarray) else jnp.asarray(value)
@@ -162,14 +171,7 @@ def rows_like(name: str, rows: Any, store: Any, *batch: int) -> Any:
     def conform(path: Any, leaf: Any, stored: jax.Array) -> jax.Array:
         label = name + jax.tree_util.keystr(path)
         shape(label, leaf, (*batch, *stored.shape[1:]))
-        if isinstance(leaf, np.ndarray) and all(_is_integer(x) for x in (leaf, stored)):
-            # JAX would wrap NumPy's 64-bit integers around without a word.
-            if (lost := leaf[leaf != leaf.astype(stored.dtype)]).size:
-                raise ValueError(
-                    f"{label} holds {lost[0]}, which does not fit the stored {stored.dtype}"
-                )
-            leaf = leaf.astype(stored.dtype)
-        leaf = jnp.asarray(leaf)
+        leaf = jnp.asarray(unwrapped(label, leaf, stored.dtype))
         if leaf.dtype == stored.dtype:
             return leaf
         if not _fits(leaf.dtype, stored.dtype):
@@ -182,8 +184,17 @@ def rows_like(name: str, rows: Any, store: Any, *batch: int) -> Any:
     return jax.tree_util.tree_map_with_path(conform, rows, store)
 
 
-def _is_integer(array: Any) -> bool:
-    return jnp.issubdtype(array.dtype, jnp.integer)
+def unwrapped(name: str, value: Any, dtype: Any) -> Any:
+    """Casts NumPy integers to another integer dtype. JAX would wrap them around without a word."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if not all(jnp.issubdtype(each, jnp.integer) for each in (value.dtype, dtype)):
+        return value
+    if (lost := value[value != value.astype(dtype)]).size:
+        raise ValueError(
+            f"{name} holds {lost[0]}, which does not fit the stored {dtype}; seeds fit np.uint32"
+        )
+    return value.astype(dtype)
 
 
 def _fits(source: Any, target: Any) -> bool:

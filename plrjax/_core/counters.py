@@ -7,15 +7,21 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
+from plrjax._core.types import Private
+
 
 class Counter(struct.PyTreeNode):
-    """An unsigned 64-bit count, or an array of them, held in two 32-bit words."""
+    """An unsigned 64-bit count, or an array of them, held in two 32-bit words.
 
-    high: jax.Array
-    low: jax.Array
+    Read one with ``int(counter)``, which is exact, or under ``jit`` with ``as_float``.
+    """
+
+    high: Private[jax.Array]
+    low: Private[jax.Array]
 
     @classmethod
     def zeros(cls, shape: tuple[int, ...] = ()) -> Self:
+        """Counts of 0. ``counter + amount`` counts on."""
         return cls(jnp.zeros(shape, jnp.uint32), jnp.zeros(shape, jnp.uint32))
 
     def __add__(self, amount: ArrayLike) -> Self:

@@ -4,7 +4,7 @@ T: time steps. B: a batch of levels or actors. A: a sampler's actors. N: tasks o
 K: the rows of one batched call.
 """
 
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import jax
 
@@ -19,3 +19,8 @@ Scalar: TypeAlias = float | jax.Array
 
 Metrics: TypeAlias = dict[str, jax.Array]
 """Scalars by name."""
+
+_Field = TypeVar("_Field")
+
+Private: TypeAlias = Annotated[_Field, "private"]
+"""Marks a field that is a state's own bookkeeping: not in the reference, and free to change."""

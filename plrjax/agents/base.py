@@ -44,7 +44,6 @@ class Agent(Config, abc.ABC, Generic[State]):
     def add_advantages(self, trajectory: Trajectory) -> Trajectory:
         """``plrjax.add_advantages`` with this agent's ``gamma`` and ``gae_lambda``."""
 
-    @abc.abstractmethod
     def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
         """Raises unless the agent can learn from such rollouts."""
 

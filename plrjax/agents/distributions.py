@@ -3,7 +3,6 @@
 import abc
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks, nests
+from plrjax._core.arrays import pick_short, reduce_short
 from plrjax._core.types import Key, PyTree
+from plrjax.sampling import noise
 
 LOG_STD_RANGE = (-20.0, 20.0)
 _LEAST_WEIGHT = 1e-30
@@ -53,31 +54,22 @@ class Categorical(Distribution):
     logits: Float[Array, "*batch n"]
 
     def sample(self, key: Key) -> Int[Array, "*batch"]:
-        return jax.random.categorical(key, self.logits).astype(jnp.int32)
+        return (self.logits + noise.gumbel(key, self.logits.shape)).argmax(-1).astype(jnp.int32)
 
     def mode(self) -> Int[Array, "*batch"]:
         return self.logits.argmax(-1).astype(jnp.int32)
 
     def log_prob(self, action: Int[Array, "*batch"]) -> Float[Array, "*batch"]:
-        # A mask, not a gather, whose gradient would be a scatter.
-        chosen = jnp.arange(self.logits.shape[-1]) == action[..., None]
-        return _reduce_actions(jnp.add, jnp.where(chosen, self._log_probs(), 0))
+        return pick_short(self._log_probs(), action)
 
     def entropy(self) -> Float[Array, "*batch"]:
         log_p = self._log_probs()
-        return -_reduce_actions(jnp.add, jnp.exp(log_p) * jnp.where(log_p > -jnp.inf, log_p, 0))
+        return -reduce_short(jnp.add, jnp.exp(log_p) * jnp.where(log_p > -jnp.inf, log_p, 0))
 
     def _log_probs(self) -> jax.Array:
-        top = _reduce_actions(jnp.maximum, jax.lax.stop_gradient(self.logits))
+        top = reduce_short(jnp.maximum, jax.lax.stop_gradient(self.logits))
         shifted = self.logits - top[..., None]
-        return shifted - jnp.log(_reduce_actions(jnp.add, jnp.exp(shifted)))[..., None]
-
-
-def _reduce_actions(combine: Any, values: jax.Array) -> jax.Array:
-    """On CPU a reduction over a short last axis is far slower than the same sum spelled out."""
-    if values.shape[-1] > 8:
-        return combine.reduce(values, axis=-1)
-    return functools.reduce(combine, jnp.unstack(values, axis=-1))
+        return shifted - jnp.log(reduce_short(jnp.add, jnp.exp(shifted)))[..., None]
 
 
 class MultiCategorical(Distribution):
@@ -121,8 +113,8 @@ class DiagonalGaussian(Distribution):
     event_ndim: int = struct.field(pytree_node=False, default=1)
 
     def sample(self, key: Key) -> jax.Array:
-        noise = jax.random.normal(key, self.mean.shape, self.mean.dtype)
-        return self.mean + jnp.exp(self._log_std()) * noise
+        z = noise.normal(key, self.mean.shape, self.mean.dtype)
+        return self.mean + jnp.exp(self._log_std()) * z
 
     def mode(self) -> jax.Array:
         return self.mean
@@ -169,15 +161,15 @@ class GumbelSoftmax(Distribution):
         return self._log_density(log_weights, self._temperature() * log_weights - self.logits)
 
     def estimate_entropy(self, key: Key) -> Float[Array, "*batch"]:
-        noise = self._noise(key)  # Not through `sample`, whose small weights round to 0.
-        log_weights = jax.nn.log_softmax((self.logits + noise) / self._temperature())
-        return -self._log_density(log_weights, noise)
+        gumbel = self._noise(key)  # Not through `sample`, whose small weights round to 0.
+        log_weights = jax.nn.log_softmax((self.logits + gumbel) / self._temperature())
+        return -self._log_density(log_weights, gumbel)
 
-    def _log_density(self, log_weights: jax.Array, noise: jax.Array) -> jax.Array:
-        """``noise`` is what gives those weights, up to a constant."""
+    def _log_density(self, log_weights: jax.Array, gumbel: jax.Array) -> jax.Array:
+        """``gumbel`` is the noise that gives those weights, up to a constant."""
         n = self.logits.shape[-1]
         scale = math.lgamma(n) + (n - 1) * jnp.log(self._temperature()[..., 0])
-        return scale + (jax.nn.log_softmax(-noise) - log_weights).sum(-1)
+        return scale + (jax.nn.log_softmax(-gumbel) - log_weights).sum(-1)
 
     def _noise(self, key: Key) -> jax.Array:
         return jax.random.gumbel(key, self.logits.shape, self.logits.dtype)

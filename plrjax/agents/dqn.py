@@ -1,5 +1,6 @@
 """Double DQN (van Hasselt et al. 2016, arXiv 1509.06461) with n-step targets, on any buffer."""
 
+import dataclasses
 from collections.abc import Callable
 
 import jax
@@ -10,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
-from plrjax._core.arrays import all_elements
+from plrjax._core.arrays import all_elements, pick_short
 from plrjax._core.config import static
 from plrjax._core.control import select
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
@@ -20,6 +21,7 @@ from plrjax.replay.base import Replay, ReplayBatch, ReplayState
 from plrjax.replay.normalizers import Normalizer, RewardScaler
 from plrjax.replay.returns import n_step
 from plrjax.rollouts import Decision, Policy, Steps
+from plrjax.sampling import noise
 from plrjax.scoring.trajectory import Trajectory, add_advantages, checked
 
 
@@ -72,11 +74,12 @@ class DQN(Agent[DQNState]):
         gae_lambda: Of the advantages that curricula score levels by. The agent does not use them.
         normalize_observations: By their running mean and variance, with a ``Normalizer``.
         scale_rewards: With a ``RewardScaler``.
-        mode: ``Transition -> integers``, for ``BalancedReplay``. By default, ``terminated``.
+        mode_of: ``Transition -> integers``, for ``BalancedReplay``. By default ``terminated``.
     """
 
     network: QNetwork = static()
     replay: Replay
+    _: dataclasses.KW_ONLY
     learning_rate: Scalar = 2e-3
     gamma: Scalar = 0.99
     n_step: int = static(default=3)
@@ -91,7 +94,7 @@ class DQN(Agent[DQNState]):
     max_grad_norm: Scalar = 10.0
     normalize_observations: bool = static(default=False)
     scale_rewards: bool = static(default=False)
-    mode: Callable[[Transition], jax.Array] = static(default=_terminated)
+    mode_of: Callable[[Transition], jax.Array] = static(default=_terminated)
 
     def __post_init__(self) -> None:
         if not isinstance(self.replay, Replay):
@@ -107,7 +110,7 @@ class DQN(Agent[DQNState]):
         checks.size("min_size", self.min_size, maximum=self.replay.capacity)
         checks.flag("normalize_observations", self.normalize_observations)
         checks.flag("scale_rewards", self.scale_rewards)
-        checks.function("mode", self.mode, "Transition -> integers")
+        checks.function("mode_of", self.mode_of, "Transition -> integers")
         if self.final_beta is not None:
             checks.fraction("final_beta", self.final_beta)
 
@@ -130,7 +133,7 @@ class DQN(Agent[DQNState]):
             num_updates=jnp.int32(0),
             target=jax.tree.map(jnp.copy, network),  # A state cannot donate one array twice.
             replay=self.replay.init(
-                example, demos, demo_mode=None if demos is None else self.mode(demos)
+                example, demos, demo_mode=None if demos is None else self.mode_of(demos)
             ),
         )
 
@@ -208,7 +211,7 @@ class DQN(Agent[DQNState]):
             scaler = RewardScaler(self.gamma)
             returns = scaler.cut(params["rewards"], steps.at_start)
             params["rewards"] = scaler.update(returns, trajectory.reward, trajectory.done)
-        replay = self.replay.add(replay, items, mode=self.mode(items))
+        replay = self.replay.add(replay, items, mode=self.mode_of(items))
         return state.replace(params=params, replay=replay)
 
     def _loss(
@@ -221,14 +224,14 @@ class DQN(Agent[DQNState]):
         ahead = n_step(reward, window.terminated, window.truncated, valid, self.gamma)
         later = _normalized(state.params, ahead.pick(window.next_observation))
         best = self._q(jax.lax.stop_gradient(network), later).argmax(axis=1)
-        rest = ahead.discount * _of_action(self._q(state.target, later), best)
+        rest = ahead.discount * pick_short(self._q(state.target, later), best)
         target = ahead.reward + jnp.where(ahead.discount > 0, rest, 0)
 
         # A step with a NaN or an infinity gets no gradient, and a priority that the buffer counts.
         now = _normalized(state.params, batch.items.observation)
         usable = all_elements(jnp.isfinite, (now, target))
         now, target = select(usable, (now, target), jax.tree.map(jnp.zeros_like, (now, target)))
-        q = _of_action(self._q(network, now), batch.items.action)
+        q = pick_short(self._q(network, now), batch.items.action)
         loss = jnp.mean(usable * batch.weight * optax.huber_loss(q, target))
         errors = jnp.abs(q - target)
         metrics = {"loss": loss, "q": q.mean(), "td_error": errors.mean()}
@@ -244,7 +247,7 @@ class DQN(Agent[DQNState]):
     def _epsilon_greedy(self, params: PyTree, epsilon: ArrayLike) -> Policy:
         def act(key: Key, memory: None, observation: PyTree) -> tuple[None, Decision]:
             q = self._q(params["network"], _normalized(params, observation))
-            coin, choice = jax.random.uniform(key, (2, len(q)), jnp.float32)
+            coin, choice = noise.uniform(key, (2, len(q)))
             random = (choice * q.shape[1]).astype(jnp.int32)
             explores = coin < checks.scalar("epsilon", epsilon)
             action = jnp.where(explores, random, q.argmax(axis=1).astype(jnp.int32))
@@ -258,8 +261,3 @@ def _normalized(params: PyTree, observation: PyTree) -> PyTree:
     if "observations" not in params:
         return observation
     return Normalizer().apply(params["observations"], observation)
-
-
-def _of_action(q: Float[Array, "n actions"], action: Int[Array, "n"]) -> Float[Array, "n"]:
-    # A mask, not a gather, whose gradient would be a scatter.
-    return jnp.where(jnp.arange(q.shape[1]) == action[:, None], q, 0).sum(axis=1)

@@ -29,6 +29,7 @@ class MazeEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, observation: MazeObservation) -> Float[Array, "n features"]:
+        """Takes [n] observations."""
         cells = observation.cells.reshape(-1, 25)
         view = jnp.concatenate([cells == WALL, cells == GOAL], axis=1).astype(jnp.float32)
         heading = jax.nn.one_hot(observation.heading, 4, dtype=jnp.float32)

@@ -18,7 +18,7 @@ from plrjax.agents.distributions import (
     Joint,
     MultiCategorical,
 )
-from plrjax.envs.base import (
+from plrjax.envs.actions import (
     ActionPart,
     ActionSpace,
     Continuous,

@@ -13,7 +13,7 @@ from plrjax._core.types import PyTree
 from plrjax.agents.cells import CELLS, unroll
 from plrjax.agents.distributions import Distribution
 from plrjax.agents.heads import ActionHead
-from plrjax.envs.base import ActionSpace, Discrete
+from plrjax.envs.actions import ActionSpace, Discrete
 
 
 class ActorCritic(nn.Module):
@@ -43,7 +43,7 @@ class ActorCritic(nn.Module):
     def __post_init__(self) -> None:
         head = ActionHead(self.action_space, self.continuous)
         object.__setattr__(self, "action_space", head.action_space)  # Hashable, if it has dicts.
-        object.__setattr__(self, "hidden_sizes", _sizes(self.hidden_sizes))
+        object.__setattr__(self, "hidden_sizes", checks.sizes("hidden_sizes", self.hidden_sizes))
         checks.size("memory_size", self.memory_size)
         if self.cell is not None:
             checks.one_of("cell", self.cell, CELLS)
@@ -95,11 +95,12 @@ class QNetwork(nn.Module):
             raise TypeError(
                 f"action_space must be a plrjax.envs.Discrete, got {self.action_space!r}"
             )
-        object.__setattr__(self, "hidden_sizes", _sizes(self.hidden_sizes))
+        object.__setattr__(self, "hidden_sizes", checks.sizes("hidden_sizes", self.hidden_sizes))
         super().__post_init__()
 
     @nn.compact
     def __call__(self, observation: PyTree) -> Float[Array, "n actions"]:
+        """The value of each action, for [n] observations."""
         assert isinstance(self.action_space, Discrete)
         x = (self.encoder or _flatten)(observation)
         for i, size in enumerate(self.hidden_sizes):
@@ -122,12 +123,6 @@ class _Recurrent(nn.Module):
         # The inputs' share of the gates is one large product, outside the loop.
         from_input = nn.Dense(width, dtype=jnp.float32)(inputs)
         return unroll(CELLS[self.cell], kernel, memory, from_input, done)
-
-
-def _sizes(hidden_sizes: tuple[int, ...]) -> tuple[int, ...]:
-    for size in hidden_sizes:
-        checks.size("hidden_sizes", size)
-    return tuple(hidden_sizes)
 
 
 def _initializer(scale: float) -> nn.initializers.Initializer:

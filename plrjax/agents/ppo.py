@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017, arXiv 1707.06347)."""
 
+import dataclasses
 import functools
 
 import jax
@@ -55,6 +56,7 @@ class PPO(Agent[PPOState]):
     """
 
     network: ActorCritic = static()
+    _: dataclasses.KW_ONLY
     learning_rate: Scalar = 3e-4
     gamma: Scalar = 0.99
     gae_lambda: Scalar = 0.95

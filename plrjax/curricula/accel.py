@@ -1,5 +1,6 @@
-"""ACCEL (Parker-Holder et al. 2022, arXiv 2203.01302): Robust PLR that also edits its levels."""
+"""ACCEL (Parker-Holder et al. 2022, arXiv 2203.01302): PLR that also edits its levels."""
 
+import dataclasses
 import functools
 
 import jax
@@ -9,50 +10,51 @@ from jaxtyping import Array, Bool, Int
 from plrjax._core import checks
 from plrjax._core.arrays import TrueIndex, gather, gather_rows, is_last
 from plrjax._core.config import static
-from plrjax._core.control import take, when
-from plrjax._core.types import Key, PyTree
+from plrjax._core.control import select, take, when
+from plrjax._core.types import Key, Private, PyTree, Scalar
 from plrjax.curricula.earnings import Earnings
 from plrjax.curricula.level_credit import LevelTicket
 from plrjax.curricula.plr import PLR, PLRState
+from plrjax.sampling import noise
 from plrjax.sampling.draws import highest
 from plrjax.sampling.handles import is_current
 
 
 class ACCELState(PLRState):
-    """A ``PLRState`` that knows whose children ``scout`` has yet to score.
+    """A ``PLRState`` that knows whose children ``scout`` has yet to score."""
 
-    Attributes:
-        parents: The parent of each child to come.
-        num_born: How many of them have been scored.
-    """
-
-    parents: LevelTicket  # [A]
-    num_born: Int[Array, ""]
+    parents: Private[LevelTicket]  # The parent of each child to come.
+    num_born: Private[Int[Array, ""]]  # How many of them have been scored.
 
 
 class ACCEL(PLR):
-    """Robust PLR whose ``scout`` also scores one child of each level that was just replayed.
+    """PLR that also scores children of the levels that were just replayed.
 
     Children are offered to the buffer like new levels, and their parents stay. The space needs a
-    ``mutate``. There are as many children as actors, rounded up to whole batches of
-    ``num_scouts``. If more levels than that were replayed, an even spread of them gets one.
+    ``mutate``.
 
     Attributes:
+        robust: If true, as published, ``scout`` scores one child of each level just replayed. There
+            are as many children as actors, rounded up to whole batches of ``num_scouts``. If more
+            levels than that were replayed, an even spread of them gets one. If false, nothing is
+            scouted: children are drawn and trained on, like new levels.
+        edit_prob: If not ``robust``, the share of children among the draws that are not replays.
         num_edits: Calls of ``mutate`` between a parent and its child.
-        num_parents: If given, there are as many children, but all of this many parents: the
-            distinct levels with the highest scores, as the replay has just left them.
+        num_parents: If given, all children are of this many parents: the distinct levels with the
+            highest scores, as the replay has just left them.
 
     The other fields are those of ``PLR``.
     """
 
+    _: dataclasses.KW_ONLY
     robust: bool = static(default=True)
+    edit_prob: Scalar = 0.5
     num_edits: int = static(default=5)
     num_parents: int | None = static(default=None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.robust:
-            raise ValueError("ACCEL trains on replays only, so robust must be True")
+        checks.fraction("edit_prob", self.edit_prob)
         checks.size("num_edits", self.num_edits)
         if self.num_parents is not None:
             checks.size("num_parents", self.num_parents)
@@ -76,26 +78,38 @@ class ACCEL(PLR):
         breeds = _expects_children(state) & ~self._wants_new(state)
         child = (state.num_born + jnp.arange(n, dtype=jnp.int32)) % self._num_actors(state)
         parents = take(state.parents, child)
-
-        def children(tickets: LevelTicket) -> LevelTicket:
-            return tickets.replace(
-                levels=self._edited(key, parents.levels),
-                num_edits=parents.num_edits + self.num_edits,
-                valid=jnp.ones(n, bool),
-            )
-
         state = state.replace(num_born=state.num_born + jnp.where(breeds, jnp.int32(n), 0))
         state, tickets = super()._next_scouts(key, state, n)
-        return state, when(breeds, children, tickets)
+        tickets = tickets.replace(valid=tickets.valid | breeds)
+        return state, when(breeds, lambda old: self._children(key, parents, old), tickets)
 
-    def _edited(self, key: Key, levels: PyTree) -> PyTree:
-        n = checks.batch_size("levels", levels)
+    @functools.partial(jax.jit, static_argnames="n")
+    def _sample(
+        self, key: Key, state: PLRState, n: int, where: jax.Array
+    ) -> tuple[PLRState, LevelTicket]:
+        if self.robust:
+            return super()._sample(key, state, n, where)
+        key, coin_key, parent_key, edit_key = jax.random.split(key, 4)
+        state, drawn = super()._sample(key, state, n, where)
+        breeds = noise.uniform(coin_key, (n,)) < checks.scalar("edit_prob", self.edit_prob)
+        breeds &= where & ~drawn.replayed & _expects_children(_own(state))
+        parents = take(_own(state).parents, noise.below(parent_key, (n,), self._num_actors(state)))
+        return state, when(
+            breeds.any(),
+            lambda old: select(breeds, self._children(edit_key, parents, old), old),
+            drawn,
+        )
+
+    def _children(self, key: Key, parents: LevelTicket, tickets: LevelTicket) -> LevelTicket:
+        """The tickets, with a child of each parent in place of their levels."""
+        n = len(parents.serial)
 
         def edit(levels: PyTree, keys: jax.Array) -> tuple[PyTree, None]:
             edited = jax.vmap(self.space.mutate)(keys, levels)
             return checks.rows_like("mutate(levels)", edited, levels, n), None
 
-        return jax.lax.scan(edit, levels, jax.random.split(key, (self.num_edits, n)))[0]
+        levels, _ = jax.lax.scan(edit, parents.levels, jax.random.split(key, (self.num_edits, n)))
+        return tickets.replace(levels=levels, num_edits=parents.num_edits + self.num_edits)
 
     def _settle(self, state: PLRState, earnings: Earnings[LevelTicket]) -> PLRState:
         state, tickets = _own(super()._settle(state, earnings)), earnings.tickets

@@ -12,9 +12,16 @@ from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.control import select, take
 from plrjax._core.counters import Counter, tally
-from plrjax._core.types import Key, Metrics, Scalar
+from plrjax._core.types import Key, Metrics, Private, Scalar
 from plrjax.curricula.adr_queues import Queues
-from plrjax.curricula.teacher import UNIFORM, Outcomes, Teacher, TeacherState, TeacherTicket
+from plrjax.curricula.teacher import (
+    UNIFORM,
+    Outcomes,
+    Teacher,
+    TeacherState,
+    TeacherTicket,
+    has_finished,
+)
 from plrjax.sampling import noise
 from plrjax.spaces import as_levels, as_points, by_dimension, corners, every_dimension
 
@@ -30,13 +37,12 @@ class ADRState(TeacherState):
     Attributes:
         bounds: In the box's units, with the dimensions in the order of ``Box.bounds``.
         last_mean: The mean return that each bound was last judged on, or 0.
-        moved_at: The count of draws when each bound last moved.
     """
 
     bounds: Float[Array, "2 D"]
     last_mean: Float[Array, "2 D"]
-    moved_at: Counter
-    queues: Queues
+    moved_at: Private[Counter]  # The count of draws when each bound last moved.
+    queues: Private[Queues]
     num_expansions: UInt32[Array, ""]
     num_contractions: UInt32[Array, ""]
 
@@ -101,8 +107,8 @@ class ADR(Teacher[ADRState]):
 
     def init(self, key: Key, num_actors: int) -> ADRState:
         start = self._start()
-        return ADRState.blank(
-            self.space,
+        return self._start_state(
+            ADRState,
             num_actors,
             bounds=jnp.stack([start, start]),
             last_mean=jnp.zeros((2, len(start)), jnp.float32),
@@ -182,7 +188,7 @@ class ADR(Teacher[ADRState]):
 
         # Only a draw in an actor's hands is waited for, so one that was dropped blocks nothing.
         held = drawn if drawn.serial.ndim == 1 else take(drawn, -1)
-        pending = self._counts_for(state, held) & held.valid & ~state.has_finished(held.serial)
+        pending = self._counts_for(state, held) & held.valid & ~has_finished(state, held.serial)
         judged = queues.is_ready(held.serial, pending, checks.scalar("patience", self.patience))
 
         mean = queues.closed.mean

@@ -11,12 +11,12 @@ from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.control import when
 from plrjax._core.counters import tally
-from plrjax._core.types import Key, Metrics, Scalar
+from plrjax._core.types import Key, Metrics, Private, Scalar
 from plrjax.curricula.alp_history import History, Progress
 from plrjax.curricula.teacher import UNIFORM, Outcomes, Teacher, TeacherState, TeacherTicket
 from plrjax.mixtures import em
 from plrjax.mixtures.family import MAX_COMPONENTS, Family
-from plrjax.mixtures.gaussians import EXACT, Gaussians, Mixture
+from plrjax.mixtures.gaussians import EXACT, Gaussians, Mixture, empty_mixture
 from plrjax.sampling import noise
 from plrjax.spaces import by_dimension, corners
 
@@ -28,20 +28,18 @@ class ALPGMMState(TeacherState):
     """The state of ``ALPGMM``.
 
     Attributes:
-        history: The latest outcomes, with the origin of each draw.
+        history: The latest outcomes, in no fixed order. The first ``size`` rows of its ``points``,
+            ``returns`` and ``origin`` are filled. The rest of it is private.
         mixture: Over the unit cube, with ALP as one more, last, dimension. It has
             ``max_components`` rows, and those not in use have weight 0.
-        candidates: With ``warm_start``, the last fit of every size.
-        until_fit: The outcomes still needed for the next fit.
-        seed: Of the fits' random starts.
     """
 
     history: History
     mixture: Mixture
-    candidates: Gaussians | None
+    candidates: Private[Gaussians | None]  # With ``warm_start``, the last fit of every size.
     num_fits: UInt32[Array, ""]
-    until_fit: Int[Array, ""]
-    seed: UInt32[Array, "2"]
+    until_fit: Private[Int[Array, ""]]  # The outcomes still needed for the next fit.
+    seed: Private[UInt32[Array, "2"]]  # Of the fits' random starts.
 
 
 class ALPGMM(Teacher[ALPGMMState]):
@@ -102,11 +100,11 @@ class ALPGMM(Teacher[ALPGMMState]):
     def init(self, key: Key, num_actors: int) -> ALPGMMState:
         size = len(self.space.bounds)
         num_candidates = len(self._family.owner)
-        return ALPGMMState.blank(
-            self.space,
+        return self._start_state(
+            ALPGMMState,
             num_actors,
             history=History.empty(self.fit_rate, self.history_size, size),
-            mixture=Mixture.empty(self.max_components, size + 1),
+            mixture=empty_mixture(self.max_components, size + 1),
             candidates=Gaussians.empty(num_candidates, size + 1) if self.warm_start else None,
             num_fits=jnp.uint32(0),
             until_fit=jnp.int32(self.num_bootstrap or self.fit_rate),
@@ -120,6 +118,7 @@ class ALPGMM(Teacher[ALPGMMState]):
 
     def sample_weights(self, state: ALPGMMState) -> Float[Array, "C"]:
         """The chance of each component, for a draw that is not uniform. All 0 before a fit."""
+        self._check(state)
         in_use = state.mixture.weights > 0
         alp = jnp.where(in_use, state.mixture.means[:, -1], 0)
         weights = jnp.where(alp.max() > 0, alp, in_use)

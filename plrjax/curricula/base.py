@@ -25,10 +25,12 @@ class Ticket(struct.PyTreeNode):
     Attributes:
         levels: [B] the levels to play.
         serial: Tells two draws of one level apart.
+        valid: False in a masked row, which earns no credit.
     """
 
     levels: PyTree
     serial: UInt32[Array, "B"]
+    valid: Bool[Array, "B"]
 
     def merge(self, new: Self, where: ArrayLike) -> Self:
         """Takes the rows of ``new`` where the mask is true, and keeps the others."""
@@ -111,7 +113,7 @@ class Curriculum(Config, abc.ABC, Generic[State, Drawn]):
         return state
 
     def metrics(self, state: State) -> Metrics:
-        """Scalars to log. Every method has these three."""
+        """Scalars to log. All have ``num_draws``, ``scouted_steps`` and ``num_rejected``."""
         return {
             "num_draws": state.num_draws.as_float(),
             "scouted_steps": state.scouted_steps.as_float(),
@@ -119,11 +121,16 @@ class Curriculum(Config, abc.ABC, Generic[State, Drawn]):
         }
 
 
-def check_rollout(drawn: Ticket, trajectory: Trajectory, kind: type = Ticket) -> Trajectory:
+def check_rollout(
+    drawn: Ticket, trajectory: Trajectory, kind: type = Ticket, num_actors: int | None = None
+) -> Trajectory:
     """Returns the checked trajectory, once the ticket is known to fit it."""
     if not isinstance(drawn, kind):
         raise TypeError(f"drawn must be the ticket from sample, got {type(drawn).__name__}")
     trajectory = checked(trajectory)
     shape = trajectory.reward.shape
     checks.shape(f"drawn (for a trajectory of shape {shape})", drawn.serial, shape[1:], shape)
+    if num_actors is not None:
+        wanted = shape[0], num_actors
+        checks.shape("trajectory (with init's num_actors)", trajectory.reward, wanted)
     return trajectory

@@ -30,4 +30,4 @@ class FiniteCurriculum(Curriculum[State, TaskTicket]):
         self, state: State, tasks: Int[Array, "B"], where: Bool[Array, "B"]
     ) -> tuple[State, TaskTicket]:
         state, serial = state.count_draws(where)
-        return state, TaskTicket(self.space[tasks], serial, jnp.where(where, tasks, -1))
+        return state, TaskTicket(self.space[tasks], serial, where, jnp.where(where, tasks, -1))

@@ -1,5 +1,6 @@
 """A store of the levels most worth replaying, out of an endless supply (arXiv 2110.02439)."""
 
+import dataclasses
 import functools
 
 import jax
@@ -65,6 +66,7 @@ class LevelBuffer(Config):
     capacity: int = static()
     temperature: Scalar = 0.3
     staleness_coef: Scalar = 0.3
+    _: dataclasses.KW_ONLY
     evict: str = static(default="lowest_score")
     score_transform: str = static(default="rank")
     top_k: int = static(default=4)

@@ -1,7 +1,5 @@
 """From episodes to a ``LevelBuffer``: its tickets, and the score that a level gets."""
 
-from typing import Self
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -14,6 +12,7 @@ from plrjax._core.types import PyTree, Scalar
 from plrjax.curricula.base import Ticket
 from plrjax.curricula.level_buffer import LevelBuffer
 from plrjax.curricula.level_state import LevelBufferState
+from plrjax.sampling import handles
 from plrjax.sampling.duplicates import Hashed
 from plrjax.sampling.handles import Handle, is_current
 from plrjax.scoring.scores import Score, check_score, faded, learnability
@@ -26,24 +25,22 @@ class LevelTicket(Ticket):
     Attributes:
         handle: To the buffer's entry, with slot -1 for a new level.
         num_edits: How many edits the level is from one of the space's own.
-        valid: False in a masked row, which earns no credit.
     """
 
     handle: Handle
     num_edits: Int[Array, "B"]
-    valid: Bool[Array, "B"]
-
-    @classmethod
-    def for_new(cls, levels: PyTree, valid: Bool[Array, "B"]) -> Self:
-        """For levels that did not come from the buffer."""
-        n = len(valid)
-        handle = Handle(jnp.full(n, -1, jnp.int32), jnp.zeros(n, jnp.uint32))
-        return cls(levels, jnp.zeros(n, jnp.uint32), handle, jnp.zeros(n, jnp.int32), valid)
 
     @property
     def replayed(self) -> Bool[Array, "B"]:
         """Whether each level came from the buffer."""
         return self.handle.slot >= 0
+
+
+def tickets_for_new(levels: PyTree, valid: Bool[Array, "B"]) -> LevelTicket:
+    """For levels that did not come from the buffer."""
+    n = len(valid)
+    serial, num_edits = jnp.zeros(n, jnp.uint32), jnp.zeros(n, jnp.int32)
+    return LevelTicket(levels, serial, valid, handles.none(n), num_edits)
 
 
 class CreditRule(Config):

@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core.arrays import is_last
 from plrjax._core.control import put
-from plrjax._core.types import PyTree
+from plrjax._core.types import Private, PyTree
 from plrjax.sampling.duplicates import Hashed
 from plrjax.sampling.ranks import Ranks
 from plrjax.sampling.staleness import Clock
@@ -23,8 +23,6 @@ class LevelBufferState(struct.PyTreeNode):
         extras: The user's own pytree for each slot, or ``None``.
         num_rejected: Rows skipped for a bad score or return, a NaN in the level, or a bad slot.
         num_stale: Updates dropped because their level had been evicted.
-
-    The other fields are the buffer's own bookkeeping.
     """
 
     levels: PyTree
@@ -35,11 +33,11 @@ class LevelBufferState(struct.PyTreeNode):
     size: Int[Array, ""]
     num_rejected: UInt32[Array, ""]
     num_stale: UInt32[Array, ""]
-    generations: UInt32[Array, "N"]
-    hashes: UInt32[Array, "N"]
-    example_extras: PyTree
-    clock: Clock
-    ranks: Ranks | None
+    generations: Private[UInt32[Array, "N"]]
+    hashes: Private[UInt32[Array, "N"]]
+    example_extras: Private[PyTree]
+    clock: Private[Clock]
+    ranks: Private[Ranks | None]
 
     @property
     def filled(self) -> Bool[Array, "N"]:

@@ -1,5 +1,6 @@
 """PLR and Robust PLR (Jiang et al. 2021, arXiv 2110.02439) over an endless supply of levels."""
 
+import dataclasses
 import functools
 
 import jax
@@ -12,11 +13,11 @@ from plrjax._core.arrays import gather
 from plrjax._core.config import part, static
 from plrjax._core.control import in_any_lane, select, strongly_typed, when
 from plrjax._core.counters import Counter, share_of, tally
-from plrjax._core.types import Key, Metrics, Scalar
+from plrjax._core.types import Key, Metrics, Private, Scalar
 from plrjax.curricula.base import Curriculum, CurriculumState, check_rollout
 from plrjax.curricula.earnings import Earnings, attribute, owner_of
 from plrjax.curricula.level_buffer import LevelBuffer
-from plrjax.curricula.level_credit import CreditRule, LevelTicket
+from plrjax.curricula.level_credit import CreditRule, LevelTicket, tickets_for_new
 from plrjax.curricula.level_state import LevelBufferState
 from plrjax.curricula.scouting import Play, play_without_gradient, scout_while, steps_of
 from plrjax.scoring.episodes import Episodes, advance
@@ -35,16 +36,14 @@ class PLRState(CurriculumState):
         buffer: Has the levels and their scores.
         num_offers: New levels that have been scored, duplicates and rejected ones included.
         unseen_draws: Draws that were not replays. In Robust PLR, any is a sign of trouble.
-
-    The other fields are the curriculum's own bookkeeping.
     """
 
     buffer: LevelBufferState
     num_offers: UInt32[Array, ""]
     unseen_draws: Counter
-    credit: Float[Array, ""]
-    ongoing: Episodes  # [A]
-    playing: LevelTicket  # [A]
+    credit: Private[Float[Array, ""]]
+    ongoing: Private[Episodes]  # [A]
+    playing: Private[LevelTicket]  # [A]
 
     @property
     def num_rejected(self) -> jax.Array:
@@ -64,7 +63,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
             otherwise a new level. If true, each is a replay, and ``scout`` scores the new levels.
             Its first call warms the buffer. Every call earns (1 - p) / p of a batch, which is the
             ratio of a coin with p = ``replay_prob``.
-        score: The name of a score, or a function ``trajectory -> [T, B]``.
+        score: A ``Score``.
         replay_prob: See ``robust``.
         min_fill: The buffer is warm for good after ``min_fill * capacity`` offers. Until then,
             and while it is empty, ``sample`` gives new levels.
@@ -75,6 +74,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
     The other fields are those of ``LevelBuffer``.
     """
 
+    _: dataclasses.KW_ONLY
     robust: bool = static(default=False)
     score: Score = static(default="max_mc")
     capacity: int = static(default=4000)
@@ -116,10 +116,11 @@ class PLR(Curriculum[PLRState, LevelTicket]):
             unseen_draws=Counter.zeros(),
             credit=jnp.float32(0),
             ongoing=Episodes.none(num_actors),
-            playing=LevelTicket.for_new(levels, jnp.zeros(num_actors, bool)),
+            playing=tickets_for_new(levels, jnp.zeros(num_actors, bool)),
         )
 
     def scout(self, key: Key, state: PLRState, play: Play) -> PLRState:
+        """If ``robust``, scores the batches of new levels that are due."""
         n = self.num_scouts or self._num_actors(state)
         if not self.robust:
             return state
@@ -147,9 +148,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         return self._sample(key, state, n, checks.mask("where", where, (n,)))
 
     def update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:
-        trajectory = check_rollout(drawn, trajectory, LevelTicket)
-        shape = (len(trajectory.reward), self._num_actors(state))
-        checks.shape("trajectory (with init's num_actors)", trajectory.reward, shape)
+        trajectory = check_rollout(drawn, trajectory, LevelTicket, self._num_actors(state))
         return self._update(state, drawn, trajectory)
 
     def sample_weights(self, state: PLRState) -> Float[Array, "N"]:
@@ -157,6 +156,8 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         return self.buffer.sample_weights(state.buffer)
 
     def metrics(self, state: PLRState) -> Metrics:
+        """Adds ``num_offers``, ``unseen_draws``, and the metrics of ``LevelBuffer``."""
+        self._num_actors(state)
         own = {"num_offers": state.num_offers, "unseen_draws": state.unseen_draws.as_float()}
         return super().metrics(state) | own | self.buffer.metrics(state.buffer)
 
@@ -187,7 +188,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
             credit=state.credit - (due & self._is_warm(state)),
             num_offers=tally(state.num_offers, jnp.full(n, due)),
         )
-        return state, LevelTicket.for_new(self.space.sample_batch(key, n), jnp.full(n, due))
+        return state, tickets_for_new(self.space.sample_batch(key, n), jnp.full(n, due))
 
     @jax.jit
     def _credit_scouts(
@@ -216,7 +217,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         state = state.replace(buffer=buffer, unseen_draws=state.unseen_draws + is_new.sum())
         state, serial = state.count_draws(where)
         num_edits = jnp.where(drawn.valid, gather(buffer.num_edits, drawn.handle.slot), 0)
-        return state, LevelTicket(levels, serial, drawn.handle, num_edits, where)
+        return state, LevelTicket(levels, serial, where, drawn.handle, num_edits)
 
     @jax.jit
     def _update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:

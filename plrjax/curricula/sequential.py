@@ -11,6 +11,8 @@ from plrjax.curricula.finite import FiniteCurriculum, TaskTicket
 
 
 class SequentialState(CurriculumState):
+    """The state of a ``Sequential``."""
+
     next_task: Int[Array, ""]
 
 
@@ -24,6 +26,7 @@ class Sequential(FiniteCurriculum[SequentialState]):
     def sample(
         self, key: Key, state: SequentialState, n: int, where: ArrayLike | None = None
     ) -> tuple[SequentialState, TaskTicket]:
+        checks.state(state, SequentialState, "Sequential")
         checks.size("n", n)
         where = checks.mask("where", where, (n,))
         following = state.next_task + jnp.cumsum(where, dtype=jnp.int32)

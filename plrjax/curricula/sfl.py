@@ -1,5 +1,7 @@
 """Sampling For Learnability (Rutherford et al. 2024, arXiv 2408.15099)."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -11,7 +13,7 @@ from plrjax._core.arrays import gather_rows
 from plrjax._core.config import static
 from plrjax._core.control import select, take, when
 from plrjax._core.counters import Counter, tally
-from plrjax._core.types import Key, Metrics, PyTree, Scalar
+from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 from plrjax.curricula.level_buffer import LevelBuffer
 from plrjax.curricula.level_state import LevelBufferState
@@ -27,13 +29,12 @@ class SFLState(CurriculumState):
     Attributes:
         buffer: The levels that the last search kept, with their learnability as scores.
         unseen_draws: Draws that were new levels.
-        countdown: Calls of ``scout`` to pass before the next search.
     """
 
     buffer: LevelBufferState
     unseen_draws: Counter
-    countdown: Int[Array, ""]
-    num_actors: int = struct.field(pytree_node=False)
+    countdown: Private[Int[Array, ""]]  # Calls of ``scout`` to pass before the next search.
+    num_actors: Private[int] = struct.field(pytree_node=False)
 
     @property
     def num_rejected(self) -> jax.Array:
@@ -61,6 +62,7 @@ class SFL(Curriculum[SFLState, Ticket]):
             default, one an actor.
     """
 
+    _: dataclasses.KW_ONLY
     num_candidates: int = static(default=25_000)
     capacity: int = static(default=1000)
     search_every: int = static(default=100)
@@ -97,6 +99,7 @@ class SFL(Curriculum[SFLState, Ticket]):
         )
 
     def scout(self, key: Key, state: SFLState, play: Play) -> SFLState:
+        """Searches, if it is time."""
         is_due = _own(state).countdown == 0
         if isinstance(play, OnHost) and is_due:
             state = self._search(key, state, play)
@@ -110,16 +113,18 @@ class SFL(Curriculum[SFLState, Ticket]):
         share_key, kept_key, new_key = jax.random.split(key, 3)
         new = self.space.sample_batch(new_key, n)
         where, size = checks.mask("where", where, (n,)), _own(state).buffer.size
-        is_kept = _spread(share_key, checks.scalar("replay_prob", self.replay_prob), where) & (
-            size > 0
-        )
+        share = checks.scalar("replay_prob", self.replay_prob)
+        is_kept = _spread(share_key, share, where) & (size > 0)
         slots = jax.random.randint(kept_key, (n,), 0, size, jnp.int32)
         kept = gather_rows(state.buffer.levels, slots)
         state = state.replace(unseen_draws=state.unseen_draws + jnp.sum(where & ~is_kept))
         state, serial = state.count_draws(where)
-        return state, Ticket(select(is_kept, kept, new), serial)
+        return state, Ticket(select(is_kept, kept, new), serial, where)
 
     def metrics(self, state: SFLState) -> Metrics:
+        """Adds ``unseen_draws``, and of the kept levels ``size``, ``mean_score``, ``top_score``
+        and ``num_learnable``, those with a score above 0.
+        """
         buffer = _own(state).buffer
         return super().metrics(state) | {
             "unseen_draws": state.unseen_draws.as_float(),
@@ -144,7 +149,8 @@ class SFL(Curriculum[SFLState, Ticket]):
             kept = kept.replace(num_rejected=tally(kept.num_rejected, spoiled))
             return start + 1, state.replace(buffer=kept, scouted_steps=steps)
 
-        empty = buffer.init(take(state.buffer.levels, 0)).replace(num_rejected=state.num_rejected)
+        empty = buffer.init(take(state.buffer.levels, 0))
+        empty = empty.replace(num_rejected=state.num_rejected, generations=state.buffer.generations)
         carry = jnp.int32(0), state.replace(buffer=empty)
         return scout_while(play, lambda c: c[0] * n < self.num_candidates, chunk, carry)[1]
 

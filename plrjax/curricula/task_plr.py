@@ -1,5 +1,6 @@
 """PLR and Robust PLR (Jiang et al. 2021, arXiv 2110.02439) over a fixed set of levels."""
 
+import dataclasses
 import functools
 
 import jax
@@ -55,13 +56,14 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
             batches until a share ``rho`` is seen, then one batch a call while any is left. If no
             task is seen, because ``scout`` has not run or every score was rejected, ``sample``
             is uniform. ``replay_schedule`` and ``nu`` do not apply.
-        score: The name of a score, or a function ``trajectory -> [T, B]``.
+        score: A ``Score``.
         num_scouts: The tasks in a batch of ``scout``. By default, one an actor.
 
     The other fields are those of ``TaskSampler``. The defaults are softer here: at its
     temperature of 0.1, 90% of a batch is one task.
     """
 
+    _: dataclasses.KW_ONLY
     robust: bool = static(default=False)
     score: Score = static(default="value_l1")
     num_scouts: int | None = static(default=None)
@@ -94,6 +96,7 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
         )
 
     def scout(self, key: Key, state: TaskPLRState, play: Play) -> TaskPLRState:
+        """If ``robust``, scores unseen tasks."""
         if not self.robust:
             return state
 
@@ -129,9 +132,7 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
     def update(
         self, state: TaskPLRState, drawn: TaskTicket, trajectory: Trajectory
     ) -> TaskPLRState:
-        trajectory = check_rollout(drawn, trajectory, TaskTicket)
-        shape = (len(trajectory.reward), _num_actors(state))
-        checks.shape("trajectory (with init's num_actors)", trajectory.reward, shape)
+        trajectory = check_rollout(drawn, trajectory, TaskTicket, _num_actors(state))
         owner = Owner(drawn.task, drawn.serial)
         sampler, ongoing = self._credit(state.sampler, state.sampler.ongoing, owner, trajectory)
         return state.replace(sampler=sampler.replace(ongoing=ongoing))
@@ -141,8 +142,10 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
         return self._sampler(_num_actors(state)).sample_weights(state.sampler)
 
     def metrics(self, state: TaskPLRState) -> Metrics:
-        metrics = super().metrics(state) | {"unseen_draws": state.unseen_draws.as_float()}
-        return metrics | self._sampler(_num_actors(state)).metrics(state.sampler)
+        """Adds ``unseen_draws``, and the metrics of ``TaskSampler``."""
+        sampler = self._sampler(_num_actors(state))
+        own = {"unseen_draws": state.unseen_draws.as_float()}
+        return super().metrics(state) | own | sampler.metrics(state.sampler)
 
     def _sampler(self, num_actors: int) -> TaskSampler:
         sizes = {"num_tasks": len(self.space), "num_actors": num_actors}

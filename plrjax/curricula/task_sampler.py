@@ -1,14 +1,16 @@
 """Prioritized Level Replay over a fixed set of tasks (Jiang et al. 2021, arXiv 2010.03934)."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
-from plrjax._core.arrays import gather, set_last
+from plrjax._core.arrays import gather_rows, is_last
 from plrjax._core.config import Config, part, static
-from plrjax._core.control import select
+from plrjax._core.control import put, select
 from plrjax._core.counters import tally
 from plrjax._core.types import Key, Metrics, Scalar
 from plrjax.curricula.task_draws import DrawRule, share_seen
@@ -61,6 +63,7 @@ class TaskSampler(Config):
     num_tasks: int = static()
     num_actors: int = static(default=1)
     strategy: Score = static(default="value_l1")
+    _: dataclasses.KW_ONLY
     replay_schedule: str = static(default="proportionate")
     score_transform: str = static(default="rank")
     temperature: Scalar = 0.1
@@ -111,12 +114,14 @@ class TaskSampler(Config):
         replace: bool = True,
         exclude: ArrayLike | None = None,
         strategy: str | None = None,
+        *,
         where: ArrayLike | None = None,
     ) -> tuple[State, Int[Array, "n"]]:
         """Draws n tasks from one P, then moves staleness as if they had come in order.
 
         If the seen tasks run out, the unseen are drawn, and the other way round. Tasks of weight
-        0 come last. A row is -1 if it is masked, or if no task at all is left.
+        0 come last. A row is -1 if it is masked, or if no task at all is left. To the updates,
+        -1 is out of range, so give them ``where=tasks >= 0``.
 
         Args:
             replace: If false, the tasks are distinct.
@@ -141,6 +146,7 @@ class TaskSampler(Config):
         state: State,
         tasks: ArrayLike,
         trajectory: Trajectory,
+        *,
         actors: ArrayLike | None = None,
         where: ArrayLike | None = None,
     ) -> State:
@@ -181,11 +187,9 @@ class TaskSampler(Config):
         else:
             used = jnp.broadcast_to(True if trajectory.valid is None else trajectory.valid, shape)
             state, rows = self._actor_rows(state, actors, used.any(axis=0))
-            subset = jax.tree.map(lambda x: gather(x, rows), state.ongoing)
+            subset = gather_rows(state.ongoing, rows)
             subset, closed = play(subset, _masked(trajectory, rows < self.num_actors))
-            ongoing = jax.tree.map(
-                lambda x, y: x.at[rows].set(y, mode="drop"), state.ongoing, subset
-            )
+            ongoing = put(state.ongoing, rows, subset)
         return self._score_rule().add_episodes(state.replace(ongoing=ongoing), closed)
 
     def update_scores(
@@ -271,9 +275,7 @@ class TaskSampler(Config):
         checks.shape("actors (one for each column of the trajectory)", actors, used.shape)
         good = (actors >= 0) & (actors < self.num_actors)
         rows = jnp.where(used & good, actors, self.num_actors)
-        column = jnp.arange(len(rows), dtype=jnp.int32)
-        last_column = set_last(jnp.zeros(self.num_actors, jnp.int32), rows, column)
-        rows = jnp.where(gather(last_column, rows) == column, rows, self.num_actors)
+        rows = jnp.where(is_last(rows, self.num_actors), rows, self.num_actors)
         return state.replace(num_rejected=tally(state.num_rejected, used & ~good)), rows
 
     def _rows(

@@ -3,6 +3,7 @@
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from plrjax._core.types import Private
 from plrjax.sampling.ranks import Ranks
 from plrjax.sampling.staleness import Clock
 from plrjax.scoring.episodes import Episodes
@@ -18,8 +19,6 @@ class TaskSamplerState(struct.PyTreeNode):
         successes: For ``learnability``, with ``trials``.
         last_score: The score of the latest accepted episode or row.
         num_rejected: Episodes and rows skipped for a bad value or a task out of range.
-
-    The other fields are the sampler's own bookkeeping.
     """
 
     scores: Float[Array, "N"]
@@ -29,10 +28,10 @@ class TaskSamplerState(struct.PyTreeNode):
     trials: Float[Array, "N"] | None
     last_score: Float[Array, ""]
     num_rejected: UInt32[Array, ""]
-    ongoing: Episodes  # [A]
-    clock: Clock
-    ranks: Ranks | None
-    next_task: Int[Array, ""]
+    ongoing: Private[Episodes]  # [A]
+    clock: Private[Clock]
+    ranks: Private[Ranks | None]
+    next_task: Private[Int[Array, ""]]
 
     @property
     def staleness(self) -> Float[Array, "N"]:

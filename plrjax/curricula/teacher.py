@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core import checks
 from plrjax._core.counters import Counter, tally
-from plrjax._core.types import Key, Metrics, PyTree, Scalar
+from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket, check_rollout
 from plrjax.curricula.earnings import attribute, owner_of
 from plrjax.scoring.episodes import Episodes, advance
@@ -28,11 +28,9 @@ class TeacherTicket(Ticket):
 
     Attributes:
         origin: How the level was drawn: -1 for uniformly, or as the teacher's class says.
-        valid: False in a masked row, which earns no credit.
     """
 
     origin: Int[Array, "B"]
-    valid: Bool[Array, "B"]
 
 
 class TeacherState(CurriculumState):
@@ -40,36 +38,22 @@ class TeacherState(CurriculumState):
 
     Attributes:
         num_outcomes: The returns learned from.
-        rejected: The episodes skipped for a NaN or an infinity.
-        ongoing: Each actor's open episode.
-        playing: The ticket that each actor last played.
     """
 
     num_outcomes: Counter
-    rejected: UInt32[Array, ""]
-    ongoing: Episodes
-    playing: TeacherTicket
-
-    @classmethod
-    def blank(cls, box: Box, num_actors: int, **fields: PyTree) -> Self:
-        checks.size("num_actors", num_actors)
-        levels = {name: jnp.zeros(num_actors, jnp.float32) for name in box.bounds}
-        rest = (jnp.zeros(num_actors, dtype) for dtype in (jnp.uint32, jnp.int32, bool))
-        return cls.start(
-            num_outcomes=Counter.zeros(),
-            rejected=jnp.uint32(0),
-            ongoing=Episodes.none(num_actors),
-            playing=TeacherTicket(levels, *rest),
-            **fields,
-        )
+    rejected: Private[UInt32[Array, ""]]
+    ongoing: Private[Episodes]  # Each actor's open episode.
+    playing: Private[TeacherTicket]  # The ticket that each actor last played.
 
     @property
     def num_rejected(self) -> jax.Array:
+        """Episodes skipped for a NaN or an infinity."""
         return self.rejected
 
-    def has_finished(self, serial: UInt32[Array, "... B"]) -> Bool[Array, "... B"]:
-        """Whether each actor was last on this draw, and has finished an episode on it."""
-        return self.ongoing.is_stub & (serial == self.playing.serial) & self.playing.valid
+
+def has_finished(state: TeacherState, serial: UInt32[Array, "... B"]) -> Bool[Array, "... B"]:
+    """Whether each actor was last on this draw, and has finished an episode on it."""
+    return state.ongoing.is_stub & (serial == state.playing.serial) & state.playing.valid
 
 
 class Outcomes(NamedTuple):
@@ -93,7 +77,8 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
     """A curriculum over a ``Box`` that learns from returns alone.
 
     An update gives one *outcome* for each draw on which episodes closed: their mean return. Taken
-    one by one, they would favour the levels whose episodes are short.
+    one by one, they would favour the levels whose episodes are short. This class is for
+    annotations and ``isinstance``; a teacher of your own subclasses ``Curriculum``.
 
     Attributes:
         return_range: (low, high). If given, outcomes are scaled from it to [0, 1], and clipped.
@@ -129,14 +114,25 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
 
     def update(self, state: State, drawn: TeacherTicket, trajectory: Trajectory) -> State:
         self._check(state)
-        trajectory = check_rollout(drawn, trajectory, TeacherTicket)
-        shape = (len(trajectory.reward), len(state.playing.serial))
-        checks.shape("trajectory (with init's num_actors)", trajectory.reward, shape)
+        trajectory = check_rollout(drawn, trajectory, TeacherTicket, len(state.playing.serial))
         return self._update(state, drawn, trajectory)
 
     def metrics(self, state: State) -> Metrics:
+        """Adds ``num_outcomes``."""
         self._check(state)
         return super().metrics(state) | {"num_outcomes": state.num_outcomes.as_float()}
+
+    def _start_state(self, kind: type[State], num_actors: int, **fields: PyTree) -> State:
+        checks.size("num_actors", num_actors)
+        levels = {name: jnp.zeros(num_actors, jnp.float32) for name in self.space.bounds}
+        rest = (jnp.zeros(num_actors, dtype) for dtype in (jnp.uint32, bool, jnp.int32))
+        return kind.start(
+            num_outcomes=Counter.zeros(),
+            rejected=jnp.uint32(0),
+            ongoing=Episodes.none(num_actors),
+            playing=TeacherTicket(levels, *rest),
+            **fields,
+        )
 
     @abc.abstractmethod
     def _check(self, state: State) -> None:
@@ -158,7 +154,7 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
     ) -> tuple[State, TeacherTicket]:
         levels, origin = self._draw(key, state, n, explore=True)
         state, serial = state.count_draws(where)
-        return state, TeacherTicket(levels, serial, origin, where)
+        return state, TeacherTicket(levels, serial, where, origin)
 
     @jax.jit
     def _update(self, state: State, drawn: TeacherTicket, trajectory: Trajectory) -> State:
@@ -168,12 +164,11 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
         playing, (tickets, totals, _) = attribute(closed, state.playing, drawn, trajectory.valid)
 
         returns = totals.returns / jnp.maximum(totals.episodes, 1)
-        is_sound = jnp.isfinite(returns) & jnp.isfinite(as_points(self.space, tickets.levels)).all(
-            1
-        )
+        points = as_points(self.space, tickets.levels)
+        is_sound = jnp.isfinite(returns) & jnp.isfinite(points).all(axis=1)
         present = (totals.episodes > 0) & is_sound
         rejected = totals.spoiled + jnp.where(is_sound, 0, totals.episodes)
-        is_first = ~state.has_finished(tickets.serial.reshape(-1, len(playing.serial))).ravel()
+        is_first = ~has_finished(state, tickets.serial.reshape(-1, len(playing.serial))).ravel()
         state = state.replace(
             num_outcomes=state.num_outcomes + present.sum(),
             rejected=tally(state.rejected, rejected.astype(jnp.uint32)),

@@ -18,5 +18,6 @@ class Uniform(Curriculum[CurriculumState, Ticket]):
         self, key: Key, state: CurriculumState, n: int, where: ArrayLike | None = None
     ) -> tuple[CurriculumState, Ticket]:
         levels = self.space.sample_batch(key, n)
-        state, serial = state.count_draws(checks.mask("where", where, (n,)))
-        return state, Ticket(levels, serial)
+        where = checks.mask("where", where, (n,))
+        state, serial = state.count_draws(where)
+        return state, Ticket(levels, serial, where)

@@ -1,15 +1,15 @@
 """The environment protocol, the adapter for gymnax, the bundled tasks, and wrappers."""
 
 from plrjax.envs import maze
-from plrjax.envs.base import (
+from plrjax.envs.actions import (
+    ActionSpace,
     Continuous,
     Discrete,
-    Env,
-    EnvStep,
     MultiDiscrete,
     Simplex,
     random_action,
 )
+from plrjax.envs.base import Env, EnvStep
 from plrjax.envs.bit_flipping import BitFlipping, BitLevel, RandomBits
 from plrjax.envs.continuous_grid import ContinuousGrid
 from plrjax.envs.crossed_controls import CrossedControls
@@ -17,10 +17,11 @@ from plrjax.envs.difficulty import IrrelevantFeatures, RewardDelay, RewardNoise,
 from plrjax.envs.gymnax_adapter import from_gymnax
 from plrjax.envs.hypercube import Hypercube
 from plrjax.envs.imagination import Imagination, disagreement
-from plrjax.envs.pixels import FrameSkip, FrameStack, Greyscale, Resize
+from plrjax.envs.pixels import FrameSkip, FrameStack, Grayscale, Resize
 from plrjax.envs.wrappers import Transformed
 
 __all__ = [
+    "ActionSpace",
     "BitFlipping",
     "BitLevel",
     "Continuous",
@@ -31,7 +32,7 @@ __all__ = [
     "EnvStep",
     "FrameSkip",
     "FrameStack",
-    "Greyscale",
+    "Grayscale",
     "Hypercube",
     "Imagination",
     "IrrelevantFeatures",

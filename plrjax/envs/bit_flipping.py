@@ -10,7 +10,9 @@ from jaxtyping import Array, Bool, Int
 from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.types import Key
-from plrjax.envs.base import Discrete, EnvStep
+from plrjax.envs.actions import Discrete
+from plrjax.envs.base import EnvStep
+from plrjax.sampling import noise
 from plrjax.spaces import Space
 
 _MAX_BITS = 2**16
@@ -95,16 +97,16 @@ class RandomBits(Space):
         if self.max_distance is None:
             counts = jnp.arange(1, n + 1, dtype=jnp.float32)
             log_ways = -jax.lax.lgamma(counts + 1) - jax.lax.lgamma(n - counts + 1)
-            distance = 1 + jax.random.categorical(distance_key, log_ways)
+            distance = 1 + (log_ways + noise.gumbel(distance_key, (n,))).argmax()
         else:
-            distance = jax.random.randint(distance_key, (), 1, self.max_distance + 1)
-        start = jax.random.bernoulli(start_key, shape=(n,))
-        return BitLevel(start, start ^ (jax.random.permutation(order_key, n) < distance))
+            distance = 1 + noise.below(distance_key, (), self.max_distance)
+        start = noise.uniform(start_key, (n,)) < 0.5
+        return BitLevel(start, start ^ (noise.uniform(order_key, (n,)).argsort() < distance))
 
     def mutate(self, key: Key, level: BitLevel) -> BitLevel:
         start, goal = _bits(level, self.num_bits)
         may_flip = (start == goal) | (level.distance > 1)
-        bit = jnp.where(may_flip, jax.random.uniform(key, goal.shape), -1).argmax()
+        bit = jnp.where(may_flip, noise.uniform(key, goal.shape), -1).argmax()
         return BitLevel(start, goal ^ (may_flip & (jnp.arange(self.num_bits) == bit)))
 
 

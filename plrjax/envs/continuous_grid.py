@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
 from plrjax._core.types import Key
-from plrjax.envs.base import Continuous, EnvStep, key_of_seed
+from plrjax.envs.actions import Continuous
+from plrjax.envs.base import EnvStep, key_of_seed
 
 _FIELDS = ("size_x", "size_y", "sigma", "noise_prob")
 
@@ -42,6 +43,7 @@ class ContinuousGrid:
 
     size_x: float = 10.0
     size_y: float = 10.0
+    _: dataclasses.KW_ONLY
     max_steps: int = 100
     random_start: bool = False
     sigma: float = 0.0

@@ -11,7 +11,9 @@ from jaxtyping import Array, Int
 
 from plrjax._core import checks
 from plrjax._core.types import Key
-from plrjax.envs.base import Discrete, EnvStep
+from plrjax.envs.actions import Discrete
+from plrjax.envs.base import EnvStep
+from plrjax.sampling import noise
 
 _MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]], np.int32)  # Clockwise.
 
@@ -57,8 +59,8 @@ class CrossedControls:
             raise ValueError(f"a level must be a dict with only a task, got {got}")
         checks.shape("level['task']", level["task"], ())
         num_cells = self.size**2
-        start, gap = jax.random.randint(key, (2,), np.array([0, 1]), num_cells, jnp.int32)
-        cells = jnp.stack([start, (start + gap) % num_cells])
+        start, gap = noise.below(key, (2,), np.array([num_cells, num_cells - 1]))
+        cells = jnp.stack([start, (start + 1 + gap) % num_cells])
         position, goal = jnp.stack(jnp.divmod(cells, self.size), axis=1)
         task = checks.integers("level['task']", level["task"])
         state = ControlsState(task, position, goal, jnp.int32(0))

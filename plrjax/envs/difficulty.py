@@ -19,16 +19,8 @@ from flax import struct
 from plrjax._core import checks, nests
 from plrjax._core.control import strongly_typed, when
 from plrjax._core.types import Key, PyTree
-from plrjax.envs.base import (
-    Continuous,
-    Discrete,
-    Env,
-    EnvStep,
-    MultiDiscrete,
-    Simplex,
-    check_env,
-    random_action,
-)
+from plrjax.envs.actions import Continuous, Discrete, MultiDiscrete, Simplex, random_action
+from plrjax.envs.base import Env, EnvStep, check_env
 from plrjax.envs.wrappers import Wrapper
 
 Setting: TypeAlias = float | str
@@ -172,13 +164,13 @@ class IrrelevantFeatures(Wrapper):
 
     Attributes:
         other: The second environment.
-        count: How many of its features are shown; by default all. With the name of a field, which
-            is rounded, shapes cannot change: all are appended, and those not shown are 0.
+        num_features: How many of its features are shown; by default all. With the name of a field,
+            which is rounded, shapes cannot change: all are appended, and those not shown are 0.
         other_level: The level that ``other`` plays; by default ``{}``.
     """
 
     other: Env
-    count: int | str | None = None
+    num_features: int | str | None = None
     other_level: PyTree = dataclasses.field(default_factory=dict)
 
     # By identity: the level may hold arrays, and the base class would compare ``env`` alone.
@@ -188,11 +180,13 @@ class IrrelevantFeatures(Wrapper):
         super().__post_init__()
         check_env("other", self.other)
         features = jax.eval_shape(lambda: self._start_other(jax.random.key(0))[0])
-        if not isinstance(self.count, str | None):
-            checks.size("count, of the features of other,", self.count, 0, len(features))
+        if not isinstance(self.num_features, str | None):
+            checks.size("num_features, of those of other,", self.num_features, 0, len(features))
 
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, DifficultyState]:
-        observation, state = _reset(self, key, level, jnp.inf if self.count is None else self.count)
+        observation, state = _reset(
+            self, key, level, jnp.inf if self.num_features is None else self.num_features
+        )
         features, memory = self._start_other(_own_key(key, state))
         return self._joined(observation, features, state.setting), state.replace(memory=memory)
 
@@ -213,12 +207,12 @@ class IrrelevantFeatures(Wrapper):
         return _flat(observation), strongly_typed(state)
 
     def _joined(self, observation: PyTree, features: jax.Array, count: jax.Array) -> PyTree:
-        if isinstance(self.count, str):
+        if isinstance(self.num_features, str):
             features = jnp.where(jnp.arange(len(features)) < jnp.round(count), features, 0)
-        elif self.count == 0:
+        elif self.num_features == 0:
             return observation
         else:
-            features = features[: self.count]
+            features = features[: self.num_features]
         if getattr(observation, "ndim", None) == 1:
             return jnp.concatenate([observation, features])
         return {"observation": observation, "irrelevant": features}

@@ -14,16 +14,8 @@ from plrjax._core import checks, nests
 from plrjax._core.control import select, strongly_typed, when
 from plrjax._core.types import Key, PyTree
 from plrjax.envs import gymnax_params
-from plrjax.envs.base import (
-    ActionPart,
-    ActionSpace,
-    Continuous,
-    Discrete,
-    Env,
-    EnvStep,
-    MultiDiscrete,
-    key_of_seed,
-)
+from plrjax.envs.actions import ActionPart, ActionSpace, Continuous, Discrete, MultiDiscrete
+from plrjax.envs.base import Env, EnvStep, key_of_seed
 
 _TIME_LIMITS = ("max_steps_in_episode", "max_timesteps")  # gymnax's name, and Craftax's.
 _STEP_KEYS = ("terminated", "truncated", "final_observation")

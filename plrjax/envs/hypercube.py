@@ -48,6 +48,7 @@ class Hypercube:
 
     @property
     def space(self) -> Box:
+        """The unit cube, to give to a teacher."""
         irrelevant = [f"z{i}" for i in range(self.num_irrelevant)]
         return Box(dict.fromkeys(self._names + irrelevant, (0.0, 1.0)))
 

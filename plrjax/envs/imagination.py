@@ -13,10 +13,11 @@ from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
 from plrjax._core.types import Key, PyTree
-from plrjax.envs.base import ActionSpace, EnvStep, clip_action, static_action_space
+from plrjax.envs.actions import ActionSpace, clip_action, static_action_space
+from plrjax.envs.base import EnvStep
 
 Predict: TypeAlias = Callable[[jax.Array, PyTree], tuple[jax.Array, jax.Array]]
-Measure: TypeAlias = Callable[[jax.Array, PyTree, jax.Array, jax.Array, jax.Array], ArrayLike]
+Reward: TypeAlias = Callable[[jax.Array, PyTree, jax.Array, jax.Array, jax.Array], ArrayLike]
 
 
 def disagreement(
@@ -26,7 +27,7 @@ def disagreement(
     means: Float[Array, "E *state"],
     variances: Float[Array, "E *state"],
 ) -> Float[Array, ""]:
-    """A measure for ``Imagination``: the variance of the members' means, summed over the state.
+    """A reward for ``Imagination``: the variance of the members' means, summed over the state.
 
     Noise that all members predict adds nothing to it, so it pays for ignorance alone.
     """
@@ -43,27 +44,27 @@ class Imagination:
     """Each step picks one member of an ensemble at random, and samples its Gaussian next state.
 
     The level is the start state, an array, and the observation is the state. A step on which any
-    prediction or the measure is not finite, or a variance is negative, pays 0, leaves the state as
+    prediction or the reward is not finite, or a variance is negative, pays 0, leaves the state as
     it is, and terminates the episode with ``info["non_finite"]`` set.
 
     Attributes:
         predict: ``(state, action) -> (means, variances)`` of the next state, with the E members on
             a leading axis. Close it over the parameters: the environment can be built inside jit.
         action_space: The real environment's. Continuous actions are clipped to it.
-        horizon: The length of an episode.
-        measure: ``(state, action, next_state, means, variances) -> reward``.
+        max_steps: The length of an episode.
+        reward: ``(state, action, next_state, means, variances) -> reward``.
     """
 
     predict: Predict
     action_space: ActionSpace
-    horizon: int
-    measure: Measure = disagreement
+    max_steps: int
+    reward: Reward = disagreement
 
     def __post_init__(self) -> None:
         checks.function("predict", self.predict, "(state, action) -> (means, variances)")
         object.__setattr__(self, "action_space", static_action_space(self.action_space))
-        checks.size("horizon", self.horizon)
-        checks.function("measure", self.measure, "(state, action, next_state, means, variances)")
+        checks.size("max_steps", self.max_steps)
+        checks.function("reward", self.reward, "(state, action, next_state, means, variances)")
 
     def reset(self, key: Key, level: ArrayLike) -> tuple[jax.Array, ImaginedState]:
         if not isinstance(level, jax.Array | np.ndarray | np.number | float):
@@ -85,12 +86,12 @@ class Imagination:
         member, spreads = jax.random.randint(member_key, (), 0, len(means)), jnp.sqrt(variances)
         noise = jax.random.normal(noise_key, now.shape, jnp.float32)
         following = means[member] + spreads[member] * noise
-        reward = jnp.asarray(self.measure(now, action, following, means, variances), jnp.float32)
-        checks.shape("the result of measure", reward, ())
+        reward = jnp.asarray(self.reward(now, action, following, means, variances), jnp.float32)
+        checks.shape("the result of reward", reward, ())
 
         is_sound = jnp.stack(
             [jnp.isfinite(x).all() for x in (means, spreads, following, reward)]
         ).all()
         state = ImaginedState(jnp.where(is_sound, following, now), state.time + 1)
-        reward, is_over = jnp.where(is_sound, reward, 0), state.time >= self.horizon
+        reward, is_over = jnp.where(is_sound, reward, 0), state.time >= self.max_steps
         return EnvStep(state.value, state, reward, ~is_sound, is_over, {"non_finite": ~is_sound})

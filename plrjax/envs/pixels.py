@@ -58,12 +58,12 @@ class FrameSkip(Wrapper):
 
 
 @dataclasses.dataclass(frozen=True)
-class Greyscale(Wrapper):
+class Grayscale(Wrapper):
     """Turns an RGB image into one channel of luma, [height, width, 1], in the same dtype."""
 
     def _observe(self, observation: PyTree) -> jax.Array:
-        image = _image("Greyscale", observation)
-        checks.shape("Greyscale's RGB observation", image, (*image.shape[:2], 3))
+        image = _image("Grayscale", observation)
+        checks.shape("Grayscale's RGB observation", image, (*image.shape[:2], 3))
         return _like(image, (image * _LUMA).sum(axis=2, keepdims=True))
 
 

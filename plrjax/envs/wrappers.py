@@ -7,7 +7,8 @@ import jax
 
 from plrjax._core import checks
 from plrjax._core.types import Key, PyTree
-from plrjax.envs.base import ActionSpace, Env, EnvStep, check_env
+from plrjax.envs.actions import ActionSpace
+from plrjax.envs.base import Env, EnvStep, check_env
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Transformed(Wrapper):
         level: ``(key, level) -> level``, which makes the wrapped environment's at every reset.
     """
 
+    _: dataclasses.KW_ONLY
     observation: Callable[[PyTree], PyTree] | None = None
     reward: Callable[[EnvStep], jax.Array] | None = None
     success: Callable[[EnvStep], jax.Array] | None = None

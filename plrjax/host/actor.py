@@ -26,27 +26,30 @@ class Actor:
     """Turns batches of observations into actions, in NumPy.
 
     Args:
-        policy: ``(params, greedy) -> Policy``, as an agent's ``policy`` method is.
+        make_policy: ``(params, greedy) -> Policy``, as an agent's ``policy`` method is.
         params: They are copied. Set ``actor.params`` to swap them, from any thread.
         seed: With ``worker``, it gives the random stream. Each pair has its own.
     """
 
     def __init__(
         self,
-        policy: Callable[[PyTree, bool], Policy],
+        make_policy: Callable[[PyTree, bool], Policy],
         params: PyTree,
+        *,
         seed: int = 0,
         worker: int = 0,
     ) -> None:
-        checks.function("policy", policy, "(params, greedy) -> Policy, such as agent.policy")
+        checks.function(
+            "make_policy", make_policy, "(params, greedy) -> Policy, such as agent.policy"
+        )
         for name, value in (("seed", seed), ("worker", worker)):
             checks.size(name, value, minimum=0, maximum=2**32 - 1)
         self._params = jax.tree.map(jnp.array, params)
         own = jax.random.fold_in(jax.random.key(np.uint32(seed)), 2**32 - 1)  # Not a Stateful's.
         self._key = jax.random.fold_in(own, np.uint32(worker))
-        self._initial = policy(self._params, False).initial_memory
+        self._initial = make_policy(self._params, False).initial_memory
         self._memory: PyTree = None
-        self._act = jax.jit(functools.partial(_act, policy), static_argnums=0)
+        self._act = jax.jit(functools.partial(_act, make_policy), static_argnums=0)
         self._lock = threading.Lock()
 
     @classmethod
@@ -59,10 +62,11 @@ class Actor:
         checks.size("index", index, minimum=0, maximum=sweeps.num_lanes(run.config) - 1)
         config = dotted.assign(run.config, settings[index // run.config.seeds])
         agent = make_agent(config, make_problem(config))
-        return cls(agent.policy, take(run.state.agent.params, index), seed, worker)
+        return cls(agent.policy, take(run.state.agent.params, index), seed=seed, worker=worker)
 
     @property
     def params(self) -> PyTree:
+        """The parameters in use. Set them to swap them, which compiles nothing."""
         return self._params
 
     @params.setter

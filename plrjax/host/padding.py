@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from plrjax import Replay, Trajectory
+from plrjax import PLRState, Replay, TaskPLRState, TaskSamplerState, TeacherState, Trajectory
 from plrjax._core import checks
 from plrjax._core.control import take
 from plrjax._core.types import PyTree
@@ -101,8 +101,9 @@ def trajectory(given: Trajectory, width: int = 0) -> Trajectory:
 
 def actors_of(state: PyTree) -> int:
     """The actors that a state keeps open episodes for, or 0."""
-    owner: Any = getattr(state, "sampler", state)
-    return len(owner.ongoing.steps) if hasattr(owner, "ongoing") else 0
+    owner = state.sampler if isinstance(state, TaskPLRState) else state
+    keeps_them = isinstance(owner, TaskSamplerState | PLRState | TeacherState)
+    return len(owner.ongoing.steps) if keeps_them else 0
 
 
 def rollout(given: Arguments, num_actors: int) -> None:

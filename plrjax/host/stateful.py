@@ -195,6 +195,8 @@ class Stateful:
             return None if isinstance(config, Replay) else padding.first(padding.draws(given))
         if "trajectory" in given:
             padding.rollout(given, padding.actors_of(state))
+        elif isinstance(config, Curriculum):  # Any other method is a subclass's own.
+            return None
         elif name == "add":
             padding.items(given, config, state.items)
         elif name in ("insert", "update", "update_scores", "update_outcomes"):

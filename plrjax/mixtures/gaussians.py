@@ -31,14 +31,15 @@ class Mixture(struct.PyTreeNode):
     means: Float[Array, "C D"]
     scales: Float[Array, "C D D"]
 
-    @classmethod
-    def empty(cls, num_components: int, num_dims: int) -> Self:
-        shape = (num_components, num_dims, num_dims)
-        return cls(*(jnp.zeros(shape[:n], jnp.float32) for n in (1, 2, 3)))
-
     @property
     def covariances(self) -> Float[Array, "C D D"]:
+        """Of the components."""
         return jnp.matmul(self.scales, self.scales.mT, precision=EXACT)
+
+
+def empty_mixture(num_components: int, num_dims: int) -> Mixture:
+    shape = (num_components, num_dims, num_dims)
+    return Mixture(*(jnp.zeros(shape[:n], jnp.float32) for n in (1, 2, 3)))
 
 
 class Gaussians(struct.PyTreeNode):
@@ -49,7 +50,7 @@ class Gaussians(struct.PyTreeNode):
 
     @classmethod
     def empty(cls, num_components: int, num_dims: int) -> Self:
-        mixture = Mixture.empty(num_components, num_dims)
+        mixture = empty_mixture(num_components, num_dims)
         return cls(mixture, jnp.zeros_like(mixture.scales))
 
     @classmethod

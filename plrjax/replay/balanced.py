@@ -1,5 +1,7 @@
 """Replay that evens out the modes of its items, such as tasks or outcomes."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,6 +38,7 @@ class BalancedReplay(Replay[Groups], Config):
 
     capacity: int = static()
     num_modes: int = static(default=2)
+    _: dataclasses.KW_ONLY
     weighting: str = static(default="equal")
     beta: Scalar = 0.0
     num_streams: int | None = static(default=None)

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from plrjax._core import checks
 from plrjax._core.control import put
 from plrjax._core.counters import tally
-from plrjax._core.types import Key, Metrics, PyTree, Scalar
+from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.replay.odds import Odds, draw_evenly
 from plrjax.replay.ring import Ring
 from plrjax.sampling import handles
@@ -30,15 +30,13 @@ class ReplayState(struct.PyTreeNode):
         max_priority: The highest ever set, and at least 1.
         num_rejected: Bad priorities, modes and slots that were skipped.
         num_stale: Updates that were dropped because their item had been overwritten.
-        ring: The storage. Its fields may change between releases.
-        index: What the buffer draws from. Likewise.
     """
 
     max_priority: Float[Array, ""]
     num_rejected: UInt32[Array, ""]
     num_stale: UInt32[Array, ""]
-    ring: Ring
-    index: PyTree
+    ring: Private[Ring]  # The storage.
+    index: Private[PyTree]  # What the buffer draws from.
 
     @property
     def size(self) -> Int[Array, ""]:
@@ -84,6 +82,8 @@ class Entries(NamedTuple):
 
 class Replay(abc.ABC, Generic[Index]):
     """What the five buffers have in common. Their methods are pure, and the oldest item goes first.
+
+    This class is for annotations and ``isinstance``. What a subclass needs is private.
 
     Attributes:
         capacity: Slots in all, for every stream and for demonstrations.
@@ -167,6 +167,7 @@ class Replay(abc.ABC, Generic[Index]):
         state: ReplayState,
         n: int,
         beta: Scalar | None = None,
+        *,
         uniform: bool = False,
     ) -> ReplayBatch:
         """Draws n items from P.
@@ -218,12 +219,15 @@ class Replay(abc.ABC, Generic[Index]):
         return state.replace(ring=state.ring.cut(where))
 
     def probabilities(self, state: ReplayState) -> Float[Array, "N"]:
-        """P by slot, which is 0 in the empty ones. It reads the whole buffer."""
+        """P by slot, which is 0 in the empty ones. It reads the whole buffer.
+
+        The curricula call this ``sample_weights``. Here a weight is an importance weight.
+        """
         self._check(state)
         return self._probabilities(state)
 
     def metrics(self, state: ReplayState) -> Metrics:
-        """Scalars to log."""
+        """Scalars to log: ``size``, ``max_priority``, ``num_rejected`` and ``num_stale``."""
         self._check(state)
         names = "size", "max_priority", "num_rejected", "num_stale"
         return {name: getattr(state, name) for name in names}

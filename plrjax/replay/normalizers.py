@@ -1,5 +1,6 @@
 """Running normalisation. Store items raw, and normalise each batch as it is drawn."""
 
+import dataclasses
 import functools
 from typing import Self
 
@@ -15,7 +16,7 @@ from plrjax._core.arrays import all_elements
 from plrjax._core.config import Config, static
 from plrjax._core.control import select
 from plrjax._core.counters import Counter, tally
-from plrjax._core.types import PyTree, Scalar
+from plrjax._core.types import Private, PyTree, Scalar
 
 _LARGEST = 1e15  # A sum of squares of larger values could overflow.
 
@@ -58,7 +59,7 @@ class NormalizerState(struct.PyTreeNode):
 
     count: Counter
     num_rejected: UInt32[Array, ""]
-    moments: PyTree
+    moments: Private[PyTree]
 
     @property
     def mean(self) -> PyTree:
@@ -84,6 +85,7 @@ class Normalizer(Config):
         center: Whether to subtract the mean.
     """
 
+    _: dataclasses.KW_ONLY
     clip: Scalar = 10.0
     eps: Scalar = 1e-8
     center: bool = static(default=True)
@@ -129,6 +131,11 @@ class RewardScalerState(struct.PyTreeNode):
     returns: Float[Array, "B"]
     statistics: NormalizerState
 
+    @property
+    def num_rejected(self) -> UInt32[Array, ""]:
+        """Rewards that were skipped."""
+        return self.statistics.num_rejected
+
 
 class RewardScaler(Config):
     """Divides rewards by the standard deviation of the discounted return, within ``±clip``.
@@ -138,6 +145,7 @@ class RewardScaler(Config):
     """
 
     gamma: Scalar = 0.99
+    _: dataclasses.KW_ONLY
     clip: Scalar = 10.0
 
     def __post_init__(self) -> None:
@@ -145,6 +153,7 @@ class RewardScaler(Config):
         checks.positive("clip", self.clip)
 
     def init(self, num_streams: int) -> RewardScalerState:
+        """For that many environments."""
         checks.size("num_streams", num_streams)
         return RewardScalerState(jnp.zeros(num_streams, jnp.float32), Normalizer().init(0.0))
 

@@ -1,5 +1,7 @@
 """Prioritized experience replay (Schaul et al. 2016, arXiv 1511.05952)."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 
@@ -33,6 +35,7 @@ class PrioritizedReplay(Replay[Masses], Config):
     beta: Scalar = 0.4
     eps: Scalar = 1e-6
     num_streams: int | None = static(default=None)
+    _: dataclasses.KW_ONLY
     stratified: bool = static(default=True)
     normalize_by: str = static(default="buffer")
     demo_bonus: Scalar = 0.1

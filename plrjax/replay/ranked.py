@@ -1,5 +1,7 @@
 """Rank-based prioritized replay (Schaul et al. 2016, arXiv 1511.05952)."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -55,6 +57,7 @@ class RankedReplay(Replay[_Index], Config):
     """
 
     capacity: int = static()
+    _: dataclasses.KW_ONLY
     alpha: Scalar = 0.6
     beta: Scalar = 0.4
     eps: Scalar = 0.0

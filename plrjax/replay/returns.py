@@ -74,6 +74,6 @@ def _n_step(gamma: jax.Array, *window: jax.Array) -> NStep:
 
     zeros = jnp.zeros_like(window[0][0])
     start = zeros, zeros + 1, zeros.astype(jnp.int32), zeros == 0
-    (total, discount, count, _), _ = jax.lax.scan(step, start, window)
+    (total, discount, count, _), _ = jax.lax.scan(step, start, window, unroll=8)
     discount, last = jnp.where(count > 0, discount, 0), jnp.maximum(count - 1, 0)
     return NStep(total, discount, last, count > 0, len(window[0]))

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Int, UInt32
 from plrjax._core.arrays import fetch, gather, gather_rows
 from plrjax._core.control import put, select, strongly_typed
 from plrjax._core.types import PyTree
+from plrjax.sampling import handles
 from plrjax.sampling.handles import Handle
 
 
@@ -52,7 +53,7 @@ class Ring(struct.PyTreeNode):
         streams = None
         if num_streams is not None:
             after = jnp.arange(1, capacity + 1, dtype=jnp.int32)
-            tails = Handle(jnp.full(num_streams, -1, jnp.int32), jnp.zeros(num_streams, jnp.uint32))
+            tails = handles.none(num_streams)
             streams = Streams(jnp.where(after < num_demos, after, -1), tails)
         size, cursor = jnp.int32(num_demos), jnp.int32(num_demos)
         return cls(items, size, cursor, jnp.uint32(0), streams, capacity, num_demos)
@@ -114,7 +115,7 @@ class Ring(struct.PyTreeNode):
             return (jnp.where(valid, after, slots), valid), row
 
         first = handle.slot.clip(0, self.capacity - 1), self.is_current(handle)
-        return jax.lax.scan(step, first, length=length)[1]
+        return jax.lax.scan(step, first, length=length, unroll=4)[1]
 
     def _link(self, slots: jax.Array, is_step: jax.Array) -> Self:
         """Joins rows that have just been written to each other and to their streams."""

@@ -1,5 +1,7 @@
 """Replay that gives every item the same chance."""
 
+import dataclasses
+
 import jax
 
 from plrjax._core.config import Config, static
@@ -16,6 +18,7 @@ class UniformReplay(Replay[None], Config):
     """
 
     capacity: int = static()
+    _: dataclasses.KW_ONLY
     num_streams: int | None = static(default=None)
     stratified: bool = static(default=False)
     beta: Scalar = 0.4

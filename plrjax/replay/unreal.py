@@ -1,5 +1,7 @@
 """Replay that draws as often from its better half as from the rest (after arXiv 1611.05397)."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -51,6 +53,7 @@ class UnrealReplay(Replay[_Index], Config):
     """
 
     capacity: int = static()
+    _: dataclasses.KW_ONLY
     beta: Scalar = 0.4
     num_streams: int | None = static(default=None)
     stratified: bool = static(default=True)

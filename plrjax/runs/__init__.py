@@ -4,6 +4,7 @@ from plrjax.runs.config import (
     ACCELOptions,
     ADROptions,
     ALPGMMOptions,
+    BitOptions,
     DQNOptions,
     MazeOptions,
     MultiTaskOptions,
@@ -14,7 +15,7 @@ from plrjax.runs.config import (
     SFLOptions,
 )
 from plrjax.runs.config_files import read_config
-from plrjax.runs.display import evaluation_table, plot_curves, results_table
+from plrjax.runs.curves import plot_curves
 from plrjax.runs.errors import ConfigError, RunStopped
 from plrjax.runs.evaluation import evaluate, read_mazes
 from plrjax.runs.launch import resume, train
@@ -23,11 +24,13 @@ from plrjax.runs.reporting.report import report
 from plrjax.runs.run import Run, load
 from plrjax.runs.sheet import plot_levels
 from plrjax.runs.storage.saving import restore, save
+from plrjax.runs.tables import evaluation_table, results_table
 
 __all__ = [
     "ACCELOptions",
     "ADROptions",
     "ALPGMMOptions",
+    "BitOptions",
     "ConfigError",
     "DQNOptions",
     "MazeOptions",

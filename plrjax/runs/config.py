@@ -12,7 +12,7 @@ Config = TypeVar("Config", bound="RunConfig")
 TEACHERS = ("alp-gmm", "adr")
 CURRICULA = ("uniform", "sequential", "plr", "robust-plr", "accel", "sfl", *TEACHERS)
 AGENTS = ("ppo", "dqn")
-MULTI_TASK_NETWORKS = ("none", "shared", "trunk", "splitting")
+SHARINGS = ("none", "shared", "trunk", "splitting")
 BUFFERS = ("uniform", "prioritized", "ranked", "unreal", "balanced")
 
 # The options that may differ between the stretches of a resumed run.
@@ -105,6 +105,7 @@ class PLROptions:
     temperature: float = _option(0.3, "of the score transform; lower is greedier")
     staleness_coef: float = _option(0.3, "share of replays chosen by staleness")
     learnability_decay: float = _option(0.8, "what remains of a level's counts after each episode")
+    learnability_prior: float = _option(0.0, "successes, and as many failures, given to each level")
     capacity: int = _option(4000, "endless levels: size of the buffer")
     replay_prob: float = _option(0.8, "endless levels: share of them that are replays")
     min_fill: float = _option(
@@ -120,6 +121,8 @@ class PLROptions:
 class ACCELOptions:
     """What ``plrjax.ACCEL`` has beyond ``PLROptions``."""
 
+    robust: bool = _option(True, "scout new levels and children; false: train on them too")
+    edit_prob: float = _option(0.5, "if not robust: share of children among the new levels")
     num_edits: int = _option(5, "edits between a parent and its child")
     num_parents: int = _option(0, "breed from this many of the best levels just replayed; 0: all")
 
@@ -177,12 +180,17 @@ class MazeOptions:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class BitOptions:
+    """The options of ``BitFlipping`` and ``RandomBits``, for the bit-flipping presets."""
+
+    num_bits: int = _option(10, "bits in a level, and the time limit of an episode")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class MultiTaskOptions:
     """The options of ``plrjax.agents.MultiTaskPPO`` and its network, beyond ``PPOOptions``."""
 
-    network: str = _option(
-        "none", "trunk, splitting or shared (never split); none: the agent's own"
-    )
+    sharing: str = _option("none", "trunk, splitting or shared (never split); none: plain PPO")
     head_layers: int = _option(
         0, "trunk: how many of ppo.hidden_sizes, from the last, are in the heads"
     )
@@ -201,7 +209,6 @@ class RunConfig:
     env: str = _verbatim("", "your environment as module:attribute, or a gymnax name")
     space: str = _verbatim("", "your space of levels, as module:attribute")
     network: str = _verbatim("", "your network, as module:attribute")
-    max_steps: int = _option(0, "steps at most in an episode of evaluation; 0: the preset's")
     return_range: tuple[float, ...] = _option(
         (), "alp-gmm, adr: the returns of a useless and a perfect agent; none: the preset's"
     )
@@ -218,8 +225,10 @@ class RunConfig:
     num_actors: int = _option(32, "environments that each agent plays at once")
     num_steps: int = _option(128, "steps of each actor in a rollout")
     num_tasks: int = _option(1024, "fixed training levels; 0, accel, alp-gmm and adr: endless")
+    level_seed: int = _option(0, "of the held-out levels and any fixed ones; tune on another")
     eval_levels: int = _option(256, "held-out levels")
     eval_episodes: int = _option(2, "episodes on each held-out level")
+    eval_max_steps: int = _option(0, "steps at most in one of them; 0: the preset's time limit")
     eval_every: int = _option(10, "updates between evaluations")
     checkpoint_seconds: float = _option(60.0, "time between checkpoints; 0: not by time")
     checkpoint_every: int = _option(0, "updates between checkpoints; 0: not by updates")
@@ -237,6 +246,7 @@ class RunConfig:
     alp_gmm: ALPGMMOptions = ALPGMMOptions()
     adr: ADROptions = ADROptions()
     maze: MazeOptions = MazeOptions()
+    bits: BitOptions = BitOptions()
     multi_task: MultiTaskOptions = MultiTaskOptions()
 
     def replace(self, **changes: Any) -> Self:
@@ -246,7 +256,10 @@ class RunConfig:
         that is given a value is no longer swept. A budget in ``updates`` or ``env_steps`` replaces
         the old one. If both are given, the run ends at the first that it reaches.
         """
-        return changed(self, changes)
+        config = changed(self, changes)
+        if config.preset != self.preset:
+            raise ValueError(f"preset cannot be replaced; start from preset({config.preset!r})")
+        return config
 
 
 def changed(config: Config, changes: Mapping[str, Any], merge_tables: bool = True) -> Config:

@@ -4,6 +4,8 @@ import dataclasses
 import json
 import os
 import tomllib
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import tomli_w
@@ -22,6 +24,15 @@ def read_config(path: str | os.PathLike[str]) -> RunConfig:
     Raises:
         ConfigError: With the file's name, the key and the cause.
     """
+    return _read(path, preset)
+
+
+def read_stored(path: Path) -> RunConfig:
+    """A run's own file. An option that it lacks is newer than the run, and keeps its default."""
+    return _read(path, lambda name: RunConfig(preset=preset(name).preset))
+
+
+def _read(path: str | os.PathLike[str], start: Callable[[str], RunConfig]) -> RunConfig:
     text = read_text(path, max_megabytes=1)
     with refusing(f"{path}: "):
         try:
@@ -31,11 +42,11 @@ def read_config(path: str | os.PathLike[str]) -> RunConfig:
         if (version := _pop(options, "format_version", FORMAT_VERSION)) != FORMAT_VERSION:
             raise ValueError(f"format_version is {version!r}; this plrjax reads {FORMAT_VERSION}")
         name = dotted.convert("preset", _pop(options, "preset", "custom"), str)
-        return changed(preset(name.lower()), options, merge_tables=False)
+        return changed(start(name.lower()), options, merge_tables=False)
 
 
 def to_toml(config: RunConfig) -> str:
-    """Has every option, so that it means the same whatever becomes of the preset."""
+    """Has every option, so that it means the same whatever becomes of the preset's."""
     return tomli_w.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(config)})
 
 

@@ -15,7 +15,7 @@ class RunStopped(RuntimeError):
         reason: ``"sigterm"``, ``"nan"``, or ``"files"`` for a failed write or a damaged log.
     """
 
-    def __init__(self, message: str, reason: str = "files") -> None:
+    def __init__(self, message: str, reason: str) -> None:
         super().__init__(message)
         self.reason = reason
 

@@ -41,21 +41,27 @@ def read_mazes(path: str | os.PathLike[str]) -> maze.MazeLevel:
 def evaluate(
     run_folder: str | os.PathLike[str],
     level_files: Sequence[str | os.PathLike[str]] = (),
-    episodes: int = 4,
+    *,
+    num_episodes: int = 4,
     random_levels: int = 2000,
-    worst: float = 10.0,
+    worst_share: float = 0.1,
     seed: int = 0,
 ) -> list[Row]:
     """Plays each seed's agent from the last checkpoint, with sampled actions.
 
     The levels are those of the maze files, if any are given. Otherwise they are the held-out
-    levels, by family and size for mazes, and new solvable levels from the training space, whose
-    worst ``worst`` percent are chosen on one pass and scored on a second.
+    levels, by family and size for mazes, and new solvable levels from the training space.
+
+    Args:
+        num_episodes: On each level, in each pass.
+        random_levels: How many of those new levels.
+        worst_share: This share of them is chosen on one pass, and scored on a second.
+        seed: Of the new levels and the agent's luck.
 
     Returns:
-        A dict for each set of levels: its ``group`` and ``name``, how many ``levels`` it has and
-        how many are ``unsolvable``, and lists with each seed's ``success`` and ``return``. A
-        sweep has such dicts for each setting, with its ``options``.
+        A dict for each set of levels: its ``group`` and ``name``, ``num_levels`` and
+        ``num_unsolvable``, and lists with each seed's ``success`` and ``return``. A sweep has
+        such dicts for each setting, with its index as ``setting`` and its values as ``sweep``.
 
     Raises:
         ConfigError: If an option, the folder or a file cannot be used.
@@ -64,12 +70,12 @@ def evaluate(
         level_files = [level_files]
     files = {str(path): read_mazes(path) for path in level_files}
     with refusing():
-        checks.size("episodes", episodes, maximum=10_000)
+        checks.size("num_episodes", num_episodes, maximum=10_000)
         checks.size("random_levels", random_levels, maximum=1_000_000)
-        checks.size("episodes times random_levels", episodes * random_levels, maximum=10**8)
+        checks.size("num_episodes times random_levels", num_episodes * random_levels, maximum=10**8)
         checks.size("seed", seed, minimum=0)
-        if not 0 < worst <= 100:
-            raise ValueError(f"worst must be a percentage above 0 and up to 100, got {worst}")
+        checks.positive("worst_share", worst_share)
+        checks.fraction("worst_share", worst_share)
     experiment, checkpoint = run.opened(Path(run_folder))
     config = experiment.config
     if files and not isinstance(experiment.problem, Mazes):
@@ -78,17 +84,17 @@ def evaluate(
     params = run.state_of(Path(run_folder), checkpoint, experiment.state_shapes()).agent.params
     # No training seed is this large, so these levels and this luck are new.
     level_key, play_key = jax.random.split(jax.random.key(2**31 - 1 - seed))
-    examiner = _Examiner(experiment, params, play_key, episodes)
+    examiner = _Examiner(experiment, params, play_key, num_episodes)
     if files:
         rows = [row for name, levels in files.items() for row in examiner.on_file(name, levels)]
     else:
         levels = _solvable(level_key, experiment.problem, random_levels)
-        rows = [*examiner.on_held_out(), *examiner.on_random(levels, worst)]
+        rows = [*examiner.on_held_out(), *examiner.on_random(levels, worst_share)]
     if not config.sweep:
         return rows
     return [
         row
-        | {"options": setting}
+        | {"setting": i, "sweep": setting}
         | {name: row[name][i * config.seeds :][: config.seeds] for name in ("success", "return")}
         for i, setting in enumerate(sweeps.settings(config))
         for row in rows
@@ -100,7 +106,7 @@ class _Examiner:
     experiment: Experiment
     params: PyTree
     key: Key
-    episodes: int
+    num_episodes: int
 
     def on_file(self, name: str, levels: maze.MazeLevel) -> Iterator[Row]:
         result, solvable = self._play(training.evaluate, levels), np.array(maze.is_solvable(levels))
@@ -114,7 +120,7 @@ class _Examiner:
             held_out, _ = self.experiment.levels
             yield _row("held-out", "held-out", self._play(training.evaluate, held_out))
             return
-        families = maze.held_out()
+        families = maze.held_out(self.experiment.config.level_seed)
         result = self._play(training.evaluate, maze.concatenate(families.values()))
         index = np.arange(result.success.shape[1]).reshape(len(families), len(SIZES), -1)
         yield _row("held-out", "held-out", result)
@@ -123,10 +129,10 @@ class _Examiner:
         for size, rows in zip(SIZES, index.swapaxes(0, 1), strict=True):
             yield _row("size", f"{size}x{size}", result, rows.ravel())
 
-    def on_random(self, levels: PyTree, percent: float) -> Iterator[Row]:
-        result = self._play(training.evaluate_worst, levels, share=percent / 100)
+    def on_random(self, levels: PyTree, share: float) -> Iterator[Row]:
+        result = self._play(training.evaluate_worst, levels, worst_share=share)
         yield _row("random", "random", result.first_pass)
-        yield _row("random", f"random, worst {percent:g}%", result.second_pass)
+        yield _row("random", f"random, worst {100 * share:.6g}%", result.second_pass)
 
     def _play(self, evaluator: PyTree, levels: PyTree, **options: float) -> PyTree:
         """Results with a leading axis over the lanes, which take turns to bound memory."""
@@ -136,7 +142,7 @@ class _Examiner:
             def one(lane: tuple[sweeps.Setting, PyTree]) -> PyTree:
                 setting, params = lane
                 policy = make_agent(dotted.assign(config, setting), problem).policy(params)
-                rest = (levels, problem.max_steps, self.episodes)
+                rest = (levels, problem.max_steps, self.num_episodes)
                 return evaluator(self.key, problem.env, policy, *rest, **options)
 
             return jax.lax.map(one, (sweeps.Lane.stacked(config).setting, params))
@@ -157,8 +163,8 @@ def _row(
     return {
         "group": group,
         "name": name,
-        "levels": success.shape[1],
-        "unsolvable": 0 if solvable is None else int(np.sum(~solvable[chosen])),
+        "num_levels": success.shape[1],
+        "num_unsolvable": 0 if solvable is None else int(np.sum(~solvable[chosen])),
         "success": success.mean(axis=1).tolist(),
         "return": returns.mean(axis=1).tolist(),
     }

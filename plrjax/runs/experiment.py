@@ -70,7 +70,7 @@ class Experiment:
     def levels(self) -> tuple[PyTree, PyTree]:
         """The held-out levels, and the training tasks or ``None``. All lanes have the same."""
         drawn, tasks = jax.jit(self._draw_levels)()
-        return self.problem.held_out(drawn), tasks
+        return self.problem.held_out(drawn, self.config.level_seed), tasks
 
     @functools.cached_property
     def labels(self) -> list[dict[str, Any]]:
@@ -142,7 +142,9 @@ class Experiment:
 
     def _draw_levels(self) -> tuple[PyTree, PyTree]:
         space, split = self.problem.space, self.config.eval_levels
-        levels = space.sample_batch(jax.random.key(0), split + self.config.num_tasks)
+        levels = space.sample_batch(
+            jax.random.key(self.config.level_seed), split + self.config.num_tasks
+        )
         if isinstance(space, Finite):
             return take(levels, slice(split)), space.levels
         tasks = take(levels, slice(split, None)) if self.config.num_tasks else None
@@ -167,7 +169,7 @@ def _check(config: RunConfig) -> None:
     checks.one_of("curriculum", config.curriculum, CURRICULA)
     for name in ("seeds", "eval_levels", "eval_episodes", "eval_every"):
         checks.size(name, getattr(config, name))
-    for name in ("first_seed", "num_tasks", "checkpoint_every"):
+    for name in ("first_seed", "level_seed", "num_tasks", "checkpoint_every"):
         checks.size(name, getattr(config, name), minimum=0)
     checks.size("eval_levels times eval_episodes", config.eval_levels * config.eval_episodes)
     checks.non_negative("checkpoint_seconds", config.checkpoint_seconds)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from plrjax.runs import logs
 from plrjax.runs.config import RunConfig
-from plrjax.runs.config_files import read_config, to_toml
+from plrjax.runs.config_files import read_stored, to_toml
 from plrjax.runs.errors import ConfigError
 from plrjax.runs.storage import checkpoints, files
 
@@ -25,6 +25,8 @@ def claimed(config: RunConfig, out: str | os.PathLike[str] | None, resume: bool)
 
     If a new run fails before its first checkpoint, all that was made for it is removed.
     """
+    if out == "":
+        raise ConfigError("out must name a folder, got an empty string")
     made: list[Path] = []
     path = Path(out or "runs")
     try:
@@ -56,7 +58,7 @@ def claimed(config: RunConfig, out: str | os.PathLike[str] | None, resume: bool)
 def stored_config(path: Path) -> RunConfig:
     if not (path / CONFIG).is_file():
         raise ConfigError(f"{path} is not a run folder: it has no {CONFIG}")
-    return read_config(path / CONFIG)
+    return read_stored(path / CONFIG)
 
 
 def write_config(path: Path, config: RunConfig) -> None:

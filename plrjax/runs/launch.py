@@ -10,7 +10,7 @@ from typing import Any
 
 from plrjax.runs import (
     budgets,
-    display,
+    curves,
     dotted,
     folder,
     imports,
@@ -26,6 +26,7 @@ from plrjax.runs.errors import ConfigError, RunStopped, refusing
 from plrjax.runs.logs import Logs
 from plrjax.runs.loop import Loop
 from plrjax.runs.program import Program
+from plrjax.runs.progress import progress_bar
 from plrjax.runs.recorder import Recorder
 from plrjax.runs.run import Run
 from plrjax.runs.storage import files
@@ -82,7 +83,7 @@ def train(
                 with recorder.opened(config):
                     recorder.finish()
         else:
-            with display.progress_bar(config, progress and processes.is_leader()) as show:
+            with progress_bar(config, progress and processes.is_leader()) as show:
                 program.compile()
                 times["compile"] = time.perf_counter() - began
                 with recorder.opened(config):
@@ -147,10 +148,10 @@ def _wrap_up(finished: Run, seconds: dict[str, float]) -> dict[str, Any]:
     """``summary.json`` comes last, so a folder that has it has everything."""
     try:
         rows = summary.last_rows(finished)
-        display.plot_curves([finished], finished.folder / "curves.png")
+        curves.plot_curves([finished], finished.folder / "curves.png")
         sheet.plot_levels(finished, finished.folder / "levels.png")
     except ConfigError as error:
-        raise RunStopped(f"the run is trained and saved, but {error}") from error
+        raise RunStopped(f"the run is trained and saved, but {error}", "files") from error
     text = logs.to_json(summary.summarise(finished.config, rows, seconds), indent=2)
     files.replace(finished.folder / folder.SUMMARY, f"{text}\n".encode())
     summary.warn_of_trouble(finished.config, rows)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plrjax.runs.display import style_against_steps
+from plrjax.runs.curves import style_against_steps
 from plrjax.runs.logs import Logs, Row, thinned
 
 Box = dict[str, list[float]]

@@ -33,7 +33,7 @@ from plrjax.agents import (
 )
 from plrjax.agents.cells import CELLS
 from plrjax.envs import Discrete
-from plrjax.runs.config import AGENTS, BUFFERS, MULTI_TASK_NETWORKS, TEACHERS, RunConfig
+from plrjax.runs.config import AGENTS, BUFFERS, SHARINGS, TEACHERS, RunConfig
 from plrjax.runs.errors import refusing
 from plrjax.runs.problems import Problem
 from plrjax.spaces import by_dimension
@@ -42,8 +42,8 @@ from plrjax.spaces import by_dimension
 def make_agent(config: RunConfig, problem: Problem) -> Agent:
     checks.one_of("agent", config.agent, AGENTS)
     checks.size("num_actors", config.num_actors)
-    checks.one_of("multi_task.network", config.multi_task.network, MULTI_TASK_NETWORKS)
-    if config.multi_task.network != "none":
+    checks.one_of("multi_task.sharing", config.multi_task.sharing, SHARINGS)
+    if config.multi_task.sharing != "none":
         return _multi_task(config, problem)
     if config.agent == "dqn":
         return _dqn(config, problem)
@@ -72,7 +72,7 @@ def _multi_task(config: RunConfig, problem: Problem) -> MultiTaskPPO:
     options, actions, tasks = config.multi_task, problem.env.action_space, problem.space
 
     def unmet(need: str) -> ValueError:
-        return ValueError(f"multi_task.network {options.network} needs {need}; or set it to none")
+        return ValueError(f"multi_task.sharing {options.sharing} needs {need}; or set it to none")
 
     if config.agent != "ppo" or config.ppo.cell != "none" or config.network:
         raise unmet("the agent ppo, without a ppo.cell or a network of your own")
@@ -92,8 +92,8 @@ def _multi_task(config: RunConfig, problem: Problem) -> MultiTaskPPO:
         }
         checks.non_negative("split_threshold", options.split_threshold)
         # Left at 0 where it does nothing, so that a sweep of it is refused.
-        threshold = options.split_threshold if options.network == "splitting" else 0.0
-        return part(ppo, MultiTaskPPO, network=networks[options.network], split_threshold=threshold)
+        threshold = options.split_threshold if options.sharing == "splitting" else 0.0
+        return part(ppo, MultiTaskPPO, network=networks[options.sharing], split_threshold=threshold)
 
 
 def _dqn(config: RunConfig, problem: Problem) -> DQN:
@@ -142,8 +142,9 @@ def make_curriculum(config: RunConfig, problem: Problem, tasks: Finite | None) -
     with refusing("plr."):
         for name in ("rho", "robust_rho", "alpha"):
             checks.fraction(name, getattr(config.plr, name))
-        plr = PLR(endless, config.curriculum in ("robust-plr", "accel"), **shared, **buffer)
+        plr = PLR(endless, robust=config.curriculum == "robust-plr", **shared, **buffer)
     with refusing("accel."):
+        checks.fraction("edit_prob", config.accel.edit_prob)
         checks.size("num_edits", config.accel.num_edits)
         checks.size("num_parents", config.accel.num_parents, minimum=0)
     with refusing("sfl."):
@@ -156,15 +157,16 @@ def make_curriculum(config: RunConfig, problem: Problem, tasks: Finite | None) -
     if config.curriculum == "sfl":
         return sfl.replace(num_scouts=min(config.sfl.num_scouts, sfl.num_candidates))
     if config.curriculum == "accel":
-        edits, parents = config.accel.num_edits, config.accel.num_parents or None
-        return part(plr, ACCEL, num_edits=edits, num_parents=parents)
+        own = vars(config.accel) | {"num_parents": config.accel.num_parents or None}
+        return part(plr, ACCEL, **own)
     if config.curriculum == "sequential":
         if tasks is None:
             raise ValueError("sequential needs a fixed set of levels: num_tasks must be at least 1")
         return Sequential(tasks)
     if tasks is None:
         return plr
-    return TaskPLR(tasks, plr.robust, rho=robust_rho if plr.robust else rho, alpha=alpha, **shared)
+    rho = robust_rho if plr.robust else rho
+    return TaskPLR(tasks, robust=plr.robust, rho=rho, alpha=alpha, **shared)
 
 
 @refusing("alp_gmm.")

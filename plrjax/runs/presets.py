@@ -33,8 +33,7 @@ _PENDULUM = RunConfig(preset="pendulum").replace(
     adr={"start": {"l": 0.7, "m": 0.7}},
 )
 
-_CARTPOLE_DQN = _CARTPOLE.replace(
-    preset="cartpole-dqn",
+_CARTPOLE_DQN = dataclasses.replace(_CARTPOLE, preset="cartpole-dqn").replace(
     curriculum="uniform",
     agent="dqn",
     updates=300,
@@ -66,8 +65,7 @@ _MAZE = RunConfig(preset="maze").replace(
 )
 
 # The defaults of jaxued's examples/maze_plr.py, and for SFL those of its paper's maze run.
-_MAZE_PUBLISHED = _MAZE.replace(
-    preset="maze-published",
+_MAZE_PUBLISHED = dataclasses.replace(_MAZE, preset="maze-published").replace(
     env_steps=30_000 * 32 * 256,
     num_actors=32,
     num_steps=256,
@@ -86,6 +84,15 @@ _MAZE_PUBLISHED = _MAZE.replace(
     maze={"num_walls": 25, "encoder": "conv"},
 )
 
+_BITS = RunConfig(preset="bit-flipping").replace(
+    num_tasks=0,
+    num_actors=256,
+    num_steps=16,
+    eval_levels=1024,
+    eval_episodes=1,
+    ppo={"hidden_sizes": (64,), "gamma": 0.9},
+)
+
 _MULTI_TASK = RunConfig(preset="multi-task").replace(
     curriculum="plr",
     updates=60,
@@ -95,7 +102,7 @@ _MULTI_TASK = RunConfig(preset="multi-task").replace(
     num_tasks=8,
     ppo={"gamma": 0.9, "gae_lambda": 0.8},
     plr={"temperature": 1.0, "rho": 1.0},
-    multi_task={"network": "splitting"},
+    multi_task={"sharing": "splitting"},
 )
 
 PRESETS = {
@@ -105,6 +112,7 @@ PRESETS = {
     "pendulum": Preset(problems.pendulum, _PENDULUM),
     "maze": Preset(problems.Mazes.of, _MAZE),
     "maze-published": Preset(problems.Mazes.of, _MAZE_PUBLISHED),
+    "bit-flipping": Preset(problems.Bits.of, _BITS),
     "multi-task": Preset(problems.crossed_controls, _MULTI_TASK),
     "custom": Preset(imports.problem, RunConfig(preset="custom", num_tasks=0)),
 }
@@ -124,7 +132,7 @@ def make_problem(config: RunConfig) -> problems.Problem:
         problem = imports.problem(config, problem)
     if isinstance(problem, problems.Mazes):
         checks.size("eval_levels, for the suite of mazes,", config.eval_levels, maximum=_SUITE_SIZE)
-    checks.size("max_steps", config.max_steps, minimum=0)
+    checks.size("eval_max_steps", config.eval_max_steps, minimum=0)
     low, high = checks.pair(
         "return_range", config.return_range or problem.return_range, "the lowest and the highest"
     )
@@ -132,7 +140,7 @@ def make_problem(config: RunConfig) -> problems.Problem:
         raise ValueError(f"return_range must go from low to high, got {low} and {high}")
     return dataclasses.replace(
         problem,
-        max_steps=config.max_steps or problem.max_steps,
+        max_steps=config.eval_max_steps or problem.max_steps,
         return_range=(low, high),
         network=imports.network(config.network, problem.env) if config.network else None,
     )

@@ -13,7 +13,16 @@ from plrjax._core import checks
 from plrjax._core.types import Key, PyTree
 from plrjax.agents import MazeEncoder
 from plrjax.agents.encoders import KINDS
-from plrjax.envs import CrossedControls, Env, EnvStep, Transformed, from_gymnax, maze
+from plrjax.envs import (
+    BitFlipping,
+    CrossedControls,
+    Env,
+    EnvStep,
+    RandomBits,
+    Transformed,
+    from_gymnax,
+    maze,
+)
 from plrjax.envs.maze.families import SIZES
 from plrjax.envs.maze.text import MAX_SIDE
 from plrjax.runs.config import RunConfig
@@ -36,7 +45,7 @@ class Problem:
     return_range: tuple[float, float] = (0.0, 1.0)
     network: Any = None
 
-    def held_out(self, drawn: PyTree) -> PyTree:
+    def held_out(self, drawn: PyTree, seed: int) -> PyTree:
         """The levels to evaluate on, given as many from the space that training leaves out."""
         return drawn
 
@@ -78,8 +87,8 @@ class Mazes(Problem):
         env = maze.Maze(options.max_steps)
         return cls(env, space, options.max_steps, MazeEncoder(options.encoder))
 
-    def held_out(self, drawn: PyTree) -> PyTree:
-        families = maze.held_out()
+    def held_out(self, drawn: PyTree, seed: int) -> PyTree:
+        families = maze.held_out(seed)
         suite = maze.concatenate(families.values())
         count, total = len(drawn.heading), len(suite.heading)
         # Fewer than all must still cover the families and the sizes evenly.
@@ -117,6 +126,20 @@ class PlainCartPole(Problem):
         """The pole's angle at the start, since a seed says nothing."""
         observation, _ = jax.vmap(self.env.reset, (None, 0))(jax.random.key(0), levels)
         return {"start_angle": observation[:, 2]}
+
+
+class Bits(Problem):
+    """Bit flipping, with a reward of 1 for a match and 0 otherwise."""
+
+    @classmethod
+    def of(cls, config: RunConfig) -> Self:
+        count = config.bits.num_bits
+        checks.size("bits.num_bits", count, maximum=1024)
+        env = Transformed(BitFlipping(count), reward=lambda step: step.terminated)
+        return cls(env, RandomBits(count), max_steps=count)
+
+    def measure(self, levels: PyTree) -> dict[str, jax.Array]:
+        return {"distance": levels.distance}
 
 
 def _lasted(step: EnvStep) -> jax.Array:

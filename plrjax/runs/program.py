@@ -57,7 +57,8 @@ class Program:
         memory.check_shapes(experiment, self._like, self.mesh)
         step = self._jit(experiment.step, 2, 3, (self._state, self._whole), donate_argnums=1)
         self._step = step.trace(lanes, self._like, tasks, np.int32(0), np.zeros(2, np.float32))
-        held_out = _placed_like(experiment.problem.held_out(drawn), self._whole)
+        held_out = experiment.problem.held_out(drawn, experiment.config.level_seed)
+        held_out = _placed_like(held_out, self._whole)
         examine = self._jit(experiment.examine, 2, 2, self._whole)
         self._examine = examine.trace(lanes, self._like, tasks, held_out)
         return self._like
@@ -67,10 +68,14 @@ class Program:
         with ThreadPoolExecutor() as pool:  # Much of XLA's work on one function uses one core.
             traced = self._step, self._examine, self._init
             compiling = [pool.submit(function.lower().compile) for function in traced]
-            self._lane = self._put(Lane.stacked(experiment.config), self._lanes)
+            self.set_lanes(experiment.config)
             self._held_out, self._tasks = self._put(experiment.levels, self._whole)
             self._step, self._examine, self._init = (each.result() for each in compiling)
         memory.check_compiled([self._init, self._step, self._examine], self._like, self.mesh)
+
+    def set_lanes(self, config: RunConfig) -> None:
+        """Takes the seeds and swept values of a config that differs in nothing else."""
+        self._lane = self._put(Lane.stacked(config), self._lanes)
 
     def init(self) -> TrainState:
         return self._init(self._lane, self._tasks)

@@ -64,7 +64,8 @@ class Recorder:
             self.wait()
             if self._failure is not None:
                 cause = f"cannot write to {self.path}: {self._failure.strerror}"
-                raise RunStopped(f"{cause}; {self.how_to_go_on(self._saved)}") from self._failure
+                message = f"{cause}; {self.how_to_go_on(self._saved)}"
+                raise RunStopped(message, "files") from self._failure
             return self._saved
 
         return processes.from_leader(outcome)

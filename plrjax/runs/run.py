@@ -1,17 +1,19 @@
 """A run folder as an object, and the state in its last checkpoint."""
 
+import collections
 import dataclasses
 import json
 import os
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from plrjax._core.types import PyTree
-from plrjax.runs import dotted, folder
+from plrjax.runs import dotted, folder, sweeps
 from plrjax.runs.config import BUDGETS, HOUSEKEEPING, RunConfig
 from plrjax.runs.errors import ConfigError, refusing
 from plrjax.runs.experiment import Experiment
-from plrjax.runs.logs import Logs
+from plrjax.runs.logs import Logs, Row
 from plrjax.runs.storage import checkpoints
 from plrjax.runs.storage.checkpoints import Checkpoint
 from plrjax.runs.storage.descriptions import Description, check_same
@@ -79,3 +81,21 @@ def identity(config: RunConfig) -> Description:
         for name, value in dotted.values(config).items()
         if name not in BUDGETS + HOUSEKEEPING
     }
+
+
+def by_setting(
+    runs: Sequence[Run], rows: list[Iterable[Row]], describe: Callable[[sweeps.Setting], str]
+) -> list[tuple[str, list[Row]]]:
+    """Each setting of each run: a label, and its share of that run's rows."""
+    names = [run.config.curriculum for run in runs]
+    if len(set(names)) < len(names):
+        names = [str(run.folder) for run in runs]
+    groups = []
+    for run, name, own in zip(runs, names, rows, strict=True):
+        shares = collections.defaultdict(list)
+        for row in own:
+            shares[row.get("setting", 0)].append(row)
+        for i, setting in enumerate(sweeps.settings(run.config)):
+            words = [name] * (len(runs) > 1 or not setting) + [describe(setting)]
+            groups.append((" ".join(words).strip(), shares[i]))
+    return groups

@@ -9,7 +9,7 @@ from plrjax._core import checks
 from plrjax.envs import maze
 from plrjax.runs import sweeps
 from plrjax.runs.config import TEACHERS
-from plrjax.runs.display import style_against_steps
+from plrjax.runs.curves import style_against_steps
 from plrjax.runs.lesson_sheet import lesson_figure
 from plrjax.runs.logs import Logs, Row, thinned
 from plrjax.runs.run import Run

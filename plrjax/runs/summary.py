@@ -40,14 +40,14 @@ def summarise(config: RunConfig, rows: list[Row], seconds: dict[str, float]) -> 
         "update": rows[0]["update"],
         "seconds": seconds,
         "mean": mean(rows),
-        "seeds": [
+        "by_seed": [
             label | {name: row[name] for name in names}
             for label, row in zip(sweeps.labels(config), rows, strict=True)
         ],
     }
     if config.sweep:
-        summary["settings"] = [
-            {"options": setting, "mean": mean(rows[i * config.seeds : (i + 1) * config.seeds])}
+        summary["by_setting"] = [
+            {"setting": i, "sweep": setting, "mean": mean(rows[i * config.seeds :][: config.seeds])}
             for i, setting in enumerate(sweeps.settings(config))
         ]
     return summary
@@ -75,5 +75,7 @@ def _troubles(config: RunConfig, row: Row) -> Iterator[str]:
         yield f"no mixture was fitted; {longer} lower alp_gmm.num_bootstrap"
     if row.get("curriculum/num_expansions") == 0:
         yield f"no bound ever moved; {longer} see adr.start and adr.high_threshold"
+    if (share := 1 - logs.number(row["eval/finished"])) > 0:
+        yield f"{share:.0%} of the held-out episodes were cut short; see eval_max_steps"
     if row["update"] == 1 and row["curriculum/scouted_steps"] >= config.env_steps > 0:
         yield "scouting used up env_steps before any learning"

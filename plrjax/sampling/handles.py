@@ -20,6 +20,11 @@ class Handle(struct.PyTreeNode):
     generation: UInt32[Array, "K"]
 
 
+def none(n: int) -> Handle:
+    """Handles that change nothing."""
+    return Handle(jnp.full(n, -1, jnp.int32), jnp.zeros(n, jnp.uint32))
+
+
 def issue(generations: UInt32[Array, "N"], slots: Int[Array, "K"]) -> Handle:
     """Handles to the present occupants of the slots. A slot out of range gives none."""
     valid = (slots >= 0) & (slots < len(generations))

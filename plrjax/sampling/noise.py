@@ -1,14 +1,14 @@
 """Random arrays for draws, at a tenth of the cost of ``jax.random`` on CPU.
 
-There, threefry is a loop over whole arrays, and takes longer than the draw that it serves. So it
-only makes a 64-bit seed here, and a hash of that seed and a counter makes the numbers.
+There, threefry is a loop over whole arrays, and takes longer than the draw or the step that it
+serves. So it only splits the keys, and a hash of a key and a counter makes the numbers.
 """
 
 import math
 
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from plrjax._core.types import Key
 
@@ -27,7 +27,7 @@ def uniform(key: Key, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) ->
     return (_words(key, shape) >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
 
 
-def below(key: Key, shape: tuple[int, ...], bound: jax.Array) -> jax.Array:
+def below(key: Key, shape: tuple[int, ...], bound: ArrayLike) -> jax.Array:
     """Integers in [0, bound), and 0 where the bound is 0."""
     bound = jnp.maximum(bound, 1).astype(jnp.uint32)
     # The lowest 2**32 % bound words would favour small results, and get three more tries.
@@ -37,8 +37,10 @@ def below(key: Key, shape: tuple[int, ...], bound: jax.Array) -> jax.Array:
     return (word % bound).astype(jnp.int32)
 
 
-def normal(key: Key, shape: tuple[int, ...]) -> jax.Array:
-    """Standard normal floats. None is beyond 5.4."""
+def normal(key: Key, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> jax.Array:
+    """Standard normal floats. No float32 is beyond 5.4."""
+    if dtype != jnp.float32:
+        return jax.random.normal(key, shape, dtype)
     return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, shape) - (1 - 2.0**-24))
 
 
@@ -47,7 +49,19 @@ def waits(key: Key, shape: tuple[int, ...]) -> jax.Array:
     return -jnp.log(jnp.maximum(uniform(key, shape), 2.0**-25))
 
 
+def gumbel(key: Key, shape: tuple[int, ...]) -> jax.Array:
+    """``argmax(logits + gumbel)`` is a draw from the softmax of the logits."""
+    return -jnp.log(waits(key, shape))
+
+
 def _words(key: Key, shape: tuple[int, ...]) -> jax.Array:
-    seed = jax.random.bits(key, (2,), jnp.uint32)
+    data = jax.random.key_data(key)
+    if data.ndim != 1:
+        raise ValueError(f"key must be a single key, got a batch of shape {data.shape[:-1]}")
+    # Keys made by hand, such as those of seeds 0 and 1, differ in a few bits only.
+    start, salt = jnp.uint32(0x243F6A88), jnp.uint32(0xB7E15162)
+    for word in jnp.unstack(data):
+        start, salt = mix(salt ^ word), start
+        salt += start
     counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    return mix(mix(counter + seed[0]) ^ seed[1])
+    return mix(mix(counter + start) ^ mix(salt))

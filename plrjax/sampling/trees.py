@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from plrjax._core import checks
 from plrjax._core.arrays import as_rows, fetch, gather, on_one_thread, reduce_jointly, vote
 from plrjax._core.counters import tally
-from plrjax._core.types import Key
+from plrjax._core.types import Key, Private
 from plrjax.sampling import noise
 
 _BITS = 3
@@ -33,7 +33,7 @@ class _SegmentTree(struct.PyTreeNode):
 
     # A row is one node's children. The layers lie end to end, leaves first, in one array: a walk
     # through them is then a loop, which compiles once however deep the tree is.
-    rows: Float[Array, "rows fan_out"]
+    rows: Private[Float[Array, "rows fan_out"]]
     num_rejected: UInt32[Array, ""]
     capacity: int = struct.field(pytree_node=False)
 

@@ -13,7 +13,13 @@ from plrjax._core.types import Scalar
 from plrjax.scoring.trajectory import Trajectory, require
 
 Score: TypeAlias = str | Callable[[Trajectory], Float[Array, "T B"]]
-"""The name of a score, or a function that gives its signal for every step."""
+"""The name of a score, or a function that gives its signal for every step.
+
+``"value_l1"``, ``"gae"`` and ``"positive_value_loss"`` read a trajectory's ``advantage``, and
+``"one_step_td_error"`` its ``td_error``. ``"policy_entropy"``, ``"least_confidence"`` and
+``"min_margin"`` read its ``logits``, ``"max_mc"`` its ``value``, and ``"given"`` its ``score``.
+``"learnability"`` reads its ``success``, or else its rewards.
+"""
 
 
 def _normalised_entropy(logits: jax.Array) -> jax.Array:

@@ -111,7 +111,7 @@ def checked(trajectory: Trajectory) -> Trajectory:
             )
     if "valid" in fields:
         checks.mask("trajectory.valid", fields["valid"], shape)
-    return Trajectory(**fields)
+    return trajectory.replace(**fields)
 
 
 def require(trajectory: Trajectory, field: str, user: str) -> jax.Array:

@@ -32,8 +32,9 @@ class Evaluation(struct.PyTreeNode):
     finished: Float[Array, "N"]
 
     def metrics(self) -> Metrics:
-        """Means over all levels, and over the worst tenth of them by each measure.
+        """The means ``success``, ``return`` and ``finished``, and two of the worst levels.
 
+        ``worst_decile_success`` and ``worst_decile_return`` are over the worst tenth of the levels.
         The worst levels are chosen and scored on the same episodes, so with few episodes a level
         luck makes them look somewhat worse than they are. ``evaluate_worst`` has no such bias.
         """
@@ -80,12 +81,12 @@ class WorstCase(NamedTuple):
 
     Attributes:
         first_pass: On all levels.
-        worst: The indices of the worst of them, the very worst first.
+        indices: Of the worst of them, the very worst first.
         second_pass: On those, from new episodes.
     """
 
     first_pass: Evaluation
-    worst: Int[Array, "K"]
+    indices: Int[Array, "K"]
     second_pass: Evaluation
 
 
@@ -96,18 +97,19 @@ def evaluate_worst(
     levels: PyTree,
     max_steps: int,
     num_episodes: int = 1,
-    share: float = 0.1,
+    *,
+    worst_share: float = 0.1,
 ) -> WorstCase:
-    """Chooses the worst ``share`` of the levels on one pass, and scores them on a second.
+    """Chooses the ``worst_share`` of the levels on one pass, and scores them on a second.
 
     The episodes that chose them would count bad luck as difficulty. Levels are ordered by success
     and then by return, and their number is rounded up.
     """
-    checks.positive("share", share)
-    checks.fraction("share", share)
+    checks.positive("worst_share", worst_share)
+    checks.fraction("worst_share", worst_share)
     first_key, second_key = jax.random.split(key)
     first = evaluate(first_key, env, policy, levels, max_steps, num_episodes)
-    count = math.ceil(share * len(first.success) * (1 - 1e-12))
+    count = math.ceil(worst_share * len(first.success) * (1 - 1e-12))
     worst = jnp.lexsort((first.episode_return, first.success))[:count]
     chosen = take(jax.tree.map(jnp.asarray, levels), worst)
     return WorstCase(

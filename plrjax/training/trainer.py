@@ -1,5 +1,7 @@
 """One training step that serves every curriculum and agent."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -8,6 +10,7 @@ from jaxtyping import Array, Bool
 
 from plrjax._core import checks
 from plrjax._core.config import Config, static
+from plrjax._core.control import take
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
@@ -58,6 +61,7 @@ class Trainer(Config):
     agent: Agent
     num_actors: int = static(default=32)
     num_steps: int = static(default=128)
+    _: dataclasses.KW_ONLY
     scout_steps: int | None = static(default=None)
     decay_updates: Scalar | None = None
     decay_steps: Scalar | None = None
@@ -85,19 +89,21 @@ class Trainer(Config):
         agent_key, curriculum_key = jax.random.split(key)
         curriculum = self.curriculum.init(curriculum_key, self.num_actors)
 
-        def begin() -> tuple[Ticket, Actors]:
-            _, drawn = self.curriculum.sample(key, curriculum, self.num_actors)
-            return drawn, start(key, self.env, self.agent.policy(None), drawn.levels)
-
-        drawn, actors = jax.tree.map(jnp.zeros_like, jax.eval_shape(begin))
-        agent = self.agent.init(agent_key, jax.tree.map(lambda x: x[0], actors.observation))
+        drawn = jax.eval_shape(lambda: self.curriculum.sample(key, curriculum, self.num_actors)[1])
+        drawn = jax.tree.map(jnp.zeros_like, drawn)
+        observation, _ = jax.eval_shape(self.env.reset, key, take(drawn.levels, 0))
+        agent = self.agent.init(agent_key, jax.tree.map(jnp.zeros_like, observation))
+        policy = self.agent.behavior(agent)
+        actors = jax.eval_shape(lambda: start(key, self.env, policy, drawn.levels))
+        actors = jax.tree.map(jnp.zeros_like, actors)
         needs_level = jnp.ones(self.num_actors, bool)
         return self._placed(TrainState(agent, curriculum, actors, drawn, needs_level))
 
     def step(self, key: Key, state: TrainState) -> tuple[TrainState, Metrics]:
         """Scouts, draws, plays one rollout, and makes one update of curriculum and agent.
 
-        Metrics are named ``train/...``, ``agent/...`` and ``curriculum/...``.
+        Metrics are named ``train/...``, ``agent/...`` and ``curriculum/...``. The first are
+        ``episodes``, and the mean ``return`` and ``success`` of those that finished, or NaN.
         """
         scout_key, draw_key, restart_key, rollout_key, learn_key = jax.random.split(key, 5)
         state = self._placed(state)

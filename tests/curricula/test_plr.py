@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from plrjax import PLR, Finite, Generated, LevelTicket, Trajectory
+from plrjax import PLR, Finite, Generated, Trajectory
+from plrjax.curricula.level_credit import tickets_for_new
 from tests.helpers import KEY, assert_drawn_from, column, rngs
 from tests.reference import level_buffer as reference
 
@@ -22,7 +23,7 @@ def play(key, levels):
 
 def tickets(levels, serials):
     """For new levels of one's own choice."""
-    flat = LevelTicket.for_new(np.int32(levels).ravel(), np.ones(np.size(levels), bool))
+    flat = tickets_for_new(np.int32(levels).ravel(), np.ones(np.size(levels), bool))
     flat = flat.replace(serial=np.uint32(serials).ravel())
     return jax.tree.map(lambda x: x.reshape(np.shape(levels)), flat)
 

@@ -21,7 +21,8 @@ ROBUST = PLAIN.replace(robust=True)
 
 
 def ticket(tasks, serials):
-    return TaskTicket(jnp.array(tasks), jnp.array(serials, jnp.uint32), jnp.array(tasks))
+    tasks = jnp.array(tasks)
+    return TaskTicket(tasks, jnp.array(serials, jnp.uint32), tasks >= 0, tasks)
 
 
 @jax.jit

@@ -17,7 +17,7 @@ class Record(TeacherState):
 
 class Recorder(Teacher):
     def init(self, key, num_actors):
-        return Record.blank(self.space, num_actors)
+        return self._start_state(Record, num_actors)
 
     def _check(self, state):
         pass
@@ -33,7 +33,7 @@ def ticket(x, valid=True):
     """For one actor. A level's x is also its serial number."""
     x = np.float32(x)[..., None]
     serial = np.uint32(np.nan_to_num(x))
-    return TeacherTicket({"x": x}, serial, np.zeros(x.shape, np.int32), np.full(x.shape, valid))
+    return TeacherTicket({"x": x}, serial, np.full(x.shape, valid), np.zeros(x.shape, np.int32))
 
 
 def outcomes(*updates, **options):

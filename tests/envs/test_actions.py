@@ -81,7 +81,7 @@ def test_imagination_clips_the_continuous_parts():
     def predict(state, action):
         return (action["steer"] + action["hand"][0])[None], jnp.zeros(1)
 
-    env = Imagination(predict, NEST, horizon=1)
+    env = Imagination(predict, NEST, max_steps=1)
     step = jax.jit(lambda env: env.step(KEY, env.reset(KEY, 0.0)[1], ACTION), static_argnums=0)
     assert step(env).observation == 1 + 2
 

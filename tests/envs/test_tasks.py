@@ -126,7 +126,7 @@ def two_members(state, action):
 
 
 def test_imagination_samples_one_member_a_step_and_pays_the_measure():
-    env = Imagination(two_members, Continuous((1,), -1, 1), horizon=2)
+    env = Imagination(two_members, Continuous((1,), -1, 1), max_steps=2)
     run = jax.jit(jax.vmap(lambda key: episode(env, np.float32([5]), [[3.0], [0.0]], key, False)))
     starts, steps = jax.device_get(run(KEYS))
     moves = np.diff(steps.observation[..., 0], prepend=starts) - [1, 0]  # The action is clipped.

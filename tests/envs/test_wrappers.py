@@ -19,7 +19,7 @@ from plrjax.envs import (
     Discrete,
     FrameSkip,
     FrameStack,
-    Greyscale,
+    Grayscale,
     IrrelevantFeatures,
     RandomBits,
     Resize,
@@ -61,7 +61,7 @@ OTHER = {"other": Countdown(), "other_level": {"length": 3, "pay": 7.0}}
         (RewardDelay(Echo(), 0), {}),
         (RewardNoise(Echo(), 0), {}),
         (TransitionNoise(Echo(), 0), {}),
-        (IrrelevantFeatures(Echo(), count=0, **OTHER), {}),
+        (IrrelevantFeatures(Echo(), num_features=0, **OTHER), {}),
         (FrameStack(FrameSkip(Echo(), 1), 1), {}),
         (
             RewardNoise(TransitionNoise(RewardDelay(Echo(), "a", 3), "b"), "c"),
@@ -154,7 +154,7 @@ def test_a_box_can_turn_a_wrapper_around_levels_of_another_kind():
 )
 def test_irrelevant_features_come_from_an_environment_that_restarts_alone(count, fields, shown):
     first, steps = episode(
-        IrrelevantFeatures(Echo(), count=count, **OTHER), ENDLESS | fields, [1] * 4
+        IrrelevantFeatures(Echo(), num_features=count, **OTHER), ENDLESS | fields, [1] * 4
     )
     _, plain = episode(Echo(), ENDLESS, [1] * 4)
     np.testing.assert_array_equal(steps.observation[:, :2], plain.observation)
@@ -174,7 +174,7 @@ def test_the_other_environment_s_actions_do_not_follow_the_agent_s():
 
 
 def test_a_level_that_is_not_a_dict_goes_beside_the_settings():
-    env = RewardDelay(IrrelevantFeatures(maze.Maze(), count="n", **OTHER), "delay", 2)
+    env = RewardDelay(IrrelevantFeatures(maze.Maze(), num_features="n", **OTHER), "delay", 2)
     first, steps = episode(env, {"level": maze.from_text(">.G")[0], "delay": 1, "n": 3}, [2, 2])
     assert first["observation"].cells.shape == (5, 5)
     assert first["irrelevant"][2] == 7
@@ -242,7 +242,7 @@ def shown(wrap, image):
 def test_greyscale_and_resize_by_hand():
     colours = np.uint8([[[255, 0, 0], [0, 255, 0], [0, 0, 255], [255, 255, 255]]])
     np.testing.assert_array_equal(
-        shown(Greyscale, colours), np.uint8([[[76], [150], [29], [255]]]), strict=True
+        shown(Grayscale, colours), np.uint8([[[76], [150], [29], [255]]]), strict=True
     )
     ramp = np.uint8([[0, 70, 140, 210]] * 2)
     halved = functools.partial(Resize, height=1, width=2)
@@ -263,7 +263,7 @@ def test_frame_stack_starts_with_copies_and_keeps_the_oldest_first():
 
 
 def test_the_usual_pixel_pipeline():
-    _, steps = episode(FrameStack(Resize(Greyscale(FrameSkip(Film())), 2, 3), 4), 8, [0, 0])
+    _, steps = episode(FrameStack(Resize(Grayscale(FrameSkip(Film())), 2, 3), 4), 8, [0, 0])
     assert (steps.observation.shape, steps.observation.dtype) == ((2, 2, 3, 4), np.uint8)
     luma = FILM[7:].max(axis=0) @ [0.299, 0.587, 0.114]
     np.testing.assert_allclose(steps.observation[1, ..., -1].mean(), luma.mean(), atol=5)
@@ -283,10 +283,13 @@ def test_the_usual_pixel_pipeline():
         (lambda: RewardNoise(Echo(), np.ones(2)).reset(KEY, ENDLESS), r"shape \(\)"),
         (lambda: TransitionNoise(Echo(), 1.5), "amount must be between 0 and 1"),
         (lambda: TransitionNoise(Echo(), 0.5, jax.random.normal), "for continuous actions"),
-        (lambda: IrrelevantFeatures(Echo(), count=4, **OTHER), "count.* must be at most 3"),
+        (
+            lambda: IrrelevantFeatures(Echo(), num_features=4, **OTHER),
+            "num_features.* must be at most 3",
+        ),
         (lambda: FrameSkip(Film(), 0), "num_frames must be at least 1"),
-        (lambda: Greyscale(Echo()).reset(KEY, ENDLESS), r"needs an observation of shape .* \(2,\)"),
-        (lambda: shown(Greyscale, FILM[0, :, :, :2]), r"RGB observation must have shape \(4, 6, 3"),
+        (lambda: Grayscale(Echo()).reset(KEY, ENDLESS), r"needs an observation of shape .* \(2,\)"),
+        (lambda: shown(Grayscale, FILM[0, :, :, :2]), r"RGB observation must have shape \(4, 6, 3"),
     ],
 )
 def test_bad_input_raises(call, message):

@@ -82,11 +82,11 @@ def test_a_run_folder_of_format_1_opens_whole_and_goes_on(tmp_path):
 
 
 def test_eval_by_family_and_on_the_worst_levels(out, capsys):
-    assert cli.main(["eval", str(out), "--random-levels=50", "--worst=15", "--json"]) == 0
+    assert cli.main(["eval", str(out), "--random-levels=50", "--worst-share=0.15", "--json"]) == 0
     rows = {row["name"]: row for row in json.loads(capsys.readouterr().out)}
     families, sizes = list(maze.held_out()), ["9x9", "13x13", "15x15", "19x19"]
     counts = {"held-out": 512, "random": 50, "random, worst 15%": 8}
-    assert {n: row["levels"] for n, row in rows.items()} == counts | dict.fromkeys(
+    assert {n: row["num_levels"] for n, row in rows.items()} == counts | dict.fromkeys(
         families + sizes, 128
     )
     for parts in (families, sizes):
@@ -98,7 +98,7 @@ def test_eval_by_family_and_on_the_worst_levels(out, capsys):
 def test_eval_on_a_users_file(out, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "[red]a.txt").write_bytes(b"\xef\xbb\xbf>g\r\n\r\n>#G\r\n")
-    assert cli.main(["eval", str(out), "--levels", "[red]a.txt", "--episodes", "50"]) == 0
+    assert cli.main(["eval", str(out), "--levels", "[red]a.txt", "--num-episodes", "50"]) == 0
     table = [line.split() for line in capsys.readouterr().out.splitlines() if "[red]a.txt" in line]
     whole, easy, walled = table
     assert (whole[1:3], walled[1:]) == (
@@ -114,10 +114,10 @@ def test_eval_on_a_users_file(out, tmp_path, capsys, monkeypatch):
         ("nowhere", {}, "nowhere is not a run folder"),
         ("run --levels none.txt", {}, "none.txt: No such file"),
         ("run --levels run/config.toml", {}, "run/config.toml, line 1: 'f' is not a cell"),
-        ("run --worst 0", {}, "worst must be a percentage"),
-        ("run --worst 5 --levels a.txt", {}, "--worst is for random levels"),
+        ("run --worst-share 10", {}, "worst_share must be"),
+        ("run --worst-share 0.5 --levels a.txt", {}, "--worst-share is for random levels"),
         ("run", {"config.toml": (b"clip = 0.2", b"clip = 0")}, "config.toml: ppo.clip must be"),
-        ("run --episode 3", {}, "did you mean --episodes"),
+        ("run --episode 3", {}, "did you mean --num-episodes"),
         ("run", {"checkpoints": None}, "run has no checkpoint"),
         (
             "run",

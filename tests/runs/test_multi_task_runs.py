@@ -21,7 +21,7 @@ def finished(tmp_path_factory):
 
 
 def test_it_splits_and_learns_what_no_shared_network_can(finished):
-    assert min(seed["eval/success"] for seed in finished.summary["seeds"]) > 0.7
+    assert min(seed["eval/success"] for seed in finished.summary["by_seed"]) > 0.7
     routes = runs.load(finished.folder).state.agent.params["routes"]
     assert not routes["num_rejected"].any()
     for lane in np.asarray(routes["copy"]):
@@ -57,7 +57,7 @@ def test_an_option_chooses_the_network(options, expected):
 
 
 def test_the_plain_agent_serves_it_too():
-    experiment = Experiment(PRESET.replace(multi_task={"network": "none"}))
+    experiment = Experiment(PRESET.replace(multi_task={"sharing": "none"}))
     assert isinstance(make_agent(experiment.config, experiment.problem).network, ActorCritic)
     assert traced(experiment)[0] is TaskPLR
 
@@ -65,17 +65,17 @@ def test_the_plain_agent_serves_it_too():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("multi-task --multi-task.network split", "did you mean 'splitting'"),
+        ("multi-task --multi-task.sharing split", "did you mean 'splitting'"),
         ("multi-task --multi-task.max-copies 0", "multi_task.max_copies must be at least 1"),
         ("multi-task --multi-task.head-layers 3", "multi_task.head_layers must be at most 2"),
         ("multi-task --multi-task.split-threshold nan", "multi_task.split_threshold must be"),
         ("multi-task --num-tasks 0", "num_tasks must be at least 1"),
         ("multi-task --agent dqn", "needs the agent ppo"),
         ("multi-task --ppo.cell gru", "without a ppo.cell"),
-        ("maze --ppo.cell none --multi-task.network trunk", "needs a Finite space"),
+        ("maze --ppo.cell none --multi-task.sharing trunk", "needs a Finite space"),
         (f"multi-task --env {HERE}:Walk --space {HERE}:three", "a dict of features and task"),
         (
-            "multi-task --multi-task.network trunk --sweep multi_task.split_threshold=1,2",
+            "multi-task --multi-task.sharing trunk --sweep multi_task.split_threshold=1,2",
             "has no effect",
         ),
     ],

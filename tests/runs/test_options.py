@@ -220,6 +220,6 @@ def test_levels_may_be_any_pytree():
 
 
 def test_a_preset_keeps_what_is_not_replaced():
-    config = runs.preset("maze").replace(space="plrjax.envs.maze:RandomMazes", max_steps=9)
+    config = runs.preset("maze").replace(space="plrjax.envs.maze:RandomMazes", eval_max_steps=9)
     problem = Experiment(config).problem
     assert (type(problem), problem.max_steps, problem.encoder.kind) == (Mazes, 9, "dense")

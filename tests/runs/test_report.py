@@ -81,7 +81,7 @@ def test_runs_are_pooled_by_seed_split_by_setting_and_ranked_at_equal_steps(tmp_
 def test_a_live_run_is_not_pooled_and_does_not_set_the_steps(tmp_path):
     done = write_run(tmp_path / "done", [0.5], preset="maze")
     live = write_run(tmp_path / "live", [0.9], 10, False, preset="maze", first_seed=1)
-    same = write_run(tmp_path / "same task", [0.1], preset="maze-published", max_steps=250)
+    same = write_run(tmp_path / "same task", [0.1], preset="maze-published", eval_max_steps=250)
     short = write_run(tmp_path / "short", [1.0], preset="maze", maze={"max_steps": 20})
     first, second = compare([live, done, same, short])
     assert ([v.name for v in first.variants], first.steps) == (["done", "same task", "live"], 1000)

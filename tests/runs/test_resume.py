@@ -28,7 +28,7 @@ def _one_program():
     program.trace, program.compile = lambda: like, lambda: None
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("plrjax.runs.launch.Program", lambda config: program)
-        for name in ("display.plot_curves", "sheet.plot_levels"):
+        for name in ("curves.plot_curves", "sheet.plot_levels"):
             patch.setattr(f"plrjax.runs.{name}", lambda *arguments: None)
         yield
 
@@ -71,7 +71,7 @@ def test_the_last_two_checkpoints_are_kept_and_a_finished_run_stays_as_it_is(unb
     assert runs.resume(copy).summary == unbroken.summary
     (copy / "summary.json").unlink()
     assert runs.load(copy).summary == {}
-    assert runs.resume(copy).summary["seeds"] == unbroken.summary["seeds"]
+    assert runs.resume(copy).summary["by_seed"] == unbroken.summary["by_seed"]
     assert_same(copy, unbroken)
 
 
@@ -146,7 +146,8 @@ def test_a_finished_run_is_extended_and_its_config_reproduces_that(unbroken, cop
     assert [row["update"] for row in longer.evaluations()][::2] == [0, 5, 10, 12, 15, 16, 19]
     assert list(longer.metrics())[:26] == list(unbroken.metrics())
     clock = [row["seconds"] for row in logs.read(copy / logs.CLOCK)]
-    assert len(clock) == 7 and clock == sorted(clock)  # It goes on where the checkpoint left it.
+    assert len(clock) == 7
+    assert clock == sorted(clock)  # It goes on where the checkpoint left it.
     assert cli.main(["train", str(config), "--out", str(tmp_path / "again")]) == 0
     assert_same(tmp_path / "again", longer)
 
@@ -155,7 +156,7 @@ def test_an_extension_that_was_cut_short_can_be_given_up(unbroken, copy, monkeyp
     at_update(monkeypatch, 18, lambda state: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         runs.resume(copy, updates=24, checkpoint_every=0)
-    assert runs.train(TINY, copy, resume=True).summary["seeds"] == unbroken.summary["seeds"]
+    assert runs.train(TINY, copy, resume=True).summary["by_seed"] == unbroken.summary["by_seed"]
     assert runs.read_config(copy / "config.toml") == TINY
     assert_same(copy, unbroken)
 

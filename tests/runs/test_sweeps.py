@@ -32,7 +32,11 @@ def test_each_lane_is_the_run_that_it_stands_for(tmp_path, monkeypatch, capsys):
     assert (bias[:, 0] != 0).tolist() == [False, False, True, True] * 3
 
     options = {"plr.temperature": 0.5, "ppo.learning_rate": 0.05}
-    assert run.summary["settings"][3] == {"options": options, "mean": alone.summary["mean"]}
+    assert run.summary["by_setting"][3] == {
+        "setting": 3,
+        "sweep": options,
+        "mean": alone.summary["mean"],
+    }
     row = list(run.metrics())[-5]
     assert (row["seed"], row["setting"], row["sweep/plr.temperature"]) == (4, 3, 0.5)
     assert sweeps.name_of(row) == "seed 4 with plr.temperature=0.5, ppo.learning_rate=0.05"
@@ -42,7 +46,7 @@ def test_each_lane_is_the_run_that_it_stands_for(tmp_path, monkeypatch, capsys):
         assert value == bias[index]
 
     results = runs.evaluate(run.folder, random_levels=10)
-    assert [(row["options"], len(row["success"])) for row in results[9:12]] == [(options, 2)] * 3
+    assert [(row["sweep"], len(row["success"])) for row in results[9:12]] == [(options, 2)] * 3
     assert results[9]["success"] != results[6]["success"] == results[0]["success"]  # Untrained.
     rich.print(runs.results_table([run]), runs.evaluation_table(results))
     printed = capsys.readouterr().out

@@ -60,7 +60,7 @@ def test_the_run_folder(finished):
     summary = json.loads((out / "summary.json").read_text())
     mean = statistics.fmean(row["eval/return"] for row in rows[-2:])
     assert summary["mean"]["eval/return"] == mean
-    assert [row["seed"] for row in summary["seeds"]] == [5, 6]
+    assert [row["seed"] for row in summary["by_seed"]] == [5, 6]
     assert matplotlib.image.imread(out / "curves.png").std() > 0.05
     for expected in ("update 12 (92%)", "worst 10%", "seed 6", f"{mean:.2f}±", str(out)):
         assert expected in printed
@@ -74,8 +74,8 @@ def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp
     assert row["top/length"] == pytest.approx(statistics.fmean(x["level"]["length"] for x in top))
     assert matplotlib.image.imread(out / "levels.png").std() > 0.05
 
-    held_out, *others = runs.evaluate(out, episodes=20, random_levels=20)
-    assert [x["levels"] for x in (held_out, *others)] == [10, 20, 2]
+    held_out, *others = runs.evaluate(out, num_episodes=20, random_levels=20)
+    assert [x["num_levels"] for x in (held_out, *others)] == [10, 20, 2]
     assert held_out["return"][1] == pytest.approx(row["eval/return"], rel=0.4)
     (tmp_path / "maze.txt").write_text(">G")
     with pytest.raises(runs.ConfigError, match="maze files need a maze run"):

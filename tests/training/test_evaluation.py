@@ -61,6 +61,6 @@ def test_the_worst_levels_are_scored_without_the_luck_that_chose_them():
 
 def test_the_worst_levels_are_ordered_by_success_and_then_return():
     levels = countdowns([1] * 5, [3, -1, 2, -4, 9])
-    result = evaluate_worst(KEY, Countdown(), constant_policy(), levels, 1, share=0.5)
-    assert result.worst.tolist() == [3, 1, 2]
+    result = evaluate_worst(KEY, Countdown(), constant_policy(), levels, 1, worst_share=0.5)
+    assert result.indices.tolist() == [3, 1, 2]
     assert result.second_pass.episode_return.tolist() == [-4, -1, 2]

@@ -1,6 +1,6 @@
 """What the multi-task networks share: dense layers with copies, of which a row uses one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeAlias
 
 import flax.linen as nn
@@ -52,11 +52,3 @@ def checked_rows(inputs: ArrayLike, tasks: ArrayLike) -> tuple[jax.Array, jax.Ar
         raise ValueError("inputs must have a last axis of features, got a scalar")
     checks.shape("tasks", index, x.shape[:-1], ())
     return x, jnp.broadcast_to(index, x.shape[:-1])
-
-
-def checked_sizes(name: str, sizes: Sequence[int]) -> tuple[int, ...]:
-    if not isinstance(sizes, Sequence):
-        raise TypeError(f"{name} must be a tuple with each layer's width, got {sizes!r}")
-    for size in sizes:
-        checks.size(name, size)
-    return tuple(sizes)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Int
 from plrjax._core import checks
 from plrjax._core.config import part, static
 from plrjax._core.control import select, when
-from plrjax._core.types import Key, Metrics, PyTree, Scalar
+from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.agents.distributions import Categorical
 from plrjax.agents.multi_task.base import members
 from plrjax.agents.multi_task.conflicts import Conflicts
@@ -31,12 +31,11 @@ class MultiTaskPPOState(PPOState):
 
     Attributes:
         num_rejected: Steps whose task was out of range. They give no gradient.
-        conflicts: What the tasks' gradients have shown since the last split; ``None`` if the
-            network cannot split.
     """
 
     num_rejected: Int[Array, ""]
-    conflicts: Conflicts | None = None
+    # What the tasks' gradients have shown since the last split, if the network can split.
+    conflicts: Private[Conflicts | None] = None
 
 
 class MultiTaskPPO(PPO):
@@ -53,6 +52,7 @@ class MultiTaskPPO(PPO):
     """
 
     network: Network = static()  # type: ignore[assignment]
+    _: dataclasses.KW_ONLY
     split_threshold: Scalar = 5.0
 
     def __post_init__(self) -> None:
@@ -74,8 +74,7 @@ class MultiTaskPPO(PPO):
         return state.replace(conflicts=Conflicts.none(self.network, variables))
 
     def policy(self, params: PyTree, greedy: bool = False) -> Policy:
-        trained = None if params is None else params["params"]
-        return self._plain(params).policy(trained, greedy)
+        return self._plain(params).policy(params["params"], greedy)
 
     def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
         self._plain(None).check_rollout_shape(num_steps, num_actors)

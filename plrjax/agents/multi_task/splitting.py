@@ -45,7 +45,7 @@ class SplittingNetwork(nn.Module):
     def __post_init__(self) -> None:
         checks.size("num_tasks", self.num_tasks)
         checks.size("num_outputs", self.num_outputs)
-        sizes = base.checked_sizes("hidden_sizes", self.hidden_sizes)
+        sizes = checks.sizes("hidden_sizes", self.hidden_sizes)
         object.__setattr__(self, "hidden_sizes", sizes)
         if self.max_copies is not None:
             checks.size("max_copies", self.max_copies)

@@ -32,7 +32,7 @@ class TrunkNetwork(nn.Module):
         checks.size("num_tasks", self.num_tasks)
         checks.size("num_outputs", self.num_outputs)
         for name in ("hidden_sizes", "head_sizes"):
-            object.__setattr__(self, name, base.checked_sizes(name, getattr(self, name)))
+            object.__setattr__(self, name, checks.sizes(name, getattr(self, name)))
         checks.flag("task_input", self.task_input)
         checks.function("activation", self.activation, "of one array")
         super().__post_init__()

@@ -10,8 +10,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Int, UInt8, UInt32
 
 from plrjax._core import checks
-from plrjax._core.types import Key
-from plrjax.envs.base import Discrete, EnvStep
+from plrjax._core.types import Key, Private
+from plrjax.envs.actions import Discrete
+from plrjax.envs.base import EnvStep
 from plrjax.envs.maze.bits import PackedGrid
 from plrjax.envs.maze.level import MazeLevel, checked
 
@@ -35,16 +36,16 @@ class MazeObservation(struct.PyTreeNode):
 
 
 class MazeState(struct.PyTreeNode):
-    """An episode in progress. Read ``time`` and ``level``; the other fields are its own."""
+    """An episode in progress."""
 
     time: Int[Array, ""]
-    floor: PackedGrid
-    row: Int[Array, ""]
-    column: Int[Array, ""]
-    heading: Int[Array, ""]
-    goal_row: Int[Array, ""]
-    goal_column: Int[Array, ""]
-    ahead: UInt32[Array, ""]  # What is in the cell in front of the agent.
+    floor: Private[PackedGrid]
+    row: Private[Int[Array, ""]]
+    column: Private[Int[Array, ""]]
+    heading: Private[Int[Array, ""]]
+    goal_row: Private[Int[Array, ""]]
+    goal_column: Private[Int[Array, ""]]
+    ahead: Private[UInt32[Array, ""]]  # What is in the cell in front of the agent.
 
     @property
     def level(self) -> MazeLevel:
@@ -60,6 +61,7 @@ class Maze:
 
     Walking into the goal on step t, counted from 1, pays ``1 - 0.9 t / max_steps`` and ends the
     episode. As with a wall, the agent stays in front of it. Nothing is random.
+    ``info["success"]`` says that the goal was reached.
 
     Attributes:
         max_steps: The time limit.
@@ -93,7 +95,8 @@ class Maze:
             heading=(state.heading + turn) & 3,
         )
         reward = jnp.where(solved, 1 - 0.9 * (state.time.astype(jnp.float32) / self.max_steps), 0)
-        return EnvStep(*_look(state), reward, solved, state.time >= self.max_steps, {})
+        is_late = state.time >= self.max_steps
+        return EnvStep(*_look(state), reward, solved, is_late, {"success": solved})
 
 
 def _direction(heading: jax.Array) -> tuple[jax.Array, jax.Array]:

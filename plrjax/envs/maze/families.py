@@ -4,11 +4,12 @@ Results on it are compared between versions, so it must not change. That is why 
 ``RandomState``, whose streams NumPy has frozen, and why a test pins its checksum.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 
 import numpy as np
 from numpy.random import RandomState
 
+from plrjax._core import checks
 from plrjax.envs.maze.level import MazeLevel
 from plrjax.envs.maze.text import Grid, stack
 
@@ -17,28 +18,40 @@ _PER_SIZE = 32
 
 _Cell = tuple[int, int]
 _Layout = tuple[np.ndarray, _Cell, _Cell]  # Walls, start and goal.
+_Maker = Callable[[RandomState, int], _Layout]
 
 
-def held_out() -> dict[str, MazeLevel]:
+def held_out(seed: int = 0) -> dict[str, MazeLevel]:
     """512 different mazes, as a stack of 128 for each family. All can be solved in 250 steps.
 
     The families are ``perfect``, ``rooms``, ``corridors`` and ``spirals``. A stack has 32 mazes of
     each of the sides 9, 13, 15 and 19, in that order, all padded to 19.
+
+    Args:
+        seed: 0 gives the suite to report on. Any other gives mazes of the same kinds to tune on,
+            none of which is in that suite.
     """
+    checks.size("seed", seed, minimum=0)
     families = {"perfect": _perfect, "rooms": _rooms, "corridors": _corridors, "spirals": _spiral}
+
+    def grids(make: _Maker, family: int, size: int) -> Iterable[Grid]:
+        suite = _distinct(make, RandomState([family, size]), size, taken=())
+        own = _distinct(make, RandomState([family, size, seed]), size, suite) if seed else suite
+        return own.values()
+
     return {
-        name: stack([grid for size in SIZES for grid in _distinct(make, size, seed)])
-        for seed, (name, make) in enumerate(families.items())
+        name: stack([grid for size in SIZES for grid in grids(make, family, size)])
+        for family, (name, make) in enumerate(families.items())
     }
 
 
-def _distinct(make: Callable[[RandomState, int], _Layout], size: int, seed: int) -> list[Grid]:
-    rng = RandomState([seed, size])
-    grids: dict[tuple[bytes, _Cell, _Cell], Grid] = {}
+def _distinct(make: _Maker, rng: RandomState, size: int, taken: Container) -> dict[tuple, Grid]:
+    grids: dict[tuple, Grid] = {}
     while len(grids) < _PER_SIZE:
         walls, agent, goal = _turned(rng, *make(rng, size))
-        grids.setdefault((walls.tobytes(), agent, goal), Grid(walls, agent, rng.randint(4), goal))
-    return list(grids.values())
+        if (layout := (walls.tobytes(), agent, goal)) not in taken:
+            grids.setdefault(layout, Grid(walls, agent, rng.randint(4), goal))
+    return grids
 
 
 def _turned(rng: RandomState, walls: np.ndarray, agent: _Cell, goal: _Cell) -> _Layout:

@@ -7,6 +7,7 @@ from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.types import Key
 from plrjax.envs.maze.level import MazeLevel, cell_mask, checked
+from plrjax.sampling import noise
 from plrjax.spaces import Space
 
 
@@ -36,8 +37,8 @@ class RandomMazes(Space):
 
     def sample(self, key: Key) -> MazeLevel:
         shape, size = (self.height, self.width), self.height * self.width
-        noise = jax.random.uniform(key, (size + self.num_walls + 1,), jnp.float32)
-        luck, positions, heading = noise[:size].reshape(shape), noise[size:-1], noise[-1]
+        draws = noise.uniform(key, (size + self.num_walls + 1,))
+        luck, positions, heading = draws[:size].reshape(shape), draws[size:-1], draws[-1]
         walls = jnp.zeros(size, bool).at[_below(size, positions)].set(True).reshape(shape)
         agent = _luckiest(luck - walls)
         goal = _luckiest(jnp.where(cell_mask(agent, shape), -2, luck - walls))
@@ -52,8 +53,8 @@ class RandomMazes(Space):
         """
         level = checked(level, single=True)
         shape = level.walls.shape
-        noise = jax.random.uniform(key, (level.walls.size + 1,), jnp.float32)
-        luck, edit = noise[:-1].reshape(shape), _below(3, noise[-1])
+        draws = noise.uniform(key, (level.walls.size + 1,))
+        luck, edit = draws[:-1].reshape(shape), _below(3, draws[-1])
         toggles, moves = edit == 1, edit == 2
         allowed = ~cell_mask(level.agent, shape) & ~cell_mask(level.goal, shape)
         allowed &= toggles | ~level.walls
@@ -65,7 +66,7 @@ class RandomMazes(Space):
 
 
 def _below(n: int, uniform: jax.Array) -> jax.Array:
-    """Integers from 0 to n - 1. One call for all of a maze's noise is several times faster."""
+    """Integers from 0 to n - 1."""
     return (uniform * n).astype(jnp.int32)
 
 

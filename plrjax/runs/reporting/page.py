@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from plrjax.runs.display import MAX_CURVES
+from plrjax.runs.curves import MAX_CURVES
 from plrjax.runs.reporting.estimates import NUM_RESAMPLES
 from plrjax.runs.reporting.variants import MEASURES
 

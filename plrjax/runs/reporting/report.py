@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from plrjax.runs import logs, sheet, sweeps
-from plrjax.runs.display import MAX_CURVES
+from plrjax.runs.curves import MAX_CURVES
 from plrjax.runs.errors import ConfigError
 from plrjax.runs.reporting import figures, page
 from plrjax.runs.reporting.estimates import Estimate

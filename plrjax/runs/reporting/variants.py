@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plrjax.runs import display, dotted, folder, logs, sweeps
+from plrjax.runs import dotted, folder, logs, sweeps, tables
 from plrjax.runs.config import HOUSEKEEPING
 from plrjax.runs.errors import ConfigError, refusing
 from plrjax.runs.logs import Logs
 from plrjax.runs.reporting.estimates import Estimate, estimate
 
-MEASURES = {k: x for k, x in display.MEASURES.items() if k != "eval/worst_decile_return"}
+MEASURES = {k: x for k, x in tables.MEASURES.items() if k != "eval/worst_decile_return"}
 _IGNORED = ("seeds", "first_seed", "sweep", *HOUSEKEEPING)
 _NUM_POINTS = 60
 
@@ -102,12 +102,17 @@ def compare(folders: Sequence[Path]) -> list[Comparison]:
 
 def _task(options: dict[str, Any]) -> str:
     """All that sets the held-out levels and their episodes."""
-    name, limit = options["preset"], options["max_steps"]
+    name, limit = options["preset"], options["eval_max_steps"]
     if name.startswith("maze"):  # They share the suite.
         name, limit = "maze", limit or options["maze.max_steps"]
-    names = ", ".join(filter(None, (name, options["env"], options["space"])))
-    levels = f"{options['eval_levels']:,} held-out levels"
-    return f"{names}: {levels}" + (f", up to {limit:,} steps" if limit else "")
+    elif name.startswith("bit-flipping"):
+        name = f"bit-flipping, {options['bits.num_bits']} bits"
+    elif name == "multi-task":
+        name += f", {options['num_tasks']} tasks"
+    title = ", ".join(filter(None, (name, options["env"], options["space"])))
+    title += f": {options['eval_levels']:,} held-out levels"
+    title += f" of level_seed {options['level_seed']}" if options["level_seed"] else ""
+    return title + (f", up to {limit:,} steps" if limit else "")
 
 
 def _read(path: Path) -> Iterator[Variant]:

@@ -32,7 +32,7 @@ def check_same(stored: Description, given: Description) -> None:
 
 def _fields(name: str, value: Any) -> Iterator[tuple[str, str]]:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        yield name, type(value).__name__
+        yield name, _name(type(value))
         for field in dataclasses.fields(value):
             if field.name != "mesh":  # A state may move to other devices.
                 yield from _fields(f"{name}.{field.name}", getattr(value, field.name, None))
@@ -64,4 +64,10 @@ def _text(value: Any) -> str:
     if isinstance(value, float):  # A number is the same after a trip through jit, and 1.0 is 1.
         with np.errstate(over="ignore"):
             return str(int(value)) if value.is_integer() else str(np.float32(value))
-    return getattr(value, "__name__", type(value).__name__)
+    return _name(value if hasattr(value, "__name__") else type(value))
+
+
+def _name(thing: Any) -> str:
+    """The library's private names are not stored, so that they can change."""
+    is_own = str(getattr(thing, "__module__", "")).startswith("plrjax.")
+    return "built in" if is_own and thing.__name__.startswith("_") else thing.__name__

@@ -1,0 +1,1 @@
+"""Do the curricula teach? `python -m bench.learning` measures that."""

@@ -1,0 +1,97 @@
+"""The tasks, the methods that are compared on each, and the options that tuning may turn."""
+
+import dataclasses
+
+from plrjax import runs
+from plrjax.runs import dotted
+
+BASELINE = "uniform"
+
+_PPO = ("ppo.learning_rate", "ppo.entropy_coef", "ppo.gamma", "ppo.gae_lambda")
+_DQN = ("dqn.learning_rate", "dqn.epsilon", "dqn.gamma", "dqn.target_rate")
+_SCORES = ("plr.score", "plr.score_transform", "plr.temperature", "plr.staleness_coef")
+_SCORES += ("plr.learnability_decay", "plr.learnability_prior")
+_BUFFER = (*_SCORES, "plr.capacity", "plr.replay_prob", "plr.min_fill", "plr.evict")
+_WEIGHTS = ("replay.beta", "replay.final_beta")
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """`tuned` has the names of options, or of whole sections."""
+
+    options: dict
+    tuned: tuple[str, ...]
+
+
+def _curriculum(name, *tuned, num_tasks=0):
+    return Method({"curriculum": name, "num_tasks": num_tasks}, _PPO + tuned)
+
+
+def _buffer(name, *tuned):
+    return Method({"curriculum": "uniform", "replay.buffer": name}, _DQN + tuned)
+
+
+_ANY_SPACE = {
+    "uniform": _curriculum("uniform"),
+    "plr": _curriculum("plr", *_BUFFER),
+    "robust-plr": _curriculum("robust-plr", *_BUFFER),
+    "accel": _curriculum("accel", *_BUFFER, "accel"),
+    "sfl": _curriculum("sfl", "sfl"),
+}
+_BOX = _ANY_SPACE | {
+    "sequential": _curriculum("sequential", num_tasks=1024),
+    "task-plr": _curriculum("plr", *_SCORES, "plr.rho", "plr.alpha", num_tasks=1024),
+    "alp-gmm": _curriculum("alp-gmm", "alp_gmm.fit_rate", "alp_gmm.uniform_prob"),
+    "adr": _curriculum("adr", "adr"),
+}
+_BUFFERS = {
+    "uniform": _buffer("uniform"),
+    "prioritized": _buffer("prioritized", "replay.alpha", *_WEIGHTS),
+    "ranked": _buffer("ranked", "replay.alpha", *_WEIGHTS),
+    "unreal": _buffer("unreal", *_WEIGHTS),
+    "balanced": _buffer("balanced"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """`options` are the same for every method, and change the preset's."""
+
+    title: str
+    preset: str
+    options: dict
+    methods: dict[str, Method]
+
+    def config(self, method, options):
+        config = runs.preset(self.preset).replace(**self.options)
+        return config.replace(**self.methods[method].options, **options)
+
+    def tuned_values(self, method, config):
+        names = self.methods[method].tuned
+        return {
+            name: value
+            for name, value in dotted.values(config).items()
+            if name in names or name.partition(".")[0] in names
+        }
+
+
+_MAZES = {"env_steps": 8_000_000}
+_DQN_ON_BITS = {
+    "agent": "dqn",
+    "env_steps": 200_000,
+    "num_actors": 32,
+    "num_steps": 16,
+    "bits.num_bits": 8,
+    "dqn.hidden_sizes": (128,),
+    "dqn.n_step": 1,
+    "replay.capacity": 50_000,
+}
+
+TASKS = {
+    "maze-60": Task("Mazes, 60 wall draws", "maze", _MAZES | {"maze.num_walls": 60}, _ANY_SPACE),
+    "maze-200": Task("Mazes, 200 wall draws", "maze", _MAZES | {"maze.num_walls": 200}, _ANY_SPACE),
+    "bit-flipping": Task("Bit flipping", "bit-flipping", {"env_steps": 1_000_000}, _ANY_SPACE),
+    "mountain-car": Task("Mountain car", "mountain-car", {"env_steps": 400_000}, _BOX),
+    "pendulum": Task("Pendulum's length and mass", "pendulum", {"env_steps": 1_000_000}, _BOX),
+    "replay": Task("DQN's buffer, on 8 bits", "bit-flipping", _DQN_ON_BITS, _BUFFERS),
+}

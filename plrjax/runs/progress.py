@@ -1,0 +1,44 @@
+"""The progress bar of a run."""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Iterator
+
+from rich import progress
+from rich.console import Console
+
+from plrjax.runs.config import RunConfig
+from plrjax.runs.logs import Row
+
+
+@contextlib.contextmanager
+def progress_bar(config: RunConfig, shown: bool) -> Iterator[Callable[[list[Row]], None]]:
+    """Yields ``report(one row a lane)``. Without a terminal, evaluations print a line."""
+    console = Console(stderr=True, quiet=not shown, highlight=False)
+    columns = (
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[status]}"),
+    )
+    with progress.Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+        task = bar.add_task(config.curriculum, total=1, status="")
+
+        def say(status: str, prefix: str = "") -> None:
+            bar.update(task, status=status)
+            if not console.is_terminal:
+                console.print(f"{config.curriculum}: {prefix}{status}")
+
+        def report(rows: list[Row]) -> None:
+            update, steps = rows[0]["update"], rows[0]["env_steps"]
+            budgets = (update, config.updates), (steps, config.env_steps)
+            share = min(max(spent / total for spent, total in budgets if total), 1)
+            bar.update(task, completed=share)
+            if "eval/success" in rows[0]:
+                success = statistics.fmean(row["eval/success"] for row in rows)
+                say(f"held-out success {success:.2f}", f"update {update} ({share:.0%}), ")
+
+        say("compiling")
+        yield report

@@ -1,0 +1,86 @@
+"""The tables that the command line prints."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from plrjax.runs import sweeps
+from plrjax.runs.logs import Row
+from plrjax.runs.run import Run, by_setting
+
+MEASURES = {
+    "eval/success": "success",
+    "eval/worst_decile_success": "success, worst 10%",
+    "eval/return": "return",
+    "eval/worst_decile_return": "return, worst 10%",
+}
+
+
+def results_table(runs: Sequence[Run]) -> Table:
+    """Final results on the held-out levels: a row a run or setting; if one, a row a seed too."""
+    table = Table(
+        title="Held-out levels", caption="mean ± standard deviation over seeds", box=box.SIMPLE_HEAD
+    )
+    swept = dict.fromkeys(name for run in runs for name in sorted(run.config.sweep))
+    table.add_column(",\n".join(swept).replace(".", ".\n"), overflow="fold")
+    for heading in ("steps (scouted)", *MEASURES.values()):
+        table.add_column(
+            heading.replace(" (", "\n(").replace(", ", "\n"), justify="right", no_wrap=True
+        )
+    if unfinished := [run.folder for run in runs if not run.summary]:
+        raise ValueError(f"{unfinished[0]} has not finished; plrjax.runs.report shows such runs")
+    groups = by_setting(runs, [run.summary["by_seed"] for run in runs], _values)
+    for label, seeds in groups:
+        if len(groups) == 1 and len(seeds) > 1:
+            for row in seeds:
+                table.add_row(f"seed {row['seed']}", *_cells([row]))
+        table.add_row(Text(label), *_cells(seeds), style="bold")
+    return table
+
+
+def _values(setting: sweeps.Setting) -> str:
+    return ", ".join(f"{value:.10g}" for value in setting.values())
+
+
+def _cells(rows: list[Row]) -> Iterator[str]:
+    steps, scouted = np.mean(
+        [[r["env_steps"], r["curriculum/scouted_steps"]] for r in rows], axis=0
+    )
+    yield f"{steps / 1e6:.2f}M ({scouted / steps:.0%})"
+    for name in MEASURES:
+        yield _mean_and_spread([row[name] for row in rows])
+
+
+def _mean_and_spread(values: list[float]) -> str:
+    array = np.array(values, float)
+    return f"{array.mean():.2f}" + (f"±{array.std(ddof=1):.2f}" if len(array) > 1 else "")
+
+
+def evaluation_table(rows: Sequence[Row]) -> Table:
+    """The rows from ``plrjax.runs.evaluate``, with a rule between their groups."""
+    several = len(rows[0]["success"]) > 1
+    caption = "mean ± standard deviation over seeds" if several else None
+    table = Table(caption=caption, box=box.SIMPLE_HEAD)
+    table.add_column("levels", overflow="fold")
+    for heading in ("number", "unsolvable", "success", "return"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    setting = None
+    for row, following in itertools.zip_longest(rows, rows[1:]):
+        if row.get("sweep") != setting:
+            setting = row["sweep"]
+            table.add_row(Text(sweeps.describe(setting)), style="bold")
+        counts = (
+            f"{row['num_levels']:,}",
+            f"{row['num_unsolvable']:,}" if row["num_unsolvable"] else "",
+        )
+        table.add_row(
+            Text(row["name"]),
+            *counts,
+            *(_mean_and_spread(row[name]) for name in ("success", "return")),
+            end_section=following is not None and following["group"] != row["group"],
+        )
+    return table
