@@ -4,7 +4,7 @@ PYTHON ?= python3
 # Compiling all that pip installs takes a minute, so bytecode is made on first import instead.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench bench-learning clean
 
 demo: .venv/.run
 	.venv/bin/python examples/compare_curricula.py
@@ -32,6 +32,9 @@ bench: .venv-bench/.peers
 	.venv-bench/bin/python -m bench.run_costs
 	.venv-bench/bin/python -m bench.kills
 	.venv-bench/bin/python -m bench.exchange
+
+bench-learning: .venv-bench/.peers
+	.venv-bench/bin/python -m bench.learning
 
 clean:
 	rm -rf .venv .venv-bench

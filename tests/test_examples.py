@@ -1,4 +1,4 @@
-"""Runs each example as a program, and the code in the docs."""
+"""Runs each example as a program."""
 
 import json
 import os
@@ -6,13 +6,6 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-
-import jax
-import pytest
-
-import plrjax
-from plrjax import Trajectory
-from tests.helpers import KEY
 
 ROOT = Path(__file__).parents[1]
 
@@ -79,39 +72,3 @@ def test_compare_curricula(tmp_path):
         assert [seed["seed"] for seed in summary["by_seed"]] == [0, 1]
         assert re.search(rf"{name} .*\) +{summary['mean']['eval/success']:.2f}±", printed)
     assert (tmp_path / "runs/mountain-car-robust-plr/comparison.png").exists()
-
-
-def python_blocks(page):
-    return re.findall(
-        r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
-    )
-
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
-def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    if page.name == "README.md":  # It leaves these to the reader.
-        names = {
-            "play": lambda key, levels: Trajectory.from_episodes(levels).replace(
-                value=levels[None] / 2
-            )
-        }
-        names |= {
-            "sample_level": jax.random.uniform,
-            "key": KEY,
-            "k1": KEY,
-            "k2": KEY,
-            "k3": KEY,
-            "plrjax": plrjax,
-        }
-    exec("\n".join(python_blocks(page)), names)  # The pages hold their own assertions.
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
-        assert (page.parent / target).exists(), target

@@ -1,14 +1,22 @@
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
 
 import plrjax
+from docs import reference
+from tests import stored_layouts
 
 LAYERS = (
     "_core sampling mixtures scoring spaces replay curricula envs rollouts agents training runs "
     "host cli __main__"
 )
+ROOT = Path(plrjax.__file__).parent
+SOURCES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.rglob("*.py")
+}
 
 
 def test_importing_loads_nothing_heavy():
@@ -21,10 +29,39 @@ def test_importing_loads_nothing_heavy():
     assert not packages & {"gymnax", "matplotlib", "orbax", "optax"}
 
 
-def test_a_module_imports_only_from_the_layers_before_its_own():
-    root, layers = Path(plrjax.__file__).parent, LAYERS.split()
-    for path in set(root.rglob("*.py")) - {root / "__init__.py"}:
-        own = layers.index(path.relative_to(root).parts[0].removesuffix(".py"))
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("plrjax."):
-                assert layers.index(node.module.split(".")[1]) <= own, f"{path}: {node.module}"
+def imports(path):
+    """The modules of the package that a file imports from, through any ``__init__``."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (x.name for x in node.names if x.name.startswith("plrjax."))
+        elif isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "plrjax":
+            for name in (x.name for x in node.names):
+                if f"{node.module}.{name}" in SOURCES:
+                    yield f"{node.module}.{name}"
+                elif node.module == "plrjax":
+                    yield getattr(plrjax, name).__module__
+                else:
+                    yield node.module
+
+
+def test_imports_go_one_way():
+    layers, graph = LAYERS.split(), {name: set(imports(path)) for name, path in SOURCES.items()}
+    del graph["plrjax"]
+    for name, used in graph.items():
+        for other in used:
+            assert layers.index(other.split(".")[1]) <= layers.index(name.split(".")[1]), name
+    graphlib.TopologicalSorter(graph).prepare()  # It raises on a cycle.
+
+
+def pinned(name):
+    return Path(__file__).with_name(name).read_text(encoding="utf-8").splitlines()
+
+
+def test_the_public_names_and_signatures_are_those_pinned():
+    """A line may be added, or gain an optional argument. No other change is compatible."""
+    assert reference.signatures().splitlines() == pinned("public_api.txt")
+
+
+def test_what_checkpoints_depend_on_is_as_pinned():
+    """A change to a line needs a new format version, and a migration."""
+    assert list(stored_layouts.lines()) == pinned("stored_layouts.txt")

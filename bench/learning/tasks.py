@@ -11,6 +11,7 @@ _PPO = ("ppo.learning_rate", "ppo.entropy_coef", "ppo.gamma", "ppo.gae_lambda")
 _DQN = ("dqn.learning_rate", "dqn.epsilon", "dqn.gamma", "dqn.target_rate")
 _SCORES = ("plr.score", "plr.score_transform", "plr.temperature", "plr.staleness_coef")
 _SCORES += ("plr.learnability_decay", "plr.learnability_prior")
+_SCORES += ("pool_size",)
 _BUFFER = (*_SCORES, "plr.capacity", "plr.replay_prob", "plr.min_fill", "plr.evict")
 _WEIGHTS = ("replay.beta", "replay.final_beta")
 
@@ -36,7 +37,13 @@ _ANY_SPACE = {
     "plr": _curriculum("plr", *_BUFFER),
     "robust-plr": _curriculum("robust-plr", *_BUFFER),
     "accel": _curriculum("accel", *_BUFFER, "accel"),
-    "sfl": _curriculum("sfl", "sfl"),
+    "sfl": _curriculum("sfl", "sfl", "pool_size"),
+}
+_ORACLES = {
+    f"oracle-{name}": Method(
+        {"curriculum": "uniform", "space": f"bench.learning.oracles:{name}"}, _PPO
+    )
+    for name in ("solvable", "long")
 }
 _BOX = _ANY_SPACE | {
     "sequential": _curriculum("sequential", num_tasks=1024),
@@ -75,23 +82,29 @@ class Task:
         }
 
 
+def _bits(num_bits, env_steps):
+    return {"bits.num_bits": num_bits, "env_steps": env_steps}
+
+
 _MAZES = {"env_steps": 8_000_000}
 _DQN_ON_BITS = {
     "agent": "dqn",
-    "env_steps": 200_000,
+    **_bits(10, 200_000),
     "num_actors": 32,
     "num_steps": 16,
-    "bits.num_bits": 8,
     "dqn.hidden_sizes": (128,),
     "dqn.n_step": 1,
     "replay.capacity": 50_000,
 }
 
 TASKS = {
-    "maze-60": Task("Mazes, 60 wall draws", "maze", _MAZES | {"maze.num_walls": 60}, _ANY_SPACE),
+    "maze-60": Task(
+        "Mazes, 60 wall draws", "maze", _MAZES | {"maze.num_walls": 60}, _ANY_SPACE | _ORACLES
+    ),
     "maze-200": Task("Mazes, 200 wall draws", "maze", _MAZES | {"maze.num_walls": 200}, _ANY_SPACE),
-    "bit-flipping": Task("Bit flipping", "bit-flipping", {"env_steps": 1_000_000}, _ANY_SPACE),
+    "bits-10": Task("Flipping 10 bits", "bit-flipping", _bits(10, 1_000_000), _ANY_SPACE),
+    "bits-12": Task("Flipping 12 bits", "bit-flipping", _bits(12, 1_500_000), _ANY_SPACE),
     "mountain-car": Task("Mountain car", "mountain-car", {"env_steps": 400_000}, _BOX),
     "pendulum": Task("Pendulum's length and mass", "pendulum", {"env_steps": 1_000_000}, _BOX),
-    "replay": Task("DQN's buffer, on 8 bits", "bit-flipping", _DQN_ON_BITS, _BUFFERS),
+    "replay": Task("DQN's buffer, flipping 10 bits", "bit-flipping", _DQN_ON_BITS, _BUFFERS),
 }

@@ -43,6 +43,11 @@ def settings(task, method):
     return sorted(found, key=lambda x: (len(x.scores) < 2, -statistics.fmean(x.scores)))
 
 
+def effort(task, method):
+    """How many agents were trained to tune it."""
+    return sum(len(setting.scores) for setting in settings(task, method))
+
+
 def try_out(task, method, seeds=1, **changes):
     """A seed's score is its mean held-out success, with the i-th of 8 evaluations weighted by i."""
     options = TASKS[task].tuned_values(method, TASKS[task].config(method, changes))

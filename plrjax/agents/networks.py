@@ -66,7 +66,9 @@ class ActorCritic(nn.Module):
         features = (self.encoder or _flatten)(rows).reshape(*done.T.shape, -1).swapaxes(0, 1)
         if self.cell is not None:
             memory, features = _Recurrent(self.cell, self.memory_size)(memory, features, done)
-        value = self._mlp("value", features, 1, last_scale=1.0)[..., 0]
+        # Values start at 0. Until the first reward, any others would be all that PPO's normalised
+        # advantages are made of, and the policy would follow that noise and stop exploring.
+        value = self._mlp("value", features, 1, last_scale=0.0)[..., 0]
         return memory, self._distribution(features), value
 
     def _distribution(self, features: jax.Array) -> Distribution:

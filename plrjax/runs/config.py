@@ -224,6 +224,7 @@ class RunConfig:
     earlier_budgets: tuple[tuple[int, ...], ...] = ()  # See `budgets.at`.
     num_actors: int = _option(32, "environments that each agent plays at once")
     num_steps: int = _option(128, "steps of each actor in a rollout")
+    pool_size: int = _option(0, "draws an update, shared out at episodes' ends; 0: one an actor")
     num_tasks: int = _option(1024, "fixed training levels; 0, accel, alp-gmm and adr: endless")
     level_seed: int = _option(0, "of the held-out levels and any fixed ones; tune on another")
     eval_levels: int = _option(256, "held-out levels")

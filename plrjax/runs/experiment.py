@@ -90,6 +90,7 @@ class Experiment:
             make_agent(config, self.problem),
             config.num_actors,
             config.num_steps,
+            pool_size=config.pool_size or None,
             scout_steps=config.sfl.search_steps if config.curriculum == "sfl" else None,
             mesh=self.mesh,
         )
@@ -169,7 +170,7 @@ def _check(config: RunConfig) -> None:
     checks.one_of("curriculum", config.curriculum, CURRICULA)
     for name in ("seeds", "eval_levels", "eval_episodes", "eval_every"):
         checks.size(name, getattr(config, name))
-    for name in ("first_seed", "level_seed", "num_tasks", "checkpoint_every"):
+    for name in ("first_seed", "level_seed", "pool_size", "num_tasks", "checkpoint_every"):
         checks.size(name, getattr(config, name), minimum=0)
     checks.size("eval_levels times eval_episodes", config.eval_levels * config.eval_episodes)
     checks.non_negative("checkpoint_seconds", config.checkpoint_seconds)

@@ -1,6 +1,7 @@
 """One training step that serves every curriculum and agent."""
 
 import dataclasses
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,9 @@ from plrjax.agents.base import Agent, AgentState
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 from plrjax.curricula.uniform import Uniform
 from plrjax.envs.base import Env
-from plrjax.rollouts import Actors, restart, rollout, start
+from plrjax.envs.wrappers import Wrapper
+from plrjax.rollouts import Actors, Policy, Steps, restart, rollout, start
+from plrjax.sampling import noise
 from plrjax.scoring.trajectory import Trajectory
 from plrjax.training import sharding
 from plrjax.training.evaluation import episode_metrics
@@ -37,6 +40,14 @@ class TrainState(struct.PyTreeNode):
     needs_level: Bool[Array, "B"]
 
 
+_Played: TypeAlias = tuple[TrainState, Ticket, Trajectory, Steps]
+
+
+class _OnTickets(Wrapper):
+    def reset(self, key: Key, level: Ticket) -> tuple[PyTree, PyTree]:
+        return self.env.reset(key, level.levels)
+
+
 class Trainer(Config):
     """Trains an agent under a curriculum. ``vmap`` its methods over keys to train several seeds.
 
@@ -47,6 +58,9 @@ class Trainer(Config):
     Attributes:
         num_actors: Environments played side by side.
         num_steps: Steps of each actor in a rollout.
+        pool_size: If given, each update draws this many levels, and an actor takes one of them at
+            random whenever its episode ends. Levels then get equal numbers of episodes, and not of
+            steps, and no episode is cut short.
         scout_steps: Steps of a scouting rollout; by default ``num_steps``.
         decay_updates: If given, the agent's learning rate falls linearly to 0 over this many
             updates.
@@ -62,6 +76,7 @@ class Trainer(Config):
     num_actors: int = static(default=32)
     num_steps: int = static(default=128)
     _: dataclasses.KW_ONLY
+    pool_size: int | None = static(default=None)
     scout_steps: int | None = static(default=None)
     decay_updates: Scalar | None = None
     decay_steps: Scalar | None = None
@@ -75,8 +90,9 @@ class Trainer(Config):
                 )
         checks.size("num_actors", self.num_actors)
         checks.size("num_steps", self.num_steps)
-        if self.scout_steps is not None:
-            checks.size("scout_steps", self.scout_steps)
+        for name in ("pool_size", "scout_steps"):
+            if getattr(self, name) is not None:
+                checks.size(name, getattr(self, name))
         for name in ("decay_updates", "decay_steps"):
             if getattr(self, name) is not None:
                 checks.positive(name, getattr(self, name))
@@ -105,7 +121,7 @@ class Trainer(Config):
         Metrics are named ``train/...``, ``agent/...`` and ``curriculum/...``. The first are
         ``episodes``, and the mean ``return`` and ``success`` of those that finished, or NaN.
         """
-        scout_key, draw_key, restart_key, rollout_key, learn_key = jax.random.split(key, 5)
+        scout_key, play_key, learn_key = jax.random.split(key, 3)
         state = self._placed(state)
         policy = self.agent.behavior(state.agent)
 
@@ -116,30 +132,55 @@ class Trainer(Config):
             num_steps = self.scout_steps or self.num_steps
             return self.agent.add_advantages(rollout(key, self.env, policy, scouts, num_steps)[1])
 
-        moving = state.needs_level
-        curriculum = self.curriculum.scout(scout_key, state.curriculum, play)
-        curriculum, new = self.curriculum.sample(draw_key, curriculum, self.num_actors, moving)
-        drawn = state.drawn.merge(new, moving)
-        actors = restart(restart_key, self.env, policy, state.actors, drawn.levels, moving)
-
-        next_level = self.curriculum.space.sample if type(self.curriculum) is Uniform else None
-        actors, trajectory, steps = rollout(
-            rollout_key, self.env, policy, actors, self.num_steps, next_level
-        )
+        state = state.replace(curriculum=self.curriculum.scout(scout_key, state.curriculum, play))
+        pooled = self.pool_size is not None and type(self.curriculum) is not Uniform
+        play_on = self._play_on_pool if pooled else self._play_on_own_draws
+        state, played, trajectory, steps = play_on(play_key, state, policy)
         trajectory = self.agent.add_advantages(trajectory)
-        curriculum = self.curriculum.update(curriculum, drawn, trajectory)
+        curriculum = self.curriculum.update(state.curriculum, played, trajectory)
         agent, agent_metrics = self.agent.update(
             learn_key, state.agent, trajectory, steps, self._progress(state.agent, curriculum)
         )
 
-        needs_level = trajectory.done.any(axis=0) & (next_level is None)
         groups = {
             "train": episode_metrics(trajectory, steps),
             "agent": agent_metrics,
             "curriculum": self.curriculum.metrics(curriculum),
         }
         metrics = {f"{group}/{k}": v for group, named in groups.items() for k, v in named.items()}
-        return self._placed(TrainState(agent, curriculum, actors, drawn, needs_level)), metrics
+        return self._placed(state.replace(agent=agent, curriculum=curriculum)), metrics
+
+    def _play_on_own_draws(self, key: Key, state: TrainState, policy: Policy) -> _Played:
+        draw_key, restart_key, key = jax.random.split(key, 3)
+        moving, n = state.needs_level, self.num_actors
+        curriculum, new = self.curriculum.sample(draw_key, state.curriculum, n, moving)
+        drawn = state.drawn.merge(new, moving)
+        actors = restart(restart_key, self.env, policy, state.actors, drawn.levels, moving)
+        fresh = self.curriculum.space.sample if type(self.curriculum) is Uniform else None
+        actors, trajectory, steps = rollout(key, self.env, policy, actors, self.num_steps, fresh)
+        moving = trajectory.done.any(axis=0) & (fresh is None)
+        return TrainState(state.agent, curriculum, actors, drawn, moving), drawn, trajectory, steps
+
+    def _play_on_pool(self, key: Key, state: TrainState, policy: Policy) -> _Played:
+        """The actors carry whole tickets as their levels, so each step records its own."""
+        draw_key, restart_key, key = jax.random.split(key, 3)
+        assert self.pool_size is not None
+        size, moving = self.pool_size, state.needs_level
+        curriculum, pool = self.curriculum.sample(draw_key, state.curriculum, size)
+        drawn = state.drawn.merge(take(pool, jnp.arange(self.num_actors) % size), moving)
+        actors = restart(restart_key, self.env, policy, state.actors, drawn.levels, moving)
+        actors, trajectory, steps = rollout(
+            key,
+            _OnTickets(self.env),
+            policy,
+            actors.replace(levels=drawn),
+            self.num_steps,
+            lambda key: take(pool, noise.below(key, (), size)),
+        )
+        drawn, played = actors.levels, steps.level
+        actors, steps = actors.replace(levels=drawn.levels), steps.replace(level=played.levels)
+        after = TrainState(state.agent, curriculum, actors, drawn, jnp.zeros_like(moving))
+        return after, played, trajectory, steps
 
     def _placed(self, state: TrainState) -> TrainState:
         shared = sharding.replicate(self.mesh, state.replace(actors=None))

@@ -88,6 +88,25 @@ def test_edits_compound_and_new_levels_keep_their_share():
     assert int(state.scouted_steps) == 4 * (2 + 20 + 19)  # Warm-up, new levels, children.
 
 
+def test_without_scouting_children_are_drawn_in_their_share_and_offered():
+    curriculum = BASE.replace(robust=False, replay_prob=0.5, edit_prob=0.8, num_edits=2)
+
+    @jax.jit
+    def step(state, key):
+        state, drawn = curriculum.sample(key, curriculum.scout(key, state, play), 2000)
+        return curriculum.update(state, drawn, play(key, drawn.levels)), drawn
+
+    state, drawn = jax.lax.scan(step, curriculum.init(KEY, 2000), jax.random.split(KEY, 3))
+    depths, families = np.asarray(drawn.levels["depth"]), np.asarray(drawn.levels["family"])
+    assert not depths[:2].any()  # The first replays, in the second draw, are the first parents.
+    assert (depths[2] == 2).mean() == pytest.approx(0.4, abs=0.04)
+    assert drawn.replayed[2].mean() == pytest.approx(0.5, abs=0.04)
+    assert set(families[2, depths[2] > 0]) <= set(families[1, drawn.replayed[1]])
+    np.testing.assert_array_equal(drawn.num_edits, depths)
+    assert (state.buffer.num_edits == 2).all()  # They score highest.
+    assert int(state.scouted_steps) == 0
+
+
 def test_a_space_must_mutate_and_keep_its_shapes():
     class Own(Space):
         def sample(self, key):
@@ -99,8 +118,8 @@ def test_a_space_must_mutate_and_keep_its_shapes():
     for space in (Finite(np.arange(3)), Generated(sample)):
         with pytest.raises(TypeError, match="needs a space that can mutate"):
             ACCEL(space)
-    with pytest.raises(ValueError, match="robust must be True"):
-        ACCEL(SPACE, robust=False)
+    with pytest.raises(ValueError, match="edit_prob must be between 0 and 1"):
+        ACCEL(SPACE, edit_prob=2.0)
     curriculum = ACCEL(Own())
     with pytest.raises(
         ValueError, match=r"mutate\(levels\) must have shape \(4, 2\), got \(4, 1\)"

@@ -46,8 +46,11 @@ CURRICULA = {
     "task-plr": lambda x: TaskPLR(FINITE, score="max_mc", rho=0.3, temperature=x),
     "robust-task-plr": lambda x: TaskPLR(FINITE, robust=True, rho=0.5, temperature=x),
     "plr": lambda x: PLR(BOX, capacity=6, replay_prob=x, evict="lowest_weight"),
-    "robust-plr": lambda x: PLR(FINITE, True, "learnability", capacity=6, replay_prob=(x + 1) / 3),
+    "robust-plr": lambda x: PLR(
+        FINITE, robust=True, score="learnability", capacity=6, replay_prob=(x + 1) / 3
+    ),
     "accel": lambda x: ACCEL(BOX, capacity=12, min_fill=x, num_edits=2, num_scouts=3),
+    "unscouted-accel": lambda x: ACCEL(BOX, robust=False, capacity=6, edit_prob=x, num_edits=1),
     "sfl": lambda x: SFL(BOX, num_candidates=10, capacity=3, search_every=3, replay_prob=x),
     "alp-gmm": lambda x: ALPGMM(
         BOX, fit_rate=12, history_size=4, max_components=2, uniform_prob=x / 2

@@ -23,3 +23,13 @@ def test_a_large_bound_does_not_favour_small_results():
     draws = np.asarray(noise.below(KEY, (100_000,), jnp.int32(bound)))
     assert 0 <= draws.min() < draws.max() < bound
     assert_drawn_from(np.int32(draws < bound // 2), [0.5, 0.5])
+
+
+@pytest.mark.parametrize("word", [0, 1])
+def test_keys_that_differ_by_one_share_no_numbers(word):
+    keys = np.zeros((64, 2), np.uint32)
+    keys[:, word] = np.arange(64)
+    floats = jax.vmap(lambda key: noise.uniform(key, (64,)))(keys)
+    assert len(np.unique(floats)) > 4090  # Chance repeats half a number of 4,096.
+    with pytest.raises(ValueError, match=r"a single key, got a batch of shape \(64,\)"):
+        noise.uniform(keys, (2,))

@@ -45,7 +45,9 @@ def test_in_robust_plr_no_scouted_step_reaches_a_gradient(robust):
     # scouted before every update. One step on them in a gradient would make the parameters NaN,
     # as it does in plain PLR.
     space = Finite(countdowns([2] * 8, [1, np.nan] * 4))
-    states, metrics = train(Trainer(Countdown(), TaskPLR(space, robust), AGENT, 4, 4), KEY, 10)
+    states, metrics = train(
+        Trainer(Countdown(), TaskPLR(space, robust=robust), AGENT, 4, 4), KEY, 10
+    )
     assert all_finite(states.agent) == all_finite(metrics["agent/pay"]) == robust
     if robust:
         assert (np.diff(metrics["curriculum/num_rejected"]) > 0).all()
@@ -80,6 +82,24 @@ def test_uniform_takes_a_new_level_at_every_episodes_end():
     assert len(set(pays[:, 0])) == 4
 
 
+def test_a_pool_gives_levels_equal_episodes_and_credits_each_with_its_own():
+    space = Finite(countdowns([1, 9], [1, 2]))
+    curriculum = TaskPLR(space, score=lambda t: t.reward, score_transform="constant")
+    states, metrics = train(Trainer(Countdown(), curriculum, AGENT, 16, 6, pool_size=32), KEY, 40)
+    pays = np.reshape(metrics["agent/pay"], (-1, 16))
+    assert (pays == 2).mean() == pytest.approx(0.9, abs=0.02)  # One draw an actor gives 2 in 3.
+    for column in pays.T:  # No long episode is cut short, at a rollout's end or anywhere else.
+        assert (np.diff(np.flatnonzero(column == 1)) % 9 == 1).all()
+    assert states.curriculum.sampler.scores[-1].tolist() == [1, 2]
+    assert metrics["curriculum/num_draws"][-1] == 40 * 32
+
+
+def test_without_any_reward_ppo_keeps_exploring():
+    trainer = Trainer(Countdown(), Uniform(Finite(countdowns([3], [0]))), AGENT, 4, 4)
+    _, metrics = train(trainer.replace(agent=AGENT.replace(entropy_coef=0.0)), KEY, 3)
+    assert not metrics["agent/moved"].any()
+
+
 @pytest.mark.slow
 def test_a_sweep_under_vmap_equals_separate_runs():
     def run(key, rate):
@@ -104,7 +124,7 @@ def test_a_step_on_gymnax_keeps_its_types_and_lowers(name, cell, x64):
         env = from_gymnax(name)
         space = Finite(Box({"max_steps_in_episode": (2, 9)}).grid(4))
         trainer = Trainer(
-            env, TaskPLR(space, True), PPO(ActorCritic(env.action_space, cell=cell)), 4, 4
+            env, TaskPLR(space, robust=True), PPO(ActorCritic(env.action_space, cell=cell)), 4, 4
         )
         before = jax.eval_shape(trainer.init, KEY)
         assert jax.eval_shape(trainer.step, KEY, before)[0] == before  # Weak types too.

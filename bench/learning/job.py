@@ -1,0 +1,56 @@
+"""Trains one method on one task with its best setting, and examines the agents."""
+
+import json
+import sys
+from pathlib import Path
+
+import jax
+
+from bench.learning import tuning
+from bench.learning.tasks import TASKS
+from plrjax import runs, training
+from plrjax.runs.experiment import Experiment
+from plrjax.runs.parts import make_agent
+from plrjax.runs.storage import files
+
+RESULTS, PUBLISHED = "results.json", "published.txt"
+NUM_SEEDS = 10
+_NUM_EVALUATIONS = 20
+
+
+def config_of(task, method):
+    config = TASKS[task].config(method, tuning.settings(task, method)[0].options)
+    most_updates = config.env_steps // (config.num_actors * config.num_steps)
+    return config.replace(seeds=NUM_SEEDS, eval_every=max(most_updates // _NUM_EVALUATIONS, 1))
+
+
+def train_and_examine(config, folder, published):
+    """Goes on from wherever it was stopped. The results have each seed's success on each set."""
+    run = runs.train(config, folder, progress=False, resume=True)
+    results = _on_held_out(run)
+    if config.preset == "maze":
+        results["published"] = runs.evaluate(folder, [published], num_episodes=32)[0]["success"]
+        results["random, worst"] = runs.evaluate(folder, random_levels=1000)[-1]["success"]
+    files.replace(folder / RESULTS, json.dumps(results).encode())
+
+
+def _on_held_out(run):
+    experiment = Experiment(run.config)
+    problem, (levels, _) = experiment.problem, experiment.levels
+
+    def examine(params):
+        policy = make_agent(run.config, problem).policy(params)
+        key = jax.random.key(2)
+        case = training.evaluate_worst(key, problem.env, policy, levels, problem.max_steps, 4)
+        passes = {"held-out": case.first_pass, "worst": case.second_pass}
+        return {name: each.success.mean() for name, each in passes.items()}
+
+    return {k: x.tolist() for k, x in jax.lax.map(examine, run.state.agent.params).items()}
+
+
+if __name__ == "__main__":
+    out, task, method = Path(sys.argv[1]), *sys.argv[2:]
+    try:
+        train_and_examine(config_of(task, method), out / task / method, out / PUBLISHED)
+    except (KeyboardInterrupt, runs.RunStopped, runs.ConfigError) as error:
+        sys.exit(f"{task}, {method}: {str(error) or 'interrupted'}")

@@ -1,0 +1,58 @@
+"""What a checkpoint relies on: the names of its arrays, and the problem of its preset.
+
+`python -m tests.stored_layouts` prints what tests/stored_layouts.txt pins.
+"""
+
+import jax
+import jax.numpy as jnp
+
+import plrjax
+from plrjax import runs
+from plrjax.runs import parts, presets
+from plrjax.runs.storage.descriptions import describe
+
+KEY = jax.random.key(0)
+
+
+def leaves(make):
+    found = jax.tree_util.tree_leaves_with_path(jax.eval_shape(make))
+    return " ".join(f"{jax.tree_util.keystr(path)}:{x.dtype}{list(x.shape)}" for path, x in found)
+
+
+def lines():
+    box = plrjax.Box({"x": (0.0, 1.0)})
+    tasks = plrjax.Finite(jnp.arange(5))
+    for curriculum in (
+        *(kind(box) for kind in (plrjax.Uniform, plrjax.ACCEL, plrjax.SFL, plrjax.ADR)),
+        plrjax.PLR(box, score="learnability"),
+        plrjax.ALPGMM(box, warm_start=True),
+        plrjax.Sequential(tasks),
+        *(plrjax.TaskPLR(tasks, score=score) for score in ("max_mc", "learnability")),
+    ):
+        yield f"{type(curriculum).__name__} {leaves(lambda c=curriculum: c.init(KEY, 3))}"
+    for replay in (
+        *(kind(100, num_streams=2) for kind in (plrjax.UniformReplay, plrjax.PrioritizedReplay)),
+        *(plrjax.RankedReplay(100, rerank_every=every) for every in (1, 9)),
+        *(plrjax.UnrealReplay(100, rerank_every=every) for every in (1, 9)),
+        plrjax.BalancedReplay(100),
+    ):
+        yield f"{type(replay).__name__} {leaves(lambda r=replay: r.init(0.0))}"
+    for name in sorted(presets.PRESETS.keys() - {"custom"}):
+        yield from _of_preset(runs.preset(name))
+
+
+def _of_preset(config):
+    problem = presets.make_problem(config)
+    facts = describe((problem.space, problem.max_steps, problem.return_range))
+    yield f"{config.preset} {' '.join(facts.values())}"
+
+    def start():
+        observation, _ = problem.env.reset(KEY, problem.space.sample(KEY))
+        state = parts.make_agent(config, problem).init(KEY, observation)
+        return state.replace(replay=None) if config.agent == "dqn" else state
+
+    yield f"{config.preset} {leaves(start)}"
+
+
+if __name__ == "__main__":
+    print(*lines(), sep="\n")

@@ -1,0 +1,124 @@
+"""Runs the code in the docs, and checks their links and the generated reference."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+import plrjax
+from docs import reference
+from plrjax import Trajectory, cli, runs
+from plrjax.runs import launch
+from plrjax.runs.experiment import Experiment
+from tests.helpers import KEY
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    text = page.read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def commands(page):
+    """The arguments of each plrjax command, also of one that srun or gcloud starts."""
+    lines = re.findall(r"\bplrjax ((?:train|eval|report)\b[^\"\n]*)", "".join(blocks(page, "sh")))
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def pages_with(find):
+    return pytest.mark.parametrize("page", list(filter(find, PAGES)), ids=lambda page: page.name)
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    """A block that begins with a file's name as a comment is that file."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    for block in (block for page in PAGES for block in blocks(page, "(?:python|toml)")):
+        if named := re.match(r"# (\w+\.(py|toml))\n", block):
+            Path(named[1]).write_text(block)
+    (mazes,) = blocks(ROOT / "docs/maze.md", "text")
+    for name in ("mine.txt", "more.txt", "published.txt"):
+        Path(name).write_text(mazes)
+
+
+@pages_with(lambda page: blocks(page, "python"))
+def test_the_python_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    if page.name == "README.md":  # It leaves these to the reader.
+        names = dict.fromkeys(["key", "k1", "k2", "k3"], KEY) | {
+            "plrjax": plrjax,
+            "sample_level": jax.random.uniform,
+            "play": lambda key, x: Trajectory.from_episodes(x).replace(value=x[None] / 2),
+        }
+    exec("\n".join(blocks(page, "python")), names)  # The pages hold their own assertions.
+
+
+class Accepted(Exception):
+    pass
+
+
+@pages_with(commands)
+@pytest.mark.usefixtures("files")
+def test_the_commands_pass_every_check_before_compiling(page, monkeypatch):
+    def accept(source, *arguments, **options):
+        if isinstance(source, runs.RunConfig):
+            Experiment(source)
+        raise Accepted
+
+    for name in ("train", "resume", "evaluate", "report"):
+        monkeypatch.setattr(runs, name, accept)
+    for words in commands(page):
+        if "--help" not in words and not words[1].endswith("config.toml"):
+            with pytest.raises(Accepted):
+                cli.main([word for word in words if word != "--distributed"])
+
+
+@pytest.mark.slow
+@pages_with(commands)
+@pytest.mark.usefixtures("files")
+@pytest.mark.filterwarnings("ignore")
+def test_the_commands_run_to_their_end_on_a_small_budget(page, monkeypatch):
+    def train(config, *arguments, **options):
+        small = {"updates": 1, "seeds": 2, "devices": 1, "num_actors": 8, "eval_levels": 8}
+        small |= {"plr": {"capacity": 16}, "sfl": {"num_candidates": 16, "capacity": 8}}
+        return launch.train(config.replace(**small), *arguments, **options)
+
+    def resume(folder, **changes):
+        return launch.resume(folder, **({"updates": 2} if changes else {}))
+
+    monkeypatch.setattr(runs, "train", train)
+    monkeypatch.setattr(runs, "resume", resume)
+    for words in commands(page):
+        words = [x for word in words for x in (Path().glob(word) if "*" in word else [word])]
+        if "--help" not in words:
+            assert cli.main([str(word) for word in words if word != "--distributed"]) == 0, words
+
+
+def test_no_block_is_in_a_language_that_the_tests_pass_over():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    assert set(re.findall(r"^```(.+)", text, re.MULTILINE)) == {"python", "sh", "toml", "text"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    for name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
+            assert anchor in anchors, name
+
+
+def test_the_reference_is_up_to_date():
+    written = {path: path.read_text(encoding="utf-8") for path in reference.FOLDER.iterdir()}
+    assert written == reference.pages(), "run python docs/reference.py"
