@@ -104,6 +104,7 @@ def test_nested_mutates_the_parts_that_can():
         (lambda: Finite([np.zeros((13, 13))] * 3), TypeError, "got a list; stack it"),
         (lambda: Finite(jnp.ones(0)), ValueError, "non-empty"),
         (lambda: Finite(jnp.ones(3))[3], IndexError, "task 3 is out of range"),
+        (lambda: Finite(jnp.ones(3))[np.array([0, 9])], IndexError, "task 9 is out of range"),
         (lambda: Box({"a": (2, 1)}), ValueError, r"bounds\['a'\] must be finite with low <= high"),
         (lambda: Box({"a": (0, np.inf)}), ValueError, "must be finite"),
         (lambda: Box({"a": 1.0}), TypeError, r"bounds\['a'\] must be two numbers"),

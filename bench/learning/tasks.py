@@ -89,7 +89,7 @@ def _bits(num_bits, env_steps):
 _MAZES = {"env_steps": 8_000_000}
 _DQN_ON_BITS = {
     "agent": "dqn",
-    **_bits(10, 200_000),
+    **_bits(9, 200_000),
     "num_actors": 32,
     "num_steps": 16,
     "dqn.hidden_sizes": (128,),
@@ -106,5 +106,5 @@ TASKS = {
     "bits-12": Task("Flipping 12 bits", "bit-flipping", _bits(12, 1_500_000), _ANY_SPACE),
     "mountain-car": Task("Mountain car", "mountain-car", {"env_steps": 400_000}, _BOX),
     "pendulum": Task("Pendulum's length and mass", "pendulum", {"env_steps": 1_000_000}, _BOX),
-    "replay": Task("DQN's buffer, flipping 10 bits", "bit-flipping", _DQN_ON_BITS, _BUFFERS),
+    "replay": Task("DQN's buffer, flipping 9 bits", "bit-flipping", _DQN_ON_BITS, _BUFFERS),
 }

@@ -1,12 +1,15 @@
 """From episodes to a ``LevelBuffer``: its tickets, and the score that a level gets."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
-from plrjax._core.arrays import gather, gather_rows
+from plrjax._core.arrays import TrueIndex, gather, gather_rows
 from plrjax._core.config import Config, static
+from plrjax._core.control import in_any_lane
 from plrjax._core.counters import tally
 from plrjax._core.types import PyTree, Scalar
 from plrjax.curricula.base import Ticket
@@ -17,6 +20,8 @@ from plrjax.sampling.duplicates import Hashed
 from plrjax.sampling.handles import Handle, is_current
 from plrjax.scoring.scores import Score, check_score, faded, learnability
 from plrjax.scoring.totals import Totals
+
+_SPARSITY, _FEWEST_TO_PACK = 8, 256
 
 
 class LevelTicket(Ticket):
@@ -64,6 +69,23 @@ class CreditRule(Config):
         self, state: LevelBufferState, tickets: LevelTicket, totals: Totals, replays: bool
     ) -> LevelBufferState:
         """Scores each level on all its rows. Replays, if there can be any, go before offers."""
+        few = len(tickets.valid) // _SPARSITY
+        if few < _FEWEST_TO_PACK:
+            return self._credit(state, tickets, totals, replays)
+        # With a ticket for every step, few rows have earned anything, and comparing levels is dear.
+        earners = TrueIndex.of(tickets.valid & (totals.episodes + totals.spoiled > 0))
+
+        def packed(state: LevelBufferState) -> LevelBufferState:
+            rank = jnp.arange(few, dtype=jnp.int32)
+            own, sums = gather_rows((tickets, totals), earners.nth(rank))
+            return self._credit(state, own.replace(valid=rank < earners.count), sums, replays)
+
+        whole = functools.partial(self._credit, tickets=tickets, totals=totals, replays=replays)
+        return jax.lax.cond(in_any_lane(earners.count > few), whole, packed, state)
+
+    def _credit(
+        self, state: LevelBufferState, tickets: LevelTicket, totals: Totals, replays: bool
+    ) -> LevelBufferState:
         earned = tickets.valid & (totals.episodes > 0)
         stale = tickets.replayed & ~is_current(tickets.handle, state.generations)
         batch = Hashed.of(tickets.levels, earned & ~stale)

@@ -38,7 +38,7 @@ def contents(state):
 @given(rng=rngs)
 def test_agrees_with_the_reference(evict, capacity, batch, transform, rng):
     temperature, coef = rng.uniform(0.5, 2), float(rng.choice([0, rng.uniform(0.1, 0.6)]))
-    buffer = LevelBuffer(capacity, temperature, coef, evict, transform)
+    buffer = LevelBuffer(capacity, temperature, coef, evict=evict, score_transform=transform)
     state, expected = buffer.init(0), reference.Buffer(buffer)
     values = np.float32([np.nan, np.inf, *rng.normal(size=rng.choice([4, 300]))])
     late = Handle(np.full(batch, -1), np.zeros(batch, np.uint32))

@@ -66,6 +66,19 @@ def test_scores_agree_with_the_reference(score, per_step, rng):
         assert scores(state) == pytest.approx(expected.scores, abs=1e-5)
 
 
+def test_many_tickets_are_credited_alike_whether_few_or_all_have_earned():
+    curriculum, rng = PLR(SEEDS, score="given", capacity=64), np.random.default_rng(0)
+    for chance in (0.03, 0.5):
+        done = rng.random((255, 8)) < chance
+        serials = np.arange(8) + 8 * (np.cumsum(done, axis=0) - done)
+        levels, signal = serials % 50, np.float32(rng.normal(size=done.shape))
+        trajectory = Trajectory(signal, done, done & False, signal, score=signal)
+        state = curriculum.update(curriculum.init(KEY, 8), tickets(levels, serials), trajectory)
+        expected = reference.Scorer("given", 8)
+        expected.update(levels, serials, trajectory)
+        assert scores(state) == pytest.approx(expected.scores, abs=1e-5)
+
+
 def test_a_stub_is_dropped_and_a_long_episode_is_scored_when_its_actor_moves():
     curriculum = PLR(SEEDS, score="given", capacity=8)
     state = curriculum.init(KEY, 1)
@@ -115,7 +128,9 @@ def test_each_actor_replays_with_its_own_coin_once_the_buffer_is_warm():
 
 def test_robust_plr_warms_up_then_scouts_in_the_coins_ratio():
     def run(p):
-        curriculum = PLR(SEEDS, True, "given", capacity=20, replay_prob=p, num_scouts=3)
+        curriculum = PLR(
+            SEEDS, robust=True, score="given", capacity=20, replay_prob=p, num_scouts=3
+        )
         return train(curriculum, play, 40)[1]
 
     drawn, metrics = jax.jit(jax.vmap(run))(jnp.array([0.8, 0.25, 1.0, 0.0]))
@@ -128,7 +143,7 @@ def test_robust_plr_warms_up_then_scouts_in_the_coins_ratio():
 
 @functools.cache
 def warm_up():
-    curriculum = PLR(Finite(np.arange(3)), True, "given", capacity=40)
+    curriculum = PLR(Finite(np.arange(3)), robust=True, score="given", capacity=40)
 
     def run(ends, signal):
         def play(key, levels):
@@ -149,7 +164,7 @@ def test_warming_up_ends_on_few_levels_endless_episodes_and_nan_scores(ends, sig
 
 
 def test_no_gradient_comes_of_scouting():
-    curriculum = PLR(SEEDS, True, "given", capacity=4)
+    curriculum = PLR(SEEDS, robust=True, score="given", capacity=4)
 
     def total(scale):
         state = curriculum.scout(KEY, curriculum.init(KEY, 2), lambda k, x: play(k, scale * x))
@@ -185,7 +200,7 @@ def test_a_draw_is_one_offer_however_its_ticket_is_given():
 
 
 def test_levels_of_ones_own_warm_the_buffer():
-    curriculum = PLR(SEEDS, True, "learnability", capacity=4)
+    curriculum = PLR(SEEDS, robust=True, score="learnability", capacity=4)
     state = curriculum.init(KEY, 1)
     state = state.replace(buffer=curriculum.buffer.insert(state.buffer, np.array([-1, -2]), [1, 1]))
     state, drawn = curriculum.sample(KEY, curriculum.scout(KEY, state, play), 1)

@@ -76,7 +76,10 @@ def test_the_share_is_exact_and_every_row_is_as_likely():
 
 
 def test_a_search_plays_in_chunks_and_only_when_some_lane_is_due():
-    curriculum, batches = SFL(Box({"x": (0, 1)}), 6, 2, search_every=4, num_scouts=3), []
+    curriculum, batches = (
+        SFL(Box({"x": (0, 1)}), num_candidates=6, capacity=2, search_every=4, num_scouts=3),
+        [],
+    )
 
     def counted(key, levels):
         jax.debug.callback(lambda x: batches.append(len(x)), levels["x"])

@@ -236,7 +236,7 @@ def test_frame_skip_without_pooling_shows_the_last_frame():
 
 
 def shown(wrap, image):
-    return np.asarray(wrap(Transformed(Film(), lambda _: image)).reset(KEY, 1)[0])
+    return np.asarray(wrap(Transformed(Film(), observation=lambda _: image)).reset(KEY, 1)[0])
 
 
 def test_greyscale_and_resize_by_hand():

@@ -45,7 +45,7 @@ def test_each_seed_and_worker_has_its_own_stream():
     def policy(params, greedy):
         return Policy(lambda key, memory, x: (memory, Decision(jax.random.bits(key, x.shape))))
 
-    actors = [Actor(policy, {}, *pair) for pair in ((0, 0), (0, 1), (1, 0), (0, 0))]
+    actors = [Actor(policy, {}, seed=s, worker=w) for s, w in ((0, 0), (0, 1), (1, 0), (0, 0))]
     *streams, again = ([actor.act([0.0]).action.item() for _ in range(3)] for actor in actors)
     assert (len(set(np.ravel(streams))), again) == (9, streams[0])
 

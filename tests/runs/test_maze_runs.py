@@ -174,7 +174,7 @@ def test_a_part_of_the_suite_covers_its_families_and_sizes():
     suite = ["".join(names[i : i + 19]) for i in range(0, len(names), 19)]
     problem = Mazes.of(runs.preset("maze"))
     for count in (4, 512):
-        chosen = problem.held_out(problem.space.sample_batch(KEY, count))
+        chosen = problem.held_out(problem.space.sample_batch(KEY, count), seed=0)
         index = np.array(
             [suite.index("".join(x.split())) for x in maze.to_text(chosen).split("\n\n")]
         )

@@ -44,9 +44,9 @@ def test_it_is_evaluated_and_resumed_as_any_other(finished, tmp_path):
     ("options", "expected"),
     [
         ({}, SplittingNetwork(8, 5, (32, 32), max_copies=4)),
-        ({"network": "shared"}, SplittingNetwork(8, 5, (32, 32), max_copies=1)),
+        ({"sharing": "shared"}, SplittingNetwork(8, 5, (32, 32), max_copies=1)),
         (
-            {"network": "trunk", "head_layers": 1, "task_input": True},
+            {"sharing": "trunk", "head_layers": 1, "task_input": True},
             TrunkNetwork(8, 5, (32,), (32,), task_input=True),
         ),
     ],

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from plrjax import TaskPLR, cli, runs
-from plrjax.runs import dotted, flags, memory
+from plrjax.runs import dotted, flags, folder, memory
 from plrjax.runs.config_files import to_toml
 from plrjax.runs.experiment import Experiment
 from plrjax.runs.presets import PRESETS
@@ -89,7 +89,15 @@ def test_every_option_has_a_flag_that_sets_it():
             value = tuple(f"{k}={str(x).strip('()')}" for k, x in value.items())
         words += [flags.flag(name), *map(str, value if isinstance(value, tuple) else [value])]
     other = runs.preset("maze-published").replace(**vars(parser.parse_args(words)))
-    assert other.replace(preset="custom") == config
+    assert dataclasses.replace(other, preset="custom") == config
+    with pytest.raises(ValueError, match=r"start from preset\('custom'\)"):
+        other.replace(preset="custom")
+
+
+def test_an_option_that_a_run_folder_lacks_keeps_its_default_and_not_the_presets(tmp_path):
+    (tmp_path / "config.toml").write_text('preset = "maze"')
+    assert runs.read_config(tmp_path / "config.toml").ppo.cell == "gru"
+    assert folder.stored_config(tmp_path).ppo.cell == "none"
 
 
 def test_a_config_made_by_hand_is_checked():

@@ -16,9 +16,9 @@ from plrjax.runs.reporting.variants import MEASURES, compare
 NAME = '_<img src=x onerror=alert(1)> $\\frac$ &amp; "日本"'
 
 
-def write_run(path, finals, steps=1000, finished=True, **changes):
+def write_run(path, finals, steps=1000, finished=True, preset="cartpole", **changes):
     """Each lane's results rise in a straight line from 0, over 4 seconds."""
-    config = runs.preset("cartpole").replace(**{"seeds": len(finals)} | changes)
+    config = runs.preset(preset).replace(**{"seeds": len(finals)} | changes)
     path.mkdir()
     folder.write_config(path, config)
     for update in range(3):
@@ -85,7 +85,15 @@ def test_a_live_run_is_not_pooled_and_does_not_set_the_steps(tmp_path):
     short = write_run(tmp_path / "short", [1.0], preset="maze", maze={"max_steps": 20})
     first, second = compare([live, done, same, short])
     assert ([v.name for v in first.variants], first.steps) == (["done", "same task", "live"], 1000)
-    assert second.title == "maze: 256 held-out levels, up to 20 steps"
+    assert second.title == "maze: 512 held-out levels, up to 20 steps"
+
+
+def test_runs_on_other_levels_are_not_compared(tmp_path):
+    changes = {}, {"bits": {"num_bits": 20}}, {"level_seed": 1}
+    paths = [
+        write_run(tmp_path / str(i), [1], preset="bit-flipping", **x) for i, x in enumerate(changes)
+    ]
+    assert len(compare(paths)) == 3
 
 
 class Page(HTMLParser):

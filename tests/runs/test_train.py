@@ -94,6 +94,9 @@ def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp
         ("train cartpole --updates 0", "the run needs a budget"),
         ("train maze --curriculum sequential", "num_tasks must be at least 1"),
         ("train maze --eval-levels 513", "must be at most 512"),
+        ("train maze --pool-size -1", "pool_size must be at least 0"),
+        ("train maze --out=", "out must name a folder"),
+        ("train bit-flipping --bits.num-bits 0", "bits.num_bits must be at least 1"),
         ("train maze --maze.size 1000", "maze.size must be at most 128"),
         ("train maze --plr.evict oldest", "plr.evict must be one of"),
         ("train maze --sfl.num-candidates 9", "sfl.capacity must be at most num_candidates"),
@@ -169,6 +172,7 @@ def test_held_out_levels_are_not_trained_on():
         ({"agent/replay_size": 999}, "nothing was learned"),
         ({"curriculum/num_fits": 0}, "no mixture was fitted"),
         ({"curriculum/num_expansions": 0}, "no bound ever moved"),
+        ({"eval/finished": 0.75}, "25% of the held-out episodes were cut short"),
     ],
 )
 def test_the_host_warns(trouble, message):

@@ -54,7 +54,9 @@ class Lottery(Countdown):
 
 def test_the_worst_levels_are_scored_without_the_luck_that_chose_them():
     levels = countdowns([1] * 3000, [0.5] * 3000)
-    first, worst, second = evaluate_worst(KEY, Lottery(), constant_policy(), levels, 1, 2, 0.07)
+    first, worst, second = evaluate_worst(
+        KEY, Lottery(), constant_policy(), levels, 1, 2, worst_share=0.07
+    )
     assert (len(worst), first.success[worst].max()) == (210, 0)
     assert second.success.mean() == pytest.approx(0.5, abs=0.08)
 

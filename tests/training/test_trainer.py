@@ -90,7 +90,7 @@ def test_a_pool_gives_levels_equal_episodes_and_credits_each_with_its_own():
     assert (pays == 2).mean() == pytest.approx(0.9, abs=0.02)  # One draw an actor gives 2 in 3.
     for column in pays.T:  # No long episode is cut short, at a rollout's end or anywhere else.
         assert (np.diff(np.flatnonzero(column == 1)) % 9 == 1).all()
-    assert states.curriculum.sampler.scores[-1].tolist() == [1, 2]
+    np.testing.assert_allclose(states.curriculum.sampler.scores[-1], [1, 2 / 9])
     assert metrics["curriculum/num_draws"][-1] == 40 * 32
 
 

@@ -79,6 +79,12 @@ def test_the_held_out_suite_never_changes(suite):
     assert hashlib.sha256(text.encode()).hexdigest()[:16] == "32e3bb2c5fea2f7c"
 
 
+def test_the_mazes_to_tune_on_are_none_of_the_suites(suite):
+    both = maze.concatenate([*suite.values(), *maze.held_out(seed=1).values()])
+    facing_right = both.replace(heading=0 * both.heading)
+    assert len(set(maze.to_text(facing_right).strip().split("\n\n"))) == 1024
+
+
 def test_every_held_out_maze_can_be_solved_in_time(suite):
     for levels in suite.values():
         sides = np.nonzero(~levels.walls[::32].all(axis=2))
