@@ -14,7 +14,11 @@ from bench import timing
 from plrjax import runs
 from plrjax.runs.experiment import Experiment
 
-CONFIG = runs.preset("maze").replace(plr={"min_fill": 1.0})
+CONFIG = runs.preset("maze").replace(
+    curriculum="robust-plr",
+    pool_size=0,
+    plr={"score": "max_mc", "temperature": 0.3, "min_fill": 1.0},
+)
 NUM_ACTORS, NUM_STEPS = CONFIG.num_actors, CONFIG.num_steps
 KEYS = timing.key_stream()
 

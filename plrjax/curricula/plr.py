@@ -67,6 +67,8 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         replay_prob: See ``robust``.
         min_fill: The buffer is warm for good after ``min_fill * capacity`` offers. Until then,
             and while it is empty, ``sample`` gives new levels.
+        temperature: Higher than the published 0.3, at which the top level has 87% of the scores'
+            weight, and so most actors of a batch play the same one.
         num_scouts: The levels in a batch of ``scout``. By default, one an actor.
         learnability_decay: What remains of a level's counts after each episode.
         learnability_prior: Successes, and as many failures, credited to every level.
@@ -81,7 +83,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
     replay_prob: Scalar = 0.8
     min_fill: Scalar = 0.5
     num_scouts: int | None = static(default=None)
-    temperature: Scalar = 0.3
+    temperature: Scalar = 1.0
     staleness_coef: Scalar = 0.3
     evict: str = static(default="lowest_score")
     score_transform: str = static(default="rank")

@@ -69,7 +69,7 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
     num_scouts: int | None = static(default=None)
     replay_schedule: str = static(default="proportionate")
     score_transform: str = static(default="rank")
-    temperature: Scalar = 0.3
+    temperature: Scalar = 1.0
     eps: Scalar = 0.05
     rho: Scalar = 1.0
     nu: Scalar = 0.5

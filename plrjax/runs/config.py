@@ -102,7 +102,7 @@ class PLROptions:
         "rank", "rank, power, softmax, topk, max, eps_greedy or constant"
     )
     top_k: int = _option(4, "highest scores that the topk transform keeps")
-    temperature: float = _option(0.3, "of the score transform; lower is greedier")
+    temperature: float = _option(1.0, "of the score transform; lower is greedier")
     staleness_coef: float = _option(0.3, "share of replays chosen by staleness")
     learnability_decay: float = _option(0.8, "what remains of a level's counts after each episode")
     learnability_prior: float = _option(0.0, "successes, and as many failures, given to each level")
@@ -181,9 +181,9 @@ class MazeOptions:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BitOptions:
-    """The options of ``BitFlipping`` and ``RandomBits``, for the bit-flipping presets."""
+    """The options of ``BitFlipping`` and ``RandomBits``, for the bit-flipping preset."""
 
-    num_bits: int = _option(10, "bits in a level, and the time limit of an episode")
+    num_bits: int = _option(12, "bits in a level, and the time limit of an episode")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -203,7 +203,11 @@ class MultiTaskOptions:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunConfig:
-    """One experiment. Start from ``plrjax.runs.preset(name)``, and ``replace`` what differs."""
+    """One experiment. Start from ``plrjax.runs.preset(name)``, and ``replace`` what differs.
+
+    The defaults here and in the sections are those of the preset ``custom``. They suit short runs,
+    and so differ in places from those of the classes that they configure.
+    """
 
     preset: str
     env: str = _verbatim("", "your environment as module:attribute, or a gymnax name")

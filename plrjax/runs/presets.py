@@ -19,7 +19,14 @@ class Preset:
 
 
 _MOUNTAIN_CAR = RunConfig(preset="mountain-car").replace(
-    plr={"score": "max_mc"}, adr={"start": {"force": 0.0015, "goal_position": -0.3}}
+    ppo={"learning_rate": 0.012, "entropy_coef": 0.003, "gamma": 0.98},
+    plr={"score": "max_mc"},
+    adr={
+        "start": {"force": 0.0015, "goal_position": -0.3},
+        "low_threshold": 0.2,
+        "high_threshold": 0.5,
+        "step_size": 0.2,
+    },
 )
 
 _CARTPOLE = RunConfig(preset="cartpole").replace(sfl={"search_steps": 1500})
@@ -47,9 +54,11 @@ _CARTPOLE_DQN = dataclasses.replace(_CARTPOLE, preset="cartpole-dqn").replace(
 )
 
 _MAZE = RunConfig(preset="maze").replace(
+    curriculum="plr",
     seeds=1,
     updates=1000,
     num_actors=64,
+    pool_size=64,
     num_tasks=0,
     eval_levels=512,
     eval_episodes=1,
@@ -58,15 +67,20 @@ _MAZE = RunConfig(preset="maze").replace(
         "hidden_sizes": (32,),
         "cell": "gru",
         "gamma": 0.995,
+        "gae_lambda": 0.98,
+        "entropy_coef": 0.007,
         "num_epochs": 1,
     },
-    plr={"score": "max_mc"},
+    plr={"score": "learnability", "learnability_prior": 0.3},
+    accel={"robust": False},
     sfl={"num_candidates": 2048, "capacity": 256, "search_every": 100, "search_steps": 1000},
 )
 
 # The defaults of jaxued's examples/maze_plr.py, and for SFL those of its paper's maze run.
 _MAZE_PUBLISHED = dataclasses.replace(_MAZE, preset="maze-published").replace(
+    curriculum="robust-plr",
     env_steps=30_000 * 32 * 256,
+    pool_size=0,
     num_actors=32,
     num_steps=256,
     eval_every=250,
@@ -74,23 +88,29 @@ _MAZE_PUBLISHED = dataclasses.replace(_MAZE, preset="maze-published").replace(
         "cell": "lstm",
         "memory_size": 256,
         "learning_rate": 1e-4,
-        "gae_lambda": 0.98,
         "entropy_coef": 1e-3,
         "num_epochs": 5,
         "num_minibatches": 1,
     },
-    plr={"evict": "lowest_weight"},
+    plr={"score": "max_mc", "temperature": 0.3, "evict": "lowest_weight"},
+    accel={"robust": True},
     sfl={"num_candidates": 25_000, "capacity": 1000, "search_steps": 2000, "num_scouts": 1000},
     maze={"num_walls": 25, "encoder": "conv"},
 )
 
 _BITS = RunConfig(preset="bit-flipping").replace(
+    curriculum="plr",
+    env_steps=1_500_000,
     num_tasks=0,
     num_actors=256,
     num_steps=16,
     eval_levels=1024,
     eval_episodes=1,
-    ppo={"hidden_sizes": (64,), "gamma": 0.9},
+    eval_every=20,
+    ppo={"hidden_sizes": (64,), "gamma": 0.9, "learning_rate": 0.045, "entropy_coef": 0.06},
+    plr={"score": "max_mc", "capacity": 2000, "replay_prob": 0.7},
+    accel={"robust": False, "num_edits": 1},
+    sfl={"num_candidates": 4096, "capacity": 64, "search_steps": 24, "search_every": 50},
 )
 
 _MULTI_TASK = RunConfig(preset="multi-task").replace(
@@ -101,7 +121,7 @@ _MULTI_TASK = RunConfig(preset="multi-task").replace(
     num_steps=32,
     num_tasks=8,
     ppo={"gamma": 0.9, "gae_lambda": 0.8},
-    plr={"temperature": 1.0, "rho": 1.0},
+    plr={"rho": 1.0},
     multi_task={"sharing": "splitting"},
 )
 

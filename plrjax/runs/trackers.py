@@ -74,7 +74,7 @@ class WandB:
         try:
             self._run = wandb.init(
                 mode="offline" if config.wandb == "offline" else "online",
-                dir=folder,
+                dir=str(folder),
                 project=config.wandb_project,
                 group=folder.resolve().name,
                 config=dataclasses.asdict(config),

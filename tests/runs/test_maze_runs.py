@@ -20,7 +20,7 @@ from tests.runs.helpers import traced
 FLAGS = """
     --curriculum accel --seeds 2 --env-steps 2.5e3 --eval-every 4 --eval-levels 8 --num-actors 8
     --num-steps 16 --plr.capacity 32 --ppo.memory-size 8 --ppo.hidden-sizes 8 --maze.size 5
-    --maze.num-walls 12 --maze.max-steps 30
+    --maze.num-walls 12 --maze.max-steps 30 --accel.robust true --plr.score max_mc --pool-size 8
 """
 
 
