@@ -18,6 +18,6 @@ results = [runs.train(config.replace(curriculum=name)) for name in ("uniform", "
 picture = results[-1].folder / "comparison.png"
 runs.plot_curves(results, picture)
 rich.print(runs.results_table(results))
-print("A few seeds are noisy here: see docs/benchmarks.md for twenty.")
+print("A few seeds are noisy here: see docs/choosing.md for where a curriculum pays.")
 print("Run folders:", *(run.folder for run in results))
 print("Learning curves:", picture)

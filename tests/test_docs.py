@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import pytest
@@ -74,7 +75,9 @@ def test_the_commands_pass_every_check_before_compiling(page, monkeypatch):
         raise Accepted
 
     for name in ("train", "resume", "evaluate", "report"):
-        monkeypatch.setattr(runs, name, accept)
+        monkeypatch.setattr(
+            runs, name, mock.create_autospec(getattr(runs, name), side_effect=accept)
+        )
     for words in commands(page):
         if "--help" not in words and not words[1].endswith("config.toml"):
             with pytest.raises(Accepted):

@@ -29,7 +29,7 @@ class Result(NamedTuple):
     def reaches(self, success, axis):
         """Where the seeds' interquartile mean first gets that high; infinite if it never does."""
         points = np.linspace(0, self.curves.reach(axis), 201)
-        is_there = self.curves.at("eval/success", axis, points).value >= success
+        is_there = self.curves.at("eval/success", axis, points).value >= success - 1e-9
         return points[is_there.argmax()] if is_there.any() else math.inf
 
 
@@ -53,12 +53,13 @@ def verdict(own, baseline, steps, budget):
 
 def print_table(task, results):
     baseline, budget = results[BASELINE].final["held-out"], TASKS[task].options["env_steps"]
+    goal = results[BASELINE].curves.final("eval/success").value  # From the curves' own episodes.
     sets = [name for name in _SETS if name in results[BASELINE].final]
     print(f"\n### {TASKS[task].title}: {budget:,} steps")
     columns = "Steps to Uniform's", "Seconds", "Tuning runs", "Verdict"
     timing.heading("Method", *(_SETS[name] for name in sets), *columns)
     for method, result in results.items():
-        steps, seconds = (result.reaches(baseline.value, x) for x in ("env_steps", "seconds"))
+        steps, seconds = (result.reaches(goal, x) for x in ("env_steps", "seconds"))
         outcome = verdict(result.final["held-out"], baseline, steps, budget)
         timing.row(
             f"`{method}`",
@@ -71,10 +72,10 @@ def print_table(task, results):
 
 
 def plot(results, path):
-    num_rows = math.ceil(len(results) / 3)
-    figure = Figure(figsize=(12, 3.3 * num_rows), layout="constrained")
+    num_rows, num_columns = math.ceil(len(results) / 3), min(len(results), 3)
+    figure = Figure(figsize=(4.6 * num_columns, 3.3 * num_rows), layout="constrained")
     for i, (task, methods) in enumerate(results.items(), 1):
-        axis = figure.add_subplot(num_rows, 3, i)
+        axis = figure.add_subplot(num_rows, num_columns, i)
         for j, (method, result) in enumerate(methods.items()):
             points = result.curves.points("env_steps")
             middle, low, high = result.curves.at("eval/success", "env_steps", points)

@@ -72,7 +72,7 @@ def test_many_tickets_are_credited_alike_whether_few_or_all_have_earned():
         done = rng.random((255, 8)) < chance
         serials = np.arange(8) + 8 * (np.cumsum(done, axis=0) - done)
         levels, signal = serials % 50, np.float32(rng.normal(size=done.shape))
-        trajectory = Trajectory(signal, done, done & False, signal, score=signal)
+        trajectory = Trajectory(signal, done, done & False, signal, score=signal, valid=done | True)
         state = curriculum.update(curriculum.init(KEY, 8), tickets(levels, serials), trajectory)
         expected = reference.Scorer("given", 8)
         expected.update(levels, serials, trajectory)

@@ -191,7 +191,7 @@ class TestBalanced:
         ],
     )
     def test_shares(self, weighting, modes, expected):
-        replay = BalancedReplay(6, 4, weighting)
+        replay = BalancedReplay(6, 4, weighting=weighting)
         state = replay.add(replay.init(0), np.arange(6), mode=modes)
         assert_close(replay.probabilities(state), np.divide(expected, sum(expected)))
 

@@ -19,7 +19,9 @@ from tests.runs.helpers import TINY
 ACTORS = TINY.replace(
     curriculum="robust-plr", seeds=1, num_actors=8, updates=21, checkpoint_every=0, shard="actors"
 )
-SEEDS = ACTORS.replace(sweep={"plr.temperature": [0.3, 1.0]}, seeds=2, shard="seeds")
+SEEDS = ACTORS.replace(
+    sweep={"plr.temperature": [ACTORS.plr.temperature, 0.3]}, seeds=2, shard="seeds"
+)
 
 
 def shard_shapes(run):

@@ -66,7 +66,7 @@ def test_a_loop_goes_on_from_the_last_of_two(tmp_path):
 @pytest.mark.parametrize(
     ("config", "other", "cause"),
     [
-        (PLR, PLR.replace(temperature=0.5), "config.temperature = 0.3, not 0.5"),
+        (PLR, PLR.replace(temperature=0.5), "config.temperature = 1, not 0.5"),
         (PLR, PLR.replace(robust=not PLR.robust), "config.robust = "),
         (PLR, plrjax.ACCEL(BOX), "config = PLR, not ACCEL"),
         (BOX, plrjax.Box({"distance": (1, 6)}), r"bounds\['distance'\]\[1\] = 5, not 6"),
