@@ -75,7 +75,7 @@ def _troubles(config: RunConfig, row: Row) -> Iterator[str]:
         yield f"no mixture was fitted; {longer} lower alp_gmm.num_bootstrap"
     if row.get("curriculum/num_expansions") == 0:
         yield f"no bound ever moved; {longer} see adr.start and adr.high_threshold"
-    if (share := 1 - logs.number(row.get("eval/finished", 1))) > 0:
+    if (share := 1 - logs.number(row.get("eval/finished", 1))) > 1e-6:  # A mean of 1s may round.
         yield f"{share:.0%} of the held-out episodes were cut short; see eval_max_steps"
     if row["update"] == 1 and row["curriculum/scouted_steps"] >= config.env_steps > 0:
         yield "scouting used up env_steps before any learning"

@@ -105,8 +105,8 @@ def _task(options: dict[str, Any]) -> str:
     name, limit = options["preset"], options["eval_max_steps"]
     if name.startswith("maze"):  # They share the suite.
         name, limit = "maze", limit or options["maze.max_steps"]
-    elif name.startswith("bit-flipping"):
-        name = f"bit-flipping, {options['bits.num_bits']} bits"
+    elif name == "bit-flipping":
+        name += f", {options['bits.num_bits']} bits"
     elif name == "multi-task":
         name += f", {options['num_tasks']} tasks"
     title = ", ".join(filter(None, (name, options["env"], options["space"])))
