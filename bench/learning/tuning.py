@@ -1,12 +1,12 @@
 """Tries settings on seeds and levels that are never reported, and keeps every result.
 
 Each line of standard input is a trial, such as `maze-60 plr plr.temperature=2 seeds=2`. What it
-leaves out comes from the preset. A setting that was tried before gets new seeds.
+leaves out comes from the preset. A setting that was tried before gets new seeds. Trials that differ
+only in floats train side by side, so on a GPU hundreds cost little more than one.
 """
 
 import ast
 import collections
-import functools
 import json
 import statistics
 import sys
@@ -20,6 +20,7 @@ from bench.learning.tasks import TASKS
 from plrjax.runs import budgets, dotted
 from plrjax.runs.program import Program
 from plrjax.runs.rows import Update
+from plrjax.runs.sweeps import Lane
 
 TRIALS = Path(__file__).with_name("trials.jsonl")
 FIRST_SEED, LEVEL_SEED = 1000, 1
@@ -36,7 +37,7 @@ class Setting(NamedTuple):
 def settings(task, method):
     """All that were tried, best first. One that had a single seed comes after the others."""
     pooled = collections.defaultdict(list)
-    for trial in map(json.loads, TRIALS.read_text().splitlines()):
+    for trial in _records():
         if (trial["task"], trial["method"]) == (task, method):
             pooled[json.dumps(trial["options"])] += trial["scores"]
     found = [Setting(json.loads(options), scores) for options, scores in pooled.items()]
@@ -48,62 +49,94 @@ def effort(task, method):
     return sum(len(setting.scores) for setting in settings(task, method))
 
 
-def try_out(task, method, seeds=1, **changes):
+class Trial(NamedTuple):
+    task: str
+    method: str
+    options: dict
+    seeds: range
+
+    def config(self):
+        return TASKS[self.task].config(self.method, self.options).replace(level_seed=LEVEL_SEED)
+
+
+def parse(lines):
+    used = collections.Counter()
+    for record in _records():
+        used[_name(record["task"], record["method"], record["options"])] += len(record["scores"])
+    for task, method, *words in filter(None, map(str.split, lines)):
+        changes = {name: _value(text) for name, text in (word.split("=") for word in words)}
+        count = changes.pop("seeds", 1)
+        options = TASKS[task].tuned_values(method, TASKS[task].config(method, changes))
+        if fixed := changes.keys() - options.keys():
+            raise ValueError(f"{min(fixed)} is not tuned for {method}; these are: {list(options)}")
+        first = FIRST_SEED + used[name := _name(task, method, options)]
+        used[name] += count
+        yield Trial(task, method, options, range(first, first + count))
+
+
+def batches(trials):
+    """Yields a compiled program for each set of trials that can share one, and those trials."""
+    groups = collections.defaultdict(list)
+    for trial in trials:
+        groups[_shape(trial.config())].append(trial)
+    for shape, group in groups.items():
+        seeds = np.array([seed for trial in group for seed in trial.seeds], np.int32)
+        values = [dotted.values(trial.config()) for trial in group]
+        counts = [len(trial.seeds) for trial in group]
+        floats = {k: np.float32([v[k] for v in values]).repeat(counts) for k in shape.sweep}
+        program = Program(shape.replace(seeds=len(seeds)))
+        program.trace()
+        program.compile()
+        program.set_lanes(Lane(seeds, floats))
+        yield program, group
+
+
+def try_out(program, trials):
     """A seed's score is its mean held-out success, with the i-th of 8 evaluations weighted by i."""
-    options = TASKS[task].tuned_values(method, TASKS[task].config(method, changes))
-    if fixed := changes.keys() - options.keys():
-        raise ValueError(f"{min(fixed)} is not tuned for {method}; these are: {list(options)}")
-    done = sum(len(x.scores) for x in settings(task, method) if x.options == options)
-    config = TASKS[task].config(method, options)
-    curves = _train(config.replace(seeds=seeds, level_seed=LEVEL_SEED), FIRST_SEED + done)
-    scores = np.average(curves, axis=0, weights=range(1, _NUM_EVALUATIONS + 1)).round(3).tolist()
-    with TRIALS.open("a") as file:
-        trial = {"task": task, "method": method, "options": options, "scores": scores}
-        print(json.dumps(trial), file=file)
-    return scores, curves
+    ends = np.cumsum([len(trial.seeds) for trial in trials])
+    for trial, curves in zip(trials, np.split(_train(program), ends[:-1]), strict=True):
+        scores = np.average(curves, axis=1, weights=range(1, _NUM_EVALUATIONS + 1))
+        record = {"task": trial.task, "method": trial.method, "options": trial.options}
+        with TRIALS.open("a") as file:
+            print(json.dumps(record | {"scores": scores.round(3).tolist()}), file=file)
+        curve = " ".join(f"{x:.2f}" for x in curves.mean(axis=0))
+        print(f"{scores.mean():.2f} | {curve} | {_name(*trial[:3])}", flush=True)
 
 
-def _train(config, first_seed):
-    """Held-out success after each eighth of the budget, by seed.
-
-    The floats go in as a sweep of one setting, so that trials share a compiled program.
-    """
+def _shape(config):
+    """The config with each float as a sweep over its default."""
+    defaults = dotted.values(type(config)(preset=config.preset))
     floats = {
-        name: option.value
+        name: defaults[name]
         for name, option in dotted.options(config).items()
         if option.kind is float and "." in name and name != "alp_gmm.bootstrap_std"
     }
-    defaults = dotted.values(type(config)(preset=config.preset))
-    shape = config.replace(**{name: defaults[name] for name in floats})
-    program = _compiled(shape.replace(sweep={name: [defaults[name]] for name in floats}))
-    program.set_lanes(
-        config.replace(first_seed=first_seed, sweep={name: [x] for name, x in floats.items()})
-    )
-    state, update, curves = program.init(), 0, []
-    while len(curves) < _NUM_EVALUATIONS:
+    return config.replace(**floats).replace(sweep={name: [x] for name, x in floats.items()})
+
+
+def _train(program):
+    """Each lane's held-out success after each eighth of its budget."""
+    config = program.experiment.config
+    marks = np.arange(1, _NUM_EVALUATIONS + 1) * config.env_steps / _NUM_EVALUATIONS
+    curves = np.full((config.seeds, _NUM_EVALUATIONS), np.nan)
+    state, update = program.init(), 0
+    while np.isnan(curves).any():
         update += 1
         state, outcome = program.step(state, update, budgets.at(config, update))
-        steps = min(Update(update, jax.device_get(outcome)).env_steps(config))
-        due = min(steps * _NUM_EVALUATIONS // config.env_steps, _NUM_EVALUATIONS) - len(curves)
-        if due:
-            curves += [program.examine(state)[0]["eval/success"].tolist()] * due
-    return np.array(curves)
+        outcome = outcome._replace(scouted_steps=jax.device_get(outcome.scouted_steps))
+        steps = np.array(Update(update, outcome).env_steps(config))
+        if (due := np.isnan(curves) & (steps[:, None] >= marks)).any():
+            success = np.asarray(program.examine(state)[0]["eval/success"])
+            curves = np.where(due, success[:, None], curves)
+    return curves
 
 
-@functools.lru_cache(maxsize=8)
-def _compiled(config):
-    program = Program(config)
-    program.trace()
-    program.compile()
-    return program
+def _records():
+    return map(json.loads, TRIALS.read_text().splitlines())
 
 
-def try_line(line):
-    task, method, *words = line.split()
-    changes = {name: _value(text) for name, text in (word.split("=") for word in words)}
-    scores, curves = try_out(task, method, **changes)
-    curve = " ".join(f"{x:.2f}" for x in curves.mean(axis=1))
-    return f"{statistics.fmean(scores):.2f} | {curve} | {line.strip()}"
+def _name(task, method, options):
+    return " ".join([task, method, *(f"{name}={value}" for name, value in options.items())])
 
 
 def _value(text):
@@ -114,5 +147,5 @@ def _value(text):
 
 
 if __name__ == "__main__":
-    for line in filter(str.strip, sys.stdin):
-        print(try_line(line), flush=True)
+    for batch in batches(parse(sys.stdin)):
+        try_out(*batch)

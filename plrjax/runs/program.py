@@ -68,14 +68,14 @@ class Program:
         with ThreadPoolExecutor() as pool:  # Much of XLA's work on one function uses one core.
             traced = self._step, self._examine, self._init
             compiling = [pool.submit(function.lower().compile) for function in traced]
-            self.set_lanes(experiment.config)
+            self.set_lanes(Lane.stacked(experiment.config))
             self._held_out, self._tasks = self._put(experiment.levels, self._whole)
             self._step, self._examine, self._init = (each.result() for each in compiling)
         memory.check_compiled([self._init, self._step, self._examine], self._like, self.mesh)
 
-    def set_lanes(self, config: RunConfig) -> None:
-        """Takes the seeds and swept values of a config that differs in nothing else."""
-        self._lane = self._put(Lane.stacked(config), self._lanes)
+    def set_lanes(self, lanes: Lane) -> None:
+        """Takes other seeds and swept values, as many as the config has."""
+        self._lane = self._put(lanes, self._lanes)
 
     def init(self) -> TrainState:
         return self._init(self._lane, self._tasks)
