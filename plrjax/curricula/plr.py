@@ -42,8 +42,8 @@ class PLRState(CurriculumState):
     num_offers: UInt32[Array, ""]
     unseen_draws: Counter
     credit: Private[Float[Array, ""]]
-    ongoing: Private[Episodes]  # [A]
-    playing: Private[LevelTicket]  # [A]
+    ongoing: Private[Episodes]  # [B]
+    playing: Private[LevelTicket]  # [B]
 
     @property
     def num_rejected(self) -> jax.Array:

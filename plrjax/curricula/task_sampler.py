@@ -40,7 +40,7 @@ class TaskSampler(Config):
     Attributes:
         num_tasks: N. Tasks are the integers from 0 to N - 1.
         num_actors: A, the columns of a trajectory.
-        strategy: The name of a score, or a function ``trajectory -> [T, A]``. ``"random"`` and
+        strategy: The name of a score, or a function ``trajectory -> [T, B]``. ``"random"`` and
             ``"sequential"`` draw without scores, and ignore updates.
         replay_schedule: Once a share s >= rho of the tasks is seen, ``"proportionate"`` replays
             with probability s, and ``"fixed"`` with probability 1 - nu. Other draws are uniform
@@ -157,11 +157,11 @@ class TaskSampler(Config):
         out of range, is skipped and counted in ``state.num_rejected``.
 
         Args:
-            tasks: [T, A] the task that each step was played on, or [A] for all steps.
-            trajectory: [T, A], with the fields that the score reads.
+            tasks: [T, B] the task that each step was played on, or [B] for all steps.
+            trajectory: [T, B], with the fields that the score reads.
             actors: The actor of each column, to update only those. Of a repeated actor, the
                 last column counts.
-            where: [A] or [T, A] a mask of the actors or steps to take.
+            where: [B] or [T, B] a mask of the actors or steps to take.
         """
         self._check(state)
         trajectory = checked(trajectory)
@@ -173,7 +173,7 @@ class TaskSampler(Config):
         if actors is None and shape[1] != self.num_actors:
             raise ValueError(
                 f"trajectory has {shape[1]} columns but num_actors is {self.num_actors}; "
-                "arrays are [T, A], and actors= names a subset"
+                "arrays are [T, B], and actors= names a subset"
             )
         if self.strategy in _UNSCORED:
             return state
@@ -232,7 +232,7 @@ class TaskSampler(Config):
         return self._score_rule().add_outcomes(state, tasks, successes, trials, where)
 
     def after_update(self, state: State, where: ArrayLike | None = None) -> State:
-        """Closes the open episodes, of all actors or of an [A] mask, and scores their steps.
+        """Closes the open episodes, of all actors or of a [B] mask, and scores their steps.
 
         An actor's next step starts a new episode. ``max_mc`` and ``learnability`` need whole
         episodes, so with them call this only if the environments are reset too.

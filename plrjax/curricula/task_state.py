@@ -28,7 +28,7 @@ class TaskSamplerState(struct.PyTreeNode):
     trials: Float[Array, "N"] | None
     last_score: Float[Array, ""]
     num_rejected: UInt32[Array, ""]
-    ongoing: Private[Episodes]  # [A]
+    ongoing: Private[Episodes]  # [B]
     clock: Private[Clock]
     ranks: Private[Ranks | None]
     next_task: Private[Int[Array, ""]]
@@ -39,11 +39,11 @@ class TaskSamplerState(struct.PyTreeNode):
         return self.clock.staleness
 
     @property
-    def partial_scores(self) -> Float[Array, "A"]:
+    def partial_scores(self) -> Float[Array, "B"]:
         """The mean signal of each actor's open episode."""
         return self.ongoing.mean
 
     @property
-    def partial_steps(self) -> Int[Array, "A"]:
+    def partial_steps(self) -> Int[Array, "B"]:
         """The length of each actor's open episode."""
         return self.ongoing.steps

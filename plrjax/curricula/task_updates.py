@@ -31,7 +31,7 @@ class ScoreRule(Config):
 
     @jax.jit
     def add_episodes(self, state: State, closed: Episodes) -> State:
-        """Takes closed episodes, [A] or [T, A], actor by actor and then in time order."""
+        """Takes closed episodes, [B] or [T, B], actor by actor and then in time order."""
         wanted = closed.steps > 0
         return _fold(self._episodes, state, closed.owner.slot, closed, wanted, ~closed.spoiled)
 
@@ -108,7 +108,7 @@ def _fold(
 ) -> State:
     """Rejects the bad rows, and calls ``add`` on the others in order, a chunk at a time.
 
-    Arrays are [T, A], taken column by column, or a single row. Few of a rollout's steps close an
+    Arrays are [T, B], taken column by column, or a single row. Few of a rollout's steps close an
     episode, so the loop is short, and rows within a chunk can afford to be compared pair by pair.
     The last chunk is padded with task N.
     """
