@@ -1,4 +1,4 @@
-"""Uniform against Robust PLR on mountain-car: one table and one picture. This is `make demo`.
+"""Uniform against Robust PLR on bit flipping: one table and one picture. This is `make demo`.
 
 Options of the preset can be changed as name=number: python compare_curricula.py seeds=8
 """
@@ -9,15 +9,15 @@ import rich
 
 from plrjax import runs
 
-options = {"seeds": 3, "updates": 60}
+options = {"seeds": 3}
 options |= {name: int(value) for name, value in (word.split("=") for word in sys.argv[1:])}
-config = runs.preset("mountain-car").replace(**options)
+config = runs.preset("bit-flipping").replace(**options)
 
 results = [runs.train(config.replace(curriculum=name)) for name in ("uniform", "robust-plr")]
 
 picture = results[-1].folder / "comparison.png"
 runs.plot_curves(results, picture)
 rich.print(runs.results_table(results))
-print("A few seeds are noisy here: see docs/choosing.md for where a curriculum pays.")
+print("Few of these levels ever pay at first. See docs/choosing.md for other kinds of task.")
 print("Run folders:", *(run.folder for run in results))
 print("Learning curves:", picture)

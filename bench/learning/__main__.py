@@ -32,7 +32,7 @@ def run_all(out, jobs):
         try:
             if can_pin:
                 os.sched_setaffinity(0, {core})  # Of this thread, and so of its child.
-            print("Training", *names, file=sys.stderr, flush=True)
+            sys.stderr.write(f"Training {', '.join(names)}\n")
             return subprocess.call([sys.executable, "-m", job.__name__, out, *names]) == 0
         finally:
             cores.put(core)

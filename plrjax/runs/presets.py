@@ -19,6 +19,7 @@ class Preset:
 
 
 _MOUNTAIN_CAR = RunConfig(preset="mountain-car").replace(
+    curriculum="plr",
     ppo={"learning_rate": 0.012, "entropy_coef": 0.003, "gamma": 0.98},
     plr={"score": "max_mc"},
     adr={
@@ -36,7 +37,7 @@ _PENDULUM = RunConfig(preset="pendulum").replace(
     updates=200,
     num_steps=200,
     eval_every=20,
-    ppo={"gamma": 0.95, "entropy_coef": 0.0},
+    ppo={"learning_rate": 0.012, "gamma": 0.97, "gae_lambda": 0.9, "entropy_coef": 0.0},
     adr={"start": {"l": 0.7, "m": 0.7}},
 )
 
