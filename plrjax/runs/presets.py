@@ -55,7 +55,7 @@ _CARTPOLE_DQN = dataclasses.replace(_CARTPOLE, preset="cartpole-dqn").replace(
 )
 
 _MAZE = RunConfig(preset="maze").replace(
-    curriculum="plr",
+    curriculum="accel",
     seeds=1,
     updates=1000,
     num_actors=64,

@@ -156,7 +156,7 @@ def test_random_levels_for_eval_are_solvable_and_the_search_gives_up():
         ("maze", {"curriculum": "uniform"}, Uniform),
         ("maze", {"curriculum": "sfl"}, SFL),
         ("maze", {"curriculum": "sequential", "num_tasks": 9}, Sequential),
-        ("maze", {"num_tasks": 9}, TaskPLR),
+        ("maze", {"curriculum": "plr", "num_tasks": 9}, TaskPLR),
         ("maze-published", {}, PLR),
         ("cartpole", {"curriculum": "accel"}, ACCEL),
         ("mountain-car", {"curriculum": "plr", "num_tasks": 0}, PLR),

@@ -184,3 +184,11 @@ def test_the_host_warns(trouble, message):
     }
     with pytest.warns(UserWarning, match=f"seed 3: {message}"):
         warn_of_trouble(runs.preset("maze").replace(env_steps=100), [row | trouble])
+
+
+def test_a_number_of_tasks_that_was_given_and_ignored_is_warned_of(recwarn):
+    warn_of_trouble(runs.preset("pendulum"), [])
+    warn_of_trouble(runs.preset("maze").replace(curriculum="plr", num_tasks=9), [])
+    assert not recwarn
+    with pytest.warns(UserWarning, match="num_tasks had no effect, as accel"):
+        warn_of_trouble(runs.preset("maze").replace(num_tasks=9), [])
