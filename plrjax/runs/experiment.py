@@ -1,6 +1,7 @@
 """Builds the pure functions of a run from its options."""
 
 import functools
+import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from plrjax.runs import budgets, dotted, sweeps
 from plrjax.runs.config import CURRICULA, RunConfig
 from plrjax.runs.lessons import Lesson
 from plrjax.runs.parts import make_agent, make_curriculum
-from plrjax.runs.presets import make_problem
+from plrjax.runs.presets import make_problem, preset
 from plrjax.runs.storage.snapshots import is_key, without_keys
 from plrjax.runs.sweeps import Lane
 from plrjax.sampling.draws import highest
@@ -76,6 +77,17 @@ class Experiment:
     def labels(self) -> list[dict[str, Any]]:
         """Of each lane's rows in the logs."""
         return sweeps.labels(self.config)
+
+    def warn_of_unused_tasks(self) -> None:
+        """Only of a number that the user gave: a preset's own serves its other curricula."""
+
+        def check(tasks: PyTree) -> None:
+            if not isinstance(self.trainer({}, tasks).curriculum.space, Finite):
+                name = self.config.curriculum
+                warnings.warn(f"num_tasks has no effect: {name} has endless levels", stacklevel=1)
+
+        if self.config.num_tasks not in (0, preset(self.config.preset).num_tasks):
+            jax.eval_shape(check, self.level_shapes[1])
 
     def state_shapes(self) -> TrainState:
         """With a leading axis over the lanes."""

@@ -63,6 +63,7 @@ def train(
         config = changed(config, dotted.values(config), merge_tables=False)  # Checks the types.
         trackers.check(config)
         program = Program(config)
+    program.experiment.warn_of_unused_tasks()
     with contextlib.ExitStack() as stack:
         path = processes.from_leader(
             lambda: stack.enter_context(folder.claimed(config, out, resume))

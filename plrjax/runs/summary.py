@@ -11,11 +11,10 @@ import jax
 
 import plrjax
 from plrjax.runs import logs, sweeps
-from plrjax.runs.config import TEACHERS, RunConfig
+from plrjax.runs.config import RunConfig
 from plrjax.runs.config_files import FORMAT_VERSION
 from plrjax.runs.errors import ConfigError
 from plrjax.runs.logs import Logs, Row
-from plrjax.runs.presets import preset
 
 
 def last_rows(run: Logs) -> list[Row]:
@@ -55,10 +54,6 @@ def summarise(config: RunConfig, rows: list[Row], seconds: dict[str, float]) -> 
 
 
 def warn_of_trouble(config: RunConfig, rows: list[Row]) -> None:
-    is_endless = config.curriculum in ("accel", *TEACHERS)
-    if is_endless and config.num_tasks not in (0, preset(config.preset).num_tasks):
-        message = f"num_tasks had no effect, as {config.curriculum} always has endless levels"
-        warnings.warn(message, stacklevel=1)
     for row in rows:
         for message in _troubles(config, row):
             warnings.warn(f"{sweeps.name_of(row)}: {message}", stacklevel=1)

@@ -5,6 +5,7 @@ import io
 import json
 import statistics
 import tomllib
+import warnings
 
 import matplotlib.image
 import numpy as np
@@ -15,6 +16,7 @@ from plrjax.runs.experiment import Experiment
 from plrjax.runs.parts import make_agent
 from plrjax.runs.problems import PlainCartPole
 from plrjax.runs.summary import warn_of_trouble
+from tests.runs.helpers import TINY
 
 SMALL = {
     "--seeds": 2,
@@ -189,9 +191,16 @@ def test_the_host_warns(trouble, message):
         warn_of_trouble(runs.preset("maze").replace(env_steps=100), [row | trouble])
 
 
-def test_a_number_of_tasks_that_was_given_and_ignored_is_warned_of(recwarn):
-    warn_of_trouble(runs.preset("pendulum"), [])
-    warn_of_trouble(runs.preset("maze").replace(curriculum="plr", num_tasks=9), [])
-    assert not recwarn
-    with pytest.warns(UserWarning, match="num_tasks had no effect, as accel"):
-        warn_of_trouble(runs.preset("maze").replace(num_tasks=9), [])
+def test_a_number_of_tasks_that_is_given_and_ignored_is_warned_of_before_training(tmp_path):
+    (tmp_path / "taken").touch()
+
+    def begin(config):
+        with pytest.raises(runs.ConfigError, match="empty"):
+            runs.train(config, tmp_path)
+
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        begin(runs.preset("pendulum"))
+        begin(TINY.replace(num_tasks=9))
+    for name in ("accel", "alp-gmm"):
+        with pytest.warns(UserWarning, match=f"num_tasks has no effect: {name} has endless"):
+            begin(TINY.replace(curriculum=name, num_tasks=9))
