@@ -10,7 +10,7 @@ demo: .venv/.run
 	.venv/bin/python examples/compare_curricula.py
 
 test: .venv/.dev
-	.venv/bin/python -m pytest -n 2 --dist loadfile
+	.venv/bin/python -m pytest -n 2 --dist worksteal
 
 lint: .venv/.dev
 	.venv/bin/ruff check .

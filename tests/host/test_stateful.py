@@ -145,6 +145,7 @@ def test_padding_in_time_leaves_the_same_draws_in_play():
     both("update", stacked, Trajectory(np.float32(done), done, done & False))
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_waits_until_the_new_state_is_kept(monkeypatch):
     host, write = Stateful(SAMPLER, SAMPLER.init()), stateful._write
 
