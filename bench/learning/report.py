@@ -65,10 +65,14 @@ def print_table(task, results):
             f"`{method}`",
             *("{:.2f} ({:.2f}–{:.2f})".format(*result.final[name]) for name in sets),  # noqa: RUF001
             f"{steps / budget:.0%}" if steps < math.inf else "never",
-            f"{seconds / len(result.curves.curves):.2g}" if seconds < math.inf else "",
+            _two_digits(seconds / len(result.curves.curves)) if seconds < math.inf else "",
             str(tuning.effort(task, method)),
             "" if method == BASELINE else outcome,
         )
+
+
+def _two_digits(x):
+    return np.format_float_positional(x, precision=2, fractional=False, trim="-")
 
 
 def plot(results, path):
