@@ -1,10 +1,13 @@
 # Each target makes the environment that it needs. Only Python 3.11 or later is assumed.
 PYTHON ?= python3
+# The build of JAX that check-accelerator uses, such as 'jax[cuda13]' or 'jax[tpu]'.
+JAX ?= jax
+JAX_PEERS = jaxued==0.0.1 flashbax==0.1.3
 
 # Compiling all that pip installs takes a minute, so bytecode is made on first import instead.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench bench-learning clean
+.PHONY: demo test lint check-accelerator bench bench-learning clean
 
 demo: .venv/.run
 	.venv/bin/python examples/compare_curricula.py
@@ -16,6 +19,11 @@ lint: .venv/.dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+# pip goes online only if something is missing.
+check-accelerator: .venv-check/.peers
+	.venv-check/bin/python -m pip install --quiet --disable-pip-version-check '$(JAX)'
+	.venv-check/bin/python -m bench.accelerator
 
 bench: .venv-bench/.peers
 	.venv-bench/bin/python -m bench.task_sampler
@@ -38,9 +46,9 @@ bench-learning: .venv-bench/.peers
 	.venv-bench/bin/python -m bench.learning
 
 clean:
-	rm -rf .venv .venv-bench
+	rm -rf .venv .venv-bench .venv-check
 
-.venv/pyvenv.cfg .venv-bench/pyvenv.cfg:
+.venv/pyvenv.cfg .venv-bench/pyvenv.cfg .venv-check/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
 		"plrjax needs Python 3.11 or later; name one with make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(@D) || { rm -f $@; exit 1; }
@@ -53,9 +61,13 @@ clean:
 	.venv/bin/python -m pip install --quiet --no-compile -e '.[dev]'
 	touch $@ .venv/.run
 
+.venv-check/.peers: pyproject.toml Makefile | .venv-check/pyvenv.cfg
+	.venv-check/bin/python -m pip install --quiet -e '.[dev]' $(JAX_PEERS)
+	touch $@
+
 # Only Syllabus's sampler is run, so the rest of its dependencies are left out.
 .venv-bench/.peers: pyproject.toml Makefile | .venv-bench/pyvenv.cfg
 	.venv-bench/bin/python -m pip install --quiet -e . scipy gymnasium torch==2.13.0 \
-		jaxued==0.0.1 flashbax==0.1.3 cpprb==11.0.0 scikit-learn==1.9.1
+		$(JAX_PEERS) cpprb==11.0.0 scikit-learn==1.9.1
 	.venv-bench/bin/python -m pip install --quiet --no-deps syllabus-rl==0.6
 	touch $@

@@ -10,7 +10,7 @@ import numpy as np
 
 import plrjax
 from bench import jaxued_peer as peer
-from bench import timing
+from bench import level_buffer, timing
 from plrjax import runs
 from plrjax.runs.experiment import Experiment
 
@@ -19,8 +19,7 @@ CONFIG = runs.preset("maze").replace(
     pool_size=0,
     plr={"score": "max_mc", "temperature": 0.3, "min_fill": 1.0},
 )
-NUM_ACTORS, NUM_STEPS = CONFIG.num_actors, CONFIG.num_steps
-KEYS = timing.key_stream()
+NUM_STEPS, KEYS = CONFIG.num_steps, timing.key_stream()
 
 
 def select(flag, on_true, on_false):
@@ -30,8 +29,9 @@ def select(flag, on_true, on_false):
 class Peer:
     """Robust PLR from jaxued's maze, generator, scores, sampler and coin."""
 
-    def __init__(self, agent):
-        self.agent, self.sampler = agent, peer.sampler(CONFIG.plr.capacity)
+    def __init__(self, trainer):
+        self.agent, self.n = trainer.agent, trainer.num_actors
+        self.sampler = peer.sampler(trainer.curriculum.capacity)
         self.env = peer.AutoReplayWrapper(peer.Maze())
         self.generate = peer.make_level_generator(13, 13, CONFIG.maze.num_walls)
 
@@ -53,7 +53,7 @@ class Peer:
             memory = jnp.where(done[:, None], 0, memory)
             return (memory, observation, state), (seen, decision, reward, done)
 
-        memory = jnp.zeros((NUM_ACTORS, len(policy.initial_memory)))
+        memory = jnp.zeros((self.n, len(policy.initial_memory)))
         first = memory, *jax.vmap(self.env.reset_to_level, (None, 0))(key, levels)
         last, (seen, decision, reward, done) = jax.lax.scan(
             step, first, jax.random.split(key, NUM_STEPS)
@@ -72,7 +72,7 @@ class Peer:
         return peer.max_mc(trajectory.done, trajectory.value, best, 0.0), {"max_return": best}
 
     def new_levels(self, key):
-        return jax.vmap(self.generate)(jax.random.split(key, NUM_ACTORS))
+        return jax.vmap(self.generate)(jax.random.split(key, self.n))
 
     def offer(self, sampler, levels, trajectory):
         return self.sampler.insert_batch(sampler, levels, *self.scores(trajectory, 0.0))[0]
@@ -82,26 +82,29 @@ class Peer:
         sampler = self.sampler.update(sampler, slots, *self.scores(trajectory, best))
         return self.agent.update(key, agent, trajectory, steps)[0], sampler
 
+    def replays(self, key, sampler):
+        return self.sampler.sample_replay_decision(sampler, jax.random.fold_in(key, 4))
+
     def branching(self, key, state):
         """A ``cond`` on the coin, as in jaxued's example. Under vmap both branches run."""
-        (agent, sampler), (coin, draw, play, learn) = state, jax.random.split(key, 4)
+        (agent, sampler), (draw, play, learn) = state, jax.random.split(key, 3)
 
         def replay():
-            drawn, (slots, levels) = self.sampler.sample_replay_levels(sampler, draw, NUM_ACTORS)
+            drawn, (slots, levels) = self.sampler.sample_replay_levels(sampler, draw, self.n)
             return self.learn(learn, agent, drawn, slots, *self.play(play, agent.params, levels))
 
         def scout():
             levels = self.new_levels(draw)
             return agent, self.offer(sampler, levels, self.play(play, agent.params, levels)[0])
 
-        replays = self.sampler.sample_replay_decision(sampler, coin)
+        replays = self.replays(key, sampler)
         return jax.lax.cond(replays, replay, scout), replays
 
     def shared(self, key, state):
         """One rollout, on the levels that the coin picks, which saves the other under vmap."""
-        (agent, sampler), (coin, draw, play, learn) = state, jax.random.split(key, 4)
-        replays = self.sampler.sample_replay_decision(sampler, coin)
-        drawn, (slots, old) = self.sampler.sample_replay_levels(sampler, draw, NUM_ACTORS)
+        (agent, sampler), (draw, play, learn) = state, jax.random.split(key, 3)
+        replays = self.replays(key, sampler)
+        drawn, (slots, old) = self.sampler.sample_replay_levels(sampler, draw, self.n)
         new = self.new_levels(draw)
         trajectory, steps = self.play(play, agent.params, select(replays, old, new))
         state = jax.lax.cond(
@@ -126,39 +129,68 @@ def loop(step, state, seeds, length):
     )
 
 
-def bookkeeping(trainer, state):
-    """The curriculum's part of a step, drawing new mazes included, on a recorded rollout."""
-    curriculum, policy = trainer.curriculum, trainer.agent.policy(state.agent.params)
-    recorded = plrjax.rollout(next(KEYS), trainer.env, policy, state.actors, NUM_STEPS)[1]
+class Training:
+    """Makes the contenders, each of which returns the seconds of one update when called."""
 
-    def play(key, levels):
-        shift = levels.agent[0, 0]  # So that nothing can be computed once for all steps.
-        rolled = jax.tree.map(lambda x: jnp.roll(x, shift, axis=1), recorded)
-        return rolled.replace(value=rolled.value + 0.1 * jax.random.normal(key, (NUM_ACTORS,)))
+    def __init__(self, num_actors, capacity):
+        config = CONFIG.replace(num_actors=num_actors, plr={"capacity": capacity})
+        self.trainer = trainer = Experiment(config).trainer({}, tasks=None)
+        state = jax.jit(trainer.init)(next(KEYS))
+        buffer = level_buffer.full_state(capacity)
+        buffer = buffer.replace(best_return=jnp.zeros(capacity))
+        self.state = state.replace(curriculum=state.curriculum.replace(buffer=buffer))
 
-    def step(key, state):
-        scout_key, draw_key, play_key = jax.random.split(key, 3)
-        state = curriculum.scout(scout_key, state, play)
-        state, drawn = curriculum.sample(draw_key, state, NUM_ACTORS)
-        state = curriculum.update(state, drawn, play(play_key, drawn.levels))
-        return state, curriculum.metrics(state)
+    def ours(self, seeds, length):
+        """A length of 4 is one cycle of our scouting."""
+        return loop(self.trainer.step, self.state, seeds, length)
 
-    return step
+    def theirs(self, form, seeds, length):
+        """The coin's luck is taken out. One seed gets heads and tails in their exact ratio."""
+        other = Peer(self.trainer)
+        start, share = other.start(self.state), other.sampler.replay_prob
+        if seeds > 1:
+            steps = loop(getattr(other, form), start, seeds, length)
+        else:
+            keys = jax.random.split(next(KEYS), 50 * length)
+            heads = np.array(jax.vmap(other.replays, (0, None))(keys, start[1]))
+            chosen = np.r_[np.flatnonzero(heads)[:length], np.flatnonzero(~heads)[: length // 4]]
+            steps = timing.Loop(
+                lambda s, k: getattr(other, form)(k, s), start, lambda: keys[chosen]
+            )
+        return lambda: steps() / share
+
+    def bookkeeping(self, seeds):
+        """The curriculum's part of a step, drawing new mazes included, on a recorded rollout."""
+        trainer, n = self.trainer, self.trainer.num_actors
+        curriculum, policy = trainer.curriculum, trainer.agent.policy(self.state.agent.params)
+
+        @jax.jit
+        def record(key):
+            actors = plrjax.start(key, trainer.env, policy, curriculum.space.sample_batch(key, n))
+            return plrjax.rollout(key, trainer.env, policy, actors, NUM_STEPS)[1]
+
+        recorded = record(next(KEYS))
+
+        def play(key, levels):
+            shift = levels.agent[0, 0]  # So that nothing can be computed once for all steps.
+            rolled = jax.tree.map(lambda x: jnp.roll(x, shift, axis=1), recorded)
+            return rolled.replace(value=rolled.value + 0.1 * jax.random.normal(key, (n,)))
+
+        def step(key, state):
+            scout_key, draw_key, play_key = jax.random.split(key, 3)
+            state = curriculum.scout(scout_key, state, play)
+            state, drawn = curriculum.sample(draw_key, state, n)
+            state = curriculum.update(state, drawn, play(play_key, drawn.levels))
+            return state, curriculum.metrics(state)
+
+        return loop(step, self.state.curriculum, seeds, 40)
 
 
-def compare(trainer, state, seeds):
-    other, length = Peer(trainer.agent), 20 if seeds == 1 else 4  # Whole cycles of our scouting.
-    ours = loop(trainer.step, state, seeds, length)
-    own_part = loop(bookkeeping(trainer, state), state.curriculum, seeds, 40)
-    forms = [
-        loop(step, other.start(state), seeds, length) for step in (other.branching, other.shared)
-    ]
-
-    def per_update(form):
-        """The coin's luck is taken out where every step costs the same."""
-        return lambda: form() / (other.sampler.replay_prob if seeds > 1 else np.mean(form.outputs))
-
-    mine, books, *theirs = timing.medians([ours, own_part, *map(per_update, forms)], rounds=3)
+def compare(training, seeds):
+    length = 4 if seeds > 1 else 20
+    forms = [training.theirs(form, seeds, length) for form in ("branching", "shared")]
+    contenders = [training.ours(seeds, length), training.bookkeeping(seeds), *forms]
+    mine, books, *theirs = timing.medians(contenders, rounds=3)
     ratio = min(theirs) / mine
     timing.row(
         str(seeds),
@@ -170,13 +202,11 @@ def compare(trainer, state, seeds):
 
 
 def main():
-    trainer = Experiment(CONFIG).trainer({}, tasks=None)
-    state, _ = jax.jit(lambda key: trainer.step(key, trainer.init(key)))(next(KEYS))
-    assert state.curriculum.buffer.size == CONFIG.plr.capacity
+    training = Training(CONFIG.num_actors, CONFIG.plr.capacity)
     columns = "jaxued, branching", "jaxued, one rollout", "plrjax", "Speed-up", "Target"
     timing.heading("Seeds", *columns, "Bookkeeping")
     for seeds in (1, 8):
-        compare(trainer, state, seeds)
+        compare(training, seeds)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """What the benchmarks share: a clock that waits for JAX, and a fair order of turns."""
 
+import functools
+import itertools
 import os
 import platform
 import statistics
@@ -41,10 +43,8 @@ def medians(contenders, rounds):
 
 
 def key_stream(seed=0):
-    key = jax.random.key(seed)
-    while True:
-        key, next_key = jax.random.split(key)
-        yield next_key
+    """Unlike a generator, it may be read from several threads."""
+    return map(functools.partial(jax.random.fold_in, jax.random.key(seed)), itertools.count())
 
 
 def machine():

@@ -1,13 +1,14 @@
-"""The items that the replay benchmarks store: CartPole's transitions, 41 bytes each."""
+"""The work of the replay benchmarks. Their items are CartPole's transitions, 41 bytes each."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bench import timing
+from plrjax import PrioritizedReplay, SumTree
 
 KEYS, RNG = timing.key_stream(), np.random.default_rng(0)
-NUM_MODES = 4
+NUM_MODES, ALPHA, BETA = 4, 0.6, 0.4
 
 
 def transitions(*shape):
@@ -49,3 +50,28 @@ def cycles(replay, state, length, batch):
         return replay.update(state, drawn.handle, inputs[1]), (drawn.items, drawn.weight)
 
     return timing.Loop(step, state, cycle_inputs(length, batch))
+
+
+def our_tree(scores, batch, length):
+    def step(tree, inputs):
+        return tree.set(tree.sample(inputs[0], batch, stratified=True), inputs[1]), None
+
+    return timing.Loop(step, SumTree.from_values(scores), cycle_inputs(length, batch))
+
+
+def our_buffer(scores, batch, length):
+    replay = PrioritizedReplay(len(scores), ALPHA, BETA)
+    state = filled(replay, scores)
+    drawn = replay.sample(next(KEYS), state, batch)
+    check("plrjax", scores, drawn.handle.slot, drawn.probability)
+    return cycles(replay, state, length, batch)
+
+
+def exact(scores):
+    masses = (np.float64(scores) + 1e-6) ** ALPHA
+    return masses / masses.sum()
+
+
+def check(name, scores, slots, probabilities):
+    """Every buffer must be drawing from the same distribution."""
+    np.testing.assert_allclose(probabilities, exact(scores)[slots], rtol=0.02, err_msg=name)

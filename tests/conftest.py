@@ -39,11 +39,12 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    lines = Path(__file__).with_name("slow.txt").read_text().splitlines()
-    is_slow = re.compile("|".join(line for line in lines if line[:1] not in "#")).search
-    for item in items:
-        if is_slow(item.nodeid):
-            item.add_marker("slow")
+    for marker in ("slow", "device"):
+        lines = Path(__file__).with_name(f"{marker}.txt").read_text().splitlines()
+        is_listed = re.compile("|".join(line for line in lines if line[:1] not in "#")).search
+        for item in items:
+            if is_listed(item.nodeid):
+                item.add_marker(marker)
 
 
 @pytest.fixture

@@ -1,0 +1,24 @@
+"""Says what the check runs on."""
+
+import importlib.metadata
+import os
+import platform
+
+import jax
+
+from bench.accelerator.results import emit
+
+PACKAGES = "plrjax", "jax", "jaxlib", "flax", "optax", "gymnax", "jaxued", "flashbax"
+
+if __name__ == "__main__":
+    installed = {each.name: each.version for each in importlib.metadata.distributions()}
+    emit(
+        "device",
+        "passed",
+        platform=jax.default_backend(),
+        kind=jax.devices()[0].device_kind,
+        count=jax.device_count(),
+        host=f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}",
+        versions={name: installed.get(name) for name in PACKAGES},
+        xla_flags=os.environ.get("XLA_FLAGS", ""),
+    )
