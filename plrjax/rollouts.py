@@ -11,10 +11,16 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
-from plrjax._core.control import select, strongly_typed, take, when
+from plrjax._core.arrays import gather, gather_rows
+from plrjax._core.control import select, strongly_typed, take, when, when_or_masked
+from plrjax._core.platforms import by_platform
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.base import Env, EnvStep
 from plrjax.scoring.trajectory import Trajectory
+
+# An actor's memory is recorded at every step, if it has at most this many bytes. The values at
+# time-outs can then be worked out after the rollout, and no step has to ask whether there is one.
+_MAX_KEPT_MEMORY = 4096
 
 
 class Decision(NamedTuple):
@@ -133,8 +139,12 @@ def rollout(
     if next_level is None and not _reset_reads_key(key, env, actors.levels):
         fixed_start = start(key, env, policy, actors.levels)
 
-    def value_of(key: Key, memory: PyTree, observation: PyTree) -> jax.Array:
-        return jnp.asarray(policy.act(key, memory, observation)[1].value, jnp.float32)
+    act = jax.jit(lambda *given: policy.act(*given))  # Traced once, and anew in each call.
+    memory_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(actors.memory))
+    keeps_memory = memory_bytes <= n * _MAX_KEPT_MEMORY
+
+    def value_of(memory: PyTree, observation: PyTree) -> jax.Array:
+        return jnp.asarray(act(value_key, memory, observation)[1].value, jnp.float32)
 
     def prepare(key: Key, levels: PyTree) -> _Spares:
         level_key, key = jax.random.split(key)
@@ -143,25 +153,16 @@ def rollout(
         return _Spares(start(key, env, policy, levels), ready=jnp.ones(n, bool))
 
     def one_step(
-        carry: tuple[Actors, _Spares], keys: tuple[jax.Array, jax.Array]
-    ) -> tuple[tuple[Actors, _Spares], tuple[Trajectory, Steps]]:
+        carry: tuple[Actors, _Spares], row: tuple[jax.Array, jax.Array, jax.Array]
+    ) -> tuple[tuple[Actors, _Spares], tuple[Trajectory, Steps, PyTree]]:
         actors, spares = carry
-        (act_key, reset_key), env_keys = keys
-        memory, decision = policy.act(act_key, actors.memory, actors.observation)
+        (act_key, reset_key), env_keys, is_last = row
+        memory, decision = act(act_key, actors.memory, actors.observation)
         if not isinstance(decision, Decision):
             got = type(decision).__name__
             raise TypeError(f"policy.act must return (memory, plrjax.Decision), got (_, {got})")
         step = EnvStep(*jax.vmap(env.step)(env_keys, actors.env_state, decision.action))
         record = _record(decision, step, n)
-        if record.value is not None:
-            # Any other next value is the following step's value, so it needs no second pass.
-            last_value = when(
-                jnp.any(record.truncated & ~record.terminated),
-                lambda _: value_of(act_key, memory, step.observation),
-                jnp.zeros(n, jnp.float32),
-            )
-            record = record.replace(next_value=last_value)
-
         total = actors.episode_return + record.reward
         steps = Steps(
             actors.observation,
@@ -175,31 +176,76 @@ def rollout(
         )
         after = step.state, step.observation, memory, total, jnp.zeros(n, bool)
         actors = strongly_typed(Actors(actors.levels, *after))
-        done = record.done
+        done, kept = record.done, None
+        if record.value is not None and keeps_memory:
+            kept = actors.memory
+        elif record.value is not None:
+            next_value = when(
+                _needs_next_value(record, is_last).any(),
+                lambda _: value_of(actors.memory, step.observation),
+                jnp.zeros(n, jnp.float32),
+            )
+            record = record.replace(next_value=next_value)
+
         if fixed_start is not None:
             fresh = fixed_start
         else:
             needed = jnp.any(done & ~spares.ready)
-            spares = when(needed, lambda _: prepare(reset_key, actors.levels), spares)
+            spares = when_or_masked(needed, lambda _: prepare(reset_key, actors.levels), spares)
             fresh, spares = spares.actors, spares._replace(ready=spares.ready & ~done)
         restarted = select(done, fresh, actors)
         if next_level is None:
             restarted = restarted.replace(levels=actors.levels)
-        return (restarted, spares), (record, steps)
+        return (restarted, spares), (record, steps, kept)
 
     # All keys at once: on CPU a split inside the loop costs as much as a small environment's step.
     # The environments' are split apart, so that XLA drops them where no step reads one.
     own_key, env_key = jax.random.split(key)
     keys = jax.random.split(own_key, (num_steps, 2)), jax.random.split(env_key, (num_steps, n))
-    no_spares = _Spares(actors, ready=jnp.zeros(n, bool))
-    (last, _), (trajectory, steps) = jax.lax.scan(one_step, (actors, no_spares), keys)
+    value_key, is_last = keys[0][-1, 0], jnp.arange(num_steps) == num_steps - 1
+    first = actors, _Spares(actors, ready=jnp.zeros(n, bool))
+    (last, _), (trajectory, steps, memories) = jax.lax.scan(one_step, first, (*keys, is_last))
     if trajectory.value is not None:
-        assert trajectory.next_value is not None
-        final = value_of(keys[0][-1, 0], last.memory, last.observation)
-        following = jnp.concatenate([trajectory.value[1:], final[None]])
-        next_value = jnp.where(trajectory.truncated, trajectory.next_value, following)
+        needed, next_value = _needs_next_value(trajectory, is_last[:, None]), trajectory.next_value
+        if next_value is None:
+            next_value = _where_needed(value_of, (memories, steps.next_observation), needed)
+        next_value = jnp.where(needed, next_value, jnp.roll(trajectory.value, -1, axis=0))
         trajectory = trajectory.replace(next_value=jnp.where(trajectory.terminated, 0, next_value))
     return last, trajectory, steps.replace(first_memory=actors.memory, at_start=actors.at_start)
+
+
+def _needs_next_value(trajectory: Trajectory, is_last: jax.Array) -> jax.Array:
+    """Any other next value is 0 or the following step's value, so it needs no second pass."""
+    return (trajectory.truncated | is_last) & ~trajectory.terminated
+
+
+def _where_needed(
+    value_of: Callable[..., jax.Array], inputs: tuple[PyTree, ...], needed: Bool[Array, "T B"]
+) -> Float[Array, "T B"]:
+    """``value_of`` [T, B] inputs, where needed. Pass k takes each actor's k-th such step.
+
+    No ``while_loop`` picks the number of passes, since a gradient could not flow back through it.
+    """
+    num_steps, n = needed.shape
+    so_far = jnp.cumsum(needed, axis=0, dtype=jnp.int32)
+    num_passes = so_far[-1].max()
+
+    @jax.jit
+    def one_pass(k: jax.Array) -> jax.Array:
+        step = jnp.sum(so_far <= k, axis=0, dtype=jnp.int32)
+        return value_of(*jax.vmap(gather_rows, (1, 0))(inputs, step))
+
+    def each_if_needed(passes: jax.Array) -> jax.Array:
+        zeros = jnp.zeros(n, jnp.float32)
+        return jax.lax.map(lambda k: when(k < num_passes, lambda _: one_pass(k), zeros), passes)
+
+    def few_or_all(passes: jax.Array) -> jax.Array:
+        few = min(2 + num_steps // 64, num_steps)
+        values = jnp.pad(jax.lax.map(one_pass, passes[:few]), ((0, num_steps - few), (0, 0)))
+        return when(num_passes > few, lambda _: jax.lax.map(one_pass, passes), values)
+
+    values = by_platform(each_if_needed, few_or_all, jnp.arange(num_steps, dtype=jnp.int32))
+    return jax.vmap(gather, 1, 1)(values, so_far - 1)
 
 
 def _reset_reads_key(key: Key, env: Env, levels: PyTree) -> bool:

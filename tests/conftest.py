@@ -10,6 +10,8 @@ import hypothesis
 import jax
 import pytest
 
+from plrjax._core.platforms import as_accelerator
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )
@@ -45,6 +47,18 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if is_listed(item.nodeid):
                 item.add_marker(marker)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_platforms") and jax.default_backend() == "cpu":
+        metafunc.parametrize("_routines", ["cpu", "accelerator"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _routines(request):
+    with as_accelerator(getattr(request, "param", None) == "accelerator"):
+        yield
 
 
 @pytest.fixture

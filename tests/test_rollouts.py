@@ -23,6 +23,7 @@ def test_a_time_out_bootstraps_from_the_last_observation(times_out, target):
     assert (trajectory.advantage + trajectory.value)[2, 0] == pytest.approx(target)
 
 
+@pytest.mark.both_platforms
 def test_every_episode_has_a_start_of_its_own():
     _, trajectory, steps = play(
         Countdown(), constant_policy(), countdowns([1, 2, 4], [1, 1, 1]), 12
@@ -31,6 +32,7 @@ def test_every_episode_has_a_start_of_its_own():
     assert len(set(starts)) == len(starts) == 12 + 6 + 3
 
 
+@pytest.mark.both_platforms
 def test_next_level_gives_each_episode_a_new_level():
     def next_level(key):
         return {"length": jnp.int32(2), "pay": jax.random.uniform(key)}
@@ -88,3 +90,22 @@ def test_a_reset_that_reads_no_key_starts_every_episode_alike():
     chex.assert_trees_all_equal(
         *(jax.tree.map(lambda x, t=t: x[t], steps.observation) for t in (0, 2))
     )
+
+
+@pytest.mark.both_platforms
+@pytest.mark.parametrize(("lengths", "size"), [([5, 9], 1), ([1, 3], 1), ([2, 9], 2000)])
+def test_values_at_few_time_outs_or_many_have_a_gradient(lengths, size):
+    """A memory of 2,000 floats is too large to record, and takes another path."""
+
+    def total(scale):
+        def act(key, memory, observation):
+            value = scale * (10 * memory[:, 0] + observation[:, 0])
+            return memory + 1, Decision(jnp.zeros(2, int), value=value)
+
+        policy, levels = Policy(act, jnp.zeros(size)), countdowns(lengths, [1, 1])
+        next_value = play(Countdown(times_out=True), policy, levels, 7)[1].next_value
+        return next_value.sum(), next_value
+
+    gradient, next_value = jax.jit(jax.grad(total, has_aux=True))(2.0)
+    expected = 11 * (np.arange(7)[:, None] % lengths + 1)
+    assert (gradient, next_value.tolist()) == (expected.sum(), (2 * expected).tolist())

@@ -98,8 +98,9 @@ def level_cases():
     inserts = functools.partial(level_buffer.inserts, state, ACTORS)
     draws = functools.partial(level_buffer.draws, state, ACTORS)
     theirs = (functools.partial(inserts, 1, None),)
-    for evict, length, target in (("lowest_score", 20, 100), ("lowest_weight", 1, None)):
-        ours = functools.partial(inserts, length, evict)
+    targets = {"lowest_score": 100, "lowest_weight_parallel": 100, "lowest_weight": None}
+    for evict, target in targets.items():
+        ours = functools.partial(inserts, 20 if target else 1, evict)
         yield Case(f"insert {size}, {evict}", ours, "jaxued", theirs, target)
     ours, theirs = (functools.partial(draws, *form) for form in ((20, False), (1, True)))
     yield Case(f"draw and update {size}", ours, "jaxued", (theirs,))

@@ -1,4 +1,7 @@
-"""Whole runs: one that must learn, and one that must resume bit for bit."""
+"""Whole runs: one that must learn, and one that must resume bit for bit.
+
+A CPU is made to use the routines for accelerators.
+"""
 
 import shutil
 import sys
@@ -10,6 +13,7 @@ import numpy as np
 
 from bench.accelerator.results import emit, failing_as
 from plrjax import runs
+from plrjax._core.platforms import as_accelerator
 from plrjax.runs.storage.snapshots import without_keys
 
 WANTED_RETURN = 4.0  # The preset pays 0.01 a step, so this is 400 steps of the 500 allowed.
@@ -58,4 +62,5 @@ def resuming(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as path, failing_as(sys.argv[1]):
         jax.config.update("jax_compilation_cache_dir", f"{path}/compiled")
+        as_accelerator.set_global(jax.default_backend() == "cpu")
         {"learning": learning, "resuming": resuming}[sys.argv[1]](Path(path))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
+from plrjax._core.platforms import by_platform, short_scan
 from plrjax._core.types import PyTree
 
 WORD = 32
@@ -32,6 +33,7 @@ def fetch(array: jax.Array, index: jax.Array) -> jax.Array:
     return on_one_thread(gather(array, index.ravel()))[:-1].reshape(index.shape + array.shape[1:])
 
 
+@jax.jit
 def on_one_thread(rows: jax.Array, buffer: jax.Array | None = None) -> jax.Array:
     """Returns the rows and one spare, in a buffer that a loop may hand back to be used again.
 
@@ -41,8 +43,13 @@ def on_one_thread(rows: jax.Array, buffer: jax.Array | None = None) -> jax.Array
     """
     if buffer is None:
         buffer = jnp.zeros((len(rows) + 1, *rows.shape[1:]), rows.dtype)
-    start = jax.lax.optimization_barrier(jnp.uint32(0))
-    return jax.lax.dynamic_update_slice_in_dim(buffer, rows, start, axis=0)
+
+    def fill(buffer: jax.Array, rows: jax.Array) -> jax.Array:
+        start = jax.lax.optimization_barrier(jnp.uint32(0))
+        return jax.lax.dynamic_update_slice_in_dim(buffer, rows, start, axis=0)
+
+    spare = [(0, 1)] + [(0, 0)] * (rows.ndim - 1)
+    return by_platform(fill, lambda _, rows: jnp.pad(rows, spare), buffer, rows)
 
 
 def gather_rows(tree: PyTree, index: jax.Array) -> PyTree:
@@ -128,6 +135,7 @@ def first_true(mask: Bool[Array, "... N"]) -> tuple[jax.Array, jax.Array]:
     return first, count
 
 
+@jax.jit
 def count_at_most(table: Shaped[Array, "N"], queries: jax.Array) -> jax.Array:
     """How many entries of a sorted table are at most each query.
 
@@ -140,7 +148,7 @@ def count_at_most(table: Shaped[Array, "N"], queries: jax.Array) -> jax.Array:
     def halve(count: jax.Array, step: jax.Array) -> tuple[jax.Array, None]:
         return jnp.where(gather(table, count + (step - 1)) <= queries, count + step, count), None
 
-    return jax.lax.scan(halve, jnp.zeros(queries.shape, jnp.int32), jnp.array(steps, jnp.int32))[0]
+    return short_scan(halve, jnp.zeros(queries.shape, jnp.int32), jnp.array(steps, jnp.int32))[0]
 
 
 class TrueIndex(struct.PyTreeNode):

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from plrjax._core.control import select, take
+from plrjax._core.segments import accumulate
 from plrjax._core.types import PyTree
 from plrjax.curricula.base import Drawn
 from plrjax.scoring.episodes import Episodes, Owner, last_valid_row
@@ -57,8 +58,9 @@ def attribute(
     # A draw's episodes all go to its first row.
     slot, serial, now = (x[1:] != x[:-1] for x in (closed.owner.slot, closed.owner.serial, is_now))
     begins = jnp.pad(slot | serial | now, ((1, 0), (0, 0)))
-    first = position(jax.lax.cummax(jnp.where(begins, rows, 0), axis=0))
-    totals = jax.tree.map(flat, Totals.of(closed)).by_group(first)
+    goes_on = ~jnp.roll(begins, -1, axis=0)
+    to_come = accumulate(Totals.plus, Totals.of(closed), goes_on, reverse=True)
+    totals = jax.tree.map(flat, select(begins | (rows == 0), to_come, Totals.none()))
     tickets = take(_join(playing, jax.tree.map(flat, drawn)), position(source))
     return take(tickets, slice(-num_actors, None)), Earnings(tickets, totals, flat(begins))
 

@@ -16,9 +16,9 @@ from plrjax._core.config import Config, part, static
 from plrjax._core.control import strongly_typed, when
 from plrjax._core.counters import tally
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
-from plrjax.curricula.level_eviction import Offers, by_lowest_score, by_lowest_weight
+from plrjax.curricula.level_eviction import RULES, Offers
 from plrjax.curricula.level_state import LevelBufferState as State
-from plrjax.curricula.level_state import Results, admit, locate, record
+from plrjax.curricula.level_state import Results, admit, record, stored
 from plrjax.sampling import handles
 from plrjax.sampling.duplicates import Hashed
 from plrjax.sampling.handles import Handle
@@ -59,6 +59,8 @@ class LevelBuffer(Config):
             score. ``"lowest_score"`` takes a batch in parallel. ``"lowest_weight"`` is the
             published rule: one offer at a time, against the slot with the smallest P. There a
             newcomer has no staleness and is often challenged next, so a large batch does little.
+            ``"lowest_weight_parallel"`` is its counterpart for accelerators: K new levels challenge
+            the K slots with the smallest P all at once, and the highest scores among them stay.
 
     The other fields are those of ``TaskSampler``.
     """
@@ -76,7 +78,7 @@ class LevelBuffer(Config):
 
     def __post_init__(self) -> None:
         checks.size("capacity", self.capacity)
-        checks.one_of("evict", self.evict, ("lowest_score", "lowest_weight"))
+        checks.one_of("evict", self.evict, RULES)
         part(self, Prioritization)  # It checks the other fields.
 
     def init(self, example_level: PyTree, example_extras: PyTree = None) -> State:
@@ -224,14 +226,11 @@ class LevelBuffer(Config):
         good = jnp.isfinite(results.scores) & ~_has_nan(levels)
         batch = Hashed.of(levels, where & good)
         rows = jnp.arange(len(where), dtype=jnp.int32)
-        leader = batch.find(batch)
+        leader, home = batch.find_in(batch, stored(state))
         last = rows.at[leader].max(rows, mode="drop")
-        home = locate(state, batch.replace(present=leader == rows))
+        home = jnp.where(leader == rows, home, self.capacity)
         offers = Offers(results.scores, leader, last, home)
-        if self.evict == "lowest_score":
-            seats = by_lowest_score(state, offers)
-        else:
-            seats = by_lowest_weight(part(self, Prioritization), state, offers)
+        seats = RULES[self.evict](part(self, Prioritization), state, offers)
 
         state = admit(state, jnp.where(seats.entered, seats.slots, self.capacity), batch, num_edits)
         slots = seats.slots.at[leader].get(mode="fill", fill_value=self.capacity)
@@ -244,7 +243,8 @@ class LevelBuffer(Config):
 @jax.jit
 def _find(state: State, levels: PyTree) -> Handle:
     everything = jnp.ones(checks.batch_size("levels", levels), bool)
-    return handles.issue(state.generations, locate(state, Hashed.of(levels, everything)))
+    (slots,) = Hashed.of(levels, everything).find_in(stored(state))
+    return handles.issue(state.generations, slots)
 
 
 @jax.jit

@@ -14,7 +14,7 @@ from plrjax._core.counters import tally
 from plrjax._core.types import PyTree, Scalar
 from plrjax.curricula.base import Ticket
 from plrjax.curricula.level_buffer import LevelBuffer
-from plrjax.curricula.level_state import LevelBufferState
+from plrjax.curricula.level_state import LevelBufferState, stored
 from plrjax.sampling import handles
 from plrjax.sampling.duplicates import Hashed
 from plrjax.sampling.handles import Handle, is_current
@@ -88,9 +88,9 @@ class CreditRule(Config):
     ) -> LevelBufferState:
         earned = tickets.valid & (totals.episodes > 0)
         stale = tickets.replayed & ~is_current(tickets.handle, state.generations)
-        batch = Hashed.of(tickets.levels, earned & ~stale)
-        slots = self.buffer.find(state, tickets.levels).slot
-        leader = batch.find(batch)
+        levels = checks.rows_like("levels", tickets.levels, state.levels, len(earned))
+        batch = Hashed.of(levels, earned & ~stale)
+        leader, slots = batch.find_in(batch, stored(state))
         pooled = gather_rows(totals.by_group(leader), leader)
         scores, extras = self._scores(state, slots, pooled)
 
@@ -107,12 +107,12 @@ class CreditRule(Config):
     def _scores(
         self, state: LevelBufferState, slots: Int[Array, "K"], totals: Totals
     ) -> tuple[Float[Array, "K"], PyTree]:
-        def stored(table: jax.Array, default: float) -> jax.Array:
-            return jnp.where(slots >= 0, gather(table, slots), default)
+        def earlier(table: jax.Array, default: float) -> jax.Array:
+            return jnp.where(slots < len(table), gather(table, slots), default)
 
         count = jnp.maximum(totals.episodes, 1)
         if self.score == "max_mc":
-            best = jnp.maximum(totals.best_return, stored(state.best_return, -jnp.inf))
+            best = jnp.maximum(totals.best_return, earlier(state.best_return, -jnp.inf))
             best = jnp.where(best > -jnp.inf, best, totals.returns / count)
             return best + totals.signal / count, None
         if self.score != "learnability":
@@ -122,8 +122,8 @@ class CreditRule(Config):
         decay = checks.scalar("learnability_decay", self.learnability_decay)
         kept, added = decay**count, -jnp.expm1(count * jnp.log(decay)) / (1 - decay)
         added = jnp.where(decay < 1, added, count)
-        successes = kept * stored(state.extras["successes"], 0) + added * totals.successes / count
-        trials = kept * stored(state.extras["trials"], 0) + added
+        successes = kept * earlier(state.extras["successes"], 0) + added * totals.successes / count
+        trials = kept * earlier(state.extras["trials"], 0) + added
         prior = checks.scalar("learnability_prior", self.learnability_prior)
         counts = dict(zip(("successes", "trials"), faded(successes, trials), strict=True))
         return learnability(successes, trials, prior), counts

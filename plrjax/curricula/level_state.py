@@ -58,9 +58,9 @@ class Results(struct.PyTreeNode):
     extras: PyTree
 
 
-def locate(state: LevelBufferState, levels: Hashed) -> Int[Array, "K"]:
-    """The slot of each level, or N."""
-    return Hashed(state.levels, state.hashes, state.filled).find(levels)
+def stored(state: LevelBufferState) -> Hashed:
+    """The levels, to search among."""
+    return Hashed(state.levels, state.hashes, state.filled)
 
 
 def admit(

@@ -7,13 +7,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
-from plrjax._core.arrays import TrueIndex, gather, row_sums
+from plrjax._core.arrays import TrueIndex, gather
 from plrjax._core.config import Config, static
+from plrjax._core.control import put
 from plrjax._core.counters import tally
+from plrjax._core.platforms import by_platform
+from plrjax._core.segments import Grouped, accumulate, decayed
 from plrjax._core.types import PyTree, Scalar
 from plrjax.curricula.task_state import TaskSamplerState as State
 from plrjax.scoring.episodes import Episodes
 from plrjax.scoring.scores import Score, faded, learnability
+
+_CHUNK = 128
 
 
 class ScoreRule(Config):
@@ -60,57 +65,49 @@ class ScoreRule(Config):
         where &= (trials != 0) | (successes != 0)
         return _fold(self._outcomes, state, tasks, (successes, trials), where, good)
 
-    def _episodes(self, state: State, tasks: jax.Array, closed: Episodes) -> State:
+    def _episodes(self, state: State, tasks: Grouped, closed: Episodes) -> State:
         if self.score == "learnability":
             return self._outcomes(state, tasks, (closed.success, jnp.ones_like(closed.success)))
         if self.score != "max_mc":
             return self._scores(state, tasks, closed.mean)
         assert state.best_return is not None
         returns = jnp.where(closed.finished, closed.episode_return, -jnp.inf)
-        so_far = _same_task(tasks) & jnp.tri(len(tasks), dtype=bool)
-        best = jnp.where(so_far, returns, -jnp.inf).max(axis=1)
-        best = jnp.maximum(best, gather(state.best_return, tasks))
-        state = state.replace(best_return=state.best_return.at[tasks].max(returns, mode="drop"))
+        best = accumulate(jnp.maximum, returns, tasks.follows)
+        best = jnp.maximum(best, gather(state.best_return, tasks.labels))
+        state = state.replace(best_return=_written(state.best_return, tasks, best))
         best = jnp.where(best > -jnp.inf, best, closed.episode_return)
         return self._scores(state, tasks, best + closed.mean)
 
-    def _scores(self, state: State, tasks: jax.Array, scores: jax.Array) -> State:
+    def _scores(self, state: State, tasks: Grouped, scores: jax.Array) -> State:
         alpha = checks.scalar("alpha", self.alpha)
-        slots, (averaged,) = _decay_and_add(tasks, 1 - alpha, (state.scores, alpha * scores))
-        return _store(state, tasks, slots, averaged, latest=scores)
+        averaged = _decay_and_add(tasks, 1 - alpha, state.scores, alpha * scores)
+        return _store(state, tasks, averaged, latest=scores)
 
-    def _outcomes(
-        self, state: State, tasks: jax.Array, counts: tuple[jax.Array, jax.Array]
-    ) -> State:
+    def _outcomes(self, state: State, tasks: Grouped, counts: tuple[jax.Array, jax.Array]) -> State:
         assert state.successes is not None
         assert state.trials is not None
         decay = checks.scalar("learnability_decay", self.learnability_decay)
         prior = checks.scalar("learnability_prior", self.learnability_prior)
-        slots, (successes, trials) = _decay_and_add(
-            tasks, decay, (state.successes, counts[0]), (state.trials, counts[1])
-        )
-        kept_successes, kept_trials = faded(successes, trials)
-        state = state.replace(
-            successes=state.successes.at[slots].set(kept_successes, mode="drop"),
-            trials=state.trials.at[slots].set(kept_trials, mode="drop"),
-        )
+        tables = state.successes, state.trials
+        successes, trials = _decay_and_add(tasks, decay, tables, counts)
         scores = learnability(successes, trials, prior)
-        return _store(state, tasks, slots, scores, latest=scores)
+        successes, trials = _written(tables, tasks, faded(successes, trials))
+        return _store(state.replace(successes=successes, trials=trials), tasks, scores, scores)
 
 
 def _fold(
-    add: Callable[[State, jax.Array, PyTree], State],
+    add: Callable[[State, Grouped, PyTree], State],
     state: State,
     tasks: jax.Array,
     rows: PyTree,
     wanted: jax.Array,
     good: jax.Array,
 ) -> State:
-    """Rejects the bad rows, and calls ``add`` on the others in order, a chunk at a time.
+    """Rejects the bad rows, and calls ``add`` on the others, sorted by task.
 
-    Arrays are [T, B], taken column by column, or a single row. Few of a rollout's steps close an
-    episode, so the loop is short, and rows within a chunk can afford to be compared pair by pair.
-    The last chunk is padded with task N.
+    Arrays are [T, B], taken column by column, or a single row. Padding has task N. An accelerator
+    sorts all rows at once. Few of a rollout's steps close an episode, so a CPU picks those out,
+    and sorts a chunk of them at a time.
     """
     if not wanted.size:
         return state
@@ -118,50 +115,44 @@ def _fold(
     good &= (tasks >= 0) & (tasks < num_tasks)
     state = state.replace(num_rejected=tally(state.num_rejected, wanted & ~good))
     num_steps, num_columns = jnp.atleast_2d(wanted).shape
-    accepted = TrueIndex.of((wanted & good).T.ravel())
-    chunk = min(wanted.size, max(128, min(wanted.size // 512, 1024)))
+    accepted = (wanted & good).T.ravel()
 
-    def add_chunk(carry: tuple[jax.Array, State]) -> tuple[jax.Array, State]:
-        start, state = carry
-        k = start + jnp.arange(chunk, dtype=jnp.int32)
-        column, step = jnp.divmod(accepted.nth(k), num_steps)
+    def add_rows(state: State, order: jax.Array, present: jax.Array) -> State:
+        column, step = jnp.divmod(order, num_steps)
         position = step * num_columns + column
-        chunk_tasks, chunk_rows = jax.tree.map(lambda x: gather(x.ravel(), position), (tasks, rows))
-        chunk_tasks = jnp.where(k < accepted.count, chunk_tasks, num_tasks)
-        return start + chunk, add(state, chunk_tasks, chunk_rows)
+        grouped = Grouped.of(jnp.where(present, gather(tasks.ravel(), position), num_tasks))
+        position = gather(position, grouped.rows)
+        return add(state, grouped, jax.tree.map(lambda x: gather(x.ravel(), position), rows))
 
-    return jax.lax.while_loop(lambda c: c[0] < accepted.count, add_chunk, (jnp.int32(0), state))[1]
+    def all_at_once(state: State) -> State:
+        return add_rows(state, jnp.arange(wanted.size, dtype=jnp.int32), accepted)
 
+    def in_chunks(state: State) -> State:
+        index, size = TrueIndex.of(accepted), min(wanted.size, _CHUNK)
 
-def _decay_and_add(
-    tasks: Int[Array, "K"], keep: jax.Array, *series: tuple[Float[Array, "N"], Float[Array, "K"]]
-) -> tuple[Int[Array, "K"], list[Float[Array, "K"]]]:
-    """For each (table, amounts), runs ``table[task] = keep * table[task] + amount`` row by row.
+        def add_chunk(carry: tuple[jax.Array, State]) -> tuple[jax.Array, State]:
+            k = carry[0] + jnp.arange(size, dtype=jnp.int32)
+            return carry[0] + size, add_rows(carry[1], index.nth(k), k < index.count)
 
-    Returns the slots to write, with each task once and N elsewhere, and for each table the final
-    value of every row's task.
-    """
-    same = _same_task(tasks)
-    is_later = ~jnp.tri(len(tasks), dtype=bool)
-    count, later = row_sums(same, same & is_later)
-    survives, old_survives = (keep ** n.astype(jnp.float32) for n in (later, count))
-    added = row_sums(*(jnp.where(same, survives * amounts, 0) for _, amounts in series))
-    finals = [
-        old_survives * gather(table, tasks) + new
-        for (table, _), new in zip(series, added, strict=True)
-    ]
-    return jnp.where(later == 0, tasks, len(series[0][0])), finals
+        return jax.lax.while_loop(lambda c: c[0] < index.count, add_chunk, (jnp.int32(0), state))[1]
+
+    return by_platform(in_chunks, all_at_once, state)
 
 
-def _store(
-    state: State, tasks: jax.Array, slots: jax.Array, scores: jax.Array, latest: jax.Array
-) -> State:
-    return state.replace(
-        scores=state.scores.at[slots].set(scores, mode="drop"),
-        unseen=state.unseen.at[slots].set(False, mode="drop"),
-        last_score=latest[jnp.sum(tasks < len(state.scores)) - 1],
-    )
+def _decay_and_add(tasks: Grouped, keep: jax.Array, tables: PyTree, amounts: PyTree) -> PyTree:
+    """Runs ``table[task] = keep * table[task] + amount``, and gives the value after each row."""
+    factors = jnp.full(len(tasks.labels), keep)
+    factors, added = accumulate(decayed, (factors, amounts), tasks.follows)
+    return jax.tree.map(lambda old, new: factors * gather(old, tasks.labels) + new, tables, added)
 
 
-def _same_task(tasks: Int[Array, "K"]) -> Bool[Array, "K K"]:
-    return tasks[:, None] == tasks
+def _written(tables: PyTree, tasks: Grouped, values: PyTree) -> PyTree:
+    """Each task takes the values of its last row."""
+    return put(tables, tasks.at_ends(len(jax.tree.leaves(tables)[0])), values)
+
+
+def _store(state: State, tasks: Grouped, scores: jax.Array, latest: jax.Array) -> State:
+    scores, unseen = _written((state.scores, state.unseen), tasks, (scores, False))
+    arrival = jnp.where(tasks.labels < len(scores), tasks.rows, -1)
+    last_score = jnp.where(arrival.max() >= 0, latest[arrival.argmax()], state.last_score)
+    return state.replace(scores=scores, unseen=unseen, last_score=last_score)

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from plrjax._core import checks, nests
-from plrjax._core.control import strongly_typed, when
+from plrjax._core.control import strongly_typed, when_or_masked
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import Continuous, Discrete, MultiDiscrete, Simplex, random_action
 from plrjax.envs.base import Env, EnvStep, check_env
@@ -196,7 +196,9 @@ class IrrelevantFeatures(Wrapper):
         other_action = random_action(action_key, self.other.action_space)
         other = EnvStep(*self.other.step(step_key, state.memory, other_action))
         going_on = _flat(other.observation), strongly_typed(other.state)
-        features, memory = when(other.done, lambda _: self._start_other(reset_key), going_on)
+        features, memory = when_or_masked(
+            other.done, lambda _: self._start_other(reset_key), going_on
+        )
         return step._replace(
             observation=self._joined(step.observation, features, state.setting),
             state=state.replace(inner=step.state, memory=memory),

@@ -11,7 +11,7 @@ import numpy as np
 from flax import struct
 
 from plrjax._core import checks, nests
-from plrjax._core.control import select, strongly_typed, when
+from plrjax._core.control import select, strongly_typed, when_or_masked
 from plrjax._core.types import Key, PyTree
 from plrjax.envs import gymnax_params
 from plrjax.envs.actions import ActionPart, ActionSpace, Continuous, Discrete, MultiDiscrete
@@ -168,7 +168,9 @@ class _GymnaxEnv:
             again = self._call_step(key, state, action, longer)
             return select(again.done, step.observation, again.observation), again.terminated
 
-        observation, terminated = when(step.truncated, retake, (observation, step.terminated))
+        observation, terminated = when_or_masked(
+            step.truncated, retake, (observation, step.terminated)
+        )
         return step._replace(observation=observation, terminated=terminated)
 
     def _call_step(self, key: Key, state: GymnaxState, action: PyTree, params: Any) -> EnvStep:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
+from plrjax._core.platforms import while_in_blocks
 from plrjax._core.types import Key
 from plrjax.mixtures import kmeans
 from plrjax.mixtures.family import Family
@@ -94,8 +95,11 @@ def _climb(family: Family, shares: jax.Array, data: jax.Array, valid: jax.Array)
     worst = jnp.full(len(family.sizes), -jnp.inf, jnp.float32)
     nothing = Fits(Gaussians.empty(len(shares), len(data)), worst)
     first = _Climb(nothing, shares, jnp.zeros(len(worst), bool), jnp.int32(0))
-    last = jax.lax.while_loop(lambda c: ~c.settled.all() & (c.num_steps < _MAX_STEPS), step, first)
-    return last.fits
+
+    def goes_on(now: _Climb) -> jax.Array:
+        return ~now.settled.all() & (now.num_steps < _MAX_STEPS)
+
+    return while_in_blocks(goes_on, step, first, _MAX_STEPS // 4).fits
 
 
 def _expect(

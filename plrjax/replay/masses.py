@@ -9,7 +9,7 @@ from flax import struct
 from jaxtyping import Array, Float, Int
 
 from plrjax._core.arrays import as_rows, gather
-from plrjax._core.control import select, when
+from plrjax._core.control import select, when_or_masked
 from plrjax._core.types import Key
 from plrjax.replay.odds import Odds, draw_evenly, even_odds
 from plrjax.replay.ring import Ring
@@ -48,7 +48,9 @@ class Masses(struct.PyTreeNode):
         slots, masses = trees.draw(self.sums, key, n, stratified)
         odds = self._odds(masses)
         # This also puts every read before the slots are known, and so before their update.
-        return when(odds.total == 0, lambda _: draw_evenly(key, ring, n, stratified), (slots, odds))
+        return when_or_masked(
+            odds.total == 0, lambda _: draw_evenly(key, ring, n, stratified), (slots, odds)
+        )
 
     def odds(self, ring: Ring, slots: Int[Array, "K"]) -> Odds:
         odds = self._odds(gather(self.sums.values, slots))

@@ -111,7 +111,10 @@ class PLROptions:
     min_fill: float = _option(
         0.5, "endless levels: offers before any replay, as a share of capacity"
     )
-    evict: str = _option("lowest_score", "endless levels: lowest_score, or jaxued's lowest_weight")
+    evict: str = _option(
+        "lowest_score",
+        "endless levels: lowest_score, jaxued's lowest_weight, or lowest_weight_parallel",
+    )
     rho: float = _option(0.1, "fixed tasks, plr: share to train on before any is replayed")
     robust_rho: float = _option(1.0, "fixed tasks, robust-plr: share to scout before training")
     alpha: float = _option(1.0, "fixed tasks: weight of a new episode's score against the old")

@@ -4,6 +4,7 @@ Rows are equal if all their bits are, so 0.0 and -0.0 differ, and a NaN can equa
 """
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Int, UInt32
 
 from plrjax._core.arrays import MAX_PAIRWISE, count_at_most, first_true, gather, gather_rows
+from plrjax._core.platforms import while_in_blocks
 from plrjax._core.types import PyTree
 from plrjax.sampling.noise import mix
 
@@ -26,22 +28,34 @@ class Hashed(struct.PyTreeNode):
     def of(cls, rows: PyTree, present: Bool[Array, "N"]) -> "Hashed":
         return cls(rows, _hash(_words(rows)), present)
 
-    def find(self, wanted: "Hashed") -> Int[Array, "K"]:
-        """For each wanted row, the first present row here that equals it, or N."""
-        size = len(self.hashes)
+    def find_in(self, *places: "Hashed") -> list[Int[Array, "K"]]:
+        """In each place, for each present row here, the first present row that equals it, or N."""
+        return _find(self, places)
 
-        def try_next(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            found, start = carry
-            candidate = _next_match(self, wanted.hashes, start)
-            rows = gather_rows(self.rows, candidate)
-            equal = jnp.all(_words(rows) == _words(wanted.rows), axis=1)
-            found = jnp.where(equal & (start < size), candidate, found)
-            return found, jnp.where(equal | (start >= size), size, candidate + 1)
 
-        # One turn settles every row, unless two different ones share a hash.
-        nowhere = jnp.full(len(wanted.hashes), size, jnp.int32)
-        first = nowhere, jnp.where(wanted.present, 0, nowhere)
-        return jax.lax.while_loop(lambda carry: jnp.any(carry[1] < size), try_next, first)[0]
+class _Search(NamedTuple):
+    found: Int[Array, "K"]
+    start: Int[Array, "K"]  # Where to look on from. It is N once a row is settled.
+
+
+@jax.jit
+def _find(wanted: Hashed, places: tuple[Hashed, ...]) -> list[jax.Array]:
+    def try_next(among: Hashed, search: _Search) -> _Search:
+        size, is_open = len(among.hashes), search.start < len(among.hashes)
+        candidate = _next_match(among, wanted.hashes, search.start)
+        equal = jnp.all(_words(gather_rows(among.rows, candidate)) == _words(wanted.rows), axis=1)
+        found = jnp.where(equal & is_open, candidate, search.found)
+        return _Search(found, jnp.where(equal | ~is_open, size, candidate + 1))
+
+    def any_open(searches: list[_Search]) -> jax.Array:
+        pairs = zip(places, searches, strict=True)
+        return jnp.stack([search.start < len(among.hashes) for among, search in pairs]).any()
+
+    # One turn settles every row, unless two different ones share a hash.
+    ends = (jnp.full(len(wanted.hashes), len(among.hashes), jnp.int32) for among in places)
+    first = [_Search(end, jnp.where(wanted.present, 0, end)) for end in ends]
+    last = while_in_blocks(any_open, lambda old: list(map(try_next, places, old)), first, size=1)
+    return [search.found for search in last]
 
 
 def _next_match(among: Hashed, hashes: jax.Array, start: jax.Array) -> jax.Array:

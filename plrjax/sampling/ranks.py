@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core.arrays import MAX_PAIRWISE, TrueIndex, count_at_most, gather, row_sums
 from plrjax._core.control import when
+from plrjax._core.platforms import by_platform
 
 _ABSENT = -(2**31) + 1  # The key of an entry that is not ranked: below that of any float.
 _MIN_MOVES = 512
@@ -61,21 +62,12 @@ class Ranks(struct.PyTreeNode):
         return _move(self, keys, slots)
 
     def refresh(self, scores: Float[Array, "N"], present: Bool[Array, "N"]) -> "Ranks":
-        """Equals ``Ranks.of(scores, present)``, in O(N log K) if only K scores have changed."""
-        keys = as_keys(scores, present)
-        changed = keys != self.keys
-        max_moves = max(_MIN_MOVES, len(keys) // 128)
-        if len(keys) <= 4 * max_moves:  # A move would sort as many keys as there are.
-            return when(changed.any(), lambda _: _sort(keys), self)
-        moved = TrueIndex.of(changed)
-        few = (moved.count > 0) & (moved.count <= max_moves)
+        """Equals ``Ranks.of(scores, present)``.
 
-        def move(ranks: Ranks) -> Ranks:
-            row = jnp.arange(max_moves, dtype=jnp.int32)
-            return _move(ranks, keys, jnp.where(row < moved.count, moved.nth(row), len(keys)))
-
-        ranks = when(few, move, self)
-        return when(moved.count > max_moves, lambda _: _sort(keys), ranks)
+        If only K scores have changed, a CPU takes O(N log K). An accelerator sorts them all, which
+        is quicker there than asking how many have.
+        """
+        return by_platform(_refresh, lambda _, keys: _sort(keys), self, as_keys(scores, present))
 
 
 def as_keys(scores: jax.Array, present: jax.Array) -> jax.Array:
@@ -85,6 +77,22 @@ def as_keys(scores: jax.Array, present: jax.Array) -> jax.Array:
     return jnp.where(present, jnp.where(bits < 0, -magnitude, magnitude), _ABSENT)
 
 
+def _refresh(old: Ranks, keys: jax.Array) -> Ranks:
+    changed = keys != old.keys
+    max_moves = max(_MIN_MOVES, len(keys) // 128)
+    if len(keys) <= 4 * max_moves:  # A move would sort as many keys as there are.
+        return when(changed.any(), lambda _: _sort(keys), old)
+    moved = TrueIndex.of(changed)
+    few = (moved.count > 0) & (moved.count <= max_moves)
+
+    def move(ranks: Ranks) -> Ranks:
+        row = jnp.arange(max_moves, dtype=jnp.int32)
+        return _move(ranks, keys, jnp.where(row < moved.count, moved.nth(row), len(keys)))
+
+    return when(moved.count > max_moves, lambda _: _sort(keys), when(few, move, old))
+
+
+@jax.jit
 def _sort(keys: jax.Array) -> Ranks:
     return ranks_among(jax.lax.sort(keys, is_stable=False), keys)
 

@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
 from plrjax._core.config import Config, static
-from plrjax._core.control import when
+from plrjax._core.control import when_or_masked
 from plrjax._core.types import Metrics, Scalar
 from plrjax.sampling.ranks import Ranks
 
@@ -70,7 +70,8 @@ class Prioritization(Config):
         mass = jnp.where(present, staleness, 0)
         bent = checks.scalar("staleness_temperature", self.staleness_temperature) != 1
         evenly = jnp.where(mass.sum() == 0, coef / _count(present), 0)
-        return when(bent, transformed, _share(mass, coef) + jnp.where(present, evenly, 0))
+        linear = _share(mass, coef) + jnp.where(present, evenly, 0)
+        return when_or_masked(bent, transformed, linear)
 
     def log_weights(
         self,

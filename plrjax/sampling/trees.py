@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from plrjax._core import checks
 from plrjax._core.arrays import as_rows, fetch, gather, on_one_thread, reduce_jointly, vote
 from plrjax._core.counters import tally
+from plrjax._core.platforms import short_scan
 from plrjax._core.types import Key, Private
 from plrjax.sampling import noise
 
@@ -32,7 +33,7 @@ class _SegmentTree(struct.PyTreeNode):
     """
 
     # A row is one node's children. The layers lie end to end, leaves first, in one array: a walk
-    # through them is then a loop, which compiles once however deep the tree is.
+    # through them can then be a loop, which a CPU compiles once however deep the tree is.
     rows: Private[Float[Array, "rows fan_out"]]
     num_rejected: UInt32[Array, ""]
     capacity: int = struct.field(pytree_node=False)
@@ -141,7 +142,7 @@ class _SegmentTree(struct.PyTreeNode):
             return (result, first + 1, last), None
 
         nothing = jnp.full((*low.shape, _FAN_OUT), self._identity, self.rows.dtype)
-        (result, _, _), _ = jax.lax.scan(climb, (nothing, low, high), self._layer_starts)
+        (result, _, _), _ = short_scan(climb, (nothing, low, high), self._layer_starts)
         return self._combine_row(result)
 
     def _bound(self, name: str, value: ArrayLike) -> jax.Array:
@@ -249,7 +250,7 @@ def assign(tree: Tree, index: Int[Array, "K"], value: Float[Array, "K"]) -> Tree
 
     starts = tree._layer_starts
     layers = starts, _BITS * jnp.arange(len(starts), dtype=jnp.int32)
-    (nodes, _), _ = jax.lax.scan(climb, (tree.rows.ravel(), on_one_thread(value)), layers)
+    (nodes, _), _ = short_scan(climb, (tree.rows.ravel(), on_one_thread(value)), layers)
     return tree.replace(rows=nodes.reshape(tree.rows.shape))
 
 
@@ -278,7 +279,7 @@ def locate(tree: SumTree, prefix: jax.Array) -> tuple[jax.Array, jax.Array]:
         return (node * _FAN_OUT + child, rest - before), None
 
     root = jnp.zeros(prefix.shape, jnp.int32), jnp.fmax(prefix, 0)
-    return jax.lax.scan(descend, root, tree._layer_starts[::-1])[0]
+    return short_scan(descend, root, tree._layer_starts[::-1])[0]
 
 
 @functools.partial(jax.jit, static_argnames=("n", "stratified"))
@@ -301,7 +302,7 @@ def draw(tree: SumTree, key: Key, n: int, stratified: bool) -> tuple[jax.Array, 
     root = jnp.zeros_like(rows), rows * width, jnp.zeros((n + 1, _FAN_OUT), dtype)
     # By row, so that the first draws are the same for any n, and a call can be padded.
     layers = starts, noise.uniform(key, (n, len(starts)), dtype).T
-    (slots, _, leaves), _ = jax.lax.scan(descend, root, layers)
+    (slots, _, leaves), _ = short_scan(descend, root, layers)
     return slots, gather(leaves.ravel(), rows * _FAN_OUT + (slots & (_FAN_OUT - 1)))
 
 

@@ -12,6 +12,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core.control import select, take
+from plrjax._core.segments import accumulate
 from plrjax.scoring.trajectory import Trajectory
 
 
@@ -134,17 +135,10 @@ def advance(
 def _running_sums(*series: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
     """Sums each (values, stops) pair over time, starting again after every stop.
 
-    Differences of one cumulative sum would let a NaN, or a large value's rounding, leak into
-    later episodes. The series share one scan because its cost is mostly per step.
+    The series are stacked, because the cost is mostly per step.
     """
-
-    def step(total: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        values, stops = row
-        return jnp.where(stops, 0, total + values), total + values
-
     values, stops = (jnp.stack(arrays, axis=1) for arrays in zip(*series, strict=True))
-    _, sums = jax.lax.scan(step, jnp.zeros_like(values[0]), (values, stops))
-    return jnp.unstack(sums, axis=1)
+    return jnp.unstack(accumulate(jnp.add, values, ~jnp.roll(stops, 1, axis=0)), axis=1)
 
 
 def _fill_forward(

@@ -5,6 +5,10 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from plrjax._core.arrays import gather_rows
+from plrjax._core.control import put
+from plrjax._core.platforms import by_platform
+from plrjax._core.segments import Grouped, accumulate
 from plrjax.scoring.episodes import Episodes, Owner, advance
 from plrjax.scoring.scores import Score, signal
 from plrjax.scoring.trajectory import Trajectory
@@ -23,6 +27,11 @@ class Totals(struct.PyTreeNode):
     successes: Float[Array, "..."]
     spoiled: Float[Array, "..."]
     best_return: Float[Array, "..."]
+
+    @classmethod
+    def none(cls) -> "Totals":
+        """Those of no episode."""
+        return cls(*[jnp.float32(0)] * 5, best_return=jnp.float32(-jnp.inf))
 
     @classmethod
     def of(cls, closed: Episodes) -> "Totals":
@@ -48,8 +57,24 @@ class Totals(struct.PyTreeNode):
         sums = jax.tree.map(lambda x: x.sum(axis=0), self)
         return sums.replace(best_return=self.best_return.max(axis=0))
 
+    def plus(self, other: "Totals") -> "Totals":
+        """Those of both sets of episodes."""
+        sums = jax.tree.map(jnp.add, self, other)
+        return sums.replace(best_return=jnp.maximum(self.best_return, other.best_return))
+
     def by_group(self, group: Int[Array, "K"]) -> "Totals":
         """Adds row i into row ``group[i]``, or drops it if that is K."""
-        sums = jax.tree.map(lambda x: jnp.zeros_like(x).at[group].add(x, mode="drop"), self)
-        nothing = jnp.full_like(self.best_return, -jnp.inf)
-        return sums.replace(best_return=nothing.at[group].max(self.best_return, mode="drop"))
+        nothing = jax.tree.map(jnp.full_like, self, Totals.none())
+
+        def scattered() -> Totals:
+            sums = jax.tree.map(lambda to, x: to.at[group].add(x, mode="drop"), nothing, self)
+            best = nothing.best_return.at[group].max(self.best_return, mode="drop")
+            return sums.replace(best_return=best)
+
+        def in_order() -> Totals:
+            """A GPU's scatter adds in any order, and a run would not repeat bit for bit."""
+            grouped = Grouped.of(group)
+            sums = accumulate(Totals.plus, gather_rows(self, grouped.rows), grouped.follows)
+            return put(nothing, grouped.at_ends(len(group)), sums)
+
+        return by_platform(scattered, in_order)

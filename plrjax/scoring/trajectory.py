@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
+from plrjax._core.segments import accumulate, decayed
 from plrjax._core.types import Scalar
 
 
@@ -146,15 +147,9 @@ def _with_advantages(trajectory: Trajectory, gamma: jax.Array, gae_lambda: jax.A
     value = require(trajectory, "value", "add_advantages")
     next_value = require(trajectory, "next_value", "add_advantages")
     td_error = trajectory.reward + jnp.where(trajectory.terminated, 0, gamma * next_value) - value
-
-    def backwards(later: jax.Array, step: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        error, done, valid = step
-        advantage = jnp.where(valid, error + jnp.where(done, 0, decay * later), later)
-        return advantage, advantage
-
     valid = checks.mask("trajectory.valid", trajectory.valid, td_error.shape)
-    steps = (td_error, trajectory.done, valid)
-    _, advantage = jax.lax.scan(backwards, jnp.zeros_like(td_error[0]), steps, reverse=True)
+    steps = jnp.where(valid, decay, 1).astype(td_error.dtype), jnp.where(valid, td_error, 0)
+    _, advantage = accumulate(decayed, steps, ~(trajectory.done & valid), reverse=True)
     return trajectory.replace(
         advantage=jnp.where(valid, advantage, 0), td_error=jnp.where(valid, td_error, 0)
     )

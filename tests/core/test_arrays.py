@@ -25,6 +25,7 @@ def test_set_last_writes_as_a_loop_would(rng):
     np.testing.assert_array_equal(result, expected)
 
 
+@pytest.mark.both_platforms
 @pytest.mark.parametrize("size", [1, 2, 7, 64])
 @given(rng=rngs)
 def test_count_at_most_is_searchsorted(size, rng):

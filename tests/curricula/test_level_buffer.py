@@ -12,7 +12,7 @@ from plrjax.sampling import duplicates
 from tests.helpers import KEY, assert_drawn_from, rngs
 from tests.reference import level_buffer as reference
 
-RULES = ["lowest_score", "lowest_weight"]
+RULES = ["lowest_score", "lowest_weight", "lowest_weight_parallel"]
 THREE = LevelBuffer(3)
 
 
@@ -32,6 +32,7 @@ def contents(state):
     return dict(zip(state.levels[: state.size].tolist(), state.scores.tolist(), strict=False))
 
 
+@pytest.mark.both_platforms
 @pytest.mark.parametrize("evict", RULES)
 @pytest.mark.parametrize(("capacity", "batch", "transform"), [(12, 5, "rank"), (6, 150, "softmax")])
 @settings(max_examples=8)
@@ -104,7 +105,15 @@ def test_duplicates_go_first_and_a_tie_keeps_the_stored_level():
 def test_under_the_published_rule_a_newcomer_is_challenged_next():
     buffers = [LevelBuffer(3, staleness_coef=0.9, evict=evict) for evict in RULES]
     results = [offer(b, filled([1, 2, 3], [1, 2, 3]), [4, 5, 6], [4, 5, 6]) for b in buffers]
-    assert [sorted(contents(state)) for state in results] == [[4, 5, 6], [1, 2, 6]]
+    assert [sorted(contents(state)) for state in results] == [[4, 5, 6], [1, 2, 6], [4, 5, 6]]
+
+
+def test_the_parallel_rule_challenges_as_many_of_the_lowest_weights_as_there_are_new_levels():
+    buffer = LevelBuffer(3, staleness_coef=0.9, evict="lowest_weight_parallel")
+    state = filled([1, 2, 3], [1, 2, 3])  # The lowest score is the stalest, so has the largest P.
+    assert contents(offer(buffer, state, [4], [2.5])) == {1: 1, 2: 2, 3: 3}
+    assert contents(offer(buffer, state, [4], [9])) == {1: 1, 2: 2, 4: 9}
+    assert contents(offer(buffer, state, [4, 5], [2.5, 0])) == {1: 1, 4: 2.5, 3: 3}
 
 
 def test_a_late_update_is_dropped_and_a_bad_slot_rejected():

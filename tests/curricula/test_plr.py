@@ -44,6 +44,7 @@ def train(curriculum, play, num_steps, num_actors=4):
     return jax.lax.scan(step, curriculum.init(KEY, num_actors), jax.random.split(KEY, num_steps))
 
 
+@pytest.mark.both_platforms
 @pytest.mark.parametrize(
     ("score", "per_step"), [("given", True), ("max_mc", False), ("learnability", False)]
 )

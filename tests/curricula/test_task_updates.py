@@ -13,6 +13,7 @@ from tests.reference.task_sampler import Scorer, random_rollout
 GIVEN = TaskSampler(3, strategy="given")
 
 
+@pytest.mark.both_platforms
 @pytest.mark.parametrize("score", ["given", "max_mc", "learnability"])
 @settings(max_examples=15)
 @given(rng=rngs)
@@ -41,6 +42,7 @@ def test_agrees_with_the_reference(score, rng):
         assert np.isfinite(state.partial_scores).all()
 
 
+@pytest.mark.both_platforms
 def test_alpha_applies_to_each_row_in_order():
     sampler = GIVEN.replace(alpha=0.5)
     state = sampler.update_scores(sampler.init(), [0, 1, 0], [4.0, 2.0, 8.0])
@@ -83,6 +85,7 @@ def test_a_subset_of_actors():
     assert (state.partial_steps.sum(), state.num_rejected) == (0, 1)
 
 
+@pytest.mark.both_platforms
 def test_bad_scores_and_tasks_are_skipped_and_counted():
     tasks, scores = [0, 0, 1, 3, -1, 2], [1, np.nan, np.inf, 5, 5, np.nan]
     state = GIVEN.update_scores(GIVEN.init(), tasks, scores, where=np.arange(6) < 5)

@@ -128,6 +128,7 @@ def test_a_seed_freezes_the_start_and_nothing_else_does():
         assert len(np.unique(steps.observation[:, 0], axis=0)) == distinct
 
 
+@pytest.mark.both_platforms
 @pytest.mark.parametrize(
     "wrap", [wrappers.FlattenObservationWrapper, wrappers.LegacyStepAPIWrapper]
 )

@@ -83,6 +83,7 @@ def test_separate_clusters_are_counted_and_fitted_as_well_as_from_their_labels(c
     np.testing.assert_allclose(actual, expected, atol=1e-3)
 
 
+@pytest.mark.both_platforms
 def test_em_separates_crossing_clusters_that_k_means_cannot():
     rng, labels = np.random.default_rng(0), np.arange(NUM_ROWS) % 2
     spreads = np.array([[0.2, 0.02, 0.05], [0.02, 0.2, 0.05]])

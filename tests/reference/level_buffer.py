@@ -65,7 +65,13 @@ class Buffer:
                 self.place(slot, level, score, self.now)
         return entered
 
-    def lowest_score(self, offers):
+    def lowest_weight_parallel(self, offers):
+        empty = [-1] * (self.config.capacity - len(self.entries))
+        weights = np.array([*(self.weights() if self.entries else []), *empty])
+        count = len({level for level, _ in offers if self.slot_of(level) is None})
+        return self.lowest_score(offers, weights <= np.sort(weights)[:count].max(initial=-1))
+
+    def lowest_score(self, offers, challenged=True):
         new = {}
         for level, score in offers:
             self.now += 1
@@ -74,6 +80,7 @@ class Buffer:
             else:
                 self.place(slot, level, score, self.now)
         stored = [*self.column("score"), *[-np.inf] * (self.config.capacity - len(self.entries))]
+        stored = np.where(challenged, stored, np.inf)
         victims = np.argsort(stored, kind="stable").tolist()
         challengers = sorted(new, key=lambda level: -new[level][0])
         winners = {x for x, v in zip(challengers, victims, strict=False) if new[x][0] > stored[v]}

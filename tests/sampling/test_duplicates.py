@@ -8,9 +8,8 @@ from plrjax.envs.maze import RandomMazes
 from plrjax.sampling.duplicates import Hashed
 from tests.helpers import KEY, rngs
 
-find = jax.jit(Hashed.find)
 
-
+@pytest.mark.both_platforms
 @pytest.mark.parametrize("num_wanted", [7, 200])  # Pair by pair, and by binary search.
 @settings(max_examples=15)
 @given(rng=rngs)
@@ -23,7 +22,10 @@ def test_finds_the_first_equal_row_however_bad_the_hash(num_wanted, rng):
 
     stored, wanted = hashed(50), hashed(num_wanted)
     equal = (wanted.rows[:, None] == stored.rows) & stored.present & wanted.present[:, None]
-    np.testing.assert_array_equal(find(stored, wanted), np.where(equal.any(1), equal.argmax(1), 50))
+    same = (wanted.rows[:, None] == wanted.rows) & wanted.present & wanted.present[:, None]
+    for found, matches in zip(wanted.find_in(stored, wanted), (equal, same), strict=True):
+        expected = np.where(matches.any(1), matches.argmax(1), matches.shape[1])
+        np.testing.assert_array_equal(found, expected)
 
 
 LEAVES = {
@@ -43,7 +45,7 @@ def test_every_bit_of_every_dtype_counts(name):
     @jax.jit
     def leaders(leaf):
         rows = Hashed.of((leaf[jnp.array([0, 1, 2, 1])], jnp.zeros((4, 0))), jnp.ones(4, bool))
-        return rows.find(rows), rows.hashes
+        return rows.find_in(rows)[0], rows.hashes
 
     with jax.enable_x64():
         found, hashes = leaders(LEAVES[name]())

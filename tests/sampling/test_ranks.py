@@ -11,6 +11,7 @@ refresh, set_ranks = jax.jit(Ranks.refresh), jax.jit(Ranks.set)
 
 
 # The larger size moves up to 512 ranks by counting, and sorts for more.
+@pytest.mark.both_platforms
 @pytest.mark.parametrize("size", [1, 50, 3000])
 @settings(max_examples=10)
 @given(rng=rngs)

@@ -71,6 +71,7 @@ def test_the_identity_empties_a_slot_of_a_min_tree():
     assert (tree.reduce(), tree.num_rejected) == (2, 1)
 
 
+@pytest.mark.both_platforms
 @pytest.mark.parametrize(
     ("cls", "combine", "identity", "capacity"),
     [(*TREES[0], capacity) for capacity in (1, 8, 9, 600)] + [(*tree, 70) for tree in TREES[1:]],
@@ -89,6 +90,7 @@ def test_agrees_with_numpy_and_with_a_fresh_build(cls, combine, identity, capaci
     np.testing.assert_allclose(tree.reduce(starts, ends), expected, rtol=1e-5)
 
 
+@pytest.mark.both_platforms
 @given(rng=rngs)
 def test_find_agrees_with_a_cumulative_sum(rng):
     values = rng.integers(1, 5, 600) * (rng.random(600) < 0.2)
@@ -97,6 +99,7 @@ def test_find_agrees_with_a_cumulative_sum(rng):
     np.testing.assert_array_equal(SumTree.from_values(values).find(prefixes), expected)
 
 
+@pytest.mark.both_platforms
 @pytest.mark.parametrize("stratified", [False, True])
 def test_draws_follow_the_values(stratified):
     values = np.random.default_rng(0).integers(0, 5, 100)

@@ -18,6 +18,7 @@ def test_a_time_out_bootstraps_from_the_last_observation(terminated, truncated, 
     assert result.advantage[0, 0] + 3 == pytest.approx(target)
 
 
+@pytest.mark.both_platforms
 @given(rng=rngs)
 def test_agrees_with_the_definition(rng):
     reward, value, next_value = rng.normal(size=(3, 12, 3))
@@ -29,11 +30,13 @@ def test_agrees_with_the_definition(rng):
     np.testing.assert_allclose([result.td_error, result.advantage], expected, atol=1e-5)
 
 
+@pytest.mark.both_platforms
 def test_nan_does_not_cross_an_ending():
     trajectory = column([1, 0], reward=[1, np.nan], value=[0, 0], next_value=[np.nan, 0])
     assert add_advantages(trajectory, 0.9, 0.9).advantage[0, 0] == 1
 
 
+@pytest.mark.both_platforms
 def test_invalid_rows_are_passed_over():
     trajectory = column(
         [0, 1, 0],

@@ -1,0 +1,66 @@
+"""The choice between a routine for CPUs and its twin for accelerators, and loops that make it.
+
+On a CPU, a turn of a loop and a branch cost next to nothing, and compiling is dear. On a GPU,
+each turn launches its kernels anew, and each test of a ``while_loop`` or a ``cond`` copies a flag
+to the host and waits for it.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from plrjax._core.types import PyTree
+
+Carry = TypeVar("Carry")
+Result = TypeVar("Result")
+
+as_accelerator = jax.make_user_context(default_value=False)
+"""Within ``with as_accelerator(True)`` a CPU runs the accelerators' routines, to test them."""
+
+
+def by_platform(
+    on_cpu: Callable[..., Result], on_accelerator: Callable[..., Result], *arguments: Any
+) -> Result:
+    """Calls the function that suits the platform being compiled for. Both give the same result.
+
+    Only that one is compiled, but both are traced. So what they share should be under ``jax.jit``,
+    which traces it once.
+    """
+    if as_accelerator.value:
+        return on_accelerator(*arguments)
+    return jax.lax.platform_dependent(*arguments, cpu=on_cpu, default=on_accelerator)
+
+
+def short_scan(
+    step: Callable[[Carry, Any], tuple[Carry, PyTree]], first: Carry, rows: PyTree
+) -> tuple[Carry, PyTree]:
+    """``lax.scan`` for a few small turns. On an accelerator they are unrolled, and so fused."""
+    scan = functools.partial(jax.lax.scan, step)
+    return by_platform(scan, functools.partial(scan, unroll=True), first, rows)
+
+
+def while_in_blocks(
+    goes_on: Callable[[Carry], jax.Array], turn: Callable[[Carry], Carry], first: Carry, size: int
+) -> Carry:
+    """``lax.while_loop``. An accelerator takes ``size`` turns before each wait for its test.
+
+    Turns past the end are masked, so ``turn`` must be safe to call on the last carry.
+    """
+    turn = jax.jit(turn)
+
+    def masked_turn(carry: Carry, _: None) -> tuple[Carry, None]:
+        return jax.tree.map(functools.partial(jnp.where, goes_on(carry)), turn(carry), carry), None
+
+    def block(carry: Carry) -> Carry:
+        if size == 1:
+            return masked_turn(carry, None)[0]
+        return jax.lax.scan(masked_turn, carry, length=size)[0]
+
+    return by_platform(
+        functools.partial(jax.lax.while_loop, goes_on, turn),
+        lambda carry: jax.lax.while_loop(goes_on, block, block(carry)),
+        first,
+    )

@@ -1,0 +1,90 @@
+"""Running totals that start again at the boundaries of episodes, or of any other segments.
+
+Differences of one cumulative sum would let a NaN, or a large value's rounding, leak from one
+segment into the next. A scatter-add would sum in an order that a GPU does not repeat.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+from plrjax._core.control import select, take
+from plrjax._core.platforms import by_platform
+
+Tree = TypeVar("Tree")
+Combine = Callable[[Tree, Tree], Tree]
+
+
+def accumulate(combine: Combine, values: Tree, follows: jax.Array, reverse: bool = False) -> Tree:
+    """Along the first axis, ``y[t] = combine(y[t - 1], values[t]) if follows[t] else values[t]``.
+
+    A CPU takes the T steps one by one, and an accelerator takes log T passes over all of them.
+
+    Args:
+        combine: An associative function of an earlier and a later element.
+        values: A pytree of [T, ...] arrays.
+        follows: A mask over their leading axes. That of the first step is not read.
+        reverse: Whether to start from the last step, with ``t + 1`` in place of ``t - 1``.
+    """
+    first = len(follows) - 1 if reverse else 0
+
+    def one_by_one(values: Tree, follows: jax.Array) -> Tree:
+        def step(earlier: Tree, row: tuple[Tree, jax.Array]) -> tuple[Tree, Tree]:
+            total = select(row[1], combine(earlier, row[0]), row[0])
+            return total, total
+
+        return jax.lax.scan(step, take(values, first), (values, follows), reverse=reverse)[1]
+
+    def by_doubling(values: Tree, follows: jax.Array) -> Tree:
+        def double(carry: tuple[Tree, jax.Array], distance: jax.Array) -> tuple[tuple, None]:
+            """Each total covers ``distance`` steps, and ``reaches`` if its segment has more."""
+            totals, reaches = carry
+            earlier, further = jax.tree.map(lambda x: _rolled(x, distance), carry)
+            return (select(reaches, combine(earlier, totals), totals), reaches & further), None
+
+        steps = [2**power for power in range((len(follows) - 1).bit_length())]
+        distances = jnp.array([len(follows) - d if reverse else d for d in steps], jnp.uint32)
+        return jax.lax.scan(double, (values, follows), distances, unroll=True)[0][0]
+
+    return by_platform(one_by_one, by_doubling, values, follows.at[first].set(False))
+
+
+def _rolled(array: jax.Array, distance: jax.Array) -> jax.Array:
+    """``jnp.roll``, for a distance up to the length, without its arithmetic to trace."""
+    twice = jnp.concatenate([array, array])
+    return jax.lax.dynamic_slice_in_dim(twice, len(array) - distance, len(array))
+
+
+def decayed(
+    earlier: tuple[jax.Array, Tree], later: tuple[jax.Array, Tree]
+) -> tuple[jax.Array, Tree]:
+    """For ``accumulate``: each (factor, amount) multiplies the total so far, and adds to it."""
+    factor, amount = later
+    return earlier[0] * factor, jax.tree.map(lambda a, b: factor * a + b, earlier[1], amount)
+
+
+class Grouped(NamedTuple):
+    """Rows sorted by an integer label. Those with the same label keep their order.
+
+    Attributes:
+        rows: Where each came from.
+    """
+
+    labels: Int[Array, "K"]
+    rows: Int[Array, "K"]
+
+    @classmethod
+    def of(cls, labels: Int[Array, "K"]) -> Self:
+        return cls(*jax.lax.sort_key_val(labels, jnp.arange(len(labels), dtype=jnp.int32)))
+
+    @property
+    def follows(self) -> Bool[Array, "K"]:
+        """Whether each row has the label of the one before."""
+        return jnp.pad(self.labels[1:] == self.labels[:-1], (1, 0))
+
+    def at_ends(self, otherwise: int) -> Int[Array, "K"]:
+        """Each label at its last row, and ``otherwise`` at the others."""
+        return jnp.where(jnp.roll(self.follows, -1), otherwise, self.labels)
