@@ -51,7 +51,7 @@ def main():
         program = Program(config)
         params = jax.tree.leaves(program.trace().agent.params)
         counts, totals = collections.Counter(), collections.Counter()
-        for kind, amount, repeats in collectives(program._step.lower().compile().as_text()):
+        for kind, amount, repeats in collectives(program.trace_step().lower().compile().as_text()):
             kind = kind if kind in ("all-reduce", "all-gather") else "other"
             counts[kind] += repeats
             totals[kind] += repeats * amount

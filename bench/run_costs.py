@@ -19,13 +19,16 @@ from plrjax.runs.storage import snapshots
 
 
 def start_time(name, out, cache):
-    """Seconds from the command to the first evaluation."""
+    """Seconds from the command to the first evaluation, and to the end of the first update."""
     command = [sys.executable, "-m", "plrjax", "train", name, "--out", out]
     env, began = os.environ | {"XDG_CACHE_HOME": str(cache)}, time.perf_counter()
     with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "update 0" in line)
+        evaluated, log = time.perf_counter() - began, out / "metrics.jsonl"
+        while process.poll() is None and not (log.exists() and '"update": 1,' in log.read_text()):
+            time.sleep(0.05)
         process.kill()
-        return time.perf_counter() - began
+        return evaluated, time.perf_counter() - began
 
 
 def clocked(owner, name, times, clock=time.perf_counter):
@@ -51,8 +54,8 @@ def long_run(name, out):
         clocked(owner, function, elapsed)
     begin, check_in = Loop.begin, Loop._check_in
 
-    def begun(self):
-        state = begin(self)  # The first checkpoint loads orbax, which is part of the start.
+    def begun(self, *first):
+        state = begin(self, *first)  # The first checkpoint loads orbax, which is part of the start.
         for owner, function in ((snapshots, "take"), (Recorder, "_save")):
             clocked(owner, function, saving)
         return state
@@ -80,10 +83,10 @@ def long_run(name, out):
 
 def main(root):
     print(timing.machine())
-    timing.heading("To the first evaluation", "First run", "Second run")
+    timing.heading("To the first evaluation (and update)", "First run", "Second run")
     for name in ("mountain-car", "cartpole-dqn", "maze"):
         times = (start_time(name, root / f"{name}-{i}", root / name) for i in range(2))
-        timing.row(name, *(f"{seconds:.0f} s" for seconds in times))
+        timing.row(name, *(f"{first:.1f} s ({second:.1f} s)" for first, second in times))
     memory = "Memory in MB, in tenths 1, 3, 5, 7 and 10"
     timing.heading("Run", "Training", "Logging: CPU (elapsed)", "Checkpoints", "Limit", memory)
     for name in ("mountain-car", "cartpole-dqn", "pendulum"):

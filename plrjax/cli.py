@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import inspect
 import os
 import sys
@@ -31,6 +32,7 @@ _PROCESS_OPTIONS = {
     "process_id": (int, "this one's number, from 0, with --coordinator"),
 }
 _CACHE_BYTES = 2 * 10**9
+_COLLECT_AFTER = 50_000  # New objects. Importing and tracing make many that live long.
 
 
 class _Parser(argparse.ArgumentParser):
@@ -170,6 +172,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = vars(_parser().parse_args(argv))
         _keep_compiled_programs()
+        gc.set_threshold(_COLLECT_AFTER)
         if "" not in sys.path:
             sys.path.append("")  # For a module:attribute in the current folder.
         with warnings.catch_warnings():

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from plrjax import Finite, PLRState, SFLState, TaskPLRState
+from plrjax import PLR, Finite, PLRState, SFLState, TaskPLR, TaskPLRState, rollout
 from plrjax._core import checks
 from plrjax._core.control import take
 from plrjax._core.counters import Counter
@@ -22,6 +22,7 @@ from plrjax.runs.presets import make_problem, preset
 from plrjax.runs.storage.snapshots import is_key, without_keys
 from plrjax.runs.sweeps import Lane
 from plrjax.sampling.draws import highest
+from plrjax.scoring.scores import signal
 from plrjax.training import Trainer, TrainState, evaluate
 
 NUM_TOP = 32
@@ -109,6 +110,14 @@ class Experiment:
 
     def init(self, lane: Lane, tasks: PyTree) -> TrainState:
         return self.trainer(lane.setting, tasks).init(jax.random.key(lane.seed))
+
+    def check_score(self, states: TrainState, tasks: PyTree) -> None:
+        """Raises if rollouts lack what the score reads, seconds before tracing ``step`` would."""
+        trainer, state = self.trainer({}, tasks), take(states, 0)
+        if isinstance(trainer.curriculum, PLR | TaskPLR):
+            policy = trainer.agent.behavior(state.agent)
+            _, trajectory, _ = rollout(jax.random.key(0), trainer.env, policy, state.actors, 1)
+            signal(trainer.curriculum.score, trainer.agent.add_advantages(trajectory))
 
     def step(
         self, lane: Lane, state: TrainState, tasks: PyTree, update: jax.Array, budget: jax.Array

@@ -24,7 +24,7 @@ from plrjax.runs import (
 from plrjax.runs.config import RunConfig, changed
 from plrjax.runs.errors import ConfigError, RunStopped, refusing
 from plrjax.runs.logs import Logs
-from plrjax.runs.loop import Loop
+from plrjax.runs.loop import Loop, untrained
 from plrjax.runs.program import Program
 from plrjax.runs.progress import progress_bar
 from plrjax.runs.recorder import Recorder
@@ -85,11 +85,13 @@ def train(
                     recorder.finish()
         else:
             with progress_bar(config, progress and processes.is_leader()) as show:
-                program.compile()
+                first = program.compile(lambda: untrained(program, show) if state is None else None)
                 times["compile"] = time.perf_counter() - began
                 with recorder.opened(config):
                     loop = Loop(config, program, recorder, times["train"], show)
-                    state = loop.train(loop.begin() if state is None else state, saved or 0)
+                    state = state if first is None else loop.begin(*first)
+                    assert state is not None
+                    state = loop.train(state, saved or 0)
                     times["train"] = loop.seconds
         assert state is not None
         finished = Run(config, path, {}, state)

@@ -28,6 +28,17 @@ from plrjax.training import TrainState
 _AGREE_EVERY = 10  # Updates between the times that several processes ask each other to stop.
 
 
+def untrained(program: Program, show: Callable[[list[Row]], None]) -> tuple[TrainState, Update]:
+    """Makes update 0, and shows its evaluation."""
+    state = program.init()
+    lanes = state.agent.num_updates.shape
+    zeros: Any = np.zeros(lanes, np.uint32)
+    outcome = Outcome({}, Counter(zeros, zeros), np.ones(lanes, bool))
+    update = jax.device_get(Update(0, outcome, program.examine(state)))
+    show(rows.of(program.experiment, update, 0.0)[logs.METRICS])
+    return state, update
+
+
 class Loop:
     """One stretch of a run. The host logs an update while the device makes the next.
 
@@ -54,13 +65,9 @@ class Loop:
     def seconds(self) -> float:
         return time.perf_counter() - self._origin
 
-    def begin(self) -> TrainState:
-        """Update 0. Its checkpoint is waited for, so that a run with later rows always has one."""
-        state = self._program.init()
-        lanes = state.agent.num_updates.shape
-        zeros: Any = np.zeros(lanes, np.uint32)
-        outcome = Outcome({}, Counter(zeros, zeros), np.ones(lanes, bool))
-        self._unlogged = Update(0, outcome, self._program.examine(state))
+    def begin(self, state: TrainState, update: Update) -> TrainState:
+        """Records ``untrained``'s results. It waits, so a run with later rows has a checkpoint."""
+        self._unlogged = update
         self._save(0, state)
         seconds = self.seconds
         self._recorder.finish()
@@ -110,7 +117,8 @@ class Loop:
         update, self._unlogged = jax.device_get(self._unlogged), None
         made = rows.of(self._program.experiment, update, self.seconds)
         self._recorder.log(made)
-        self._show(made[logs.METRICS])
+        if update.number:
+            self._show(made[logs.METRICS])
         if not update.outcome.is_finite.all():
             row = made[logs.METRICS][update.outcome.is_finite.argmin()]
             loss = row["agent/loss"]

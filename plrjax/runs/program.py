@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from plrjax._core import checks
 from plrjax._core.types import Metrics, PyTree
-from plrjax.runs import memory
+from plrjax.runs import imports, memory
 from plrjax.runs.budgets import Budget
 from plrjax.runs.config import RunConfig
 from plrjax.runs.experiment import Experiment, Outcome, TopLevels
@@ -20,9 +20,11 @@ from plrjax.training import TrainState
 
 _AXIS = "devices"
 
+Result = TypeVar("Result")
+
 
 class Program:
-    """Call ``trace``, which finds the errors that no constructor can, and then ``compile``.
+    """Call ``trace`` and then ``compile``. Both raise the errors that no constructor can find.
 
     Devices that share out the seeds each run the whole program on their own, so one does not wait
     while another's curriculum scouts or refits.
@@ -55,23 +57,39 @@ class Program:
         self._init = self._jit(experiment.init, 1, 1, self._state).trace(lanes, tasks)
         self._like = _placed_like(self._init.out_info, self._state)
         memory.check_shapes(experiment, self._like, self.mesh)
-        step = self._jit(experiment.step, 2, 3, (self._state, self._whole), donate_argnums=1)
-        self._step = step.trace(lanes, self._like, tasks, np.int32(0), np.zeros(2, np.float32))
+        jax.eval_shape(experiment.check_score, self._init.out_info, tasks)
         held_out = experiment.problem.held_out(drawn, experiment.config.level_seed)
         held_out = _placed_like(held_out, self._whole)
         examine = self._jit(experiment.examine, 2, 2, self._whole)
         self._examine = examine.trace(lanes, self._like, tasks, held_out)
         return self._like
 
-    def compile(self) -> None:
-        experiment = self.experiment
-        with ThreadPoolExecutor() as pool:  # Much of XLA's work on one function uses one core.
-            traced = self._step, self._examine, self._init
-            compiling = [pool.submit(function.lower().compile) for function in traced]
-            self.set_lanes(Lane.stacked(experiment.config))
-            self._held_out, self._tasks = self._put(experiment.levels, self._whole)
-            self._step, self._examine, self._init = (each.result() for each in compiling)
-        memory.check_compiled([self._init, self._step, self._examine], self._like, self.mesh)
+    def trace_step(self) -> jax.stages.Traced:
+        """The update, which takes several times longer to trace and compile than the rest."""
+        lanes, tasks = Lane.shapes(self.experiment.config), self.experiment.level_shapes[1]
+        step = self._jit(self.experiment.step, 2, 3, (self._state, self._whole), donate_argnums=1)
+        with imports.locating():
+            return step.trace(lanes, self._like, tasks, np.int32(0), np.zeros(2, np.float32))
+
+    def compile(self, meanwhile: Callable[[], Result] | None = None) -> Result | None:
+        """Returns ``meanwhile()``, which is called as soon as ``init`` and ``examine`` can be.
+
+        That is on another thread. All tracing stays on this one, which has JAX's local settings.
+        """
+
+        def begin() -> Result | None:
+            self._examine, self._init = (each.result() for each in compiling)
+            memory.check_compiled([self._init, self._examine], self._like, self.mesh)
+            return None if meanwhile is None else meanwhile()
+
+        with ThreadPoolExecutor(3) as pool:  # Much of XLA's work on one function uses one core.
+            compiling = [pool.submit(f.lower().compile) for f in (self._examine, self._init)]
+            self.set_lanes(Lane.stacked(self.experiment.config))
+            self._held_out, self._tasks = self._put(self.experiment.levels, self._whole)
+            begun = pool.submit(begin)
+            self._step = self.trace_step().lower().compile()
+        memory.check_compiled([self._step], self._like, self.mesh)
+        return begun.result()
 
     def set_lanes(self, lanes: Lane) -> None:
         """Takes other seeds and swept values, as many as the config has."""

@@ -35,10 +35,12 @@ def progress_bar(config: RunConfig, shown: bool) -> Iterator[Callable[[list[Row]
             update, steps = rows[0]["update"], rows[0]["env_steps"]
             budgets = (update, config.updates), (steps, config.env_steps)
             share = min(max(spent / total for spent, total in budgets if total), 1)
-            bar.update(task, completed=share)
+            bar.update(task, completed=share, description=config.curriculum)
             if "eval/success" in rows[0]:
                 success = statistics.fmean(row["eval/success"] for row in rows)
                 say(f"held-out success {success:.2f}", f"update {update} ({share:.0%}), ")
+            if not update:  # Its evaluation comes while the update itself is being compiled.
+                bar.update(task, description=f"{config.curriculum}, compiling")
 
         say("compiling")
         yield report

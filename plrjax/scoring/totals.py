@@ -31,7 +31,8 @@ class Totals(struct.PyTreeNode):
     @classmethod
     def none(cls) -> "Totals":
         """Those of no episode."""
-        return cls(*[jnp.float32(0)] * 5, best_return=jnp.float32(-jnp.inf))
+        zero = jnp.float32(0)
+        return cls(zero, zero, zero, zero, zero, best_return=jnp.float32(-jnp.inf))
 
     @classmethod
     def of(cls, closed: Episodes) -> "Totals":

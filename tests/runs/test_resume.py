@@ -25,7 +25,7 @@ def _one_program():
     program = Program(TINY)
     like = program.trace()
     program.compile()
-    program.trace, program.compile = lambda: like, lambda: None
+    program.trace, program.compile = lambda: like, lambda meanwhile: meanwhile()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("plrjax.runs.launch.Program", lambda config: program)
         for name in ("curves.plot_curves", "sheet.plot_levels"):
