@@ -238,6 +238,8 @@ Tree = TypeVar("Tree", bound=_SegmentTree)
 @jax.jit
 def assign(tree: Tree, index: Int[Array, "K"], value: Float[Array, "K"]) -> Tree:
     """``set`` for good values that agree wherever an index repeats. One too large is dropped."""
+    # Fused into the writes, what these were read from would have to outlive them, as a copy.
+    index, value = jax.lax.optimization_barrier((index, value))
     index = jnp.pad(index, (0, 1), constant_values=tree.capacity)
 
     def climb(carry: _Arrays, layer: _Arrays) -> tuple[_Arrays, None]:
