@@ -10,8 +10,7 @@ from bench import timing
 from bench.transitions import ALPHA, BETA, KEYS, check, cycle_inputs, transitions
 
 # flashbax's `device` only picks the algorithm of a write, and "tpu" has that of "gpu".
-# The other is a loop over the batch, which takes minutes on an accelerator.
-WRITES = ("cpu", "gpu") if jax.default_backend() == "cpu" else ("gpu",)
+WRITES = "cpu", "gpu"
 
 
 def tree(scores, batch, length, device):

@@ -147,17 +147,15 @@ class Training:
     def theirs(self, form, seeds, length):
         """The coin's luck is taken out. One seed gets heads and tails in their exact ratio."""
         other = Peer(self.trainer)
-        start, share = other.start(self.state), other.sampler.replay_prob
+        step, start = getattr(other, form), other.start(self.state)
         if seeds > 1:
-            steps = loop(getattr(other, form), start, seeds, length)
-        else:
-            keys = jax.random.split(next(KEYS), 50 * length)
-            heads = np.array(jax.vmap(other.replays, (0, None))(keys, start[1]))
-            chosen = np.r_[np.flatnonzero(heads)[:length], np.flatnonzero(~heads)[: length // 4]]
-            steps = timing.Loop(
-                lambda s, k: getattr(other, form)(k, s), start, lambda: keys[chosen]
-            )
-        return lambda: steps() / share
+            steps = loop(step, start, seeds, length)
+            steps.length *= other.sampler.replay_prob
+            return steps
+        keys = jax.random.split(next(KEYS), 50 * length)
+        heads = np.array(jax.vmap(other.replays, (0, None))(keys, start[1]))
+        chosen = np.r_[np.flatnonzero(heads)[:length], np.flatnonzero(~heads)[: length // 4]]
+        return timing.Loop(lambda s, k: step(k, s), start, lambda: keys[chosen], length)
 
     def bookkeeping(self, seeds):
         """The curriculum's part of a step, drawing new mazes included, on a recorded rollout."""

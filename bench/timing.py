@@ -20,19 +20,27 @@ class Loop:
     """Times ``step(state, inputs) -> state, outputs`` in a scan, with the state donated.
 
     The state carries on from call to call. ``make_inputs()`` runs outside the timing.
+
+    Attributes:
+        length: The units of work in a call: by default, its steps.
     """
 
-    def __init__(self, step, state, make_inputs):
+    def __init__(self, step, state, make_inputs, length=None):
         self.state, self.make_inputs = jax.tree.map(lambda x: x.copy(), state), make_inputs
-        scan = jax.jit(lambda state, inputs: jax.lax.scan(step, state, inputs), donate_argnums=0)
+        self.function = lambda state, inputs: jax.lax.scan(step, state, inputs)
         inputs = make_inputs()
-        self.length = len(jax.tree.leaves(inputs)[0])
-        self.compile_time, self.scan = timed(lambda: scan.lower(self.state, inputs).compile())
+        self.traced = jax.jit(self.function, donate_argnums=0).trace(self.state, inputs)
+        self.length, self._scan = length or len(jax.tree.leaves(inputs)[0]), None
+
+    def compiled(self):
+        if self._scan is None:
+            self.compile_time, self._scan = timed(lambda: self.traced.lower().compile())
+        return self
 
     def __call__(self):
-        """Seconds a step."""
+        """Seconds a unit of work."""
         inputs = jax.block_until_ready(self.make_inputs())
-        seconds, (self.state, self.outputs) = timed(self.scan, self.state, inputs)
+        seconds, (self.state, self.outputs) = timed(self.compiled()._scan, self.state, inputs)
         return seconds / self.length
 
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 from plrjax._core import checks
 from plrjax._core.arrays import gather, gather_rows
 from plrjax._core.control import select, strongly_typed, take, when, when_or_masked
-from plrjax._core.platforms import by_platform
+from plrjax._core.platforms import by_platform, long_scan
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.base import Env, EnvStep
 from plrjax.scoring.trajectory import Trajectory
@@ -204,7 +204,7 @@ def rollout(
     keys = jax.random.split(own_key, (num_steps, 2)), jax.random.split(env_key, (num_steps, n))
     value_key, is_last = keys[0][-1, 0], jnp.arange(num_steps) == num_steps - 1
     first = actors, _Spares(actors, ready=jnp.zeros(n, bool))
-    (last, _), (trajectory, steps, memories) = jax.lax.scan(one_step, first, (*keys, is_last))
+    (last, _), (trajectory, steps, memories) = long_scan(one_step, first, (*keys, is_last))
     if trajectory.value is not None:
         needed, next_value = _needs_next_value(trajectory, is_last[:, None]), trajectory.next_value
         if next_value is None:

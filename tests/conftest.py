@@ -62,6 +62,13 @@ def _routines(request):
 
 
 @pytest.fixture
+def exact_products():
+    """By default, an accelerator multiplies matrices to about three digits."""
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
+@pytest.fixture
 def interruptible():
     """A shell starts its background jobs with Ctrl-C ignored."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

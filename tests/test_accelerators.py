@@ -1,6 +1,8 @@
 """Turns of loops and waits for the host, in what GPUs and TPUs are given to compile."""
 
+import contextlib
 import functools
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +10,36 @@ import numpy as np
 import pytest
 
 import plrjax
+from bench import lowering
 from plrjax._core.control import when, when_or_masked
+from plrjax._core.platforms import as_accelerator
 from plrjax.agents import PPO, ActorCritic
 from plrjax.envs import from_gymnax, maze
-from tests import lowering
 from tests.helpers import KEY, Countdown, countdowns
 
 MAZES, NUM_STEPS = maze.RandomMazes(), 256
+
+
+def count(platform, function, *arguments):
+    return lowering.count(platform, jax.jit(function).trace(*arguments))
+
+
+@contextlib.contextmanager
+def counting_tests():
+    """Runs the accelerators' routines, and gives a list that grows at each test of a loop."""
+    tests, while_loop = [], jax.lax.while_loop
+
+    def counted(goes_on, turn, first):
+        def test(carry):
+            jax.debug.callback(lambda: tests.append(1))
+            return goes_on(carry)
+
+        return while_loop(test, turn, first)
+
+    # A value of its own, so that no other trace is reused, nor is this one.
+    with as_accelerator(object()), mock.patch.object(jax.lax, "while_loop", counted):
+        yield tests
+        jax.effects_barrier()
 
 
 def rollout(env, space, n, new_levels=False, cell=None):
@@ -122,9 +147,10 @@ OPERATIONS = {
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_turns_and_waits(name, n):
     make, turns, waits = OPERATIONS[name]
-    program = make(n)
+    function, *arguments = make(n)
+    traced = jax.jit(function).trace(*arguments)
     for platform in ("cuda", "tpu"):
-        counts = lowering.count(platform, *program)
+        counts = lowering.count(platform, traced)
         assert counts.turns <= turns, (platform, counts)
         assert counts.waits <= waits, (platform, counts)
 
@@ -140,8 +166,8 @@ def test_only_light_work_is_masked(skip, size, expected):
     def scan(flags):
         return jax.lax.scan(lambda x, flag: (skip(flag, change, x), x), 1.0, flags)
 
-    assert lowering.count("cuda", scan, np.ones(7, bool)) == expected
-    assert lowering.count("cpu", scan, np.ones(7, bool)).waits == 7
+    assert count("cuda", scan, np.ones(7, bool)) == expected
+    assert count("cpu", scan, np.ones(7, bool)).waits == 7
 
 
 def test_a_large_memory_is_not_recorded():
@@ -153,7 +179,7 @@ def test_a_large_memory_is_not_recorded():
         actors = plrjax.start(KEY, env, policy, countdowns([3, 4], [1, 1]))
         return plrjax.rollout(KEY, env, policy, actors, 9)
 
-    waits = [lowering.count("cuda", functools.partial(play, n)).waits for n in (1024, 1025)]
+    waits = [count("cuda", functools.partial(play, n)).waits for n in (1024, 1025)]
     assert waits == [1, 9]
 
 
@@ -162,7 +188,7 @@ def test_an_insert_seldom_tests_its_loops(evict, expected):
     """The published rule passes over 2,048 losers in 32 windows, which are two blocks."""
     buffer = plrjax.LevelBuffer(4, evict=evict)
     state = buffer.insert(buffer.init(0), np.int32([-1, -2, -3, -4]), np.ones(4))
-    with lowering.counting_tests() as tests:
+    with counting_tests() as tests:
         state = buffer.insert(state, np.arange(2048, dtype=np.int32), np.zeros(2048))
     assert (len(tests), state.levels.max()) == (expected, -1)
 
@@ -171,6 +197,6 @@ def test_a_fit_that_never_settles_waits_five_times(monkeypatch):
     """One is the question whether a fit is due."""
     monkeypatch.setattr("plrjax.mixtures.em._TOLERANCE", -1)
     update, _, returns = teach(250)
-    with lowering.counting_tests() as tests:
+    with counting_tests() as tests:
         state = jax.jit(lambda: update(TEACHER.init(KEY, 250), returns))()
     assert (state.num_fits, len(tests)) == (1, 4)

@@ -1,21 +1,17 @@
 """Choosing between pytrees, and skipping work, in ways that stay cheap under vmap."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
-from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from plrjax._core import checks
-from plrjax._core.platforms import by_platform
+from plrjax._core.platforms import LIGHT, by_platform, num_operations
 
 Tree = TypeVar("Tree")
-
-_MAX_LIGHT = 2000  # Operations. Fused, so many take a GPU about as long as a few waits.
 
 
 def select(where: jax.Array, on_true: Tree, on_false: Tree) -> Tree:
@@ -65,23 +61,10 @@ def when_or_masked(needed: jax.Array, change: Callable[[Tree], Tree], value: Tre
     if checks.is_concrete(needed):
         return when(needed, change, value)
     jitted = jax.jit(change)
-    if _num_operations(jitted.trace(value).jaxpr) > _MAX_LIGHT:
+    if num_operations(jitted.trace(value).jaxpr) > LIGHT:
         return when(needed, jitted, value)
     skipping = functools.partial(when, needed, jitted)
     return by_platform(skipping, lambda old: select(needed, jitted(old), old), value)
-
-
-def _num_operations(program: object) -> float:
-    """Those of a traced program, in all its turns and branches."""
-    if isinstance(program, tuple):
-        return sum(map(_num_operations, program))
-    if not isinstance(program, Jaxpr | ClosedJaxpr):
-        return 0
-    total = 0.0
-    for equation in program.eqns:
-        turns = math.inf if equation.primitive.name == "while" else equation.params.get("length", 1)
-        total += 1 + turns * _num_operations(tuple(equation.params.values()))
-    return total
 
 
 @custom_vmap

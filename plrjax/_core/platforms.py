@@ -6,16 +6,23 @@ to the host and waits for it.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from plrjax._core.types import PyTree
 
 Carry = TypeVar("Carry")
 Result = TypeVar("Result")
+
+LIGHT = 2000
+"""Work of up to this many operations fuses into a few dozen kernels, and compiles in seconds."""
+
+_MAX_UNROLL = 16
 
 as_accelerator = jax.make_user_context(default_value=False)
 """Within ``with as_accelerator(True)`` a CPU runs the accelerators' routines, to test them."""
@@ -42,6 +49,21 @@ def short_scan(
     return by_platform(scan, functools.partial(scan, unroll=True), first, rows)
 
 
+def long_scan(
+    step: Callable[[Carry, Any], tuple[Carry, PyTree]], first: Carry, rows: PyTree
+) -> tuple[Carry, PyTree]:
+    """``lax.scan``. An accelerator takes as many steps a turn as are ``LIGHT`` together.
+
+    A turn writes its results once, so this halves the kernels of a small policy's rollout.
+    """
+    step, length = jax.jit(step), len(jax.tree.leaves(rows)[0])
+    row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), rows)
+    most = min(LIGHT / num_operations(step.trace(first, row).jaxpr), _MAX_UNROLL)
+    unroll = max(n for n in range(1, _MAX_UNROLL + 1) if n == 1 or (n <= most and length % n == 0))
+    scan = functools.partial(jax.lax.scan, step)
+    return by_platform(scan, functools.partial(scan, unroll=unroll), first, rows)
+
+
 def while_in_blocks(
     goes_on: Callable[[Carry], jax.Array], turn: Callable[[Carry], Carry], first: Carry, size: int
 ) -> Carry:
@@ -64,3 +86,16 @@ def while_in_blocks(
         lambda carry: jax.lax.while_loop(goes_on, block, block(carry)),
         first,
     )
+
+
+def num_operations(program: object) -> float:
+    """Those of a traced program, in all its turns and along its longest branches."""
+    if isinstance(program, tuple):
+        return max(map(num_operations, program), default=0)
+    if not isinstance(program, Jaxpr | ClosedJaxpr):
+        return 0
+    total = 0.0
+    for equation in program.eqns:
+        turns = math.inf if equation.primitive.name == "while" else equation.params.get("length", 1)
+        total += turns * max(sum(map(num_operations, equation.params.values())), 1)
+    return total

@@ -1,11 +1,13 @@
 import jax
 import numpy as np
+import pytest
 
 from plrjax.agents import MazeEncoder
 from plrjax.envs.maze import MazeObservation
 from tests.helpers import KEY
 
 
+@pytest.mark.usefixtures("exact_products")
 def test_the_convolution_is_one():
     cells = np.random.default_rng(0).integers(3, size=(7, 5, 5), dtype=np.uint8)
     observation, encoder = MazeObservation(cells, np.arange(7) % 4), MazeEncoder("conv")

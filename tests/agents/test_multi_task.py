@@ -10,6 +10,8 @@ import pytest
 from plrjax.agents import MetaSplittingNetwork, SplittingNetwork, TrunkNetwork
 from tests.helpers import KEY
 
+pytestmark = pytest.mark.usefixtures("exact_products")
+
 NETWORK = SplittingNetwork(num_tasks=4, num_outputs=2, hidden_sizes=(2, 2), max_copies=3)
 META = MetaSplittingNetwork(NETWORK, num_tasks=4)
 TRUNK = TrunkNetwork(4, 2, hidden_sizes=(3,), head_sizes=(5,), task_input=True)

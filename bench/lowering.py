@@ -1,13 +1,8 @@
 """Counts what slows a program down on an accelerator, on a machine that need not have one."""
 
-import contextlib
 from typing import NamedTuple
-from unittest import mock
 
-import jax
 from jax.extend.mlir import ir
-
-from plrjax._core.platforms import as_accelerator
 
 
 class Counts(NamedTuple):
@@ -22,9 +17,9 @@ class Counts(NamedTuple):
     waits: int
 
 
-def count(platform, function, *arguments):
-    """The counts in the function's lowering for ``"cuda"`` or ``"tpu"``."""
-    module = jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,)).compiler_ir()
+def count(platform, traced):
+    """The counts in a traced function's lowering for ``"cuda"`` or ``"tpu"``."""
+    module = traced.lower(lowering_platforms=(platform,)).compiler_ir()
     functions = {op.attributes["sym_name"].value: op for op in module.body.operations}
 
     def of_region(region):
@@ -61,21 +56,3 @@ def _constant(value):
     if isinstance(value.owner, ir.Block) or value.owner.operation.name != "stablehlo.constant":
         return None
     return int(ir.DenseIntElementsAttr(value.owner.attributes["value"])[0])
-
-
-@contextlib.contextmanager
-def counting_tests():
-    """Runs the accelerators' routines, and gives a list that grows at each test of a loop."""
-    tests, while_loop = [], jax.lax.while_loop
-
-    def counted(goes_on, turn, first):
-        def test(carry):
-            jax.debug.callback(lambda: tests.append(1))
-            return goes_on(carry)
-
-        return while_loop(test, turn, first)
-
-    # A value of its own, so that no other trace is reused, nor is this one.
-    with as_accelerator(object()), mock.patch.object(jax.lax, "while_loop", counted):
-        yield tests
-        jax.effects_barrier()
