@@ -8,6 +8,7 @@ import pytest
 from plrjax.agents import cells
 
 
+@pytest.mark.usefixtures("exact_products")
 @pytest.mark.parametrize(("name", "gates", "parts"), [("gru", 3, 1), ("lstm", 4, 2)])
 def test_gradients_are_those_of_the_plain_loop(name, gates, parts):
     rng, cell = np.random.default_rng(0), cells.CELLS[name]
