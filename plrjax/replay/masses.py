@@ -1,6 +1,5 @@
 """A mass for each slot, in a sum tree for the draws and a min tree for the weights."""
 
-import functools
 from typing import Self
 
 import jax
@@ -61,4 +60,6 @@ class Masses(struct.PyTreeNode):
 
 
 def _least(rows: jax.Array) -> jax.Array:
-    return functools.reduce(jnp.minimum, jnp.unstack(jnp.where(rows > 0, rows, jnp.inf), axis=1))
+    """Masses are ordered as their bits are, and a minimum of integers is several times faster."""
+    bits = jax.lax.bitcast_convert_type(jnp.where(rows > 0, rows, jnp.inf), jnp.int32)
+    return jax.lax.bitcast_convert_type(bits.min(axis=1), jnp.float32)

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from plrjax._core import checks
 from plrjax._core.arrays import as_rows, fetch, gather, on_one_thread, reduce_jointly, vote
 from plrjax._core.counters import tally
-from plrjax._core.platforms import short_scan
+from plrjax._core.platforms import by_platform, short_scan
 from plrjax._core.types import Key, Private
 from plrjax.sampling import noise
 
@@ -258,7 +258,10 @@ def assign(tree: Tree, index: Int[Array, "K"], value: Float[Array, "K"]) -> Tree
 
 def assign_last(tree: Tree, index: Int[Array, "K"], value: Float[Array, "K"]) -> Tree:
     """``assign`` in which the last of a repeated index wins. One of ``rows.size`` is dropped."""
-    nodes, value = vote(tree.rows.ravel(), index, value)
+    # A CPU's scatter writes its rows in order, which the tests check, so it needs no vote.
+    nodes, value = by_platform(
+        lambda nodes, _, value: (nodes, value), vote, tree.rows.ravel(), index, value
+    )
     return assign(tree.replace(rows=nodes.reshape(tree.rows.shape)), index, value)
 
 

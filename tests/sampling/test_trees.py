@@ -156,3 +156,13 @@ def test_a_write_in_a_scan_makes_no_copy(batched):
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.both_platforms
+def test_the_last_row_wins_in_a_write_large_enough_to_be_shared_among_threads():
+    index = np.random.default_rng(0).integers(1000, size=(2, 300_000)) * 1000
+    rows, expected = np.arange(300_000, dtype=np.float32), np.zeros((2, 10**6), np.float32)
+    np.maximum.at(expected, (np.arange(2)[:, None], index), rows)
+    write = jax.jit(lambda index: SumTree.empty(10**6).set(index, rows).values)
+    np.testing.assert_array_equal(write(index[0]), expected[0])
+    np.testing.assert_array_equal(jax.vmap(write)(index), expected)
