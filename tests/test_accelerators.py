@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from unittest import mock
 
 import jax
@@ -168,6 +169,20 @@ def test_only_light_work_is_masked(skip, size, expected):
 
     assert count("cuda", scan, np.ones(7, bool)) == expected
     assert count("cpu", scan, np.ones(7, bool)).waits == 7
+
+
+def test_only_a_cpu_adds_floats_with_a_scatter():
+    """A GPU would add them in any order, and a resumed run would drift from an unbroken one."""
+    plr = plrjax.PLR(plrjax.Box({"a": (0.0, 1.0)}), capacity=8)
+
+    def update(played):
+        state, drawn = plr.sample(KEY, plr.init(KEY, 4), 4)
+        return plr.update(state, jax.tree.map(lambda x: jnp.stack([x] * NUM_STEPS), drawn), played)
+
+    traced = jax.jit(update).trace(trajectory(4))
+    adding = re.compile(r"stablehlo.scatter.*\n.*\n *%\w+ = stablehlo.add .*<f32>")
+    texts = (traced.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "cuda"))
+    assert [bool(adding.search(text)) for text in texts] == [True, False]
 
 
 def test_a_large_memory_is_not_recorded():

@@ -3,6 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import io_callback
 
 from plrjax import Decision, Policy, add_advantages, restart, rollout, start
 from plrjax.envs import maze
@@ -109,3 +110,19 @@ def test_values_at_few_time_outs_or_many_have_a_gradient(lengths, size):
     gradient, next_value = jax.jit(jax.grad(total, has_aux=True))(2.0)
     expected = 11 * (np.arange(7)[:, None] % lengths + 1)
     assert (gradient, next_value.tolist()) == (expected.sum(), (2 * expected).tolist())
+
+
+def test_an_environment_may_call_the_host_under_vmap():
+    calls = []
+
+    class Calling(Countdown):
+        def step(self, key, state, action):
+            io_callback(calls.append, None, state[1])
+            return super().step(key, state, action)
+
+    def rewards(pay):
+        return play(Calling(), constant_policy(), countdowns([2], pay[None]), 4)[1].reward.sum()
+
+    assert jax.jit(jax.vmap(rewards))(jnp.array([1.0, 2.0])).tolist() == [2, 4]
+    jax.effects_barrier()
+    assert set(map(int, calls)) == {0, 1}

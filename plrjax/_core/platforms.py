@@ -61,6 +61,8 @@ def long_scan(
     most = min(LIGHT / num_operations(step.trace(first, row).jaxpr), _MAX_UNROLL)
     unroll = max(n for n in range(1, _MAX_UNROLL + 1) if n == 1 or (n <= most and length % n == 0))
     scan = functools.partial(jax.lax.scan, step)
+    if unroll == 1:  # A step may have an io_callback, which vmap refuses inside a branch.
+        return scan(first, rows)
     return by_platform(scan, functools.partial(scan, unroll=unroll), first, rows)
 
 
@@ -89,13 +91,18 @@ def while_in_blocks(
 
 
 def num_operations(program: object) -> float:
-    """Those of a traced program, in all its turns and along its longest branches."""
+    """Those of a traced program, in all its turns and along its longest branches.
+
+    They are infinite if it has a ``while_loop``, a callback or any other effect.
+    """
     if isinstance(program, tuple):
         return max(map(num_operations, program), default=0)
     if not isinstance(program, Jaxpr | ClosedJaxpr):
         return 0
     total = 0.0
     for equation in program.eqns:
-        turns = math.inf if equation.primitive.name == "while" else equation.params.get("length", 1)
-        total += turns * max(sum(map(num_operations, equation.params.values())), 1)
+        if equation.effects or equation.primitive.name in ("while", "pure_callback"):
+            return math.inf
+        inner = sum(map(num_operations, equation.params.values()))
+        total += equation.params.get("length", 1) * max(inner, 1)
     return total
