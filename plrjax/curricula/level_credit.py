@@ -66,13 +66,21 @@ class CreditRule(Config):
         return self.buffer.init(example_level, counts if self.score == "learnability" else None)
 
     def credit(
-        self, state: LevelBufferState, tickets: LevelTicket, totals: Totals, replays: bool
+        self,
+        state: LevelBufferState,
+        tickets: LevelTicket,
+        totals: Totals,
+        replays: bool,
+        by_step: bool = False,
     ) -> LevelBufferState:
-        """Scores each level on all its rows. Replays, if there can be any, go before offers."""
+        """Scores each level on all its rows. Replays, if there can be any, go before offers.
+
+        ``by_step`` says that there is a ticket for every step. Few rows have then earned anything,
+        and comparing levels is dear, so those rows are picked out first.
+        """
         few = len(tickets.valid) // _SPARSITY
-        if few < _FEWEST_TO_PACK:
+        if not by_step or few < _FEWEST_TO_PACK:
             return self._credit(state, tickets, totals, replays)
-        # With a ticket for every step, few rows have earned anything, and comparing levels is dear.
         earners = TrueIndex.of(tickets.valid & (totals.episodes + totals.spoiled > 0))
 
         def packed(state: LevelBufferState) -> LevelBufferState:

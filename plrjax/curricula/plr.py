@@ -231,7 +231,8 @@ class PLR(Curriculum[PLRState, LevelTicket]):
     def _settle(self, state: PLRState, earnings: Earnings[LevelTicket]) -> PLRState:
         tickets, totals, _ = earnings
         offers = tickets.valid & ~tickets.replayed & (totals.episodes + totals.spoiled > 0)
+        by_step = len(offers) > 2 * self._num_actors(state)
         return state.replace(
-            buffer=self._credit_rule().credit(state.buffer, tickets, totals, replays=True),
+            buffer=self._credit_rule().credit(state.buffer, tickets, totals, True, by_step),
             num_offers=tally(state.num_offers, offers),
         )
