@@ -41,6 +41,7 @@ bench: .venv-bench/.peers
 	.venv-bench/bin/python -m bench.run_costs
 	.venv-bench/bin/python -m bench.kills
 	.venv-bench/bin/python -m bench.exchange
+	.venv-bench/bin/python -m bench.launches
 
 bench-learning: .venv-bench/.peers
 	.venv-bench/bin/python -m bench.learning
