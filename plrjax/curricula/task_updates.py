@@ -18,7 +18,7 @@ from plrjax.curricula.task_state import TaskSamplerState as State
 from plrjax.scoring.episodes import Episodes
 from plrjax.scoring.scores import Score, faded, learnability
 
-_CHUNK = 128
+_CHUNK = 128  # The rows that a CPU sorts at a time.
 
 
 class ScoreRule(Config):

@@ -65,7 +65,7 @@ class Ranks(struct.PyTreeNode):
         """Equals ``Ranks.of(scores, present)``.
 
         If only K scores have changed, a CPU takes O(N log K). An accelerator sorts them all, which
-        is quicker there than asking how many have.
+        saves the waits for the host to learn how many have.
         """
         return by_platform(_refresh, lambda _, keys: _sort(keys), self, as_keys(scores, present))
 
