@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from plrjax._core import checks, nests
+from plrjax._core.arrays import broadcasting
 from plrjax._core.config import Config, static
 from plrjax._core.control import strongly_typed, take
 from plrjax._core.types import Key, PyTree, Scalar
@@ -27,7 +28,7 @@ class Space(Config, abc.ABC):
 
     def sample_batch(self, key: Key, n: int) -> PyTree:
         """Draws n independent levels, stacked on a leading axis."""
-        checks.size("n", n)
+        n = checks.count("n", n)
         return jax.vmap(self.sample)(jax.random.split(key, n))
 
     @property
@@ -137,6 +138,7 @@ class Box(Space):
         points = jnp.stack([axis.ravel() for axis in jnp.meshgrid(*axes, indexing="ij")], axis=-1)
         return as_levels(self, points)
 
+    @broadcasting
     def to_unit(self, levels: Mapping[str, ArrayLike]) -> Float[Array, "... D"]:
         """Levels as points of the unit cube, with the dimensions in the order of ``bounds``.
 
@@ -145,6 +147,7 @@ class Box(Space):
         low, high = corners(self)
         return (as_points(self, levels) - low) / jnp.where(high > low, high - low, jnp.inf)
 
+    @broadcasting
     def from_unit(self, points: Float[ArrayLike, "... D"]) -> dict[str, jax.Array]:
         """The levels at points of the unit cube. A point outside it is clipped."""
         low, high = corners(self)
@@ -163,6 +166,7 @@ def as_points(box: Box, levels: Mapping[str, ArrayLike]) -> Float[Array, "... D"
     return jnp.stack([jnp.asarray(levels[name], jnp.float32) for name in box.bounds], axis=-1)
 
 
+@broadcasting
 def as_levels(box: Box, points: Float[Array, "... D"]) -> dict[str, jax.Array]:
     """Clips the points to the box."""
     return dict(zip(box.bounds, jnp.unstack(points.clip(*corners(box)), axis=-1), strict=True))
@@ -268,7 +272,7 @@ class Nested(Space):
         return nests.each(lambda part, key: part.sample(key), self.parts, key=self._keys(key))
 
     def sample_batch(self, key: PyTree, n: int) -> PyTree:
-        checks.size("n", n)
+        n = checks.count("n", n)
         return jax.vmap(self.sample)(jax.tree.map(lambda key: jax.random.split(key, n), key))
 
     @property

@@ -29,7 +29,7 @@ def test_box_is_uniform_and_the_same_under_jit():
 def test_box_mutates_by_a_share_of_each_width_and_clips():
     level = {"mass": 3.0, "fixed": 0.5, "length": 0.0}
     children = jax.vmap(lambda key: BOX.mutate(key, level))(jax.random.split(KEY, 2000))
-    assert scipy.stats.kstest(children["length"], "norm", (0, 2)).pvalue > 1e-3
+    assert scipy.stats.kstest(children["length"], scipy.stats.norm(0, 2).cdf).pvalue > 1e-3
     assert children["mass"].max() == 3
     assert (children["mass"] == 3).mean() == pytest.approx(0.5, abs=0.05)
     assert (children["fixed"] == 0.5).all()

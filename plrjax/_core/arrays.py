@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,13 @@ from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 from plrjax._core.platforms import by_platform, short_scan
 from plrjax._core.types import PyTree
 
+Function = TypeVar("Function", bound=Callable)
+
 WORD = 32
 _SPLIT_BYTES = 2**17  # Near the size from which XLA shares a kernel out among CPU threads.
+
+MAX_ROWS = 2**24
+"""Of one write. Its rows vote with their numbers, which must be exact in float32."""
 
 MAX_PAIRWISE = 128
 """Up to this many rows, comparing each with every slot beats a binary search among them."""
@@ -52,6 +57,28 @@ def on_one_thread(rows: jax.Array, buffer: jax.Array | None = None) -> jax.Array
     return by_platform(fill, lambda _, rows: jnp.pad(rows, spare), buffer, rows)
 
 
+def positions(array: jax.Array, dtype: Any = jnp.int32) -> jax.Array:
+    """Each element's index along the last axis."""
+    return jax.lax.broadcasted_iota(dtype, array.shape, array.ndim - 1)
+
+
+def is_at(index: Int[Array, "*batch"], count: int) -> Bool[Array, "*batch count"]:
+    """One-hot. An index out of range, which a gather would wrap or clip, is nowhere."""
+    index = jnp.asarray(index, jnp.int32)[..., None]
+    return index == jax.lax.broadcast_to_rank(jnp.arange(count, dtype=jnp.int32), index.ndim)
+
+
+def broadcasting(function: Function) -> Function:
+    """Marks a formula that broadcasts by design, for users whose JAX forbids that by default."""
+
+    @functools.wraps(function)
+    def allowed(*given: Any, **named: Any) -> Any:
+        with jax.numpy_rank_promotion("allow"):
+            return function(*given, **named)
+
+    return cast(Function, allowed)
+
+
 def gather_rows(tree: PyTree, index: jax.Array) -> PyTree:
     """``gather`` on every leaf."""
     return jax.tree.map(lambda leaf: gather(leaf, index), tree)
@@ -85,8 +112,11 @@ def vote(
     XLA's scatter has no defined winner. So the rows first hold a vote in the slots that they are
     about to overwrite, which needs no sort and no second array of size N.
     """
-    if len(index) > 2**24:  # The votes must be exact in float32.
-        raise ValueError(f"one write takes at most 2**24 rows, got {len(index)}")
+    if len(index) > MAX_ROWS:
+        raise ValueError(
+            f"one write takes at most 2**24 rows, got {len(index):,}; use a smaller batch, or a "
+            "lower num_actors or num_steps"
+        )
     rows = jnp.arange(len(index), dtype=array.dtype)
     votes = array.at[index].set(0, mode="drop").at[index].max(rows, mode="drop")
     return votes, gather(values, gather(votes, index).astype(jnp.int32))
@@ -123,7 +153,7 @@ def row_sums(*matrices: jax.Array) -> list[jax.Array]:
 
 def squared_distances(points: Float[Array, "K D"], others: Float[Array, "D N"]) -> jax.Array:
     """[K, N]. Spelled out, the sum is one kernel, and ten times faster on CPU than a reduction."""
-    squares = ((a[:, None] - b) ** 2 for a, b in zip(points.T, others, strict=True))
+    squares = ((a[:, None] - b[None]) ** 2 for a, b in zip(points.T, others, strict=True))
     return functools.reduce(jnp.add, squares)
 
 
@@ -179,7 +209,7 @@ class TrueIndex(struct.PyTreeNode):
 
 def pack_bits(mask: Bool[Array, "... 32"]) -> UInt32[Array, "..."]:
     """One word for each row of a mask, whose first entry is the lowest bit."""
-    bits = mask.astype(jnp.uint32) << jnp.arange(WORD, dtype=jnp.uint32)
+    bits = mask.astype(jnp.uint32) << positions(mask, jnp.uint32)
     return bits.sum(axis=-1, dtype=jnp.uint32)
 
 
@@ -205,5 +235,5 @@ def reduce_short(combine: Any, values: jax.Array) -> jax.Array:
 
 def pick_short(values: Float[Array, "*batch n"], index: Int[Array, "*batch"]) -> jax.Array:
     """One entry of each row, by a mask. A gather's gradient would be a scatter."""
-    chosen = jnp.arange(values.shape[-1]) == index[..., None]
+    chosen = is_at(index, values.shape[-1])
     return reduce_short(jnp.add, jnp.where(chosen, values, 0))

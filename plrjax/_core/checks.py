@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -13,10 +14,19 @@ import numpy as np
 Shape = tuple[int, ...]
 Kind = TypeVar("Kind")
 
+# Hyperparameters are computed in float32, where XLA takes anything below the smallest for 0.
+SMALLEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
+
 
 def is_concrete(value: Any) -> bool:
     """Whether the value can be read now, and not only when the compiled program runs."""
     return not isinstance(value, jax.core.Tracer)
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar, or an array with no axes, as Python's own. Anything else stays as it is."""
+    is_array = isinstance(value, np.generic | np.ndarray | jax.Array) and is_concrete(value)
+    return value.item() if is_array and not value.shape else value
 
 
 def size(name: str, value: Any, minimum: int = 1, maximum: int = 2**30) -> None:
@@ -31,6 +41,19 @@ def size(name: str, value: Any, minimum: int = 1, maximum: int = 2**30) -> None:
         raise ValueError(f"{name} must be at most {maximum:,}, got {value}")
 
 
+def count(name: str, value: Any, minimum: int = 1, maximum: int = 2**30) -> int:
+    """``size``, for an argument. It returns an ``int``, as a NumPy integer's products overflow."""
+    size(name, value := plain(value), minimum, maximum)
+    return int(value)
+
+
+def plain_fields(frozen: Any) -> None:
+    """Makes ``plain`` the NumPy numbers of a frozen dataclass that is static under ``jit``."""
+    for name, value in vars(frozen).items():
+        if isinstance(value, np.generic | np.ndarray) and (number := plain(value)) is not value:
+            object.__setattr__(frozen, name, number)
+
+
 def flag(name: str, value: Any) -> None:
     """Requires a static ``True`` or ``False``."""
     if not isinstance(value, bool | np.bool_):
@@ -43,7 +66,10 @@ def _numbers(name: str, value: Any) -> np.ndarray:
         return np.empty(0)
     if not isinstance(value, numbers.Real | np.ndarray | jax.Array) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number, got {value!r}")
-    return np.asarray(value, np.float64)
+    values = np.asarray(value, np.float64)
+    if np.any(np.isfinite(values) & (abs(values) > _LARGEST)):
+        raise ValueError(f"{name} must fit a float32, which ends at {_LARGEST:.1e}, got {value}")
+    return values
 
 
 def positive(name: str, value: Any) -> None:
@@ -51,6 +77,8 @@ def positive(name: str, value: Any) -> None:
     values = _numbers(name, value)
     if not np.all((values > 0) & (values < math.inf)):
         raise ValueError(f"{name} must be positive and finite, got {value}")
+    if np.any(values < SMALLEST):
+        raise ValueError(f"{name} must be at least {SMALLEST:.1e}, or float32 has 0, got {value}")
 
 
 def non_negative(name: str, value: Any) -> None:
@@ -100,6 +128,11 @@ def one_of(name: str, value: Any, options: Iterable[str]) -> None:
     raise ValueError(f"{name} must be one of {', '.join(options)}; got {value!r}{hint}")
 
 
+def describe_character(character: str) -> str:
+    """For messages: ``U+00A0 (no-break space)``."""
+    return f"U+{ord(character):04X} ({unicodedata.name(character, 'a control code').lower()})"
+
+
 def function(name: str, value: Any, signature: str) -> None:
     """Requires a callable."""
     if not callable(value):
@@ -144,9 +177,7 @@ def sizes(name: str, values: Any) -> tuple[int, ...]:
     """Returns the widths of some layers as a tuple."""
     if not isinstance(values, Sequence):
         raise TypeError(f"{name} must be a tuple with each layer's width, got {values!r}")
-    for value in values:
-        size(name, value)
-    return tuple(values)
+    return tuple(count(name, value) for value in values)
 
 
 def integers(name: str, value: Any) -> jax.Array:
@@ -186,15 +217,19 @@ def rows_like(name: str, rows: Any, store: Any, *batch: int) -> Any:
 
 def unwrapped(name: str, value: Any, dtype: Any) -> Any:
     """Casts NumPy integers to another integer dtype. JAX would wrap them around without a word."""
-    if not isinstance(value, np.ndarray):
+    if not isinstance(value, np.ndarray | np.generic):
         return value
+    value = np.asarray(value)
     if not all(jnp.issubdtype(each, jnp.integer) for each in (value.dtype, dtype)):
         return value
     if (lost := value[value != value.astype(dtype)]).size:
-        raise ValueError(
-            f"{name} holds {lost[0]}, which does not fit the stored {dtype}; seeds fit np.uint32"
-        )
+        raise does_not_fit(name, lost[0], dtype)
     return value.astype(dtype)
+
+
+def does_not_fit(name: str, value: Any, dtype: Any) -> ValueError:
+    hint = "; seeds fit np.uint32, and 64 bits need jax_enable_x64" if abs(value) >= 2**31 else ""
+    return ValueError(f"{name} holds {value}, which does not fit the stored {dtype}{hint}")
 
 
 def _fits(source: Any, target: Any) -> bool:

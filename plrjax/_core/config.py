@@ -1,7 +1,9 @@
 """The base class of configs: frozen pytrees that are checked when a user builds them."""
 
 import dataclasses
-from collections.abc import Iterable
+import functools
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
@@ -28,6 +30,7 @@ class Config:
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         leaves = [field.name for field in fields if field.metadata.get("pytree_node", True)]
         statics = [field.name for field in fields if field.name not in leaves]
+        cls.__init__ = _with_plain_statics(cls.__init__, statics)  # type: ignore[method-assign]
 
         def flatten(config: Config) -> tuple[list[Any], tuple[Any, ...]]:
             children = [(jax.tree_util.GetAttrKey(name), getattr(config, name)) for name in leaves]
@@ -45,6 +48,19 @@ class Config:
         for name in changes:
             checks.one_of(f"a field of {type(self).__name__}", name, vars(self))
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+def _with_plain_statics(init: Callable[..., None], statics: list[str]) -> Callable[..., None]:
+    """A size such as ``done.sum()`` becomes an ``int``, which can be hashed and never overflows."""
+    names = list(inspect.signature(init).parameters)[1:]
+    places = {i for i, name in enumerate(names) if name in statics}
+
+    @functools.wraps(init)
+    def converting(self: Config, *given: Any, **named: Any) -> None:
+        given = tuple(checks.plain(x) if i in places else x for i, x in enumerate(given))
+        init(self, *given, **{k: checks.plain(x) if k in statics else x for k, x in named.items()})
+
+    return converting
 
 
 Part = TypeVar("Part", bound=Config)

@@ -1,12 +1,14 @@
 """Choosing between pytrees, and skipping work, in ways that stay cheap under vmap."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
+from jax.typing import ArrayLike
 
 from plrjax._core import checks
 from plrjax._core.platforms import LIGHT, by_platform, num_operations
@@ -23,7 +25,7 @@ def select(where: jax.Array, on_true: Tree, on_false: Tree) -> Tree:
     return jax.tree.map(pick, on_true, on_false)
 
 
-def take(tree: Tree, index: jax.Array | int | slice) -> Tree:
+def take(tree: Tree, index: ArrayLike | slice) -> Tree:
     """Indexes the leading axis of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
@@ -36,6 +38,32 @@ def put(tree: Tree, index: jax.Array, rows: Tree) -> Tree:
 def strongly_typed(tree: Tree) -> Tree:
     """Turns Python scalars and weakly typed leaves, which cause a second trace, into arrays."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
+
+
+def kind_of_number(leaf: ArrayLike) -> int:
+    """0 for flags, 1 for integers and 2 for floats. Each kind can hold those before it."""
+    return sum(jnp.issubdtype(jnp.result_type(leaf), kind) for kind in (jnp.number, jnp.inexact))
+
+
+def promoted(first: Tree, step: Callable[[Tree], Tree]) -> Tree:
+    """The first carry of a loop, with each integer that the steps turn into a float made one.
+
+    A reset often stores a bare ``0`` for a total that steps add floats to. ``lax.scan`` allows
+    that, but ``strongly_typed`` would fix it as an integer. ``step`` is traced, if there is one.
+    """
+    leaves, structure = jax.tree.flatten(first)
+    if not any(jax.typeof(x).weak_type and kind_of_number(x) == 1 for x in leaves):
+        return first
+    after, other = jax.tree.flatten(jax.eval_shape(step, first))
+    if other != structure:  # type: ignore[operator]
+        return first  # The loop will say how they differ.
+    cast = [
+        jnp.asarray(old, new.dtype) if kind_of_number(new) > kind_of_number(old) else old
+        for old, new in zip(leaves, after, strict=True)
+    ]
+    if all(map(operator.is_, cast, leaves)):
+        return first
+    return promoted(jax.tree.unflatten(structure, cast), step)  # A leaf may pass its kind on.
 
 
 def when(needed: jax.Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:

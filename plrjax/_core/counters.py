@@ -26,10 +26,10 @@ class Counter(struct.PyTreeNode):
 
     def __add__(self, amount: ArrayLike) -> Self:
         low = self.low + jnp.asarray(amount, jnp.uint32)
-        return self.replace(high=self.high + (low < self.low), low=low)
+        return self.replace(high=self.high + jnp.uint32(low < self.low), low=low)
 
     def __sub__(self, earlier: Self) -> Self:
-        borrow = self.low < earlier.low
+        borrow = jnp.uint32(self.low < earlier.low)
         return self.replace(high=self.high - earlier.high - borrow, low=self.low - earlier.low)
 
     def __int__(self) -> int:

@@ -11,6 +11,9 @@ import jax
 Key: TypeAlias = jax.Array
 """A typed key or an old-style ``PRNGKey`` array."""
 
+THREEFRY = "threefry2x32"
+"""The generator whose keys give the same numbers in any batch and on any device."""
+
 PyTree: TypeAlias = Any
 """Any pytree of arrays."""
 

@@ -118,7 +118,7 @@ class ACCEL(PLR):
         if self.num_parents is None:
             index = TrueIndex.of(replayed)
             count = index.count
-            spread = (child * (count / n)).astype(jnp.int32).clip(max=count - 1)
+            spread = (jnp.float32(child) * (count / n)).astype(jnp.int32).clip(max=count - 1)
             rows = index.nth(jnp.where(count > n, spread, child % jnp.maximum(count, 1)))
         else:
             stored = replayed & is_current(tickets.handle, state.buffer.generations)

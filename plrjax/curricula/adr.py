@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core import checks
+from plrjax._core.arrays import broadcasting
 from plrjax._core.config import static
 from plrjax._core.control import select, take
 from plrjax._core.counters import Counter, tally
@@ -158,6 +159,7 @@ class ADR(Teacher[ADRState]):
     def _is_open(self, state: ADRState) -> Bool[Array, "D"]:
         return (state.bounds == corners(self.space)).all(axis=0)
 
+    @broadcasting
     def _draw(
         self, key: Key, state: ADRState, n: int, explore: bool
     ) -> tuple[dict[str, jax.Array], Int[Array, "n"]]:
@@ -172,6 +174,7 @@ class ADR(Teacher[ADRState]):
         points = jnp.where(pins, jnp.where(origin[:, None] < size, low, high), points)
         return as_levels(self.space, points), jnp.where(is_pinned, origin, UNIFORM)
 
+    @broadcasting
     def _counts_for(self, state: ADRState, tickets: TeacherTicket) -> Bool[Array, "2 D K"]:
         """A bound that has not moved since a draw is where it was then, so no ticket records it."""
         gaps = abs(as_points(self.space, tickets.levels).T - state.bounds[..., None])
@@ -180,6 +183,7 @@ class ADR(Teacher[ADRState]):
         still = jax.tree.map(lambda x: x[..., None], state.num_draws - state.moved_at)
         return is_on & ((still.high > 0) | (state.num_draws.low - tickets.serial < still.low))
 
+    @broadcasting
     def _learn(self, state: ADRState, outcomes: Outcomes, drawn: TeacherTicket) -> ADRState:
         tickets, returns, present, is_first = outcomes
         counts_for = self._counts_for(state, tickets) & present & is_first
@@ -207,6 +211,7 @@ class ADR(Teacher[ADRState]):
             num_contractions=tally(state.num_contractions, moved & goes_in),
         )
 
+    @broadcasting
     def _moved(self, state: ADRState, goes_out: Bool[Array, "2 D"]) -> Float[Array, "2 D"]:
         """Every bound a step out or in, as far as the box's limit or the starting task."""
         stop, steps = jnp.where(goes_out, corners(self.space), self._start()), self._steps()

@@ -38,7 +38,7 @@ class Queue(struct.PyTreeNode):
 
     @property
     def mean(self) -> Float[Array, "2 D"]:
-        return self.total / jnp.maximum(self.count, 1)
+        return self.total / jnp.maximum(self.count, 1).astype(jnp.float32)
 
 
 class Queues(struct.PyTreeNode):
@@ -85,8 +85,9 @@ class Queues(struct.PyTreeNode):
         that bound. So ``patience * B`` later returns come first only if p is below 1 / patience.
         """
         is_owed = pending & self._takes(serial) & ~_is_at_most(serial, self.judged_to)
-        is_complete = is_owed.sum(axis=2) * _NEGLIGIBLE < self.closed.count
-        return is_complete | ((self.closed.count > 0) & (self.open.count > patience * len(serial)))
+        is_complete = is_owed.sum(axis=2, dtype=jnp.int32) * _NEGLIGIBLE < self.closed.count
+        has_waited = self.open.count.astype(jnp.float32) > patience * len(serial)
+        return is_complete | ((self.closed.count > 0) & has_waited)
 
     def after_judging(self, judged: Bool[Array, "2 D"], moved: Bool[Array, "2 D"]) -> Self:
         return self.replace(
@@ -100,4 +101,4 @@ class Queues(struct.PyTreeNode):
 
 
 def _is_at_most(serial: UInt32[Array, "K"], limit: UInt32[Array, "2 D"]) -> Bool[Array, "2 D K"]:
-    return limit[..., None] - serial < jnp.uint32(2**31)  # Serial numbers wrap around.
+    return limit[..., None] - serial[None, None] < jnp.uint32(2**31)  # Serial numbers wrap around.

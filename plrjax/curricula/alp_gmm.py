@@ -11,7 +11,7 @@ from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.control import when
 from plrjax._core.counters import tally
-from plrjax._core.types import Key, Metrics, Private, Scalar
+from plrjax._core.types import THREEFRY, Key, Metrics, Private, Scalar
 from plrjax.curricula.alp_history import History, Progress
 from plrjax.curricula.teacher import UNIFORM, Outcomes, Teacher, TeacherState, TeacherTicket
 from plrjax.mixtures import em
@@ -121,7 +121,7 @@ class ALPGMM(Teacher[ALPGMMState]):
         self._check(state)
         in_use = state.mixture.weights > 0
         alp = jnp.where(in_use, state.mixture.means[:, -1], 0)
-        weights = jnp.where(alp.max() > 0, alp, in_use)
+        weights = jnp.where(alp.max() > 0, alp, jnp.float32(in_use))
         return jnp.where(in_use, weights / weights.sum(), 0)
 
     def metrics(self, state: ALPGMMState) -> Metrics:
@@ -162,7 +162,8 @@ class ALPGMM(Teacher[ALPGMMState]):
         uniform = noise.uniform(uniform_key, (n, size + 1))
         uniform, coin = uniform[:, :size], uniform[:, size]
 
-        rates = self.sample_weights(state) / noise.waits(component_key, (n, self.max_components))
+        waits = noise.waits(component_key, (n, self.max_components))
+        rates = self.sample_weights(state)[None] / waits
         origin = jax.lax.argmax(rates, 1, jnp.int32)
         # The scales are lower-triangular, so leaving out ALP's row and column marginalises it.
         means, scales = state.mixture.means[:, :size], state.mixture.scales[:, :size, :size]
@@ -207,7 +208,7 @@ class ALPGMM(Teacher[ALPGMMState]):
         points, alp, valid = state.history.progress()
         data = jnp.concatenate([points.T, alp[None]])
         key = jax.random.fold_in(
-            jax.random.wrap_key_data(state.seed, impl="threefry2x32"), state.num_fits
+            jax.random.wrap_key_data(state.seed, impl=THREEFRY), state.num_fits
         )
         fits = em.fit(key, self._family, data, valid, self.num_restarts, state.candidates)
         low, high = corners(self.space)

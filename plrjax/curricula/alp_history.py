@@ -111,4 +111,4 @@ class History(struct.PyTreeNode):
         interleaved = np.argsort(in_order * _GOLDEN % 1).astype(np.int32)
         order = jnp.where(index.count > self.num_earlier, interleaved, in_order)
         spacing = jnp.maximum(index.count.astype(jnp.float32) / size, 1)
-        return index.nth((order * spacing).astype(jnp.int32)), order < index.count
+        return index.nth((jnp.float32(order) * spacing).astype(jnp.int32)), order < index.count

@@ -53,7 +53,7 @@ def attribute(
         return x.reshape(x.shape[0] * num_actors, *x.shape[2:])
 
     def position(row: jax.Array) -> jax.Array:
-        return flat(row * num_actors + jnp.arange(num_actors, dtype=jnp.int32))
+        return flat(row * num_actors + jnp.arange(num_actors, dtype=jnp.int32)[None])
 
     # A draw's episodes all go to its first row.
     slot, serial, now = (x[1:] != x[:-1] for x in (closed.owner.slot, closed.owner.serial, is_now))

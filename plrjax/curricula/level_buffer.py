@@ -140,7 +140,7 @@ class LevelBuffer(Config):
     ) -> tuple[State, LevelDraw]:
         """Draws n levels from one P, with replacement, and moves staleness as if in order."""
         self._check(state)
-        checks.size("n", n)
+        n = checks.count("n", n)
         where = None if where is None else checks.mask("where", where, (n,))
         state, handle = self._draw(key, state, n, where)
         levels = gather_rows(state.levels, handle.slot)
@@ -184,7 +184,7 @@ class LevelBuffer(Config):
         weights = self.sample_weights(state)
         return summarize(weights, state.scores, state.staleness, state.filled) | {
             "size": state.size,
-            "mean_edits": state.num_edits.sum(dtype=jnp.float32) / jnp.maximum(state.size, 1),
+            "mean_edits": state.num_edits.sum(dtype=jnp.float32) / jnp.float32(state.size).clip(1),
             "num_rejected": state.num_rejected,
             "num_stale": state.num_stale,
         }

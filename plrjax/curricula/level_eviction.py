@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from plrjax._core.arrays import TrueIndex, first_true, gather
+from plrjax._core.arrays import TrueIndex, first_true, gather, positions
 from plrjax._core.control import put, select, when
 from plrjax._core.platforms import by_platform, while_in_blocks
 from plrjax.curricula.level_state import LevelBufferState
@@ -60,7 +60,7 @@ def by_lowest_weights(rule: Prioritization, state: LevelBufferState, offers: Off
 
 
 def _is_new(offers: Offers, capacity: int) -> Bool[Array, "K"]:
-    return (offers.leader == jnp.arange(len(offers.leader))) & (offers.home == capacity)
+    return (offers.leader == positions(offers.leader)) & (offers.home == capacity)
 
 
 def _best_stay(state: LevelBufferState, offers: Offers, challenged: Bool[Array, "N"]) -> Seats:
@@ -115,7 +115,7 @@ def by_lowest_weight(rule: Prioritization, state: LevelBufferState, offers: Offe
     @jax.jit
     def weights_for(i: jax.Array, score_term: jax.Array, now: _Progress) -> jax.Array:
         """P as offer i finds it, if those before it have lost. They only add to staleness."""
-        return score_term + rule.staleness_term(now.staleness + (i - now.done), full)
+        return score_term + rule.staleness_term(now.staleness + jnp.float32(i - now.done), full)
 
     def try_in_turn(score_term: jax.Array, now: _Progress) -> _Write:
         def challenge(last: _Write) -> _Write:
@@ -144,7 +144,7 @@ def by_lowest_weight(rule: Prioritization, state: LevelBufferState, offers: Offe
         return _Progress(
             done=i + 1,
             scores=put(now.scores, slot, score),
-            staleness=(now.staleness + (i + 1 - now.done)).at[slot].set(0, mode="drop"),
+            staleness=(now.staleness + jnp.float32(i + 1 - now.done)).at[slot].set(0, mode="drop"),
             size=jnp.minimum(jnp.maximum(now.size, slot + 1), capacity),
             ranks=None if now.ranks is None else now.ranks.set(slot[None], score[None]),
             seats=Seats(

@@ -5,6 +5,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, UInt32
 
@@ -19,7 +20,7 @@ from plrjax.curricula.earnings import Earnings, attribute, owner_of
 from plrjax.curricula.level_buffer import LevelBuffer
 from plrjax.curricula.level_credit import CreditRule, LevelTicket, tickets_for_new
 from plrjax.curricula.level_state import LevelBufferState
-from plrjax.curricula.scouting import Play, play_without_gradient, scout_while, steps_of
+from plrjax.curricula.scouting import OnHost, Play, play_without_gradient, scout_while, steps_of
 from plrjax.scoring.episodes import Episodes, advance
 from plrjax.scoring.scores import Score, signal
 from plrjax.scoring.totals import Totals
@@ -109,7 +110,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         return part(self, LevelBuffer)
 
     def init(self, key: Key, num_actors: int) -> PLRState:
-        checks.size("num_actors", num_actors)
+        num_actors = checks.count("num_actors", num_actors)
         example = strongly_typed(self.space.sample(key))
         levels = jax.tree.map(lambda x: jnp.broadcast_to(x, (num_actors, *jnp.shape(x))), example)
         return PLRState.start(
@@ -126,13 +127,22 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         n = self.num_scouts or self._num_actors(state)
         if not self.robust:
             return state
+        postponed = play.postponed if isinstance(play, OnHost) else None
 
         # Lanes of a vmap with nothing due are masked, which is cheaper than a select of the buffer.
         def batch(carry: tuple[Key, PLRState]) -> tuple[Key, PLRState]:
             key, level_key, play_key = jax.random.split(carry[0], 3)
-            state, tickets = self._next_scouts(level_key, carry[1], n)
+            is_blind = postponed is not None and self._is_blind(carry[1])
+            buffer = carry[1].buffer  # Outside jit, its levels would be copied on the way through.
+            state = carry[1].replace(buffer=buffer.replace(levels=None, extras=None))
+            state, tickets = self._next_scouts(level_key, state, n)
+            state = state.replace(buffer=buffer)
             trajectory = play_without_gradient(play, play_key, tickets.levels)
-            state = self._credit_scouts(state, tickets, trajectory)
+            credit = Partial(_credit_scouts, self, tickets, self._totals(trajectory))
+            if postponed is not None and is_blind:
+                postponed.append(credit)
+            else:
+                state = credit(state)
             steps = jnp.where(tickets.valid[0], steps_of(trajectory), 0)
             return key, state.replace(scouted_steps=state.scouted_steps + steps)
 
@@ -146,7 +156,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         self, key: Key, state: PLRState, n: int, where: ArrayLike | None = None
     ) -> tuple[PLRState, LevelTicket]:
         self._num_actors(state)
-        checks.size("n", n)
+        n = checks.count("n", n)
         return self._sample(key, state, n, checks.mask("where", where, (n,)))
 
     def update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:
@@ -175,6 +185,10 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         offers = jnp.maximum(state.num_offers, state.buffer.size.astype(jnp.uint32))
         return offers >= jnp.maximum(needed, 1).astype(jnp.uint32)
 
+    def _is_blind(self, state: PLRState) -> Bool[Array, ""]:
+        """Whether the buffer has no say in what is scouted. Levels put in by hand may warm it."""
+        return self._is_warm(state) | (state.buffer.size.astype(jnp.uint32) <= state.num_offers)
+
     def _wants_new(self, state: PLRState) -> Bool[Array, ""]:
         return ~self._is_warm(state) | (state.credit >= _WHOLE_CREDIT)
 
@@ -187,18 +201,14 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         """Pays for a batch of new levels. If none is due, their tickets are not valid."""
         due = self._wants_new(state)
         state = state.replace(
-            credit=state.credit - (due & self._is_warm(state)),
+            credit=state.credit - jnp.float32(due & self._is_warm(state)),
             num_offers=tally(state.num_offers, jnp.full(n, due)),
         )
         return state, tickets_for_new(self.space.sample_batch(key, n), jnp.full(n, due))
 
     @jax.jit
-    def _credit_scouts(
-        self, state: PLRState, tickets: LevelTicket, trajectory: Trajectory
-    ) -> PLRState:
-        totals = Totals.of_scouts(self.score, trajectory)
-        buffer = self._credit_rule().credit(state.buffer, tickets, totals, replays=False)
-        return state.replace(buffer=buffer)
+    def _totals(self, trajectory: Trajectory) -> Totals:
+        return Totals.of_scouts(self.score, trajectory)
 
     @functools.partial(jax.jit, static_argnames="n")
     def _sample(
@@ -236,3 +246,9 @@ class PLR(Curriculum[PLRState, LevelTicket]):
             buffer=self._credit_rule().credit(state.buffer, tickets, totals, True, by_step),
             num_offers=tally(state.num_offers, offers),
         )
+
+
+@jax.jit
+def _credit_scouts(plr: PLR, tickets: LevelTicket, totals: Totals, state: PLRState) -> PLRState:
+    buffer = plr._credit_rule().credit(state.buffer, tickets, totals, replays=False)
+    return state.replace(buffer=buffer)

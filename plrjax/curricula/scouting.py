@@ -19,9 +19,15 @@ Carry = TypeVar("Carry")
 
 @dataclasses.dataclass(frozen=True)
 class OnHost:
-    """Marks a ``play`` that needs real arrays, so that the loops around it run in Python."""
+    """Marks a ``play`` that needs real arrays, so that the loops around it run in Python.
+
+    Attributes:
+        postponed: If a list, ``PLR`` leaves there its writes to the buffer, each a pytree and a
+            function from state to state. The caller can then make them all at once, in place.
+    """
 
     play: Play
+    postponed: list[jax.tree_util.Partial] | None = None
 
     def __call__(self, key: Key, levels: PyTree) -> Trajectory:
         return self.play(key, levels)

@@ -20,14 +20,14 @@ class Sequential(FiniteCurriculum[SequentialState]):
     """Goes round the tasks of a ``Finite`` space in order."""
 
     def init(self, key: Key, num_actors: int) -> SequentialState:
-        checks.size("num_actors", num_actors)
+        num_actors = checks.count("num_actors", num_actors)
         return SequentialState.start(next_task=jnp.int32(0))
 
     def sample(
         self, key: Key, state: SequentialState, n: int, where: ArrayLike | None = None
     ) -> tuple[SequentialState, TaskTicket]:
         checks.state(state, SequentialState, "Sequential")
-        checks.size("n", n)
+        n = checks.count("n", n)
         where = checks.mask("where", where, (n,))
         following = state.next_task + jnp.cumsum(where, dtype=jnp.int32)
         state = state.replace(next_task=following[-1] % len(self.space))

@@ -90,7 +90,7 @@ class SFL(Curriculum[SFLState, Ticket]):
         return LevelBuffer(self.capacity, score_transform="constant", staleness_coef=0.0)
 
     def init(self, key: Key, num_actors: int) -> SFLState:
-        checks.size("num_actors", num_actors)
+        num_actors = checks.count("num_actors", num_actors)
         return SFLState.start(
             buffer=self.buffer.init(self.space.sample(key)),
             unseen_draws=Counter.zeros(),
@@ -130,7 +130,7 @@ class SFL(Curriculum[SFLState, Ticket]):
             "unseen_draws": state.unseen_draws.as_float(),
             "size": buffer.size,
             "num_learnable": jnp.sum(buffer.scores > 0, dtype=jnp.int32),
-            "mean_score": buffer.scores.sum() / jnp.maximum(buffer.size, 1),
+            "mean_score": buffer.scores.sum() / jnp.float32(buffer.size).clip(1),
             "top_score": buffer.scores.max(),
         }
 
@@ -142,15 +142,16 @@ class SFL(Curriculum[SFLState, Ticket]):
             level_key, play_key = jax.random.split(jax.random.fold_in(key, start))
             levels = self.space.sample_batch(level_key, n)
             steps, totals = self._play_out(play_key, levels, play, state.scouted_steps)
-            wanted = start * n + jnp.arange(n) < self.num_candidates
+            wanted = start * n + jnp.arange(n, dtype=jnp.int32) < self.num_candidates
             scores = learnability(totals.successes, totals.episodes, prior=0.0)
-            kept = buffer.insert(state.buffer, levels, scores, wanted & (totals.episodes > 0))
+            kept = _insert(buffer, state.buffer, levels, scores, wanted & (totals.episodes > 0))
             spoiled = jnp.where(wanted, totals.spoiled, 0).astype(jnp.uint32)
             kept = kept.replace(num_rejected=tally(kept.num_rejected, spoiled))
             return start + 1, state.replace(buffer=kept, scouted_steps=steps)
 
         empty = buffer.init(take(state.buffer.levels, 0))
-        empty = empty.replace(num_rejected=state.num_rejected, generations=state.buffer.generations)
+        rejected, generations = map(jnp.copy, (state.num_rejected, state.buffer.generations))
+        empty = empty.replace(num_rejected=rejected, generations=generations)
         carry = jnp.int32(0), state.replace(buffer=empty)
         return scout_while(play, lambda c: c[0] * n < self.num_candidates, chunk, carry)[1]
 
@@ -176,6 +177,10 @@ class SFL(Curriculum[SFLState, Ticket]):
         return steps, jax.tree.map(lambda *x: jnp.stack(x), *parts).sum()
 
 
+# A search fills a new buffer. Where its loop runs in Python, each chunk would copy that.
+_insert = jax.jit(LevelBuffer.insert, donate_argnums=1)
+
+
 @jax.jit
 def _totals(trajectory: Trajectory) -> Totals:
     return Totals.of_scouts("learnability", trajectory)
@@ -186,7 +191,7 @@ def _spread(key: Key, share: jax.Array, where: Bool[Array, "n"]) -> Bool[Array, 
     offset = jax.random.uniform(key, (), jnp.float32)
     rows = jnp.cumsum(jnp.pad(where, (1, 0)), dtype=jnp.int32).astype(jnp.float32)
     whole, fraction = jnp.divmod(rows * share, 1)
-    return jnp.diff(whole + (offset < fraction)) > 0
+    return jnp.diff(whole + jnp.float32(offset < fraction)) > 0
 
 
 def _own(state: SFLState) -> SFLState:

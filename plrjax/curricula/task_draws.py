@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
-from plrjax._core.arrays import TrueIndex, gather
+from plrjax._core.arrays import TrueIndex, gather, positions
 from plrjax._core.config import Config, static
 from plrjax._core.control import when
 from plrjax._core.counters import share_of
@@ -116,7 +116,7 @@ def _in_order(state: State, n: int, replace: bool, allowed: jax.Array | None) ->
         count, tasks = jnp.int32(num_tasks), (state.next_task + row) % num_tasks
     else:
         index = TrueIndex.of(allowed)
-        passed = jnp.sum(allowed & (jnp.arange(num_tasks) < state.next_task), dtype=jnp.int32)
+        passed = jnp.sum(allowed & (positions(allowed) < state.next_task), dtype=jnp.int32)
         count, tasks = index.count, index.nth((passed + row) % jnp.maximum(index.count, 1))
     return jnp.where(count > (0 if replace else row), tasks, -1)
 

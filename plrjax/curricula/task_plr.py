@@ -154,7 +154,8 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
     def _scout_batch(self, key: Key, state: TaskPLRState, play: Play) -> TaskPLRState:
         order_key, play_key = jax.random.split(key)
         n = self.num_scouts or _num_actors(state)
-        untried_first = jax.random.uniform(order_key, state.scouted.shape) - state.scouted
+        luck = jax.random.uniform(order_key, state.scouted.shape)
+        untried_first = jnp.where(state.scouted, luck - 1, luck)
         tasks = highest(n, untried_first, state.sampler.unseen)
         played = jnp.where(tasks >= 0, tasks, tasks[0])  # A short batch is padded, without credit.
         trajectory = play_without_gradient(play, play_key, self.space[played])

@@ -1,6 +1,7 @@
 """Prioritized Level Replay over a fixed set of tasks (Jiang et al. 2021, arXiv 2010.03934)."""
 
 import dataclasses
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ from plrjax.scoring.scores import Score, check_score, signal
 from plrjax.scoring.trajectory import Trajectory, checked
 
 _UNSCORED = ("random", "sequential")
+_MANY_TASKS = 100_000
 
 
 class TaskSampler(Config):
@@ -86,7 +88,14 @@ class TaskSampler(Config):
         self._score_rule()
 
     def init(self) -> State:
-        """The state with every task unseen."""
+        """The state with every task unseen. It warns if 100,000 or more must be seen first."""
+        is_large = self.num_tasks >= _MANY_TASKS and self.strategy not in _UNSCORED
+        if is_large and checks.is_concrete(self.rho) and self.rho == 1:
+            warnings.warn(
+                f"with rho=1, scores decide no draw until all {self.num_tasks:,} tasks have been "
+                "scored; to replay sooner, lower rho and set replay_schedule='fixed'",
+                stacklevel=2,
+            )
 
         def per_task(value: float, needed: bool) -> jax.Array | None:
             return jnp.full(self.num_tasks, value, jnp.float32) if needed else None
@@ -131,7 +140,7 @@ class TaskSampler(Config):
             where: [n] a mask of the rows to draw.
         """
         self._check(state)
-        checks.size("n", n)
+        n = checks.count("n", n)
         checks.flag("replace", replace)
         if strategy not in (None, self.strategy):
             checks.one_of("strategy", strategy, _UNSCORED)
@@ -298,4 +307,4 @@ class TaskSampler(Config):
 
 def _masked(trajectory: Trajectory, where: jax.Array) -> Trajectory:
     valid = checks.mask("trajectory.valid", trajectory.valid, trajectory.reward.shape)
-    return trajectory.replace(valid=valid & where)
+    return trajectory.replace(valid=valid & jnp.broadcast_to(where, valid.shape))

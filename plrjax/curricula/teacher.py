@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core import checks
+from plrjax._core.arrays import broadcasting
 from plrjax._core.counters import Counter, tally
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket, check_rollout
@@ -51,6 +52,7 @@ class TeacherState(CurriculumState):
         return self.rejected
 
 
+@broadcasting
 def has_finished(state: TeacherState, serial: UInt32[Array, "... B"]) -> Bool[Array, "... B"]:
     """Whether each actor was last on this draw, and has finished an episode on it."""
     return state.ongoing.is_stub & (serial == state.playing.serial) & state.playing.valid
@@ -103,13 +105,13 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
         self, key: Key, state: State, n: int, where: ArrayLike | None = None
     ) -> tuple[State, TeacherTicket]:
         self._check(state)
-        checks.size("n", n)
+        n = checks.count("n", n)
         return self._sample(key, state, n, checks.mask("where", where, (n,)))
 
     def sample_without_exploration(self, key: Key, state: State, n: int) -> dict[str, jax.Array]:
         """Draws n levels from what the teacher has settled on, for evaluation. It counts none."""
         self._check(state)
-        checks.size("n", n)
+        n = checks.count("n", n)
         return self._draw(key, state, n, explore=False)[0]
 
     def update(self, state: State, drawn: TeacherTicket, trajectory: Trajectory) -> State:
@@ -123,7 +125,7 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
         return super().metrics(state) | {"num_outcomes": state.num_outcomes.as_float()}
 
     def _start_state(self, kind: type[State], num_actors: int, **fields: PyTree) -> State:
-        checks.size("num_actors", num_actors)
+        num_actors = checks.count("num_actors", num_actors)
         levels = {name: jnp.zeros(num_actors, jnp.float32) for name in self.space.bounds}
         rest = (jnp.zeros(num_actors, dtype) for dtype in (jnp.uint32, bool, jnp.int32))
         return kind.start(
@@ -185,6 +187,7 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
         return ((returns - low) / (high - low)).clip(0, 1)
 
 
+@broadcasting
 def _without_followers(closed: Episodes, before: Episodes) -> Episodes:
     """Leaves out the episodes that follow, on one draw, an episode from an earlier rollout.
 

@@ -11,7 +11,7 @@ class Uniform(Curriculum[CurriculumState, Ticket]):
     """Independent draws from any space, also known as domain randomisation."""
 
     def init(self, key: Key, num_actors: int) -> CurriculumState:
-        checks.size("num_actors", num_actors)
+        num_actors = checks.count("num_actors", num_actors)
         return CurriculumState.start()
 
     def sample(

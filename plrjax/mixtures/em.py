@@ -66,7 +66,7 @@ def choose(
     parameters for that to be positive; if it rules out all, the smallest is chosen.
     """
     count, size = jnp.float32(count), jnp.float32(size)
-    p = family.sizes * (1 + size + size * (size + 1) / 2) - 1
+    p = jnp.float32(family.sizes) * (1 + size + size * (size + 1) / 2) - 1
     penalty = p * jnp.log(count) if criterion == "bic" else 2 * p
     if criterion == "aicc":
         penalty += jnp.where(count > p + 1, 2 * p * (p + 1) / (count - p - 1), jnp.inf)

@@ -64,18 +64,18 @@ class Gaussians(struct.PyTreeNode):
         means = sums[:, :size] / divisor
         # E[x x] - E[x] E[x] would lose more than the jitter adds. Centring one factor is enough,
         # and leaves a single large product. The last term is for the rounding of the means.
-        offsets = ((data - means[:, :, None]) * shares[:, None]).reshape(-1, len(padded))
+        offsets = ((data[None] - means[:, :, None]) * shares[:, None]).reshape(-1, len(padded))
         moments = jnp.matmul(offsets, padded, precision=EXACT).reshape(-1, size, size + 1)
         scatter = moments[:, :, :size] - moments[:, :, size:] * means[:, None]
         # Far from 0, float32's spacing exceeds the jitter. No component may be narrower.
-        spacing = jnp.eye(size, dtype=jnp.float32) * (4 * _EPS * means[:, None]) ** 2
+        spacing = jnp.eye(size, dtype=jnp.float32)[None] * (4 * _EPS * means[:, None]) ** 2
         scales, whiteners = factorise(scatter / divisor[:, None] + spacing)
         return cls(Mixture(mass / count, means, scales), whiteners)
 
     def log_joint(self, data: Float[Array, "D N"]) -> Float[Array, "C N"]:
         """The logarithm of each component's weight times its density at each row."""
         mixture = self.mixture
-        offsets = data - mixture.means[:, :, None]
+        offsets = data[None] - mixture.means[:, :, None]
         white = jnp.matmul(self.whiteners, offsets, precision=EXACT)
         log_volume = jnp.log(jnp.diagonal(mixture.scales, axis1=1, axis2=2)).sum(axis=1)
         log_height = jnp.log(mixture.weights) - log_volume - len(data) / 2 * math.log(2 * math.pi)
@@ -93,7 +93,7 @@ def factorise(covariances: Float[Array, "C D D"]) -> tuple[jax.Array, jax.Array]
     eye = jnp.eye(size, dtype=jnp.float32)[:, :, None]
     matrices = covariances.T  # [column, row, C]: only the lower triangle is read.
     floors = JITTER + _EPS * (matrices * eye).sum(axis=0).clip(0)
-    column = jnp.arange(2 * size)[:, None]
+    column = jnp.arange(2 * size, dtype=jnp.uint32)[:, None]
 
     def eliminate(carry: _Pair, i: jax.Array) -> tuple[_Pair, jax.Array]:
         """Row operations that take [covariance | identity] to [root.T | inverse].
@@ -101,9 +101,9 @@ def factorise(covariances: Float[Array, "C D D"]) -> tuple[jax.Array, jax.Array]
         The pivot row is applied a turn late. Otherwise XLA works it out again for every element.
         """
         rows, pivot = carry
-        rows -= pivot[:size, None] * pivot
+        rows -= pivot[:size, None] * pivot[None]
         root = jnp.sqrt(jnp.maximum(rows[i, i], floors[i]))
-        pivot = jnp.where(column > i, rows[i] / root, jnp.where(column == i, root, 0))
+        pivot = jnp.where(column > i, rows[i] / root[None], jnp.where(column == i, root, 0))
         return (rows, pivot), pivot
 
     rows = jnp.concatenate([matrices + JITTER * eye, jnp.broadcast_to(eye, matrices.shape)], 1)

@@ -22,7 +22,9 @@ def partition(
 
     def move(_: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         centres, _ = carry
-        shares = (family.is_least(squared_distances(centres, data)) & valid).astype(jnp.float32)
+        shares = (family.is_least(squared_distances(centres, data)) & valid[None]).astype(
+            jnp.float32
+        )
         mass = shares.sum(axis=1, keepdims=True)
         means = jnp.matmul(shares, data.T, precision=EXACT) / mass
         return jnp.where(mass > 0, means, centres), shares
@@ -38,9 +40,9 @@ def _seeds(key: Key, n: int, data: Float[Array, "D N"], valid: Bool[Array, "N"])
     waits = noise.waits(key, (n, num_tries, len(valid)))
 
     def add(distances: jax.Array, waits: jax.Array) -> tuple[jax.Array, jax.Array]:
-        rates = jnp.where(valid, jnp.where(distances < jnp.inf, distances, 1) / waits, -1)
+        rates = jnp.where(valid, jnp.where(distances < jnp.inf, distances, 1)[None] / waits, -1)
         tries = data.T[rates.argmax(axis=1)]
-        after = jnp.minimum(distances, squared_distances(tries, data))
+        after = jnp.minimum(distances[None], squared_distances(tries, data))
         best = jnp.where(valid, after, 0).sum(axis=1).argmin()
         return after[best], tries[best]
 

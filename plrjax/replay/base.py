@@ -177,7 +177,7 @@ class Replay(abc.ABC, Generic[Index]):
             uniform: Whether to give every item the same chance instead, and the weight 1.
         """
         self._check(state)
-        checks.size("n", n)
+        n = checks.count("n", n)
         checks.flag("uniform", uniform)
         beta = self.beta if beta is None else beta
         checks.fraction("beta", beta)
@@ -210,7 +210,7 @@ class Replay(abc.ABC, Generic[Index]):
         throughout for a stale handle. A window does not stop at an episode's end: ``n_step`` does.
         """
         self._check_streams(state, "window")
-        checks.size("length", length)
+        length = checks.count("length", length)
         return _window(state.ring, handles.checked(handle), length)
 
     def cut(self, state: ReplayState, where: ArrayLike | None = None) -> ReplayState:

@@ -81,4 +81,4 @@ def odds_of(groups: Int[Array, "K"], sizes: Int[Array, "G"], masses: Float[Array
     masses = jnp.where(sizes > 0, masses, 0)
     least = jnp.where(sizes > 0, masses, jnp.inf).min()
     own = jnp.where(groups >= 0, gather(masses, groups.astype(jnp.int32)), 0)
-    return Odds(own, jnp.sum(sizes * masses), least)
+    return Odds(own, jnp.sum(jnp.float32(sizes) * masses), least)

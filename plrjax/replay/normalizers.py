@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, UInt32
 
 from plrjax._core import checks
-from plrjax._core.arrays import all_elements
+from plrjax._core.arrays import all_elements, broadcasting
 from plrjax._core.config import Config, static
 from plrjax._core.control import select
 from plrjax._core.counters import Counter, tally
@@ -39,6 +39,7 @@ class _Moments(struct.PyTreeNode):
     mean: _Running
     variance: _Running
 
+    @broadcasting
     def merged(self, rows: jax.Array, counted: jax.Array, before: jax.Array) -> Self:
         """Takes in the counted rows, after ``before`` others (Chan et al. 1979)."""
         count = counted.sum(dtype=jnp.float32)
@@ -117,6 +118,7 @@ class Normalizer(Config):
         """Normalises values with any leading axes, into float32."""
         clip, eps = checks.scalar("clip", self.clip), checks.scalar("eps", self.eps)
 
+        @broadcasting
         def normalize(x: jax.Array, mean: jax.Array, variance: jax.Array) -> jax.Array:
             return jnp.clip(
                 (x - mean if self.center else x) / jnp.sqrt(variance + eps), -clip, clip
@@ -154,7 +156,7 @@ class RewardScaler(Config):
 
     def init(self, num_streams: int) -> RewardScalerState:
         """For that many environments."""
-        checks.size("num_streams", num_streams)
+        num_streams = checks.count("num_streams", num_streams)
         return RewardScalerState(jnp.zeros(num_streams, jnp.float32), Normalizer().init(0.0))
 
     def update(

@@ -161,4 +161,4 @@ def _estimate(order: _Estimator, keys: jax.Array, size: jax.Array) -> tuple[jax.
     newly_top = jnp.minimum(order.newly_top + on_top.sum(dtype=jnp.int32), size)
     ties = jnp.where(on_top, newly_top - 1, 0).astype(jnp.float32)
     ranks = jnp.where(keys > highest, 1, ranks) + ties / 2
-    return jnp.minimum(ranks, size), newly_top
+    return jnp.minimum(ranks, jnp.float32(size)), newly_top

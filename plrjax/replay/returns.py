@@ -70,7 +70,7 @@ def _n_step(gamma: jax.Array, *window: jax.Array) -> NStep:
         going &= valid
         total += jnp.where(going, discount * reward, 0)
         discount = jnp.where(going, jnp.where(terminated, 0, gamma * discount), discount)
-        return (total, discount, count + going, going & ~terminated & ~truncated), None
+        return (total, discount, count + jnp.int32(going), going & ~terminated & ~truncated), None
 
     zeros = jnp.zeros_like(window[0][0])
     start = zeros, zeros + 1, zeros.astype(jnp.int32), zeros == 0

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Int, UInt32
 
-from plrjax._core.arrays import fetch, gather, gather_rows
+from plrjax._core.arrays import fetch, gather, gather_rows, positions
 from plrjax._core.control import put, select, strongly_typed
 from plrjax._core.types import PyTree
 from plrjax.sampling import handles
@@ -60,12 +60,13 @@ class Ring(struct.PyTreeNode):
 
     @property
     def filled(self) -> Bool[Array, "N"]:
-        return jnp.arange(self.capacity) < self.size
+        return jnp.arange(self.capacity, dtype=jnp.int32) < self.size
 
     def issue(self, slots: jax.Array) -> Handle:
         """Handles to the present occupants of the slots. An empty slot gives none."""
         valid = (slots >= 0) & (slots < self.size)
-        generation = jnp.where(slots < self.num_demos, 1, self.laps + (slots < self.cursor))
+        laps = self.laps + jnp.uint32(slots < self.cursor)
+        generation = jnp.where(slots < self.num_demos, 1, laps)
         return Handle(jnp.where(valid, slots, -1), jnp.where(valid, generation, 0))
 
     def is_current(self, handle: Handle) -> jax.Array:
@@ -127,8 +128,7 @@ class Ring(struct.PyTreeNode):
         time = jnp.arange(len(is_step), dtype=jnp.int32)[:, None]
 
         def slot_at(time: jax.Array) -> jax.Array:
-            column = jnp.arange(stored.shape[1], dtype=jnp.int32)
-            found = gather(stored.ravel(), time * stored.shape[1] + column)
+            found = gather(stored.ravel(), time * stored.shape[1] + positions(time))
             return jnp.where(time < len(stored), found, -1)
 
         upcoming = slot_at(jax.lax.cummin(jnp.where(is_step, time, len(time)), reverse=True))

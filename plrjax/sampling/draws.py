@@ -48,8 +48,9 @@ def without_replacement(
     heads = jax.random.uniform(coin_key, (n,), jnp.float32) < weighted_share
     so_far = jnp.arange(1, n + 1, dtype=jnp.int32)
     # Draws taken from the weighted pool after each row: as the coins fall, within what each holds.
-    taken = jnp.maximum(jnp.cumsum(heads, dtype=jnp.int32), so_far - jnp.sum(uniform >= 0))
-    taken = jnp.minimum(taken, jnp.sum(weighted >= 0))
+    num_uniform, num_weighted = (jnp.sum(x >= 0, dtype=jnp.int32) for x in (uniform, weighted))
+    taken = jnp.maximum(jnp.cumsum(heads, dtype=jnp.int32), so_far - num_uniform)
+    taken = jnp.minimum(taken, num_weighted)
     from_weighted = jnp.diff(taken, prepend=0) > 0
     return jnp.where(
         from_weighted, gather(weighted, taken - 1), gather(uniform, so_far - taken - 1)

@@ -63,7 +63,8 @@ def _next_match(among: Hashed, hashes: jax.Array, start: jax.Array) -> jax.Array
     size = len(among.hashes)
     index = jnp.where(among.present, jnp.arange(size, dtype=jnp.int32), -1)
     if len(hashes) <= MAX_PAIRWISE:
-        first, count = first_true((among.hashes == hashes[:, None]) & (index >= start[:, None]))
+        matches = (among.hashes[None] == hashes[:, None]) & (index[None] >= start[:, None])
+        first, count = first_true(matches)
         return jnp.where(count > 0, first, size)
     # Searches for one hash move in step, so they can share a place in the sorted hashes.
     table = jax.lax.sort(hashes, is_stable=False)
@@ -92,4 +93,4 @@ def _words(rows: PyTree) -> UInt32[Array, "K words"]:
 
 def _hash(words: UInt32[Array, "K words"]) -> UInt32[Array, "K"]:
     salt = mix(jnp.arange(1, words.shape[1] + 1, dtype=jnp.uint32))
-    return mix(words ^ salt).sum(axis=1, dtype=jnp.uint32)
+    return mix(words ^ salt[None]).sum(axis=1, dtype=jnp.uint32)

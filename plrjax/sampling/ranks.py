@@ -116,9 +116,9 @@ def _count_pairwise(keys: jax.Array, old: jax.Array, new: jax.Array) -> tuple[ja
     """How each entry's rivals change, and the rivals of the new keys."""
 
     def rivalry(moved: jax.Array) -> jax.Array:
-        return (moved > keys[:, None]).astype(jnp.int32) + (moved >= keys[:, None])
+        return jnp.int32(moved[None] > keys[:, None]) + jnp.int32(moved[None] >= keys[:, None])
 
-    above, at_or_above = row_sums(keys > new[:, None], keys >= new[:, None])
+    above, at_or_above = row_sums(keys[None] > new[:, None], keys[None] >= new[:, None])
     return (rivalry(new) - rivalry(old)).sum(axis=1, dtype=jnp.int32), above + at_or_above
 
 

@@ -30,7 +30,7 @@ def from_groups(
     """
     group_key, member_key, turn_key, order_key = jax.random.split(key, 4)
     if not stratified:
-        groups = SumTree.from_values(sizes * masses).sample(group_key, n)
+        groups = SumTree.from_values(jnp.float32(sizes) * masses).sample(group_key, n)
         return groups, noise.below(member_key, (n,), gather(sizes, groups))
 
     ends = _row_counts(group_key, n, sizes, masses)
@@ -43,13 +43,14 @@ def from_groups(
 
 def _row_counts(key: Key, n: int, sizes: jax.Array, masses: jax.Array) -> Int[Array, "G"]:
     """The rows of each group and those before it, by systematic sampling."""
-    shares = jnp.cumsum(sizes * masses)
+    shares = jnp.cumsum(jnp.float32(sizes) * masses)
     expected = shares * (n / shares[-1])
     whole = jnp.floor(expected)
-    ends = whole.astype(jnp.int32) + (noise.uniform(key, ()) < expected - whole)
+    ends = whole.astype(jnp.int32) + jnp.int32(noise.uniform(key, ()) < expected - whole)
     # Rounding must not give a row to an empty group, leave one over, or force a repeat.
     members = jnp.cumsum(sizes, dtype=jnp.int32)
-    ends = jnp.where(expected <= members * (1 + 1e-6), jnp.minimum(ends, members), ends)
+    has_room = expected <= jnp.float32(members) * (1 + 1e-6)
+    ends = jnp.where(has_room, jnp.minimum(ends, members), ends)
     ends = jax.lax.cummax(jnp.where(sizes > 0, jnp.minimum(ends, n), 0))
     return jnp.where(members == members[-1], n, ends)
 
@@ -63,5 +64,5 @@ def _spread(
     """
     width, longer = jnp.divmod(size, jnp.maximum(count, 1))
     start = jnp.where(width > 0, row * width + jnp.minimum(row, longer), row)
-    within = noise.below(key, row.shape, width + (row < longer))
+    within = noise.below(key, row.shape, width + jnp.int32(row < longer))
     return (start + within + turn) % jnp.maximum(size, 1)

@@ -108,6 +108,7 @@ class Prioritization(Config):
         def top(values: jax.Array) -> jax.Array:
             return jnp.max(jnp.where(present, values, -jnp.inf))
 
+        temperature = jnp.maximum(temperature, checks.SMALLEST)  # A traced one may fall to 0.
         match name:
             case "constant":
                 return jnp.zeros_like(x)
@@ -116,7 +117,7 @@ class Prioritization(Config):
             case "eps_greedy":
                 eps = checks.scalar("eps", self.eps)
                 best = present & (x == top(x))
-                return jnp.log((1 - eps) * best / _count(best) + eps / _count(present))
+                return jnp.log((1 - eps) * jnp.float32(best) / _count(best) + eps / _count(present))
             case "softmax":
                 return (x - top(x)) / temperature
             case "rank":
@@ -127,7 +128,7 @@ class Prioritization(Config):
                 highest, _ = jax.lax.top_k(jnp.where(present, x, -jnp.inf), min(self.top_k, len(x)))
                 last = highest[-1]
                 tied = _count(highest == last) / _count(present & (x == last))
-                return x - highest[0] + jnp.log(jnp.where(x == last, tied, x > last))
+                return x - highest[0] + jnp.log(jnp.where(x == last, tied, jnp.float32(x > last)))
             case _:  # power
                 # Without staleness, only this floor lets an entry that scored 0 be drawn again.
                 floor = jnp.where(self.staleness_coef == 0, jnp.float32(1e-3), 0)

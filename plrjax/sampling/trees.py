@@ -8,12 +8,21 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core import checks
-from plrjax._core.arrays import as_rows, fetch, gather, on_one_thread, reduce_jointly, vote
+from plrjax._core.arrays import (
+    as_rows,
+    fetch,
+    gather,
+    on_one_thread,
+    positions,
+    reduce_jointly,
+    vote,
+)
 from plrjax._core.counters import tally
 from plrjax._core.platforms import by_platform, short_scan
 from plrjax._core.types import Key, Private
@@ -54,7 +63,7 @@ class _SegmentTree(struct.PyTreeNode):
     @classmethod
     def empty(cls, capacity: int, dtype: DTypeLike = jnp.float32) -> Self:
         """A tree of any capacity in which every slot holds the identity."""
-        checks.size("capacity", capacity)
+        capacity = checks.count("capacity", capacity)
         return cls.from_values(jnp.full(capacity, cls._identity, _float_type(dtype)))
 
     @classmethod
@@ -63,6 +72,8 @@ class _SegmentTree(struct.PyTreeNode):
 
         float64 values stay float64; any others become float32.
         """
+        if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
+            values = values.astype(np.float32)  # JAX would wrap 64-bit integers around.
         values = jnp.asarray(values)
         if values.ndim != 1 or not values.size:
             raise ValueError(f"values must be a non-empty vector, got shape {values.shape}")
@@ -135,7 +146,7 @@ class _SegmentTree(struct.PyTreeNode):
             result, low, high = carry
             first, last = low // _FAN_OUT, high // _FAN_OUT
             for row, at_least in ((first, low), (last, (first + 1) * _FAN_OUT)):
-                node = row[..., None] * _FAN_OUT + jnp.arange(_FAN_OUT)
+                node = row[..., None] * _FAN_OUT + positions(result)
                 inside = (node >= at_least[..., None]) & (node < high[..., None])
                 values = jnp.where(inside, gather(self.rows, layer_start + row), self._identity)
                 result = self._combine(result, values)
@@ -185,7 +196,7 @@ class SumTree(_SegmentTree):
         With ``stratified``, draw i comes from the i-th of n equal slices of the mass. A tree with
         no mass gives 0s.
         """
-        checks.size("n", n)
+        n = checks.count("n", n)
         checks.flag("stratified", stratified)
         return draw(self, key, n, stratified)[0]
 
@@ -304,7 +315,7 @@ def draw(tree: SumTree, key: Key, n: int, stratified: bool) -> tuple[jax.Array, 
         return (node * _FAN_OUT + child, edge - before, buffer), None
 
     rows = jnp.arange(n, dtype=jnp.int32)
-    root = jnp.zeros_like(rows), rows * width, jnp.zeros((n + 1, _FAN_OUT), dtype)
+    root = jnp.zeros_like(rows), rows.astype(dtype) * width, jnp.zeros((n + 1, _FAN_OUT), dtype)
     # By row, so that the first draws are the same for any n, and a call can be padded.
     layers = starts, noise.uniform(key, (n, len(starts)), dtype).T
     (slots, _, leaves), _ = short_scan(descend, root, layers)
@@ -326,5 +337,5 @@ def _choose(children: jax.Array, target: jax.Array) -> _Arrays:
     target = jnp.where(target < limit, target, limit)
     child, before = jnp.zeros(target.shape, jnp.int32), jnp.zeros_like(target)
     for end in ends:
-        child, before = child + (end <= target), jnp.where(end <= target, end, before)
+        child, before = child + jnp.int32(end <= target), jnp.where(end <= target, end, before)
     return child, before

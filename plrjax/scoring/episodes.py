@@ -102,9 +102,10 @@ def advance(
     moves_on = jnp.pad(changed, ((0, 1), (0, 0)), constant_values=is_last)
     closes = done | moves_on
 
-    total = jnp.where(ongoing.spoiled, jnp.nan, ongoing.mean * ongoing.steps)
+    steps = ongoing.steps.astype(jnp.float32)
+    total = jnp.where(ongoing.spoiled, jnp.nan, ongoing.mean * steps)
     steps, total, episode_return, num_finished = _running_sums(
-        (after(ongoing.steps.astype(jnp.float32), valid), closes),
+        (after(steps, valid), closes),
         (after(total, jnp.where(valid, signal, 0)), closes),
         (after(ongoing.episode_return, jnp.where(valid, trajectory.reward, 0)), closes),
         (after(ongoing.is_stub.astype(jnp.float32), done[1:]), moves_on),

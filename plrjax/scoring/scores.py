@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from plrjax._core import checks
+from plrjax._core.arrays import is_at
 from plrjax._core.types import Scalar
 from plrjax.scoring.trajectory import Trajectory, require
 
@@ -33,7 +34,7 @@ def _least_confidence(logits: jax.Array) -> jax.Array:
 
 def _min_margin(logits: jax.Array) -> jax.Array:
     p = jax.nn.softmax(logits)
-    is_best = jnp.arange(p.shape[-1]) == p.argmax(-1, keepdims=True)
+    is_best = is_at(p.argmax(-1), p.shape[-1])
     return 1 - (p.max(-1) - jnp.where(is_best, 0, p).max(-1))
 
 

@@ -50,7 +50,7 @@ class Trajectory(struct.PyTreeNode):
     @property
     def done(self) -> Bool[Array, "T B"]:
         """Step t ended an episode, either way."""
-        return jnp.logical_or(self.terminated, self.truncated)
+        return jnp.asarray(self.terminated, bool) | jnp.asarray(self.truncated, bool)
 
     @classmethod
     def from_episodes(
@@ -92,11 +92,30 @@ class Trajectory(struct.PyTreeNode):
         )
 
 
+def present_fields(trajectory: Trajectory) -> dict[str, Any]:
+    """Those that are not ``None``, as arrays of JAX or NumPy, with flags and floats alone.
+
+    JAX would wrap a 64-bit integer around, such as a game's score, and so it must not see one.
+    """
+    fields = {}
+    for name, value in vars(trajectory).items():
+        if value is None:
+            continue
+        is_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
+        array = jnp.asarray(value) if is_jax else np.asarray(value)
+        if name in ("terminated", "truncated"):
+            array = array.astype(bool, copy=False)
+        elif name != "valid" and not jnp.issubdtype(array.dtype, jnp.floating):
+            array = array.astype(np.float32)
+        fields[name] = array
+    return fields
+
+
 def checked(trajectory: Trajectory) -> Trajectory:
     """Returns the trajectory as JAX arrays, once all its shapes agree."""
     if not isinstance(trajectory, Trajectory):
         raise TypeError(f"expected a plrjax.Trajectory, got {type(trajectory).__name__}")
-    fields = {name: jnp.asarray(x) for name, x in vars(trajectory).items() if x is not None}
+    fields = {name: jnp.asarray(x) for name, x in present_fields(trajectory).items()}
     for name in ("reward", "terminated", "truncated"):
         require(trajectory, name, "every score")
     shape = fields["reward"].shape

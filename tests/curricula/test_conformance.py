@@ -65,7 +65,7 @@ pytestmark = pytest.mark.parametrize("name", CURRICULA)
 def play(key, levels):
     noise = jax.random.uniform(key, (NUM_STEPS, len(levels["x"])))
     done = noise < 0.3
-    reward = done * levels["x"]
+    reward = jnp.where(done, levels["x"][None], 0)
     return Trajectory(reward, done, done & False, value=noise, advantage=noise - reward)
 
 

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
+from plrjax import TaskSampler
 from plrjax.sampling.transforms import TRANSFORMS, Prioritization
 from tests.helpers import rngs
 from tests.reference import task_sampler as reference
@@ -37,3 +38,13 @@ def test_stays_a_distribution_at_the_extremes(transform, rng):
     )
     assert np.isfinite(result).all()
     np.testing.assert_allclose(result[present].sum(), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("transform", ["rank", "power", "softmax"])
+def test_a_temperature_that_is_annealed_to_nothing_is_greedy(transform):
+    sampler = TaskSampler(4, score_transform=transform, staleness_coef=0.0)
+    state = sampler.update_scores(sampler.init(), [0, 1, 2], [3.0, 2.0, 1.0])
+    weights = jax.jit(lambda x: sampler.replace(temperature=x).sample_weights(state))
+    for temperature in (2e-38, 1e-38, 0.0):
+        assert weights(temperature).tolist() == [1, 0, 0, 0]
+    assert weights(3e38).tolist() == pytest.approx([1 / 3] * 3 + [0])
