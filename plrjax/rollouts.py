@@ -1,5 +1,6 @@
 """Batched rollouts of a policy on levels. The reset between episodes happens here."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from plrjax._core.arrays import gather, gather_rows
 from plrjax._core.control import select, strongly_typed, take, when, when_or_masked
 from plrjax._core.platforms import by_platform, long_scan
 from plrjax._core.types import Key, PyTree
-from plrjax.envs.base import Env, EnvStep
+from plrjax.envs.base import Env, EnvStep, settled_reset, success_of
 from plrjax.scoring.trajectory import Trajectory
 
 # An actor's memory is recorded at every step, if it has at most this many bytes. The values at
@@ -99,7 +100,8 @@ def start(key: Key, env: Env, policy: Policy, levels: PyTree) -> Actors:
     if not isinstance(policy, Policy):
         raise TypeError(f"policy must be a plrjax.Policy(act), got {type(policy).__name__}")
     n = checks.batch_size("levels", levels)
-    observation, env_state = jax.vmap(env.reset)(jax.random.split(key, n), levels)
+    reset = functools.partial(settled_reset, env)
+    observation, env_state = jax.vmap(reset)(jax.random.split(key, n), levels)
     memory = jax.tree.map(lambda x: jnp.broadcast_to(x, (n, *jnp.shape(x))), policy.initial_memory)
     total, at_start = jnp.zeros(n, jnp.float32), jnp.ones(n, bool)
     return strongly_typed(Actors(levels, env_state, observation, memory, total, at_start))
@@ -133,7 +135,7 @@ def rollout(
     fresh key, or ``next_level(key)`` if that is given. At a time-out ``next_value`` is that of the
     episode's last observation; at a termination it is 0.
     """
-    checks.size("num_steps", num_steps)
+    num_steps = checks.count("num_steps", num_steps)
     n = len(actors.episode_return)
     fixed_start = None
     if next_level is None and not _reset_reads_key(key, env, actors.levels):
@@ -268,5 +270,5 @@ def _record(decision: Decision, step: EnvStep, n: int) -> Trajectory:
         truncated=step.truncated.astype(bool),
         value=None if decision.value is None else decision.value.astype(jnp.float32),
         logits=decision.logits,
-        success=step.info.get("success"),
+        success=success_of(step.info),
     )

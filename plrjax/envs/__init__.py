@@ -18,7 +18,7 @@ from plrjax.envs.gymnax_adapter import from_gymnax
 from plrjax.envs.hypercube import Hypercube
 from plrjax.envs.imagination import Imagination, disagreement
 from plrjax.envs.pixels import FrameSkip, FrameStack, Grayscale, Resize
-from plrjax.envs.wrappers import Transformed
+from plrjax.envs.wrappers import SuccessAtAnyStep, Transformed
 
 __all__ = [
     "ActionSpace",
@@ -42,6 +42,7 @@ __all__ = [
     "RewardDelay",
     "RewardNoise",
     "Simplex",
+    "SuccessAtAnyStep",
     "Transformed",
     "TransitionNoise",
     "disagreement",

@@ -19,6 +19,7 @@ class Discrete:
     n: int
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         checks.size("n", self.n)
 
 
@@ -44,6 +45,7 @@ class Simplex:
     n: int
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         checks.size("n", self.n)
 
 

@@ -1,13 +1,19 @@
 """What ``rollout`` and the agents need of an environment."""
 
+import functools
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 
 from plrjax._core import checks
-from plrjax._core.types import Key, PyTree
-from plrjax.envs.actions import ActionSpace
+from plrjax._core.control import promoted, strongly_typed
+from plrjax._core.types import THREEFRY, Key, PyTree
+from plrjax.envs.actions import ActionSpace, random_action
+
+SUCCESS_RULES = ("last", "any")
+"""The steps of an episode on which a success flag counts."""
 
 
 class EnvStep(NamedTuple):
@@ -19,7 +25,7 @@ class EnvStep(NamedTuple):
         reward: A scalar.
         terminated: The episode ended, and nothing could have followed.
         truncated: The episode ended at a time limit. Both flags may be true.
-        info: Arrays by name. ``"success"``, if present, becomes ``Trajectory.success``.
+        info: Arrays by name. ``"success"`` or ``"is_success"`` becomes ``Trajectory.success``.
     """
 
     observation: PyTree
@@ -58,13 +64,38 @@ def check_env(name: str, env: object) -> None:
             raise TypeError(f"{name} must be an Env, got a {type(env).__name__} without {member!r}")
 
 
-def key_of_seed(seed: jax.Array) -> Key:
-    """The key that a level's ``"seed"`` stands for: an integer, or a key of either kind."""
-    if jnp.shape(seed) == (2,) and seed.dtype == jnp.uint32:  # An old-style key.
-        return jax.random.wrap_key_data(seed)
-    checks.shape("level['seed']", seed, ())
+def key_of_seed(seed: PyTree) -> Key:
+    """The key that a level's ``"seed"`` stands for: an integer, or a key of any kind.
+
+    It is a threefry key, whatever JAX's default is. Under ``vmap``, the other generators take the
+    whole batch's numbers from its first key.
+    """
     if jnp.issubdtype(jnp.result_type(seed), jax.dtypes.prng_key):
-        return seed
+        checks.shape("level['seed']", seed, ())
+        seed = jax.random.key_data(seed)
+    if jnp.shape(seed) in ((2,), (4,)) and seed.dtype == jnp.uint32:  # The words of a key.
+        key = jax.random.wrap_key_data(seed[:2], impl=THREEFRY)
+        return functools.reduce(jax.random.fold_in, seed[2:], key)
+    checks.shape("level['seed']", seed, ())
     if not jnp.issubdtype(jnp.result_type(seed), jnp.integer):
         raise TypeError(f"level['seed'] must be an integer, got dtype {jnp.result_type(seed)}")
-    return jax.random.key(seed)
+    return jax.random.key(seed, impl=THREEFRY)
+
+
+def success_of(info: Mapping[str, PyTree]) -> PyTree:
+    """A step's success, under either of its usual names; ``None`` if it has none."""
+    return info.get("success", info.get("is_success"))
+
+
+def settled_reset(env: Env, key: Key, level: PyTree) -> tuple[PyTree, PyTree]:
+    """``env.reset``, in the dtypes that steps will give, so that a loop can carry it."""
+
+    def stepped(first: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        try:
+            action = random_action(key, env.action_space)
+        except (AttributeError, TypeError):  # A policy of the user's own needs no action space.
+            return first
+        return tuple(env.step(key, first[1], action)[:2])
+
+    observation, state = env.reset(key, level)
+    return strongly_typed(promoted((observation, state), stepped))

@@ -50,6 +50,7 @@ class BitFlipping:
     max_steps: int | None = None
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         checks.size("num_bits", self.num_bits, maximum=_MAX_BITS)
         if self.max_steps is not None:
             checks.size("max_steps", self.max_steps)
@@ -87,6 +88,7 @@ class RandomBits(Space):
     max_distance: int | None = static(default=None)
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         checks.size("num_bits", self.num_bits, maximum=_MAX_BITS)
         if self.max_distance is not None:
             checks.size("max_distance", self.max_distance, maximum=self.num_bits)

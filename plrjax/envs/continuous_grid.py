@@ -51,6 +51,7 @@ class ContinuousGrid:
     reward: Callable[[jax.Array], ArrayLike] | None = None
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         _check({name: getattr(self, name) for name in _FIELDS})
         checks.size("max_steps", self.max_steps)
         checks.flag("random_start", self.random_start)
@@ -79,7 +80,9 @@ class ContinuousGrid:
         checks.shape("action", action, (2,))
         coin_key, noise_key = jax.random.split(key)
         is_noisy = jax.random.uniform(coin_key, dtype=jnp.float32) < state.noise_prob
-        noise = is_noisy * state.sigma * jax.random.normal(noise_key, (2,), jnp.float32)
+        noise = (
+            jnp.float32(is_noisy) * state.sigma * jax.random.normal(noise_key, (2,), jnp.float32)
+        )
         move = jnp.asarray(action, jnp.float32).clip(-1, 1) + noise
         position = (state.position + move).clip(0, state.size)
         state = state.replace(position=position, time=state.time + 1)

@@ -44,6 +44,7 @@ class CrossedControls:
     max_steps: int = 20
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         checks.size("size", self.size, minimum=2, maximum=2**15)
         checks.size("max_steps", self.max_steps)
 

@@ -17,10 +17,11 @@ import jax.numpy as jnp
 from flax import struct
 
 from plrjax._core import checks, nests
+from plrjax._core.arrays import positions
 from plrjax._core.control import strongly_typed, when_or_masked
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import Continuous, Discrete, MultiDiscrete, Simplex, random_action
-from plrjax.envs.base import Env, EnvStep, check_env
+from plrjax.envs.base import Env, EnvStep, check_env, settled_reset
 from plrjax.envs.wrappers import Wrapper
 
 Setting: TypeAlias = float | str
@@ -66,7 +67,7 @@ class RewardDelay(Wrapper):
 
     def step(self, key: Key, state: DifficultyState, action: PyTree) -> EnvStep:
         step = self._inner_step(key, state.inner, action)
-        falls_due = jnp.arange(len(state.memory)) == jnp.round(state.setting)
+        falls_due = positions(state.memory, jnp.float32) == jnp.round(state.setting)
         owed = state.memory + jnp.where(falls_due, jnp.float32(step.reward), 0)
         return step._replace(
             state=state.replace(inner=step.state, memory=jnp.pad(owed[1:], (0, 1))),
@@ -145,7 +146,7 @@ class TransitionNoise(Wrapper):
         if not isinstance(space, Continuous):
             n = jnp.array(space.n if isinstance(space, Discrete) else space.sizes, jnp.int32)
             coin, choice = jax.random.uniform(key, (2, *n.shape), jnp.float32)
-            other = (action + 1 + (choice * (n - 1)).astype(jnp.int32)) % n
+            other = (action + 1 + (choice * jnp.float32(n - 1)).astype(jnp.int32)) % n
             return jnp.where(coin < amount, other.astype(action.dtype), action)
         noise = _normal(key, action) if self.noise is None else self.noise(key, action)
         checks.shape("the result of noise", noise, action.shape)
@@ -205,12 +206,12 @@ class IrrelevantFeatures(Wrapper):
         )
 
     def _start_other(self, key: Key) -> tuple[jax.Array, PyTree]:
-        observation, state = self.other.reset(key, self.other_level)
-        return _flat(observation), strongly_typed(state)
+        observation, state = settled_reset(self.other, key, self.other_level)
+        return _flat(observation), state
 
     def _joined(self, observation: PyTree, features: jax.Array, count: jax.Array) -> PyTree:
         if isinstance(self.num_features, str):
-            features = jnp.where(jnp.arange(len(features)) < jnp.round(count), features, 0)
+            features = jnp.where(positions(features, jnp.float32) < jnp.round(count), features, 0)
         elif self.num_features == 0:
             return observation
         else:

@@ -1,24 +1,27 @@
 """gymnax environments, and any with their interface, as an ``Env``."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 
-from plrjax._core import checks, nests
-from plrjax._core.control import select, strongly_typed, when_or_masked
+from plrjax._core import checks
+from plrjax._core.control import kind_of_number, select, strongly_typed, when_or_masked
 from plrjax._core.types import Key, PyTree
-from plrjax.envs import gymnax_params
-from plrjax.envs.actions import ActionPart, ActionSpace, Continuous, Discrete, MultiDiscrete
+from plrjax.envs import foreign_spaces, gymnax_params
+from plrjax.envs.actions import ActionSpace
 from plrjax.envs.base import Env, EnvStep, key_of_seed
 
 _TIME_LIMITS = ("max_steps_in_episode", "max_timesteps")  # gymnax's name, and Craftax's.
 _STEP_KEYS = ("terminated", "truncated", "final_observation")
+_TIME_OUT_KEYS = ("truncated", "TimeLimit.truncated")  # In the `info` of a five-value step.
+_CLOCKS = ("time", "timestep")  # The count of steps in a state, in gymnax and in Craftax.
+_MAX_REPEATS = 1000  # Of an action, by a wrapper.
 
 
 def from_gymnax(
@@ -82,6 +85,13 @@ class GymnaxState(struct.PyTreeNode):
     time: jax.Array
 
 
+class _Ending(NamedTuple):
+    observation: PyTree
+    terminated: jax.Array
+    truncated: jax.Array
+    in_doubt: jax.Array  # A still higher limit might let the episode go on.
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class _GymnaxEnv:
     env: Any
@@ -92,21 +102,27 @@ class _GymnaxEnv:
 
     @property
     def action_space(self) -> ActionSpace:
+        return foreign_spaces.convert(self._declared_space)
+
+    @functools.cached_property
+    def _declared_space(self) -> Any:
         with jax.ensure_compile_time_eval():
-            space = self.env.action_space(self.params)
-        return nests.each(_action_part, _as_nest(space))
+            return self.env.action_space(self.params)
 
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, GymnaxState]:
         params = self._params(level)
         if self.to_params is None and "seed" in level:
             key = key_of_seed(level["seed"])
         observation, inner = self.env.reset(key, params)
-        return strongly_typed((observation, GymnaxState(inner, level, jnp.int32(0))))
+        first = observation, GymnaxState(inner, strongly_typed(level), jnp.int32(0))
+        # A wrapper's bare 0 stays weakly typed, since its steps may add floats to it.
+        return strongly_typed(first) if self.is_builtin else jax.tree.map(jnp.asarray, first)
 
     def step(self, key: Key, state: GymnaxState, action: PyTree) -> EnvStep:
         params = self._params(state.level)
-        space = _as_nest(self.env.action_space(params))
-        action = nests.each(_clipped, space, action=nests.plain(action))
+        action = self._foreign(action, params)
+        if self.to_params is None and "seed" in state.level:
+            key = key_of_seed(key)  # A state may hold keys, which must be of the reset's kind.
         state = state.replace(time=state.time + 1)
 
         if self.is_builtin:
@@ -131,6 +147,10 @@ class _GymnaxEnv:
             {name: value for name, value in info.items() if name not in _STEP_KEYS},
         )
 
+    def _foreign(self, action: PyTree, params: Any) -> PyTree:
+        current = self.env.action_space(params)
+        return foreign_spaces.foreign_action(self._declared_space, current, action)
+
     def _params(self, level: PyTree) -> Any:
         defaults = self.env.default_params
         if self.to_params is not None:
@@ -150,9 +170,11 @@ class _GymnaxEnv:
         """Steps through the environment's own ``step``, and undoes what its reset hides.
 
         A time-out may be folded into ``done``, and wrappers often leave ``final_observation``
-        unchanged. So a step that times out is taken again, with one more step allowed.
+        unchanged. So a step that times out is taken again, with one more step allowed. A
+        wrapper that repeats actions reaches the limit in fewer of our steps than it says. So
+        unless the environment's clock agrees with ours, any ending is put to that test.
         """
-        step = self._call_step(key, state, action, params)
+        step, has_both_flags = self._call_step(key, state, action, params)
         observation, final = step.observation, step.info.get("final_observation")
         if final is not None and jax.tree.map(jnp.shape, final) == jax.tree.map(
             jnp.shape, observation
@@ -162,28 +184,43 @@ class _GymnaxEnv:
         if self.time_limit is None:
             return step
         limit = getattr(params, self.time_limit)
-        longer = dataclasses.replace(params, **{self.time_limit: limit + 1})
 
-        def retake(_: tuple[PyTree, jax.Array]) -> tuple[PyTree, jax.Array]:
-            again = self._call_step(key, state, action, longer)
-            return select(again.done, step.observation, again.observation), again.terminated
+        def retake(margin: int, ending: _Ending) -> _Ending:
+            longer = dataclasses.replace(params, **{str(self.time_limit): limit + margin})
+            again, _ = self._call_step(key, state, action, longer)
+            observation = select(again.done, ending.observation, again.observation)
+            in_doubt = again.truncated if has_both_flags else again.done
+            return _Ending(observation, again.terminated, ending.truncated | ~again.done, in_doubt)
 
-        observation, terminated = when_or_masked(
-            step.truncated, retake, (observation, step.terminated)
+        ending = _Ending(
+            observation, step.terminated, step.truncated, step.done & (not has_both_flags)
         )
-        return step._replace(observation=observation, terminated=terminated)
+        ending = when_or_masked(step.truncated, functools.partial(retake, 1), ending)
+        may_repeat = ending.in_doubt & ~_keeps_our_time(state)
+        ending = when_or_masked(may_repeat, functools.partial(retake, _MAX_REPEATS), ending)
+        observation, terminated, truncated, _ = ending
+        return step._replace(observation=observation, terminated=terminated, truncated=truncated)
 
-    def _call_step(self, key: Key, state: GymnaxState, action: PyTree, params: Any) -> EnvStep:
-        """Either form of ``step``, as six values. ``terminated`` may still include a time-out."""
+    def _call_step(
+        self, key: Key, state: GymnaxState, action: PyTree, params: Any
+    ) -> tuple[EnvStep, bool]:
+        """Either form of ``step``, and whether it had six values.
+
+        ``terminated`` may still include a time-out.
+        """
         result = self.env.step(key, state.inner, action, params)
         if len(result) not in (5, 6):
             raise TypeError(f"env.step must return five or six values, got {len(result)}")
         observation, inner, reward, *flags, info = result
+        stated = [_flag(info[name]) for name in _TIME_OUT_KEYS if name in info]
         if len(flags) == 2:
             terminated, truncated = flags
-        elif self.time_limit is not None:
-            terminated = jnp.asarray(flags[0], bool)
-            truncated = terminated & (state.time >= getattr(params, self.time_limit))
+        elif self.time_limit is not None or stated:
+            done = _flag(flags[0])
+            truncated = done & functools.reduce(jnp.logical_or, stated, jnp.bool_(False))
+            terminated = done & (~truncated | _flag(info.get("terminated", False)))
+            if self.time_limit is not None:
+                truncated |= done & (state.time >= getattr(params, self.time_limit))
         else:
             warnings.warn(
                 "this environment's step returns five values and its time limit is unknown, so "
@@ -192,34 +229,19 @@ class _GymnaxEnv:
                 stacklevel=4,
             )
             terminated, truncated = flags[0], False
-        return EnvStep(observation, inner, reward, _flag(terminated), _flag(truncated), info)
+        step = EnvStep(observation, inner, reward, _flag(terminated), _flag(truncated), info)
+        return step, len(flags) == 2
 
 
-def _as_nest(space: Any) -> PyTree:
-    """A ``Dict`` or a ``Tuple`` as a plain dict or tuple of its spaces."""
-    inner = getattr(space, "spaces", space)
-    if isinstance(inner, Mapping):
-        return {name: _as_nest(part) for name, part in inner.items()}
-    return tuple(map(_as_nest, inner)) if isinstance(inner, list | tuple) else space
-
-
-def _action_part(space: Any) -> ActionPart:
-    if hasattr(space, "n"):
-        return Discrete(int(space.n))
-    if hasattr(space, "nvec"):
-        return MultiDiscrete(space.nvec)
-    if hasattr(space, "low"):
-        low, high = (np.broadcast_to(bound, space.shape) for bound in (space.low, space.high))
-        return Continuous(space.shape, tuple(low.ravel()), tuple(high.ravel()))
-    raise TypeError(
-        "the action space must be made of Discrete, MultiDiscrete, Box, Dict and Tuple, "
-        f"got {type(space).__name__}"
-    )
-
-
-def _clipped(space: Any, action: jax.Array) -> jax.Array:
-    """To gymnax's own space, whose bounds may depend on the level."""
-    return jnp.clip(action, space.low, space.high) if hasattr(space, "low") else action
+def _keeps_our_time(state: GymnaxState) -> jax.Array:
+    """Whether the environment has counted as many earlier steps as we have, and at least one."""
+    earlier = state.time - 1
+    agreements = [
+        leaf.astype(jnp.int32) == earlier
+        for path, leaf in jax.tree_util.tree_leaves_with_path(state.inner)
+        if jax.tree_util.keystr(path[-1:], simple=True) in _CLOCKS and not leaf.shape
+    ]
+    return functools.reduce(jnp.logical_and, agreements, (earlier > 0) & bool(agreements))
 
 
 def _flag(value: Any) -> jax.Array:
@@ -227,7 +249,7 @@ def _flag(value: Any) -> jax.Array:
 
 
 def _like(new: jax.Array, old: jax.Array) -> jax.Array:
-    """Keeps a leaf's width through a step. A change of kind is left for ``scan`` to report."""
+    """Keeps a leaf's dtype through a step, unless the step makes it a wider kind of number."""
     new = strongly_typed(new)
-    same_kind = jnp.issubdtype(new.dtype, jnp.floating) == jnp.issubdtype(old.dtype, jnp.floating)
-    return new.astype(old.dtype) if same_kind and new.dtype != old.dtype else new
+    fits = kind_of_number(new) <= kind_of_number(old)
+    return new.astype(old.dtype) if fits and new.dtype != old.dtype else new

@@ -40,6 +40,7 @@ class Hypercube:
     num_irrelevant: int = 0
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         checks.size("num_dims", self.num_dims, maximum=12)  # A cell has 2**d - 1 to look at.
         checks.size("num_cells", self.num_cells)
         checks.size("num_irrelevant", self.num_irrelevant, minimum=0, maximum=1024)
@@ -77,10 +78,10 @@ class Hypercube:
 def _episode(competence: jax.Array, point: Float[Array, "D"]) -> tuple[jax.Array, jax.Array]:
     cell = (point * len(competence)).astype(jnp.int32).clip(0, len(competence) - 1)
     is_sound = jnp.isfinite(point).all()
-    around = cell - np.array(list(itertools.product((0, 1), repeat=len(cell))), np.int32)
+    around = cell[None] - np.array(list(itertools.product((0, 1), repeat=len(cell))), np.int32)
     values = competence.at[*around.T].get(mode="fill", fill_value=0, wrap_negative_indices=False)
     learns = (cell == 0).all() | (values[1:] >= _UNLOCKS).any()
-    own = jnp.minimum(values[0] + (learns & is_sound), _FULL)
+    own = jnp.minimum(values[0] + (learns & is_sound).astype(values.dtype), _FULL)
     return competence.at[*cell].set(own), jnp.where(
         is_sound, own.astype(jnp.float32) / _FULL, jnp.nan
     )

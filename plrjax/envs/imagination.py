@@ -61,6 +61,7 @@ class Imagination:
     reward: Reward = disagreement
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         checks.function("predict", self.predict, "(state, action) -> (means, variances)")
         object.__setattr__(self, "action_space", static_action_space(self.action_space))
         checks.size("max_steps", self.max_steps)

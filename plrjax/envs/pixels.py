@@ -64,7 +64,9 @@ class Grayscale(Wrapper):
     def _observe(self, observation: PyTree) -> jax.Array:
         image = _image("Grayscale", observation)
         checks.shape("Grayscale's RGB observation", image, (*image.shape[:2], 3))
-        return _like(image, (image * _LUMA).sum(axis=2, keepdims=True))
+        return _like(
+            image, (image.astype(jnp.float32) * _LUMA[None, None]).sum(axis=2, keepdims=True)
+        )
 
 
 @dataclasses.dataclass(frozen=True)

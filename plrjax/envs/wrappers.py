@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
+from flax import struct
 
 from plrjax._core import checks
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import ActionSpace
-from plrjax.envs.base import Env, EnvStep, check_env
+from plrjax.envs.base import Env, EnvStep, check_env, success_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Wrapper:
     env: Env
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         check_env("env", self.env)
 
     @property
@@ -81,3 +84,35 @@ class Transformed(Wrapper):
 
     def _observe(self, observation: PyTree) -> PyTree:
         return observation if self.observation is None else self.observation(observation)
+
+
+class SuccessState(struct.PyTreeNode):
+    """``inner`` is the wrapped environment's state, and ``success`` the episode's best so far."""
+
+    inner: PyTree
+    success: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class SuccessAtAnyStep(Wrapper):
+    """Counts an episode as a success if any of its steps was one, and not only if its last was.
+
+    Robot suites flag success while the goal is met, and play on. Here ``info["success"]`` is the
+    highest value of the episode so far.
+    """
+
+    def reset(self, key: Key, level: PyTree) -> tuple[PyTree, SuccessState]:
+        observation, inner = self.env.reset(key, level)
+        return observation, SuccessState(inner, jnp.float32(0))
+
+    def step(self, key: Key, state: SuccessState, action: PyTree) -> EnvStep:
+        step = self._inner_step(key, state.inner, action)
+        if (now := success_of(step.info)) is None:
+            raise ValueError(
+                "to count success at any step, the environment must give info['success']; "
+                "Transformed(env, success=...) adds it"
+            )
+        best = jnp.maximum(state.success, jnp.asarray(now, jnp.float32))
+        return step._replace(
+            state=SuccessState(step.state, best), info=step.info | {"success": best}
+        )

@@ -53,8 +53,8 @@ def evaluate(
 
     Counting every episode that fits in a rollout would favour the levels with short ones.
     """
-    checks.size("max_steps", max_steps)
-    checks.size("num_episodes", num_episodes)
+    max_steps = checks.count("max_steps", max_steps)
+    num_episodes = checks.count("num_episodes", num_episodes)
     total = checks.batch_size("levels", levels) * num_episodes
     checks.size("levels times num_episodes", total)
     levels = jax.tree.map(jnp.asarray, levels)
@@ -99,18 +99,21 @@ def evaluate_worst(
     num_episodes: int = 1,
     *,
     worst_share: float = 0.1,
+    by: str = "success",
 ) -> WorstCase:
     """Chooses the ``worst_share`` of the levels on one pass, and scores them on a second.
 
-    The episodes that chose them would count bad luck as difficulty. Levels are ordered by success
-    and then by return, and their number is rounded up.
+    The episodes that chose them would count bad luck as difficulty. Levels are ordered ``by``
+    ``"success"`` or ``"return"``, and then by the other. Their number is rounded up.
     """
+    checks.one_of("by", by, ("success", "return"))
     checks.positive("worst_share", worst_share)
     checks.fraction("worst_share", worst_share)
     first_key, second_key = jax.random.split(key)
     first = evaluate(first_key, env, policy, levels, max_steps, num_episodes)
     count = math.ceil(worst_share * len(first.success) * (1 - 1e-12))
-    worst = jnp.lexsort((first.episode_return, first.success))[:count]
+    columns = first.episode_return, first.success
+    worst = jnp.lexsort(columns if by == "success" else columns[::-1])[:count]
     chosen = take(jax.tree.map(jnp.asarray, levels), worst)
     return WorstCase(
         first, worst, evaluate(second_key, env, policy, chosen, max_steps, num_episodes)
@@ -125,7 +128,7 @@ def episode_metrics(trajectory: Trajectory, steps: Steps) -> Metrics:
     count = trajectory.done.sum(axis=0, dtype=jnp.float32)
 
     def mean(values: jax.Array) -> jax.Array:
-        total = jnp.where(trajectory.done, values, 0).sum(axis=0, dtype=jnp.float32)
+        total = jnp.where(trajectory.done, jnp.float32(values), 0).sum(axis=0)
         return (total / jnp.maximum(count, 1)).sum() / (count > 0).sum(dtype=jnp.float32)
 
     return {

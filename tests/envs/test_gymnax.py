@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import types
 
 import chex
@@ -258,3 +259,93 @@ def test_transformed():
 def test_bad_arguments(env, level, error, message):
     with pytest.raises(error, match=message):
         from_gymnax(env).reset(KEY, level)
+
+
+class Totals(wrappers.purerl.GymnaxWrapper):
+    """Starts its sums from a bare 0, as logging wrappers do. The second lags the first."""
+
+    def reset(self, key, params):
+        observation, state = self._env.reset(key, params)
+        return observation, (state, 0, 0)
+
+    def step(self, key, state, action, params):
+        inner, total, _ = state
+        observation, inner, reward, *flags, _ = self._env.step(key, inner, action, params)
+        return (
+            observation,
+            (inner, total + reward, total),
+            reward,
+            *flags,
+            {"total": total + reward},
+        )
+
+
+def test_a_bare_zero_in_a_reset_may_become_a_float():
+    env, levels = from_gymnax(Totals(gymnax.environments.Pendulum())), {"max_steps_in_episode": [3]}
+    _, trajectory, steps = play(env, {name: jnp.array(x) for name, x in levels.items()}, 7)
+    assert (np.flatnonzero(trajectory.truncated) + 1).tolist() == [3, 6]
+    np.testing.assert_allclose(steps.info["total"], steps.episode_return, rtol=1e-6)
+
+
+class Repeated(wrappers.purerl.GymnaxWrapper):
+    """Takes each action twice, unless the episode ends, and has a five-value step."""
+
+    def step(self, key, state, action, params):
+        def once(state):
+            observation, state, reward, *flags, _ = self._env.step(key, state, action, params)
+            return observation, state, reward, flags[0] | flags[1]
+
+        first = once(state)
+        return *jax.tree.map(lambda a, b: jnp.where(first[3], a, b), first, once(first[1])), {}
+
+
+@pytest.mark.both_platforms
+def test_a_time_out_under_repeated_actions_bootstraps():
+    levels = {"max_steps_in_episode": jnp.array([6, 2]), "seed": jnp.array([1, 1])}
+    _, plain, _ = play(from_gymnax("Pendulum-v1"), levels, 6)
+    _, repeated, _ = play(from_gymnax(Repeated(gymnax.environments.Pendulum())), levels, 4)
+    assert repeated.truncated.T.tolist() == [[0, 0, 1, 0], [1, 1, 1, 1]]
+    assert not repeated.terminated.any()
+    np.testing.assert_allclose(repeated.next_value[2], plain.next_value[5], rtol=1e-5)
+
+    _, falls, _ = play(
+        from_gymnax(Repeated(gymnax.environments.CartPole())), {"seed": levels["seed"]}, 8
+    )
+    assert falls.terminated.any()
+    assert not falls.truncated.any()
+
+
+class RepeatedAndShifted(Shifted):
+    """Takes each action four times, unless the episode ends, and has a six-value step."""
+
+    def step(self, key, state, action, params):
+        last = super().step(key, state, action, params)
+        for _ in range(3):
+            following = super().step(key, last[1], action, params)
+            last = jax.tree.map(functools.partial(jnp.where, last[4]), last, following)
+        return last
+
+
+def test_a_wrapper_that_repeats_actions_shows_its_own_last_observation():
+    env = from_gymnax(RepeatedAndShifted(gymnax.environments.Pendulum()))
+    _, trajectory, steps = play(env, {"max_steps_in_episode": jnp.array([6])}, 2)
+    assert trajectory.truncated[:, 0].tolist() == [False, True]
+    assert steps.next_observation.min() > 90
+
+
+def test_a_five_value_step_may_flag_a_time_limit_of_its_own():
+    class Impatient(OldWalk):
+        def step(self, key, position, action, params):
+            *outcome, done, _ = super().step(key, position, action, params)
+            return *outcome, done | (position == 1), {"TimeLimit.truncated": position == 1}
+
+    _, trajectory, _ = play(from_gymnax(Impatient()), {"goal": jnp.array([1, 9])}, 2)
+    assert trajectory.terminated.T.tolist() == [[1, 1], [0, 0]]
+    assert trajectory.truncated.T.tolist() == [[0, 0], [0, 1]]
+
+
+def test_actions_whose_number_depends_on_the_level_are_warned_of():
+    walk = OldWalk()
+    walk.action_space = lambda params: type("Discrete", (), {"n": params.goal, "dtype": None})()
+    with pytest.warns(UserWarning, match="number of actions depends on the level.*with 9"):
+        play(from_gymnax(walk), {"goal": jnp.array([2])}, 1)

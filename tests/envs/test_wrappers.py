@@ -25,12 +25,14 @@ from plrjax.envs import (
     Resize,
     RewardDelay,
     RewardNoise,
+    SuccessAtAnyStep,
     Transformed,
     TransitionNoise,
     from_gymnax,
     maze,
 )
-from tests.helpers import KEY, Countdown, constant_policy, episode, rngs
+from plrjax.training import evaluate
+from tests.helpers import KEY, Countdown, constant_policy, countdowns, episode, rngs
 
 MANY, FOUR = 4000, Discrete(4)
 
@@ -295,3 +297,12 @@ def test_the_usual_pixel_pipeline():
 def test_bad_input_raises(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_success_may_count_on_any_step():
+    flagged = Transformed(Countdown(), success=lambda step: step.observation[0] == 2)
+    levels, policy = countdowns([3, 1], [0, 1]), constant_policy()
+    for env, expected in ((flagged, [0, 0]), (SuccessAtAnyStep(flagged), [1, 0])):
+        assert evaluate(KEY, env, policy, levels, 3).success.tolist() == expected
+    with pytest.raises(ValueError, match=r"must give info\['success'\]"):
+        evaluate(KEY, SuccessAtAnyStep(Countdown()), policy, levels, 3)

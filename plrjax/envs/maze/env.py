@@ -70,6 +70,7 @@ class Maze:
     max_steps: int = 250
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         checks.size("max_steps", self.max_steps)
 
     @property
@@ -90,8 +91,8 @@ class Maze:
         turn = jnp.int32(action == RIGHT) - jnp.int32(action == LEFT)
         state = state.replace(
             time=state.time + 1,
-            row=state.row + moves * down,
-            column=state.column + moves * right,
+            row=state.row + jnp.int32(moves) * down,
+            column=state.column + jnp.int32(moves) * right,
             heading=(state.heading + turn) & 3,
         )
         reward = jnp.where(solved, 1 - 0.9 * (state.time.astype(jnp.float32) / self.max_steps), 0)

@@ -13,7 +13,8 @@ from plrjax._core import checks
 from plrjax.envs.maze.level import MazeLevel
 from plrjax.envs.maze.text import Grid, stack
 
-SIZES = (9, 13, 15, 19)  # The longest spiral of 19 still fits in 250 steps.
+SIZES = (9, 13, 15, 19)
+MAX_STEPS = 250  # Even the longest spiral of 19 can be walked in this many.
 _PER_SIZE = 32
 
 _Cell = tuple[int, int]

@@ -15,10 +15,10 @@ def render(level: MazeLevel, cell_size: int = 8) -> UInt8[Array, "*batch rows co
 
     It works on stacks and under ``jit``. To draw an episode, pass each step's ``state.level``.
     """
-    checks.size("cell_size", cell_size)
+    cell_size = checks.count("cell_size", cell_size)
     level = checked(level)
     *batch, height, width = shape = level.walls.shape
-    tile = jnp.where(cell_mask(level.goal, shape), 2, level.walls)
+    tile = jnp.where(cell_mask(level.goal, shape), 2, jnp.int32(level.walls))
     tile = jnp.where(cell_mask(level.agent, shape), 3 + (level.heading[..., None, None] & 3), tile)
     pixels = jnp.asarray(_tiles(cell_size))[tile].swapaxes(-4, -3)
     return pixels.reshape(*batch, height * cell_size, width * cell_size, 3)

@@ -10,6 +10,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Int
 
 from plrjax._core import checks
+from plrjax._core.arrays import is_at
 from plrjax._core.control import take
 
 
@@ -59,8 +60,8 @@ def checked(level: MazeLevel, single: bool = False) -> MazeLevel:
 
 def cell_mask(position: Int[Array, "*batch 2"], shape: checks.Shape) -> jax.Array:
     """A grid, with the last two sizes of ``shape``, that is true at the position alone."""
-    row, column = jnp.unstack(position[..., None, None, :], axis=-1)
-    return (jnp.arange(shape[-2])[:, None] == row) & (jnp.arange(shape[-1]) == column)
+    row, column = jnp.unstack(position, axis=-1)
+    return is_at(row, shape[-2])[..., None] & is_at(column, shape[-1])[..., None, :]
 
 
 def concatenate(stacks: Iterable[MazeLevel]) -> MazeLevel:
@@ -109,4 +110,32 @@ def _flood(level: MazeLevel) -> jax.Array:
         jnp.int32(0),
         jnp.full_like(level.heading, -1),
     )
+    return jax.lax.while_loop(lambda carry: carry[0].any(), spread, first)[3]
+
+
+@jax.jit
+def fewest_steps(level: MazeLevel) -> Int[Array, "N"]:
+    """For a stack, the length of the shortest episode that succeeds, turns included; or -1."""
+    shape = level.walls.shape
+    goal, walls = cell_mask(level.goal, shape), level.walls[:, None]
+
+    def spread(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        """The frontier has a grid for each heading."""
+        frontier, closed, steps, length = carry
+        wide = jnp.pad(frontier, ((0, 0), (0, 0), (1, 1), (1, 1)))
+        ahead = (
+            wide[:, 0, 1:-1, :-2],
+            wide[:, 1, :-2, 1:-1],
+            wide[:, 2, 1:-1, 2:],
+            wide[:, 3, 2:, 1:-1],
+        )
+        moved = jnp.stack(ahead, axis=1) & ~walls
+        arrived = (moved.any(axis=1) & goal).any(axis=(1, 2))
+        turned = jnp.roll(frontier, 1, axis=1) | jnp.roll(frontier, -1, axis=1)
+        frontier = (moved | turned) & ~closed & ~arrived[:, None, None, None]
+        return frontier, closed | frontier, steps + 1, jnp.where(arrived, steps + 1, length)
+
+    facing = jax.nn.one_hot(level.heading & 3, 4, dtype=bool)
+    start = facing[:, :, None, None] & cell_mask(level.agent, shape)[:, None]
+    first: tuple[jax.Array, ...] = start, start, jnp.int32(0), jnp.full_like(level.heading, -1)
     return jax.lax.while_loop(lambda carry: carry[0].any(), spread, first)[3]

@@ -40,8 +40,9 @@ class RandomMazes(Space):
         draws = noise.uniform(key, (size + self.num_walls + 1,))
         luck, positions, heading = draws[:size].reshape(shape), draws[size:-1], draws[-1]
         walls = jnp.zeros(size, bool).at[_below(size, positions)].set(True).reshape(shape)
-        agent = _luckiest(luck - walls)
-        goal = _luckiest(jnp.where(cell_mask(agent, shape), -2, luck - walls))
+        luck -= jnp.float32(walls)
+        agent = _luckiest(luck)
+        goal = _luckiest(jnp.where(cell_mask(agent, shape), -2, luck))
         walls &= ~cell_mask(agent, shape) & ~cell_mask(goal, shape)
         return MazeLevel(walls, agent, _below(4, heading), goal)
 
@@ -58,7 +59,7 @@ class RandomMazes(Space):
         toggles, moves = edit == 1, edit == 2
         allowed = ~cell_mask(level.agent, shape) & ~cell_mask(level.goal, shape)
         allowed &= toggles | ~level.walls
-        chosen = _luckiest(luck - ~allowed)
+        chosen = _luckiest(luck - jnp.float32(~allowed))
         return level.replace(
             walls=level.walls ^ (toggles & allowed & cell_mask(chosen, shape)),
             goal=jnp.where(moves & allowed.any(), chosen, level.goal),

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from plrjax._core import checks
 from plrjax.envs.maze.level import MazeLevel, checked
 
 MAX_SIDE = 128
@@ -112,22 +113,48 @@ def _parse(rows: list[_Row]) -> Grid:
         if number == MAX_SIDE or len(row.cells) > MAX_SIDE:
             raise ValueError(f"line {row.line}: a maze has at most {MAX_SIDE} cells a side")
         if len(row.cells) != len(first.cells):
+            _refuse_odd_blank(row, first)
             raise ValueError(
                 f"line {row.line}: this row has {len(row.cells)} cells, but line {first.line} has "
                 f"{len(first.cells)} (a space is not a cell, and a blank line ends a maze)"
             )
-    # Rows that line up only with their spaces counted were drawn with spaces for floor.
-    drawn = [row.text.strip() for row in rows]
-    gaps = [[i for i, character in enumerate(text) if character == " "] for text in drawn]
-    if len(set(map(len, drawn))) == 1 and (odd := [g != gaps[0] for g in gaps]).count(True):
-        raise ValueError(
-            f"line {rows[odd.index(True)].line}: a space is not a cell; use . for floor"
-        )
+    _refuse_blanks_for_floor(rows)
     cells = np.array([list(row.cells.lower()) for row in rows])
     agent = _only(cells, _AGENT, "agent (> v < or ^)", rows)
     return Grid(
         cells == "#", agent, _AGENT.index(cells[agent]), _only(cells, "g", "goal (G)", rows)
     )
+
+
+def _refuse_blanks_for_floor(rows: list[_Row]) -> None:
+    """Leaving them out would give a narrower maze than the one that was drawn.
+
+    Typed spaces in the same columns of every row only space the cells out, if they are between all
+    of them or the floor is drawn with dots.
+    """
+    has_floor = any("." in row.cells for row in rows)
+    for ends in (None, " \t"):  # A no-break space may be the first or the last cell of a row.
+        drawn = [row._replace(text=row.text.strip(ends)) for row in rows]
+        if len({len(row.text) for row in drawn}) > 1:
+            continue  # The blanks are stray.
+        gaps = [[found.start() for found in re.finditer(r"\s", row.text)] for row in drawn]
+        if any(odd := [each != gaps[0] for each in gaps]):
+            _refuse_odd_blank(row := drawn[odd.index(True)], drawn[0])
+            raise ValueError(f"line {row.line}: a space is not a cell; use . for floor")
+        if ends is not None or not gaps[0]:
+            continue
+        is_spaced_out = len(drawn[0].text.split()) == len(drawn[0].cells)
+        if not has_floor or (len(rows) > 1 and not is_spaced_out):
+            _refuse_odd_blank(*drawn)
+        if not (has_floor or is_spaced_out):
+            raise ValueError(f"line {rows[0].line}: a space is not a cell; use . for floor")
+
+
+def _refuse_odd_blank(*rows: _Row) -> None:
+    for row in rows:
+        if found := re.search(r"[^\S \t]", row.text):
+            blank = checks.describe_character(found[0])
+            raise ValueError(f"line {row.line}: {blank} is not a cell; use . for floor")
 
 
 def _only(cells: np.ndarray, marks: str, name: str, rows: list[_Row]) -> tuple[int, int]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from plrjax.envs import maze
+from plrjax.envs.maze.level import fewest_steps
 from tests.helpers import KEY, assert_drawn_from, unstack
 from tests.reference import maze as reference
 
@@ -99,3 +100,10 @@ def test_these_families_have_no_loop(suite, family):
         (1, 2)
     )
     np.testing.assert_array_equal(edges, floor.sum((1, 2)) - 1)
+
+
+def test_the_fewest_steps_count_turns():
+    levels = maze.RandomMazes(5, 7, 16).sample_batch(KEY, 200)
+    expected = [reference.shortest(level, count_turns=True) for level in unstack(levels)]
+    assert fewest_steps(levels).tolist() == expected
+    assert -1 in expected

@@ -39,6 +39,7 @@ SAVED = {
     "letter case": CLEAN.swapcase().encode(),
     "stray spaces": CLEAN.replace("\n", " \t\n  ").replace(".G", ".\u00a0G").encode(),
     "spaced out": " ".join(CLEAN).encode(),
+    "spaced out on a web page": "\xa0".join(CLEAN).encode(),
     "joined files": CLEAN.replace("<", "\ufeff<").encode("utf-8-sig"),
 }
 
@@ -55,6 +56,10 @@ BAD = {
     "line 2: '\ufffd' is not a cell": b">.\nG\xe9",
     "line 2: this row has 2 cells, but line 1 has 4 (a space is not a cell": b"####\n>  G",
     "line 2: a space is not a cell": b"#> .#\n#.# #\n# .G#",
+    "line 1: U+00A0 (no-break space) is not a cell": ">\xa0.G\n#\xa0##".encode(),
+    "line 2: U+00A0 (no-break space) is not a cell": "####\n>\xa0\xa0G".encode(),
+    "line 2: U+3000 (ideographic space) is not a cell": "\u3000>G\n##\u3000".encode(),
+    "line 1: a space is not a cell": b"## ##\n#> G#\n## ##",
     "line 3: the maze from here to line 4 has no goal": b">G\n\n>.\n..",
     "line 1: the maze from here to line 1 has no agent": b".G",
     "line 2: a second agent (> v < or ^), after the one on line 1": b">G\n<G",

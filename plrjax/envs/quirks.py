@@ -1,0 +1,54 @@
+"""Parameters that an environment stores although they follow from others, or that it never reads.
+
+Setting such a parameter, or one that it follows from, would otherwise do nothing or too little.
+"""
+
+import operator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+
+class Derived(NamedTuple):
+    sources: tuple[str, ...]
+    formula: Callable[..., Any]
+
+
+class Quirks(NamedTuple):
+    derived: Mapping[str, Derived] = {}
+    unread: tuple[str, ...] = ()
+
+    def without_effect(self, names: Collection[str]) -> Iterator[tuple[str, list[str]]]:
+        """Those of a level's fields that change nothing, each with any others that override it."""
+        for name in (name for name in self.unread if name in names):
+            feeds = [target for target, rule in self.derived.items() if name in rule.sources]
+            if all(target in names for target in feeds):
+                yield name, feeds
+
+
+def _acrobot(length: str, centre: str) -> Quirks:
+    halves = {f"{centre}_{i}": Derived((f"{length}_{i}",), lambda x: x / 2) for i in (1, 2)}
+    return Quirks(halves, unread=(f"{length}_2",))
+
+
+_CARTPOLE = Quirks(
+    derived={
+        "total_mass": Derived(("masscart", "masspole"), operator.add),
+        "polemass_length": Derived(("masspole", "length"), operator.mul),
+    },
+    unread=("masscart",),
+)
+
+_BY_MODULE = {
+    "gymnax.environments.classic_control.cartpole": _CARTPOLE,
+    "gymnax.environments.classic_control.acrobot": _acrobot("link_length", "link_com_pos"),
+    "gymnax.environments.minatar.asterix": Quirks(unread=("shot_cool_down",)),
+    "gymnax.environments.minatar.seaquest": Quirks(unread=("ramp_interval", "enemy_move_interval")),
+    "gymnasium.envs.classic_control.cartpole": _CARTPOLE,
+    "gymnasium.envs.classic_control.acrobot": _acrobot("LINK_LENGTH", "LINK_COM_POS"),
+}
+
+
+def quirks_of(owner: object) -> Quirks:
+    """For gymnax's parameters or a Gymnasium environment, by its class or a base class."""
+    modules = (cls.__module__ for cls in type(owner).__mro__)
+    return next((_BY_MODULE[module] for module in modules if module in _BY_MODULE), Quirks())
