@@ -1,8 +1,12 @@
 """What the trainer needs of an agent."""
 
 import abc
+from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
+import flax
+import jax
+import jax.numpy as jnp
 import optax
 from flax import struct
 from jaxtyping import Array, Int
@@ -61,3 +65,36 @@ def adam(
     rate = checks.scalar("learning_rate", learning_rate) * (1 - done)
     clip = optax.clip_by_global_norm(checks.scalar("max_grad_norm", max_grad_norm))
     return optax.chain(clip, optax.adam(rate, eps=1e-5))
+
+
+def gradient_step(
+    loss: Callable[[PyTree], tuple[jax.Array, PyTree]],
+    optimizer: optax.GradientTransformation,
+    variables: PyTree,
+    moments: optax.OptState,
+) -> tuple[PyTree, optax.OptState, PyTree]:
+    """Trains a network's ``"params"``. Its other variables, such as batch statistics, stay.
+
+    Args:
+        loss: From the variables to the loss and anything else, which is returned last.
+        moments: From ``optimizer.init(floats(variables))``.
+    """
+    old = floats(variables)
+    gradient, rest = jax.grad(lambda x: loss(with_params(variables, x)), has_aux=True)(old)
+    with jax.numpy_dtype_promotion("standard"):  # Adam raises a float to an integer's power.
+        change, moments = optimizer.update(gradient, moments)
+    return with_params(variables, optax.apply_updates(old, change)), moments, rest
+
+
+def floats(variables: PyTree) -> PyTree:
+    """Without the integers and flags, which can have no gradient."""
+    return jax.tree.map(
+        lambda x: x if jnp.issubdtype(jnp.result_type(x), jnp.inexact) else None, variables
+    )
+
+
+def with_params(variables: PyTree, new: PyTree) -> PyTree:
+    """Takes the ``"params"`` of ``new``; or all of it, if the network has no such collections."""
+    if isinstance(variables, Mapping) and "params" in variables:
+        return flax.core.copy(variables, {"params": new["params"]})  # type: ignore[arg-type]
+    return new

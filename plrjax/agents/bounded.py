@@ -15,6 +15,7 @@ from jax.scipy import special
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from plrjax._core.arrays import broadcasting
 from plrjax._core.types import Key
 from plrjax.agents.distributions import LOG_STD_RANGE, DiagonalGaussian, Distribution
 
@@ -45,6 +46,7 @@ class SquashedGaussian(Distribution):
     def mode(self) -> jax.Array:
         return self._squashed(self.mean)
 
+    @broadcasting
     def log_prob(self, action: jax.Array) -> jax.Array:
         bounds = _Range.of(self)
         below, above = bounds.shares(action, nearest=_EDGE)
@@ -56,6 +58,7 @@ class SquashedGaussian(Distribution):
         is_inside = jnp.minimum(below, above) > _EDGE
         return bounds.total(jnp.where(is_inside, inside, on_edge) - jnp.log(bounds.width))
 
+    @broadcasting
     def estimate_entropy(self, key: Key) -> jax.Array:
         bounds, normal = _Range.of(self), self._normal()
         u = normal.sample(key)
@@ -94,12 +97,14 @@ class Beta(Distribution):
         a, b = (jnp.where(has_peak, jnp.maximum(x - 1, 0), x) for x in (self.alpha, self.beta))
         return _Range.of(self).at(a / (a + b))
 
+    @broadcasting
     def log_prob(self, action: jax.Array) -> jax.Array:
         a, b, bounds = self.alpha, self.beta, _Range.of(self)
         below, above = bounds.shares(action, nearest=_NEAREST)
         unit = (a - 1) * jnp.log(below) + (b - 1) * jnp.log(above) - special.betaln(a, b)
         return bounds.total(unit - jnp.log(bounds.width))
 
+    @broadcasting
     def entropy(self) -> jax.Array:
         a, b, bounds = self.alpha, self.beta, _Range.of(self)
         of_a, of_b, of_sum = special.digamma(jnp.stack([a, b, a + b]))
@@ -123,14 +128,17 @@ class _Range(NamedTuple):
         """1 where it is 0, so that it can divide."""
         return jnp.where(self.high > self.low, self.high - self.low, 1)
 
+    @broadcasting
     def at(self, share: jax.Array) -> jax.Array:
         return jnp.clip(self.low + share * (self.high - self.low), self.low, self.high)
 
+    @broadcasting
     def shares(self, action: jax.Array, nearest: float) -> tuple[jax.Array, jax.Array]:
         """Of the range, below the action and above it. Each is measured from its own bound."""
         below, above = (action - self.low) / self.width, (self.high - action) / self.width
         return below.clip(nearest, 1 - nearest), above.clip(nearest, 1 - nearest)
 
+    @broadcasting
     def total(self, elements: jax.Array) -> jax.Array:
         return jnp.where(self.high > self.low, elements, 0).sum(tuple(range(-self.event_ndim, 0)))
 

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks, nests
-from plrjax._core.arrays import pick_short, reduce_short
+from plrjax._core.arrays import broadcasting, pick_short, reduce_short
 from plrjax._core.types import Key, PyTree
 from plrjax.sampling import noise
 
@@ -119,6 +119,7 @@ class DiagonalGaussian(Distribution):
     def mode(self) -> jax.Array:
         return self.mean
 
+    @broadcasting
     def log_prob(self, action: jax.Array) -> jax.Array:
         z = (action - self.mean) * jnp.exp(-self._log_std())
         return self._total(-(z**2 + math.log(2 * math.pi)) / 2 - self._log_std())
@@ -149,17 +150,21 @@ class GumbelSoftmax(Distribution):
     logits: Float[Array, "*batch n"]
     temperature: ArrayLike = 1.0
 
+    @broadcasting
     def sample(self, key: Key) -> Float[Array, "*batch n"]:
         return jax.nn.softmax((self.logits + self._noise(key)) / self._temperature())
 
+    @broadcasting
     def mode(self) -> Float[Array, "*batch n"]:
         return jax.nn.softmax(self.logits / self._temperature())
 
+    @broadcasting
     def log_prob(self, action: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:
         checks.shape("action", action, (*action.shape[:-1], self.logits.shape[-1]))
         log_weights = jnp.log(jnp.where(action < _LEAST_WEIGHT, _LEAST_WEIGHT, action))
         return self._log_density(log_weights, self._temperature() * log_weights - self.logits)
 
+    @broadcasting
     def estimate_entropy(self, key: Key) -> Float[Array, "*batch"]:
         gumbel = self._noise(key)  # Not through `sample`, whose small weights round to 0.
         log_weights = jax.nn.log_softmax((self.logits + gumbel) / self._temperature())

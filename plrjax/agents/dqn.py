@@ -11,11 +11,11 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
-from plrjax._core.arrays import all_elements, pick_short
+from plrjax._core.arrays import MAX_ROWS, all_elements, pick_short
 from plrjax._core.config import static
 from plrjax._core.control import select
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
-from plrjax.agents.base import Agent, AgentState, adam
+from plrjax.agents.base import Agent, AgentState, adam, floats, gradient_step, with_params
 from plrjax.agents.networks import QNetwork
 from plrjax.replay.base import Replay, ReplayBatch, ReplayState
 from plrjax.replay.normalizers import Normalizer, RewardScaler
@@ -61,7 +61,8 @@ class DQN(Agent[DQNState]):
     takes from its ``decay_updates`` or ``decay_steps``. With neither, they stay as they are.
 
     Attributes:
-        network: A ``QNetwork``, or a linen module from [n] observations to [n, actions].
+        network: A ``QNetwork``, or a linen module from [n] observations to [n, actions]. An
+            action whose value is -inf is masked: it is never taken, even at random.
         replay: Any buffer whose ``num_streams`` is the number of actors.
         learning_rate: Adam's. It falls to 0.
         n_step: The rewards that a target sums before it bootstraps.
@@ -105,7 +106,8 @@ class DQN(Agent[DQNState]):
         checks.positive("max_grad_norm", self.max_grad_norm)
         for name in ("gamma", "target_rate", "epsilon", "gae_lambda"):
             checks.fraction(name, getattr(self, name))
-        for name in ("n_step", "batch_size", "num_batches", "exploration_updates"):
+        checks.size("batch_size", self.batch_size, maximum=MAX_ROWS)
+        for name in ("n_step", "num_batches", "exploration_updates"):
             checks.size(name, getattr(self, name))
         checks.size("min_size", self.min_size, maximum=self.replay.capacity)
         checks.flag("normalize_observations", self.normalize_observations)
@@ -129,7 +131,7 @@ class DQN(Agent[DQNState]):
         example = Transition(observation, jnp.int32(0), jnp.float32(0), no, no, observation)
         return DQNState(
             params=params | {"network": network},
-            optimizer=adam(self.learning_rate, self.max_grad_norm, 0.0).init(network),
+            optimizer=adam(self.learning_rate, self.max_grad_norm, 0.0).init(floats(network)),
             num_updates=jnp.int32(0),
             target=jax.tree.map(jnp.copy, network),  # A state cannot donate one array twice.
             replay=self.replay.init(
@@ -177,10 +179,11 @@ class DQN(Agent[DQNState]):
         def descend(state: DQNState, key: Key) -> tuple[DQNState, Metrics]:
             batch = self.replay.sample(key, state.replay, self.batch_size, beta.clip(0, 1))
             old = state.params["network"], state.target, state.optimizer
-            gradient, (errors, metrics) = jax.grad(self._loss, has_aux=True)(old[0], state, batch)
-            change, moments = optimizer.update(gradient, state.optimizer)
-            network = optax.apply_updates(old[0], change)
-            new = network, optax.incremental_update(network, state.target, rate), moments
+            network, moments, (errors, metrics) = gradient_step(
+                lambda x: self._loss(x, state, batch), optimizer, old[0], state.optimizer
+            )
+            followed = optax.incremental_update(floats(network), floats(state.target), rate)
+            new = network, with_params(state.target, followed), moments
             network, target, moments = select(ready, new, old)
             replay = self.replay.update(state.replay, batch.handle, errors, batch.valid & ready)
             params = state.params | {"network": network}
@@ -232,7 +235,9 @@ class DQN(Agent[DQNState]):
         usable = all_elements(jnp.isfinite, (now, target))
         now, target = select(usable, (now, target), jax.tree.map(jnp.zeros_like, (now, target)))
         q = pick_short(self._q(network, now), batch.items.action)
-        loss = jnp.mean(usable * batch.weight * optax.huber_loss(q, target))
+        is_masked = q == -jnp.inf  # As a demonstration's action may be, or that of an empty slot.
+        usable, q = usable & ~is_masked, jnp.where(is_masked, 0, q)
+        loss = jnp.mean(jnp.where(usable, batch.weight, 0) * optax.huber_loss(q, target))
         errors = jnp.abs(q - target)
         metrics = {"loss": loss, "q": q.mean(), "td_error": errors.mean()}
         return loss, (jnp.where(usable, errors, jnp.nan), metrics)
@@ -248,9 +253,10 @@ class DQN(Agent[DQNState]):
         def act(key: Key, memory: None, observation: PyTree) -> tuple[None, Decision]:
             q = self._q(params["network"], _normalized(params, observation))
             coin, choice = noise.uniform(key, (2, len(q)))
-            random = (choice * q.shape[1]).astype(jnp.int32)
+            so_far = jnp.cumsum(q != -jnp.inf, axis=1, dtype=jnp.float32)  # Of unmasked actions.
+            random = jnp.argmax(so_far > (choice * so_far[:, -1])[:, None], axis=1)
             explores = coin < checks.scalar("epsilon", epsilon)
-            action = jnp.where(explores, random, q.argmax(axis=1).astype(jnp.int32))
+            action = jnp.where(explores, random, q.argmax(axis=1)).astype(jnp.int32)
             scale = RewardScaler().scale(params["rewards"]) if self.scale_rewards else 1
             return memory, Decision(action, value=scale * q.max(axis=1), logits=q)
 

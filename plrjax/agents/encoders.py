@@ -39,7 +39,7 @@ class MazeEncoder(nn.Module):
             )
         kernel = self.param("kernel", _INIT, (3, 3, 2, 16), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (16,), jnp.float32)
-        convolved = nn.relu(view @ _as_matrix(kernel) + jnp.tile(bias, 9))
+        convolved = nn.relu(view @ _as_matrix(kernel) + jnp.tile(bias, (1, 9)))
         return jnp.concatenate([convolved, nn.Dense(5, kernel_init=_INIT)(heading)], axis=1)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from plrjax._core import checks, nests
+from plrjax._core.arrays import broadcasting
 from plrjax.agents.bounded import Beta, SquashedGaussian
 from plrjax.agents.distributions import (
     Categorical,
@@ -116,6 +117,7 @@ class ActionHead:
         size = math.prod(part.shape)
         return (2 * size, 0) if self.continuous == "beta" else (size, size)
 
+    @broadcasting
     def _of_part(self, part: ActionPart, outputs: jax.Array, log_std: jax.Array) -> Distribution:
         if isinstance(part, Discrete):
             return Categorical(outputs)

@@ -41,6 +41,7 @@ class ActorCritic(nn.Module):
     continuous: str = "gaussian"
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         head = ActionHead(self.action_space, self.continuous)
         object.__setattr__(self, "action_space", head.action_space)  # Hashable, if it has dicts.
         object.__setattr__(self, "hidden_sizes", checks.sizes("hidden_sizes", self.hidden_sizes))

@@ -12,7 +12,7 @@ from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.control import take
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
-from plrjax.agents.base import Agent, AgentState, adam
+from plrjax.agents.base import Agent, AgentState, adam, floats, gradient_step
 from plrjax.agents.distributions import Categorical
 from plrjax.agents.networks import ActorCritic
 from plrjax.rollouts import Decision, Policy, Steps
@@ -81,9 +81,8 @@ class PPO(Agent[PPOState]):
         memory = jax.tree.map(lambda x: x[None], self.network.initial_memory())
         observation = jax.tree.map(lambda x: jnp.asarray(x)[None, None], observation)
         params = self.network.init(key, memory, observation, jnp.zeros((1, 1), bool))
-        return PPOState(
-            params, adam(self.learning_rate, self.max_grad_norm, 0.0).init(params), jnp.int32(0)
-        )
+        moments = adam(self.learning_rate, self.max_grad_norm, 0.0).init(floats(params))
+        return PPOState(params, moments, jnp.int32(0))
 
     def policy(self, params: PyTree, greedy: bool = False) -> Policy:
         def act(key: Key, memory: PyTree, observation: PyTree) -> tuple[PyTree, Decision]:
@@ -138,12 +137,11 @@ class PPO(Agent[PPOState]):
 
         def descend(state: PPOState, turn: tuple[Key, jax.Array]) -> tuple[PPOState, Metrics]:
             key, picks = turn
-            gradient, metrics = jax.grad(self._loss, has_aux=True)(
-                state.params, _dealt(memory, picks, axis=0), _dealt(batch, picks, axis=1), key
+            dealt = _dealt(memory, picks, axis=0), _dealt(batch, picks, axis=1)
+            params, moments, metrics = gradient_step(
+                lambda x: self._loss(x, *dealt, key), optimizer, state.params, state.optimizer
             )
-            change, optimizer_state = optimizer.update(gradient, state.optimizer)
-            params = optax.apply_updates(state.params, change)
-            return state.replace(params=params, optimizer=optimizer_state), metrics
+            return state.replace(params=params, optimizer=moments), metrics
 
         minibatches = _deal(key, self.num_epochs, self.num_minibatches, batch.done.shape[1])
         # The last of all keys, which is none of those that dealing splits off.
@@ -206,7 +204,7 @@ def _deal(key: Key, num_epochs: int, num_minibatches: int, size: int) -> jax.Arr
     """For each gradient step, which member it takes of each hand: [steps, hands]."""
     shape = num_epochs, 1, size // num_minibatches
     first = jax.random.randint(key, shape, 0, num_minibatches, jnp.int32)
-    turn = jnp.arange(num_minibatches, dtype=jnp.int32)[:, None]
+    turn = jnp.arange(num_minibatches, dtype=jnp.int32)[None, :, None]
     return ((first + turn) % num_minibatches).reshape(-1, shape[-1])
 
 

@@ -7,9 +7,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from plrjax._core import checks
+from plrjax._core.arrays import is_at
 from plrjax._core.types import Key
 
 Activation: TypeAlias = Callable[[jax.Array], jax.Array]
@@ -29,20 +30,16 @@ def new_layer(key: Key, num_copies: int, num_inputs: int, num_outputs: int) -> L
 def every_copy(layer: Layer, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch copies n"]:
     """One product for all copies. Gathering a kernel for each row would move far more memory."""
     checks.shape("inputs", x, (*x.shape[:-1], layer["kernel"].shape[1]))
-    return jnp.tensordot(x, layer["kernel"], (-1, 1)) + layer["bias"]
+    products = jnp.tensordot(x, layer["kernel"], (-1, 1))
+    return products + jnp.broadcast_to(layer["bias"], products.shape)
 
 
 def own_copy(
     layer: Layer, x: Float[Array, "*batch inputs"], copy: jax.Array
 ) -> Float[Array, "*batch n"]:
     """Each row through its copy; zeros for a row whose copy is out of range."""
-    is_own = members(copy, len(layer["bias"]))
+    is_own = is_at(copy, len(layer["bias"]))
     return jnp.where(is_own[..., None], every_copy(layer, x), 0).sum(-2)
-
-
-def members(index: jax.Array, count: int) -> Bool[Array, "*batch count"]:
-    """One-hot. An index out of range, which a gather would wrap or clip, is nowhere."""
-    return index[..., None] == jnp.arange(count, dtype=jnp.int32)
 
 
 def checked_rows(inputs: ArrayLike, tasks: ArrayLike) -> tuple[jax.Array, jax.Array]:

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float
 
+from plrjax._core.arrays import is_at
 from plrjax._core.types import PyTree, Scalar
-from plrjax.agents.multi_task.base import Layer, members
+from plrjax.agents.multi_task.base import Layer
 from plrjax.agents.multi_task.splits import Split
 from plrjax.agents.multi_task.splitting import SplittingNetwork
 
@@ -51,7 +52,7 @@ class Conflicts(struct.PyTreeNode):
         sums: dict[str, Layer] = {}
         squares, freedom = [], []
         for name, route in zip(network.layer_names, variables["routes"]["copy"], strict=True):
-            rows = (route[:, None] == route) * counts
+            rows = jnp.where(route[:, None] == route[None], counts[None], 0)
             shares = rows / jnp.maximum(rows.sum(axis=1, keepdims=True), 1)
             sums[name], square = {}, jnp.float32(0)
             for part, gradient in gradients[name].items():
@@ -59,7 +60,7 @@ class Conflicts(struct.PyTreeNode):
                 total = jax.vmap(jnp.multiply)(pull, counts)
                 sums[name][part] = self.sums[name][part] + total
                 square += (total * pull).sum()
-            is_played = members(route, network.capacity) & (counts > 0)[:, None]
+            is_played = is_at(route, network.capacity) & (counts > 0)[:, None]
             squares.append(square)
             freedom.append(jnp.maximum(is_played.sum(0) - 1, 0).sum(dtype=jnp.float32))
         return self.replace(

@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from plrjax._core import checks
+from plrjax._core.arrays import positions
 from plrjax._core.types import PyTree
 from plrjax.agents.multi_task import base
 from plrjax.agents.multi_task.splitting import SplittingNetwork
@@ -29,6 +30,7 @@ class MetaSplittingNetwork(nn.Module):
     num_tasks: int
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         if not isinstance(self.network, SplittingNetwork):
             got = type(self.network).__name__
             raise TypeError(f"network must be a SplittingNetwork, got {got}")
@@ -56,7 +58,7 @@ class MetaSplittingNetwork(nn.Module):
         used = self.network.num_copies(variables["frozen"]["network"])
         logits = variables["params"]["logits"]
         checks.shape("logits", logits, (len(used), self.num_tasks, self.network.capacity))
-        in_use = jnp.arange(self.network.capacity) < used[:, None, None]
+        in_use = positions(logits) < used[:, None, None]
         return nn.softmax(jnp.where(in_use, logits, -jnp.inf))
 
     @nn.compact

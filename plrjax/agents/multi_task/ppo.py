@@ -10,11 +10,11 @@ import optax
 from jaxtyping import Array, Int
 
 from plrjax._core import checks
+from plrjax._core.arrays import is_at
 from plrjax._core.config import part, static
 from plrjax._core.control import select, when
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.agents.distributions import Categorical
-from plrjax.agents.multi_task.base import members
 from plrjax.agents.multi_task.conflicts import Conflicts
 from plrjax.agents.multi_task.meta_splitting import MetaSplittingNetwork
 from plrjax.agents.multi_task.splitting import SplittingNetwork
@@ -159,7 +159,7 @@ class MultiTaskPPO(PPO):
                 - self.entropy_coef * distribution.entropy()
             )
 
-        counts = members(tasks, network.num_tasks).sum((0, 1), dtype=jnp.float32)
+        counts = is_at(tasks, network.num_tasks).sum((0, 1), dtype=jnp.float32)
         return network.task_gradients(variables, features, tasks, loss), counts
 
 

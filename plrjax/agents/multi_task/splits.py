@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
-from plrjax.agents.multi_task.base import members
+from plrjax._core.arrays import broadcasting, is_at
 
 Routes: TypeAlias = Int[Array, "layers tasks"]
 Tasks: TypeAlias = ArrayLike | Sequence[int]
@@ -32,6 +32,7 @@ def num_copies(routes: Routes) -> Int[Array, "layers"]:
     return routes.max(axis=1) + 1
 
 
+@broadcasting
 def rerouted(
     routes: Routes,
     capacity: int,
@@ -74,16 +75,17 @@ def rerouted(
         raise ValueError(
             broken.format(last_layer=num_layers - 1, last_task=num_tasks - 1, used=free, **facts)
         )
-    moves = wanted & is_sound & members(layer, num_layers)[:, None] & b
+    moves = wanted & is_sound & is_at(layer, num_layers)[:, None] & b
     return jnp.where(moves, free, routes), is_rejected
 
 
 def sources(before: Routes, after: Routes, capacity: int) -> Int[Array, "layers copies"]:
     """The copy that each was cloned from, by any number of splits; or itself."""
-    source = jnp.where(members(after, capacity), before[..., None], -1).max(axis=1)
+    source = jnp.where(is_at(after, capacity), before[..., None], -1).max(axis=1)
     return jnp.where(source >= 0, source, jnp.arange(capacity, dtype=jnp.int32))
 
 
+@broadcasting
 def widest(
     routes: Routes,
     capacity: int,
@@ -115,5 +117,5 @@ def _mask(name: str, tasks: Tasks, num_tasks: int) -> tuple[jax.Array, jax.Array
     if given.dtype == bool:
         return checks.mask(name, given, (num_tasks,)), jnp.bool_(True)
     checks.shape(name, given, (given.size,))
-    found = members(checks.integers(name, given), num_tasks)
+    found = is_at(checks.integers(name, given), num_tasks)
     return found.any(axis=0), found.any(axis=1).all()

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
+from plrjax._core.arrays import is_at
 from plrjax._core.types import PyTree, Scalar
 from plrjax.agents.multi_task import base, splits
 from plrjax.agents.multi_task.base import Layer
@@ -43,6 +44,7 @@ class SplittingNetwork(nn.Module):
     activation: base.Activation = nn.tanh
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         checks.size("num_tasks", self.num_tasks)
         checks.size("num_outputs", self.num_outputs)
         sizes = checks.sizes("hidden_sizes", self.hidden_sizes)
@@ -106,7 +108,7 @@ class SplittingNetwork(nn.Module):
         routes, is_rejected = splits.rerouted(
             self._routes(variables), self.capacity, layer, copy, tasks_a, tasks_b, where
         )
-        num_rejected = variables["routes"]["num_rejected"] + is_rejected
+        num_rejected = variables["routes"]["num_rejected"] + jnp.int32(is_rejected)
         after = {**variables, "routes": {"copy": routes, "num_rejected": num_rejected}}
         return after | {"params": self.follow_split(variables["params"], variables, after)}
 
@@ -144,13 +146,13 @@ class SplittingNetwork(nn.Module):
         """
         x, tasks = base.checked_rows(inputs, tasks)
         checks.function("loss", loss, "from the outputs to a loss for each row")
-        is_own = base.members(tasks, self.num_tasks).reshape(-1, self.num_tasks)
+        is_own = is_at(tasks, self.num_tasks).reshape(-1, self.num_tasks)
 
         def total(layers: list[Layer]) -> jax.Array:
             losses = loss(self._through(layers, x, [tasks] * len(layers)))
             checks.shape("the result of loss", losses, tasks.shape)
             sums = jnp.where(is_own, losses.reshape(-1, 1), 0).sum(0)
-            return (sums / jnp.maximum(is_own.sum(0), 1)).sum()
+            return (sums / jnp.maximum(is_own.sum(0, dtype=sums.dtype), 1)).sum()
 
         untied = [
             {part: jnp.asarray(array)[route] for part, array in variables["params"][name].items()}
@@ -167,7 +169,7 @@ class SplittingNetwork(nn.Module):
                 raise ValueError(f"gradients must be of {self.num_tasks} tasks, got {count}")
             rows = jnp.hstack([part.reshape(count, -1) for part in gradients[name].values()])
             # Differences, as a Gram matrix would lose a small one between two large gradients.
-            return jax.lax.map(lambda row: jnp.square(rows - row).sum(1), rows)
+            return jax.lax.map(lambda row: jnp.square(rows - row[None]).sum(1), rows)
 
         return jnp.stack([of_layer(name) for name in self.layer_names])
 

@@ -6,6 +6,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from plrjax._core import checks
+from plrjax._core.arrays import is_at
 from plrjax.agents.multi_task import base
 
 
@@ -29,6 +30,7 @@ class TrunkNetwork(nn.Module):
     activation: base.Activation = nn.tanh
 
     def __post_init__(self) -> None:
+        checks.plain_fields(self)
         checks.size("num_tasks", self.num_tasks)
         checks.size("num_outputs", self.num_outputs)
         for name in ("hidden_sizes", "head_sizes"):
@@ -45,7 +47,7 @@ class TrunkNetwork(nn.Module):
         """
         x, tasks = base.checked_rows(inputs, tasks)
         if self.task_input:
-            x = jnp.concatenate([x, base.members(tasks, self.num_tasks)], axis=-1)
+            x = jnp.concatenate([x, is_at(tasks, self.num_tasks).astype(x.dtype)], axis=-1)
         for i, size in enumerate(self.hidden_sizes):
             dense = nn.Dense(size, kernel_init=nn.initializers.lecun_uniform(), name=f"trunk_{i}")
             x = self.activation(dense(x))
