@@ -5,42 +5,66 @@ import contextlib
 import gc
 import inspect
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
-import jax
 import rich
 
 import plrjax
 from plrjax import runs
 from plrjax.runs import dotted, flags, logs, processes
 from plrjax.runs.errors import refusing
+from plrjax.runs.measures import TITLES
 from plrjax.runs.presets import PRESETS
+from plrjax.runs.storage import compilation_cache
 
 _EVAL_OPTIONS = {
     "num_episodes": "episodes on each level, in each pass",
     "random_levels": "solvable random levels to choose the worst from",
     "worst_share": "share of those to score again",
     "seed": "of the random levels and the agent's luck",
+    "max_steps": "time limit of an episode; 0: the run's",
 }
 _PROCESS_OPTIONS = {
     "coordinator": (str, "HOST:PORT of the first process, if JAX cannot find it"),
     "num_processes": (int, "how many there are, with --coordinator"),
     "process_id": (int, "this one's number, from 0, with --coordinator"),
 }
-_CACHE_BYTES = 2 * 10**9
 _COLLECT_AFTER = 50_000  # New objects. Importing and tracing make many that live long.
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # Its own takes -1e3 for a flag.
+
     def error(self, message: str) -> NoReturn:
         raise runs.ConfigError(message)
 
-    def parse_known_args(self, *given: Any, **named: Any) -> Any:
-        arguments, unknown = super().parse_known_args(*given, **named)
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """A flag that takes any number of words gives back the last, if that is the operand."""
+        words = list(sys.argv[1:] if args is None else args)
+        try:
+            return self._parse(words, namespace)
+        except runs.ConfigError:
+            for i in filter(lambda i: self._may_be_operand(words, i), range(len(words))):
+                with contextlib.suppress(runs.ConfigError):
+                    return self._parse([words[i], *words[:i], *words[i + 1 :]], namespace)
+            raise
+
+    def _may_be_operand(self, words: list[str], index: int) -> bool:
+        flags = [self._option_string_actions.get(word) for word in words]
+        owner = next(filter(None, reversed(flags[:index])), None)
+        is_last = index + 1 == len(words) or words[index + 1].startswith("--")
+        name = words[index].strip().lower()
+        is_named = name in PRESETS or name.endswith(".toml") or os.path.exists(words[index])
+        return owner is not None and owner.nargs in ("?", "*", "+") and is_last and is_named
+
+    def _parse(self, *given: Any) -> Any:
+        arguments, unknown = super().parse_known_args(*given)
         if unknown and unknown[0].startswith("-"):
             known = [name for name in self._option_string_actions if name.startswith("--")]
             name = dotted.nearest(unknown[0].partition("=")[0][2:], [name[2:] for name in known])
@@ -99,6 +123,7 @@ def _parser() -> _Parser:
     report.add_argument("folders", metavar="DIR", nargs="+", help="run folders, finished or not")
     about = "a folder for the page and its figures (default: report)"
     report.add_argument("--out", metavar="DIR", default="report", help=about)
+    flags.add(report, "measure", str, f"to rank by: {', '.join(TITLES)} (default: the runs' own)")
     return parser
 
 
@@ -146,20 +171,13 @@ def _evaluate(folder: str, levels: list[str], **options: Any) -> None:
         rich.print(runs.evaluation_table(rows))
 
 
-def _report(folders: list[str], out: str) -> None:
-    print(f"Report: {runs.report(folders, out)}")
+def _report(folders: list[str], out: str, **options: str) -> None:
+    print(f"Report: {runs.report(folders, out, **options)}")
 
 
-def _keep_compiled_programs() -> None:
-    """Turns on JAX's persistent cache, unless the user has set it up or turned it off."""
-    if jax.config.values["jax_compilation_cache_dir"] is not None:
-        return
-    with contextlib.suppress(OSError, RuntimeError):  # There may be no home to write to.
-        path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "plrjax")
-        path.mkdir(parents=True, exist_ok=True)
-        jax.config.update("jax_compilation_cache_dir", str(path))
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+def _warn(message: object, *rest: Any, **more: Any) -> None:
+    if not compilation_cache.drop_unreadable(str(message)):
+        _say(f"warning: {message}")
 
 
 def _say(message: object) -> None:
@@ -171,12 +189,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = {"train": _train, "eval": _evaluate, "report": _report}
     try:
         arguments = vars(_parser().parse_args(argv))
-        _keep_compiled_programs()
+        compilation_cache.turn_on()
         gc.set_threshold(_COLLECT_AFTER)
         if "" not in sys.path:
             sys.path.append("")  # For a module:attribute in the current folder.
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *rest, **more: _say(f"warning: {message}")
+            warnings.showwarning = _warn
             commands[arguments.pop("command")](**arguments)  # type: ignore[operator]
     except (runs.ConfigError, runs.RunStopped, OSError, KeyboardInterrupt) as error:
         _say(str(error) or "interrupted")

@@ -19,7 +19,7 @@ BUFFERS = ("uniform", "prioritized", "ranked", "unreal", "balanced")
 BUDGETS = ("updates", "env_steps", "earlier_budgets")
 HOUSEKEEPING = (
     *("checkpoint_seconds", "checkpoint_every", "devices", "shard"),
-    *("tensorboard", "wandb", "wandb_project"),
+    *("tensorboard", "wandb", "wandb_project", "measure"),
 )
 
 
@@ -238,6 +238,12 @@ class RunConfig:
     eval_episodes: int = _option(2, "episodes on each held-out level")
     eval_max_steps: int = _option(0, "steps at most in one of them; 0: the preset's time limit")
     eval_every: int = _option(10, "updates between evaluations")
+    measure: str = _option(
+        "auto",
+        "to judge by: success, return, worst_decile_success or worst_decile_return; "
+        "auto: success if the environment flags it, else return",
+    )
+    success_at: str = _option("last", "the step of an episode whose success counts: last or any")
     checkpoint_seconds: float = _option(60.0, "time between checkpoints; 0: not by time")
     checkpoint_every: int = _option(0, "updates between checkpoints; 0: not by updates")
     devices: int = _option(1, "devices to train on; 0: all")

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -10,10 +11,12 @@ from typing import Any
 
 import tomli_w
 
+from plrjax._core.checks import describe_character
 from plrjax.runs import dotted
 from plrjax.runs.config import RunConfig, changed
 from plrjax.runs.errors import ConfigError, refusing
 from plrjax.runs.presets import preset
+from plrjax.runs.storage import files
 
 FORMAT_VERSION = 1  # Of a whole run folder.
 
@@ -39,6 +42,8 @@ def _read(path: str | os.PathLike[str], start: Callable[[str], RunConfig]) -> Ru
             options = tomllib.loads(text)
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
+        except tomllib.TOMLDecodeError as error:
+            raise ValueError(f"{error}{_odd_character(text, str(error))}") from None
         if (version := _pop(options, "format_version", FORMAT_VERSION)) != FORMAT_VERSION:
             raise ValueError(f"format_version is {version!r}; this plrjax reads {FORMAT_VERSION}")
         name = dotted.convert("preset", _pop(options, "preset", "custom"), str)
@@ -50,16 +55,35 @@ def to_toml(config: RunConfig) -> str:
     return tomli_w.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(config)})
 
 
+def is_as_written(path: Path) -> bool:
+    """Whether a file has the very form that ``to_toml`` gives, and so no comment of a user's."""
+    text = read_text(path, max_megabytes=1)
+    try:
+        return text.startswith("format_version = ") and tomli_w.dumps(tomllib.loads(text)) == text
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return False
+
+
 def read_text(path: str | os.PathLike[str], max_megabytes: int) -> str:
     """A file in UTF-8, UTF-16 or UTF-32. A byte that is not text becomes U+FFFD."""
     try:
-        with open(path, "rb") as file:
+        with open(files.local(path), "rb") as file:
             data = file.read(max_megabytes * 10**6 + 1)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from error
     if len(data) > max_megabytes * 10**6:
         raise ConfigError(f"{path}: such a file can have at most {max_megabytes} MB")
     return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def _odd_character(text: str, error: str) -> str:
+    """Names what a word processor or a web page has left at a fault, which may be invisible."""
+    lines, place = text.split("\n"), re.search(r"line (\d+), column (\d+)", error)
+    if place is None:
+        return ""
+    line, column = lines[int(place[1]) - 1].removesuffix("\r"), int(place[2]) - 1
+    found = re.search(r"[^\t -~]", line[column:].partition("#")[0] or line[column:])
+    return f": it has {describe_character(found[0])}; type that line anew" if found else ""
 
 
 def _pop(options: dict[str, Any], name: str, default: Any) -> Any:

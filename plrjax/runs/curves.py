@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from plrjax.runs import sweeps
+from plrjax.runs import logs, sweeps
 from plrjax.runs.logs import Row
+from plrjax.runs.measures import Judging
 from plrjax.runs.run import Run, by_setting
 
 MAX_CURVES = 10  # As many as there are colours.
 
 
 def plot_curves(runs: Sequence[Run], path: str | os.PathLike[str]) -> None:
-    """Saves held-out success against all environment steps: the mean in bold, each seed faint.
+    """Saves the held-out measure against all environment steps: the mean bold, each seed faint.
 
     Of more than ten runs or settings, it shows the ten that end highest.
     """
@@ -25,14 +26,13 @@ def plot_curves(runs: Sequence[Run], path: str | os.PathLike[str]) -> None:
 
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     figure.suptitle(", ".join(dict.fromkeys(run.config.preset for run in runs)))
-    panels = {
-        "eval/success": "All held-out levels",
-        "eval/worst_decile_success": "Worst 10% of them",
-    }
+    judging = Judging.of_runs(runs)
+    names = (f"eval/{name}" for name in judging.pair)
+    panels = dict(zip(names, ("All held-out levels", "Worst 10% of them"), strict=True))
     axes = figure.subplots(1, 2, sharey=True)
     groups = by_setting(runs, [run.evaluations() for run in runs], sweeps.describe)
     if len(groups) > MAX_CURVES:
-        groups = sorted(groups, key=lambda group: -_last_success(group[1]))[:MAX_CURVES]
+        groups = sorted(groups, key=lambda group: -_last(group[1], judging.measure))[:MAX_CURVES]
     for i, (label, rows) in enumerate(groups):
         by_seed = collections.defaultdict(list)
         for row in rows:
@@ -43,9 +43,10 @@ def plot_curves(runs: Sequence[Run], path: str | os.PathLike[str]) -> None:
             mean = steps.mean(axis=1), values.mean(axis=1)
             axis.plot(*mean, color=f"C{i}", linewidth=2.2, label=label.replace("$", r"\$"))
     for axis, title in zip(axes, panels.values(), strict=True):
-        axis.set(ylim=(-0.02, 1.02))
+        if judging.base == "success":
+            axis.set(ylim=(-0.02, 1.02))
         style_against_steps(axis, title)
-    axes[0].set_ylabel("success rate")
+    axes[0].set_ylabel("success rate" if judging.base == "success" else "return")
     axes[0].legend(loc="lower right", frameon=False, fontsize="small")
     figure.savefig(path, dpi=130)
 
@@ -61,5 +62,6 @@ def style_against_steps(axis: Any, title: str) -> None:
     axis.spines[["top", "right"]].set_visible(False)
 
 
-def _last_success(rows: list[Row]) -> float:
-    return statistics.fmean(r["eval/success"] for r in rows if r["update"] == rows[-1]["update"])
+def _last(rows: list[Row], measure: str) -> float:
+    last = (row for row in rows if row["update"] == rows[-1]["update"])
+    return statistics.fmean(logs.number(row[f"eval/{measure}"]) for row in last)

@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,14 +14,18 @@ from plrjax._core import checks
 from plrjax._core.control import take
 from plrjax._core.types import Key, PyTree
 from plrjax.envs import maze
+from plrjax.envs.base import key_of_seed
 from plrjax.envs.maze.families import SIZES
 from plrjax.runs import dotted, run, sweeps
 from plrjax.runs.config_files import read_text
 from plrjax.runs.errors import ConfigError, refusing
 from plrjax.runs.experiment import Experiment
 from plrjax.runs.logs import Row
+from plrjax.runs.measures import HAS_SUCCESS, Judging
 from plrjax.runs.parts import make_agent
 from plrjax.runs.problems import Mazes, Problem
+from plrjax.runs.storage.files import local
+from plrjax.runs.storage.snapshots import with_key_of, without_keys
 from plrjax.training import Evaluation
 
 _MAX_LISTED = 20  # A file with more mazes gets no row for each.
@@ -46,6 +51,7 @@ def evaluate(
     random_levels: int = 2000,
     worst_share: float = 0.1,
     seed: int = 0,
+    max_steps: int = 0,
 ) -> list[Row]:
     """Plays each seed's agent from the last checkpoint, with sampled actions.
 
@@ -57,10 +63,13 @@ def evaluate(
         random_levels: How many of those new levels.
         worst_share: This share of them is chosen on one pass, and scored on a second.
         seed: Of the new levels and the agent's luck.
+        max_steps: In place of the run's limit on an episode, unless 0. It raises a maze's own too.
 
     Returns:
-        A dict for each set of levels: its ``group`` and ``name``, ``num_levels`` and
-        ``num_unsolvable``, and lists with each seed's ``success`` and ``return``. A sweep has
+        A dict for each set of levels: its ``group`` and ``name``, ``num_levels``,
+        ``num_unsolvable``, ``num_too_long`` (solvable, but not within the limit), and lists with
+        each seed's ``success`` and ``return``. Where the environment flags no success, that is a
+        return above 0, and the dict has ``has_success``, false, and the ``measure``. A sweep has
         such dicts for each setting, with its index as ``setting`` and its values as ``sweep``.
 
     Raises:
@@ -74,22 +83,28 @@ def evaluate(
         checks.size("random_levels", random_levels, maximum=1_000_000)
         checks.size("num_episodes times random_levels", num_episodes * random_levels, maximum=10**8)
         checks.size("seed", seed, minimum=0)
+        checks.size("max_steps", max_steps, minimum=0, maximum=10**6)
         checks.positive("worst_share", worst_share)
         checks.fraction("worst_share", worst_share)
-    experiment, checkpoint = run.opened(Path(run_folder))
-    config = experiment.config
-    if files and not isinstance(experiment.problem, Mazes):
+    path = local(run_folder)
+    experiment, checkpoint = run.opened(path)
+    config, problem = experiment.config, experiment.problem
+    problem = dataclasses.replace(problem, max_steps=max_steps or problem.max_steps)
+    if files and not isinstance(problem, Mazes):
         raise ConfigError(f"maze files need a maze run, and {run_folder} is of {config.preset}")
 
-    params = run.state_of(Path(run_folder), checkpoint, experiment.state_shapes()).agent.params
+    params = run.state_of(path, checkpoint, experiment.state_shapes()).agent.params
     # No training seed is this large, so these levels and this luck are new.
-    level_key, play_key = jax.random.split(jax.random.key(2**31 - 1 - seed))
-    examiner = _Examiner(experiment, params, play_key, num_episodes)
+    level_key, play_key = jax.random.split(key_of_seed(2**31 - 1 - seed))
+    examiner = _Examiner(experiment, problem, params, play_key, num_episodes)
     if files:
         rows = [row for name, levels in files.items() for row in examiner.on_file(name, levels)]
     else:
-        levels = _solvable(level_key, experiment.problem, random_levels)
+        levels = _solvable(level_key, problem, random_levels)
         rows = [*examiner.on_held_out(), *examiner.on_random(levels, worst_share)]
+    if not problem.has_success:
+        measure = Judging.of(config.measure, has_success=False).measure
+        rows = [row | {HAS_SUCCESS: False, "measure": measure} for row in rows]
     if not config.sweep:
         return rows
     return [
@@ -101,73 +116,96 @@ def evaluate(
     ]
 
 
+class _Results(NamedTuple):
+    """Of each level. ``scores`` has a leading axis over the lanes."""
+
+    scores: Evaluation
+    unsolvable: np.ndarray
+    too_long: np.ndarray
+
+    def row(self, group: str, name: str, chosen: PyTree = slice(None)) -> Row:
+        success, returns = (
+            np.asarray(x, float)[:, chosen]
+            for x in (self.scores.success, self.scores.episode_return)
+        )
+        return {
+            "group": group,
+            "name": name,
+            "num_levels": success.shape[1],
+            "num_unsolvable": int(self.unsolvable[chosen].sum()),
+            "num_too_long": int(self.too_long[chosen].sum()),
+            "success": success.mean(axis=1).tolist(),
+            "return": returns.mean(axis=1).tolist(),
+        }
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Examiner:
     experiment: Experiment
+    problem: Problem
     params: PyTree
     key: Key
     num_episodes: int
 
     def on_file(self, name: str, levels: maze.MazeLevel) -> Iterator[Row]:
-        result, solvable = self._play(training.evaluate, levels), np.array(maze.is_solvable(levels))
-        yield _row(name, name, result, slice(None), solvable)
-        if 1 < len(solvable) <= _MAX_LISTED:
-            for i in range(len(solvable)):
-                yield _row(name, f"{name}, maze {i + 1}", result, [i], solvable)
+        results = self._results(f"mazes of {name}", levels, self._play(training.evaluate, levels))
+        yield results.row(name, name)
+        if 1 < len(levels.heading) <= _MAX_LISTED:
+            for i in range(len(levels.heading)):
+                yield results.row(name, f"{name}, maze {i + 1}", [i])
 
     def on_held_out(self) -> Iterator[Row]:
-        if not isinstance(self.experiment.problem, Mazes):
-            held_out, _ = self.experiment.levels
-            yield _row("held-out", "held-out", self._play(training.evaluate, held_out))
-            return
-        families = maze.held_out(self.experiment.config.level_seed)
-        result = self._play(training.evaluate, maze.concatenate(families.values()))
-        index = np.arange(result.success.shape[1]).reshape(len(families), len(SIZES), -1)
-        yield _row("held-out", "held-out", result)
-        for name, rows in zip(families, index, strict=True):
-            yield _row("family", name, result, rows.ravel())
-        for size, rows in zip(SIZES, index.swapaxes(0, 1), strict=True):
-            yield _row("size", f"{size}x{size}", result, rows.ravel())
+        families = {}
+        if isinstance(self.problem, Mazes):
+            families = maze.held_out(self.experiment.config.level_seed)
+        levels = maze.concatenate(families.values()) if families else self.experiment.levels[0]
+        results = self._results("held-out levels", levels, self._play(training.evaluate, levels))
+        yield results.row("held-out", "held-out")
+        if families:
+            index = np.arange(len(results.too_long)).reshape(len(families), len(SIZES), -1)
+            for name, rows in zip(families, index, strict=True):
+                yield results.row("family", name, rows.ravel())
+            for size, rows in zip(SIZES, index.swapaxes(0, 1), strict=True):
+                yield results.row("size", f"{size}x{size}", rows.ravel())
 
     def on_random(self, levels: PyTree, share: float) -> Iterator[Row]:
-        result = self._play(training.evaluate_worst, levels, worst_share=share)
-        yield _row("random", "random", result.first_pass)
-        yield _row("random", f"random, worst {100 * share:.6g}%", result.second_pass)
+        by = Judging.of(self.experiment.config.measure, self.problem.has_success).base
+        passes = self._play(training.evaluate_worst, levels, worst_share=share, by=by)
+        results = self._results("random levels", levels, passes.first_pass)
+        yield results.row("random", "random")
+        # Each agent has its own worst levels. These counts are of the first one's.
+        worst = _Results(passes.second_pass, *(x[passes.indices[0]] for x in results[1:]))
+        yield worst.row("random", f"random, worst {100 * share:.6g}%")
 
-    def _play(self, evaluator: PyTree, levels: PyTree, **options: float) -> PyTree:
+    def _results(self, name: str, levels: PyTree, scores: Evaluation) -> _Results:
+        """Warns where the limit, and not the agent, decides the result."""
+        problem = self.problem
+        too_long = problem.too_long(levels)
+        if too_long.any():
+            message = problem.describe_too_long(too_long, name)
+            warnings.warn(f"{message}; raise max_steps (--max-steps)", stacklevel=1)
+        if (share := 1 - scores.finished.mean()) > 1e-6:
+            warnings.warn(
+                f"{share:.0%} of the episodes on the {name} were cut short after "
+                f"{problem.max_steps:,} steps; raise max_steps (--max-steps)",
+                stacklevel=1,
+            )
+        return _Results(scores, ~np.asarray(problem.is_solvable(levels)), too_long > 0)
+
+    def _play(self, evaluator: PyTree, levels: PyTree, **options: float | str) -> PyTree:
         """Results with a leading axis over the lanes, which take turns to bound memory."""
-        config, problem = self.experiment.config, self.experiment.problem
+        config, problem = self.experiment.config, self.problem
 
         def all_lanes(params: PyTree, levels: PyTree) -> PyTree:
             def one(lane: tuple[sweeps.Setting, PyTree]) -> PyTree:
                 setting, params = lane
                 policy = make_agent(dotted.assign(config, setting), problem).policy(params)
                 rest = (levels, problem.max_steps, self.num_episodes)
-                return evaluator(self.key, problem.env, policy, *rest, **options)
+                return evaluator(self.key, problem.eval_env, policy, *rest, **options)
 
             return jax.lax.map(one, (sweeps.Lane.stacked(config).setting, params))
 
         return jax.device_get(jax.jit(all_lanes)(self.params, levels))
-
-
-def _row(
-    group: str,
-    name: str,
-    result: Evaluation,
-    chosen: PyTree = slice(None),
-    solvable: np.ndarray | None = None,
-) -> Row:
-    success, returns = (
-        np.asarray(x, float)[:, chosen] for x in (result.success, result.episode_return)
-    )
-    return {
-        "group": group,
-        "name": name,
-        "num_levels": success.shape[1],
-        "num_unsolvable": 0 if solvable is None else int(np.sum(~solvable[chosen])),
-        "success": success.mean(axis=1).tolist(),
-        "return": returns.mean(axis=1).tolist(),
-    }
 
 
 def _solvable(key: Key, problem: Problem, count: int) -> PyTree:
@@ -184,7 +222,8 @@ def _solvable(key: Key, problem: Problem, count: int) -> PyTree:
     while found < count:
         if len(kept) * batch > _DRAWS_PER_SOLVABLE * (found + 10):
             raise ConfigError(f"fewer than 1 in {_DRAWS_PER_SOLVABLE} random levels can be solved")
-        levels, solvable = jax.device_get(draw(len(kept)))
-        kept.append(take(levels, solvable))
-        found += solvable.sum()
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *kept)
+        levels, solvable = draw(len(kept))
+        kept.append(take(jax.device_get(without_keys(levels)), np.asarray(solvable)))
+        found += int(solvable.sum())
+    joined = jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *kept)
+    return jax.tree.map(with_key_of, joined, levels)

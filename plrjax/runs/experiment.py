@@ -11,12 +11,15 @@ from jax.sharding import Mesh
 
 from plrjax import PLR, Finite, PLRState, SFLState, TaskPLR, TaskPLRState, rollout
 from plrjax._core import checks
+from plrjax._core.arrays import MAX_ROWS
 from plrjax._core.control import take
 from plrjax._core.counters import Counter
 from plrjax._core.types import Key, Metrics, PyTree
+from plrjax.envs.base import key_of_seed
 from plrjax.runs import budgets, dotted, sweeps
 from plrjax.runs.config import CURRICULA, RunConfig
 from plrjax.runs.lessons import Lesson
+from plrjax.runs.measures import TITLES
 from plrjax.runs.parts import make_agent, make_curriculum
 from plrjax.runs.presets import make_problem, preset
 from plrjax.runs.storage.snapshots import is_key, without_keys
@@ -109,14 +112,14 @@ class Experiment:
         )
 
     def init(self, lane: Lane, tasks: PyTree) -> TrainState:
-        return self.trainer(lane.setting, tasks).init(jax.random.key(lane.seed))
+        return self.trainer(lane.setting, tasks).init(key_of_seed(lane.seed))
 
     def check_score(self, states: TrainState, tasks: PyTree) -> None:
         """Raises if rollouts lack what the score reads, seconds before tracing ``step`` would."""
         trainer, state = self.trainer({}, tasks), take(states, 0)
         if isinstance(trainer.curriculum, PLR | TaskPLR):
             policy = trainer.agent.behavior(state.agent)
-            _, trajectory, _ = rollout(jax.random.key(0), trainer.env, policy, state.actors, 1)
+            _, trajectory, _ = rollout(key_of_seed(0), trainer.env, policy, state.actors, 1)
             signal(trainer.curriculum.score, trainer.agent.add_advantages(trajectory))
 
     def step(
@@ -138,8 +141,8 @@ class Experiment:
         """Every evaluation has the same levels and the same luck, so that runs compare well."""
         trainer = self.trainer(lane.setting, tasks)
         evaluation = evaluate(
-            jax.random.key(1),
-            trainer.env,
+            key_of_seed(1),
+            self.problem.eval_env,
             trainer.agent.policy(state.agent.params),
             held_out,
             self.problem.max_steps,
@@ -165,7 +168,7 @@ class Experiment:
     def _draw_levels(self) -> tuple[PyTree, PyTree]:
         space, split = self.problem.space, self.config.eval_levels
         levels = space.sample_batch(
-            jax.random.key(self.config.level_seed), split + self.config.num_tasks
+            key_of_seed(self.config.level_seed), split + self.config.num_tasks
         )
         if isinstance(space, Finite):
             return take(levels, slice(split)), space.levels
@@ -191,13 +194,18 @@ def _check(config: RunConfig) -> None:
     checks.one_of("curriculum", config.curriculum, CURRICULA)
     for name in ("seeds", "eval_levels", "eval_episodes", "eval_every"):
         checks.size(name, getattr(config, name))
-    for name in ("first_seed", "level_seed", "pool_size", "num_tasks", "checkpoint_every"):
+    for name in ("num_actors", "pool_size"):  # A batch is written to a buffer in one call.
+        checks.size(
+            name, getattr(config, name), minimum=int(name == "num_actors"), maximum=MAX_ROWS
+        )
+    for name in ("first_seed", "level_seed", "num_tasks", "checkpoint_every"):
         checks.size(name, getattr(config, name), minimum=0)
     checks.size("eval_levels times eval_episodes", config.eval_levels * config.eval_episodes)
+    checks.one_of("measure", config.measure, ("auto", *TITLES))
     checks.non_negative("checkpoint_seconds", config.checkpoint_seconds)
     budgets.check(config)
 
 
 def _key(seed: jax.Array, update: jax.Array) -> Key:
     # fold_in(key, i) is split(key)[i], and `init` has used the first of those.
-    return jax.random.fold_in(jax.random.key(seed), ~update.astype(jnp.uint32))
+    return jax.random.fold_in(key_of_seed(seed), ~update.astype(jnp.uint32))

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +21,17 @@ from plrjax.runs import (
     sheet,
     summary,
     trackers,
+    troubles,
 )
 from plrjax.runs.config import RunConfig, changed
 from plrjax.runs.errors import ConfigError, RunStopped, refusing
-from plrjax.runs.logs import Logs
+from plrjax.runs.logs import Logs, Row
 from plrjax.runs.loop import Loop, untrained
 from plrjax.runs.program import Program
 from plrjax.runs.progress import progress_bar
 from plrjax.runs.recorder import Recorder
 from plrjax.runs.run import Run
+from plrjax.runs.stopping import Signals
 from plrjax.runs.storage import files
 from plrjax.runs.storage.checkpoints import Checkpoint
 from plrjax.runs.storage.descriptions import check_same
@@ -44,7 +47,8 @@ def train(
     """Trains all seeds and settings under one vmap, and fills a run folder.
 
     Args:
-        out: A new or empty folder. By default, a new one under ``runs/``.
+        out: A new or empty folder, or one whose run got no results. By default, a new one under
+            ``runs/``.
         progress: Whether to show a progress bar on standard error.
         resume: If ``out`` has this run already, go on with it. So a job that is pre-empted can be
             started again by the same call.
@@ -54,6 +58,18 @@ def train(
         RunStopped: For SIGTERM, a NaN or a failed write.
         KeyboardInterrupt: For Ctrl-C, once a checkpoint is saved.
     """
+    signals = Signals()
+    with signals.handled():
+        return _train(config, out, progress, resume, signals)
+
+
+def _train(
+    config: RunConfig,
+    out: str | os.PathLike[str] | None,
+    progress: bool,
+    resume: bool,
+    signals: Signals,
+) -> Run:
     began = time.perf_counter()
     with refusing():
         if not isinstance(config, RunConfig):
@@ -84,11 +100,12 @@ def train(
                 with recorder.opened(config):
                     recorder.finish()
         else:
-            with progress_bar(config, progress and processes.is_leader()) as show:
+            with _shown(program, config, progress) as show:
                 first = program.compile(lambda: untrained(program, show) if state is None else None)
+                signals.check()
                 times["compile"] = time.perf_counter() - began
                 with recorder.opened(config):
-                    loop = Loop(config, program, recorder, times["train"], show)
+                    loop = Loop(config, program, recorder, times["train"], show, signals)
                     state = state if first is None else loop.begin(*first)
                     assert state is not None
                     state = loop.train(state, saved or 0)
@@ -99,13 +116,33 @@ def train(
         return dataclasses.replace(finished, summary=results)
 
 
+@contextlib.contextmanager
+def _shown(
+    program: Program, config: RunConfig, progress: bool
+) -> Iterator[Callable[[list[Row]], None]]:
+    """Yields what takes each update's rows, for the progress bar and for warnings."""
+    if not processes.is_leader():
+        yield lambda rows: None
+        return
+    watch = troubles.Watch(program.experiment, config)
+    watch.before_training()
+    with progress_bar(config, progress) as report:
+
+        def show(rows: list[Row]) -> None:
+            report(rows)
+            if rows[0]["update"]:
+                watch.after_update(rows)
+
+        yield show
+
+
 def resume(run_folder: str | os.PathLike[str], *, progress: bool = True, **changes: Any) -> Run:
     """Goes on from a run's last checkpoint, as ``train`` would have on the same devices.
 
     ``changes`` may give a new budget, which extends a finished run, or set the options for
-    checkpoints, devices, TensorBoard and W&B.
+    checkpoints, devices, TensorBoard and W&B, or the ``measure``.
     """
-    stored = processes.from_leader(lambda: folder.stored_config(Path(run_folder)))
+    stored = processes.from_leader(lambda: folder.stored_config(files.local(run_folder)))
     with refusing():
         config = stored.replace(**changes)
     return train(config, run_folder, progress=progress, resume=True)
@@ -157,5 +194,5 @@ def _wrap_up(finished: Run, seconds: dict[str, float]) -> dict[str, Any]:
         raise RunStopped(f"the run is trained and saved, but {error}", "files") from error
     text = logs.to_json(summary.summarise(finished.config, rows, seconds), indent=2)
     files.replace(finished.folder / folder.SUMMARY, f"{text}\n".encode())
-    summary.warn_of_trouble(finished.config, rows)
+    troubles.warn_of_trouble(finished.config, rows)
     return json.loads(text)

@@ -18,7 +18,8 @@ class Lesson(NamedTuple):
     """The draws of the first actors, and ALP-GMM's mixture after them, in the box's units.
 
     Attributes:
-        is_new: Whether each actor took its draw in this update.
+        is_new: Whether each draw was made in this update. Of actors that took the same one from a
+            pool, only the first counts.
         was_fitted: Whether the mixture is new.
     """
 
@@ -33,8 +34,10 @@ class Lesson(NamedTuple):
         if not isinstance(teacher, Teacher):
             return None
         assert isinstance(after.drawn, TeacherTicket)
-        drawn, is_new = take((after.drawn, before.needs_level), slice(NUM_LOGGED))
+        drawn = take(after.drawn, slice(NUM_LOGGED))
         old, new = before.curriculum, after.curriculum
+        is_new = drawn.serial - old.num_draws.low - 1 < (new.num_draws - old.num_draws).low
+        is_new &= ~jnp.tril(drawn.serial[:, None] == drawn.serial[None], -1).any(axis=1)
         if not isinstance(teacher, ALPGMM):
             return Lesson(drawn, is_new)
         assert isinstance(old, ALPGMMState)
@@ -46,7 +49,7 @@ class Lesson(NamedTuple):
             "probability": teacher.sample_weights(new),
             "alp": fit.means[:, -1],
             "mean": as_points(box, box.from_unit(fit.means[:, :-1])),
-            "covariance": fit.covariances[:, :-1, :-1] * widths * widths.T,
+            "covariance": fit.covariances[:, :-1, :-1] * widths[None] * widths.T[None],
         }
         return Lesson(drawn, is_new, mixture, new.num_fits > old.num_fits)
 

@@ -1,18 +1,15 @@
 """Drives a compiled run from the host: steps, evaluates, logs, saves and stops."""
 
-import contextlib
 import functools
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 from plrjax._core.counters import Counter
-from plrjax.runs import budgets, logs, processes, rows, sweeps
+from plrjax.runs import budgets, logs, processes, rows, stopping, sweeps
 from plrjax.runs.config import RunConfig
 from plrjax.runs.errors import RunStopped
 from plrjax.runs.experiment import Outcome
@@ -54,12 +51,13 @@ class Loop:
         recorder: Recorder,
         seconds: float,
         show: Callable[[list[Row]], None],
+        signals: stopping.Signals,
     ) -> None:
         self._config, self._program, self._recorder, self._show = config, program, recorder, show
         self._last_save = time.perf_counter()
         self._origin = self._last_save - seconds
         self._unlogged: Update | None = None
-        self._signal = 0
+        self._signals = signals
 
     @property
     def seconds(self) -> float:
@@ -77,7 +75,7 @@ class Loop:
     def train(self, state: TrainState, update: int) -> TrainState:
         """Goes on from the state after ``update`` until the budget is spent."""
         config, is_last = self._config, False
-        with self._noting_signals():
+        with self._signals.put_off():
             while not is_last:
                 update += 1
                 budget = budgets.at(config, update)
@@ -99,17 +97,14 @@ class Loop:
         if jax.process_count() > 1 and not is_due and update % _AGREE_EVERY:
             return
         is_due |= 0 < config.checkpoint_seconds <= time.perf_counter() - self._last_save
-        due, received, failed = processes.highest([is_due, self._signal, self._recorder.has_failed])
+        own = is_due, self._signals.received, self._recorder.has_failed
+        due, received, failed = processes.highest(own)
         if (due or received) and not failed:
             self._save(update, state)
         if is_last or received or failed:
             saved = self._recorder.finish()
             if not is_last:
-                name = signal.Signals(received).name
-                message = f"stopped by {name}; {self._recorder.how_to_go_on(saved)}"
-                if received == signal.SIGINT:
-                    raise KeyboardInterrupt(message)
-                raise RunStopped(message, "sigterm")
+                stopping.stop(received, self._recorder.how_to_go_on(saved))
 
     def _log(self) -> None:
         if self._unlogged is None:
@@ -117,7 +112,7 @@ class Loop:
         update, self._unlogged = jax.device_get(self._unlogged), None
         made = rows.of(self._program.experiment, update, self.seconds)
         self._recorder.log(made)
-        if update.number:
+        if update.number and update.outcome.is_finite.all():
             self._show(made[logs.METRICS])
         if not update.outcome.is_finite.all():
             row = made[logs.METRICS][update.outcome.is_finite.argmin()]
@@ -137,21 +132,3 @@ class Loop:
         notes = {"seconds": self.seconds, "budget": budgets.at(config, update), "env_steps": steps}
         self._recorder.save(Checkpoint(update, identity(config), snapshots.take(state), notes))
         self._last_save = time.perf_counter()
-
-    @contextlib.contextmanager
-    def _noting_signals(self) -> Iterator[None]:
-        """Puts off Ctrl-C and SIGTERM until the update is over. A second Ctrl-C does not wait."""
-
-        def note(number: int, frame: Any) -> None:
-            if self._signal == number == signal.SIGINT:
-                raise KeyboardInterrupt
-            self._signal = number
-
-        is_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-        before = {number: signal.signal(number, note) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -2,9 +2,10 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import psutil
@@ -18,21 +19,38 @@ from plrjax.training import TrainState
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
-def check_shapes(experiment: Experiment, state: TrainState, mesh: Mesh) -> None:
-    """By a lower bound: what is stored, and the observations of one rollout."""
-    parts = {
-        "the agents and any replay buffers": _bytes(state.agent),
-        "the curricula": _bytes((state.curriculum, state.drawn)),
-        "the actors": _bytes(state.actors),
-        "a rollout": _bytes(state.actors.observation) * experiment.config.num_steps,
-        "the tasks and held-out levels": _bytes(experiment.level_shapes),
+class _Words(NamedTuple):
+    how: str
+    detail: str
+    options: str
+
+
+def check_shapes(experiment: Experiment, state: TrainState, mesh: Mesh, sharers: int = 1) -> None:
+    """By a lower bound: what is stored, and the observations of one rollout.
+
+    Args:
+        sharers: The run's processes on this machine, each of which needs as much as this one.
+    """
+    num_steps = experiment.config.num_steps
+    parts = {  # Each with the options that set its size.
+        ("the agents and any replay buffers", "hidden_sizes, memory_size, replay.capacity"): _bytes(
+            state.agent
+        ),
+        ("the curricula", "num_tasks, a capacity"): _bytes((state.curriculum, state.drawn)),
+        ("the actors", "num_actors"): _bytes(state.actors),
+        ("a rollout", "num_actors, num_steps"): _bytes(state.actors.observation) * num_steps,
+        ("the tasks and held-out levels", "num_tasks, eval_levels"): _bytes(
+            experiment.level_shapes
+        ),
     }
-    largest = max(parts, key=parts.__getitem__)
-    detail = f"of which {_gigabytes(parts[largest])} for {largest}"
-    _check(sum(parts.values()), state, mesh, "at least", detail)
+    largest, options = key = max(parts, key=parts.__getitem__)
+    detail = f"of which {_gigabytes(parts[key])} for {largest}"
+    _check(sum(parts.values()), state, mesh, sharers, _Words("at least", detail, options))
 
 
-def check_compiled(programs: Sequence[Any], state: TrainState, mesh: Mesh) -> None:
+def check_compiled(
+    programs: Sequence[Any], state: TrainState, mesh: Mesh, sharers: int = 1
+) -> None:
     """By XLA's own plan, which has the networks' activations too."""
     plans = [plan for program in programs if (plan := program.memory_analysis()) is not None]
     peaks = [
@@ -42,26 +60,39 @@ def check_compiled(programs: Sequence[Any], state: TrainState, mesh: Mesh) -> No
         - plan.alias_size_in_bytes
         for plan in plans
     ]
-    _check(max(peaks, default=0), state, mesh, "about", "by the compiler's plan")
+    options = "num_actors, num_steps, eval_levels, a network's or a batch's size"
+    words = _Words("about", "by the compiler's plan", options)
+    _check(max(peaks, default=0), state, mesh, sharers, words)
 
 
-def _check(each_device: int, state: TrainState, mesh: Mesh, how: str, detail: str) -> None:
-    device, copy = mesh.local_devices[0], _bytes(state, whole=True)  # A checkpoint is one copy.
-    needs = {"this machine": (copy, host_limit())}
+def _check(each_device: int, state: TrainState, mesh: Mesh, sharers: int, words: _Words) -> None:
+    device, on_host = mesh.local_devices[0], _bytes(state, whole=True)  # A checkpoint is one copy.
+    needs = {}
     if device.platform == "cpu":
-        needs["this machine"] = copy + each_device * len(mesh.local_devices), host_limit()
+        on_host += each_device * len(mesh.local_devices)
     elif limit := (device.memory_stats() or {}).get("bytes_limit"):
-        needs = {f"one {device.device_kind}": (each_device, limit)} | needs
+        needs[f"one {device.device_kind}"] = each_device, limit
+    if sharers > 1:
+        needs[f"this machine, which {sharers} of its processes share,"] = (
+            on_host * sharers,
+            host_limit(shared=True),
+        )
+    needs["this machine"] = on_host, host_limit()
     for place, (needed, limit) in needs.items():
         if needed > limit:
             raise ConfigError(
-                f"the run needs {how} {_gigabytes(needed)} of memory, {detail}, and {place} has "
-                f"{_gigabytes(limit)}; lower seeds, num_actors, num_steps or a capacity"
+                f"the run needs {words.how} {_gigabytes(needed)} of memory, {words.detail}, and "
+                f"{place} has {_gigabytes(limit)}; lower {words.options} or seeds"
             )
 
 
-def host_limit() -> int:
-    """The machine's memory, or less where a container or a Slurm job sets a limit."""
+def host_limit(shared: bool = False) -> int:
+    """The machine's memory, or less where a container or a Slurm job sets a limit.
+
+    Args:
+        shared: Whether it is for all the run's processes here. The limit of a control group that
+            has this process alone, as Slurm can give each task, then does not apply.
+    """
     files = [_CGROUPS / "memory.max", _CGROUPS / "memory/memory.limit_in_bytes"]
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
@@ -71,8 +102,15 @@ def host_limit() -> int:
     limits = [psutil.virtual_memory().total]
     for file in files:
         with contextlib.suppress(OSError, ValueError):  # A file that sets no limit says "max".
-            limits.append(int(file.read_text()))
+            limit = int(file.read_text())
+            if not (shared and _is_ours_alone(file.parent)):
+                limits.append(limit)
     return min(limits)
+
+
+def _is_ours_alone(group: Path) -> bool:
+    members = {pid for file in group.rglob("cgroup.procs") for pid in file.read_text().split()}
+    return members == {str(os.getpid())}
 
 
 def _bytes(shapes: PyTree, whole: bool = False) -> int:

@@ -155,7 +155,9 @@ def make_curriculum(config: RunConfig, problem: Problem, tasks: Finite | None) -
     if config.curriculum == "uniform":
         return Uniform(space)
     if config.curriculum == "sfl":
-        return sfl.replace(num_scouts=min(config.sfl.num_scouts, sfl.num_candidates))
+        num_scouts = min(config.sfl.num_scouts, sfl.num_candidates)
+        checks.size("sfl.search_steps times sfl.num_scouts", config.sfl.search_steps * num_scouts)
+        return sfl.replace(num_scouts=num_scouts)
     if config.curriculum == "accel":
         own = vars(config.accel) | {"num_parents": config.accel.num_parents or None}
         return part(plr, ACCEL, **own)

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable
 
 from plrjax._core import checks
+from plrjax.envs import SuccessAtAnyStep
+from plrjax.envs.base import SUCCESS_RULES
 from plrjax.runs import imports, problems
 from plrjax.runs.config import RunConfig
 
@@ -159,8 +161,10 @@ def make_problem(config: RunConfig) -> problems.Problem:
     )
     if low >= high:
         raise ValueError(f"return_range must go from low to high, got {low} and {high}")
+    checks.one_of("success_at", config.success_at, SUCCESS_RULES)
     return dataclasses.replace(
         problem,
+        env=SuccessAtAnyStep(problem.env) if config.success_at == "any" else problem.env,
         max_steps=config.eval_max_steps or problem.max_steps,
         return_range=(low, high),
         network=imports.network(config.network, problem.env) if config.network else None,

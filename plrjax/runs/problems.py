@@ -1,6 +1,8 @@
 """What the presets train on, and what a run needs to know of each kind of level."""
 
 import dataclasses
+import functools
+import re
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -22,9 +24,13 @@ from plrjax.envs import (
     Transformed,
     from_gymnax,
     maze,
+    random_action,
 )
+from plrjax.envs.base import success_of
 from plrjax.envs.maze.families import SIZES
+from plrjax.envs.maze.level import fewest_steps
 from plrjax.envs.maze.text import MAX_SIDE
+from plrjax.envs.wrappers import Wrapper
 from plrjax.runs.config import RunConfig
 from plrjax.runs.storage.snapshots import is_key
 
@@ -45,6 +51,34 @@ class Problem:
     return_range: tuple[float, float] = (0.0, 1.0)
     network: Any = None
 
+    @functools.cached_property
+    def has_success(self) -> bool:
+        """Whether the environment flags success itself."""
+
+        def first_flag() -> PyTree:
+            key = jax.random.key(0)
+            _, state = self.env.reset(key, self.space.sample(key))
+            step = self.env.step(key, state, random_action(key, self.env.action_space))
+            return success_of(EnvStep(*step).info)
+
+        return jax.eval_shape(first_flag) is not None
+
+    @property
+    def eval_env(self) -> Env:
+        """The environment to evaluate in, for up to ``max_steps``."""
+        return self.env
+
+    def too_long(self, levels: PyTree) -> np.ndarray:
+        """The fewest steps that each level takes, if that is known to be over the limit; or 0."""
+        return np.zeros(checks.batch_size("levels", levels), int)
+
+    def describe_too_long(self, steps: np.ndarray, name: str) -> str:
+        """For a warning, given the result of ``too_long``."""
+        return (
+            f"the limit of {self.max_steps:,} steps forbids success on {np.count_nonzero(steps):,} "
+            f"of the {len(steps):,} {name}, which take up to {steps.max():,}"
+        )
+
     def held_out(self, drawn: PyTree, seed: int) -> PyTree:
         """The levels to evaluate on, given as many from the space that training leaves out."""
         return drawn
@@ -58,12 +92,17 @@ class Problem:
         return {
             name: leaf.reshape(len(leaf), -1).mean(axis=1) if leaf.ndim > 1 else leaf
             for name, leaf in _by_name(levels).items()
-            if not is_key(leaf)
+            if not (is_key(leaf) or leaf.dtype == np.uint32 or is_seed(name))
         }
 
     def to_json(self, level: PyTree) -> Any:
         """One level, for ``levels.jsonl``."""
         return {name: leaf.tolist() for name, leaf in _by_name(level).items()}
+
+
+def is_seed(name: str) -> bool:
+    """Whether a level's field is, by its name, a number whose size says nothing."""
+    return bool(re.search(r"(^|[._])(seeds?|rng)($|[._])", name, re.IGNORECASE))
 
 
 def _by_name(levels: PyTree) -> dict[str, Any]:
@@ -96,6 +135,17 @@ class Mazes(Problem):
         turn, family = np.divmod(np.arange(count), len(families))
         return suite[index[family, (turn + family) % len(SIZES), turn // len(SIZES)]]
 
+    @property
+    def eval_env(self) -> Env:
+        """A maze's own time limit is raised to that of the evaluation."""
+        return _with_limit(self.env, self.max_steps)
+
+    def too_long(self, levels: PyTree) -> np.ndarray:
+        steps = np.zeros(len(levels.heading), int)
+        if self.max_steps <= 2 * levels.walls[0].size:  # A move needs at most one turn before it.
+            steps = np.array(fewest_steps(levels))
+        return np.where(steps > self.max_steps, steps, 0)
+
     def is_solvable(self, levels: PyTree) -> jax.Array:
         return maze.is_solvable(levels)
 
@@ -103,12 +153,20 @@ class Mazes(Problem):
         length = maze.shortest_path(levels)
         return {
             "walls": levels.walls.sum(axis=(1, 2)),
-            "path_length": jnp.where(length >= 0, length, jnp.nan),
+            "path_length": jnp.where(length >= 0, jnp.float32(length), jnp.nan),
             "solvable": length >= 0,
         }
 
     def to_json(self, level: PyTree) -> Any:
         return maze.to_text(level)
+
+
+def _with_limit(env: Env, max_steps: int) -> Env:
+    if isinstance(env, Wrapper):
+        return dataclasses.replace(env, env=_with_limit(env.env, max_steps))
+    if isinstance(env, maze.Maze) and env.max_steps < max_steps:
+        return dataclasses.replace(env, max_steps=max_steps)
+    return env
 
 
 class PlainCartPole(Problem):
@@ -152,6 +210,7 @@ def mountain_car(config: RunConfig) -> Problem:
         from_gymnax("MountainCar-v0"),
         observation=lambda observation: (observation - centre) / spread,
         reward=lambda step: step.terminated,
+        success=lambda step: step.terminated,
     )
     space = Box({"goal_position": (-0.3, 0.55), "force": (0.0005, 0.0015)})
     return Problem(env, space, max_steps=200)

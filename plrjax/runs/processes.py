@@ -4,6 +4,9 @@ Every process must make the same calls here, in the same order. With one process
 """
 
 import pickle
+import signal
+import socket
+import zlib
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -20,6 +23,13 @@ _CHUNK_WORDS = 2**22
 
 def connect(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
     """Joins the other processes. With no arguments, JAX asks Slurm, Open MPI or the TPU pod."""
+    handler = signal.getsignal(signal.SIGTERM)
+    _initialize(coordinator, num_processes, process_id)
+    if handler is not None:  # JAX has put its own in place, which only takes note.
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _initialize(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
     if coordinator is None and num_processes is None and process_id is None:
         jax.distributed.initialize()
         return
@@ -67,6 +77,14 @@ def highest(numbers: Sequence[int]) -> list[int]:
     if jax.process_count() == 1:
         return list(numbers)
     return multihost_utils.process_allgather(np.array(numbers, np.int32)).max(axis=0).tolist()
+
+
+def most_on_one_machine() -> int:
+    """The most processes of this run that share a machine, so that all get the same answer."""
+    if jax.process_count() == 1:
+        return 1
+    own = np.uint32(zlib.crc32(socket.gethostname().encode()))
+    return int(np.unique_counts(multihost_utils.process_allgather(own)).counts.max())
 
 
 def _broadcast(message: bytes) -> bytes:

@@ -10,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from plrjax._core import checks
 from plrjax._core.types import Metrics, PyTree
-from plrjax.runs import imports, memory
+from plrjax.runs import imports, memory, processes
 from plrjax.runs.budgets import Budget
 from plrjax.runs.config import RunConfig
 from plrjax.runs.experiment import Experiment, Outcome, TopLevels
@@ -33,6 +33,7 @@ class Program:
     def __init__(self, config: RunConfig) -> None:
         checks.one_of("shard", config.shard, ("seeds", "actors"))
         self.mesh = _mesh(config.devices)
+        self._sharers = processes.most_on_one_machine()
         is_split = self.mesh.size > 1
         self._by_lane = is_split and config.shard == "seeds"
         by_actor = is_split and config.shard == "actors"
@@ -56,8 +57,9 @@ class Program:
         lanes, (drawn, tasks) = Lane.shapes(experiment.config), experiment.level_shapes
         self._init = self._jit(experiment.init, 1, 1, self._state).trace(lanes, tasks)
         self._like = _placed_like(self._init.out_info, self._state)
-        memory.check_shapes(experiment, self._like, self.mesh)
+        memory.check_shapes(experiment, self._like, self.mesh, self._sharers)
         jax.eval_shape(experiment.check_score, self._init.out_info, tasks)
+        experiment.problem.has_success  # noqa: B018 (it traces, which other threads must not)
         held_out = experiment.problem.held_out(drawn, experiment.config.level_seed)
         held_out = _placed_like(held_out, self._whole)
         examine = self._jit(experiment.examine, 2, 2, self._whole)
@@ -79,16 +81,23 @@ class Program:
 
         def begin() -> Result | None:
             self._examine, self._init = (each.result() for each in compiling)
-            memory.check_compiled([self._init, self._examine], self._like, self.mesh)
+            memory.check_compiled([self._init, self._examine], self._like, self.mesh, self._sharers)
             return None if meanwhile is None else meanwhile()
 
-        with ThreadPoolExecutor(3) as pool:  # Much of XLA's work on one function uses one core.
+        pool = ThreadPoolExecutor(4)  # Much of XLA's work on one function uses one core.
+        try:
             compiling = [pool.submit(f.lower().compile) for f in (self._examine, self._init)]
             self.set_lanes(Lane.stacked(self.experiment.config))
             self._held_out, self._tasks = self._put(self.experiment.levels, self._whole)
             begun = pool.submit(begin)
-            self._step = self.trace_step().lower().compile()
-        memory.check_compiled([self._step], self._like, self.mesh)
+            # Not on this thread, where a signal's handler would have to wait for the compiler.
+            self._step = pool.submit(self.trace_step().lower().compile).result()
+        except Exception:
+            pool.shutdown()  # So that `meanwhile` prints nothing after the error.
+            raise
+        finally:
+            pool.shutdown(wait=False)
+        memory.check_compiled([self._step], self._like, self.mesh, self._sharers)
         return begun.result()
 
     def set_lanes(self, lanes: Lane) -> None:

@@ -9,6 +9,7 @@ from rich.console import Console
 
 from plrjax.runs.config import RunConfig
 from plrjax.runs.logs import Row
+from plrjax.runs.measures import TITLES, Judging, number
 
 
 @contextlib.contextmanager
@@ -37,10 +38,18 @@ def progress_bar(config: RunConfig, shown: bool) -> Iterator[Callable[[list[Row]
             share = min(max(spent / total for spent, total in budgets if total), 1)
             bar.update(task, completed=share, description=config.curriculum)
             if "eval/success" in rows[0]:
-                success = statistics.fmean(row["eval/success"] for row in rows)
-                say(f"held-out success {success:.2f}", f"update {update} ({share:.0%}), ")
+                measure = Judging.of_row(config, rows[0]).measure
+                mean = statistics.fmean(row[f"eval/{measure}"] for row in rows)
+                say(
+                    f"held-out {TITLES[measure]} {number(mean, measure)}",
+                    f"update {update} ({share:.0%}), ",
+                )
             if not update:  # Its evaluation comes while the update itself is being compiled.
                 bar.update(task, description=f"{config.curriculum}, compiling")
 
         say("compiling")
-        yield report
+        try:
+            yield report
+        except BaseException:
+            console.quiet = not console.is_terminal  # An evaluation may still be under way.
+            raise

@@ -13,6 +13,7 @@ from plrjax.runs import logs
 from plrjax.runs.config import RunConfig
 from plrjax.runs.experiment import Experiment, Outcome, TopLevels
 from plrjax.runs.logs import Row
+from plrjax.runs.measures import HAS_SUCCESS
 
 
 class Update(NamedTuple):
@@ -40,6 +41,8 @@ def of(experiment: Experiment, update: Update, seconds: float) -> dict[str, list
     scores, top = update.examined or ({}, None)
     columns = {name: x.tolist() for name, x in (update.outcome.metrics | scores).items()}
     metrics = [s | {name: x[i] for name, x in columns.items()} for i, s in enumerate(stamps)]
+    if scores and not experiment.problem.has_success:
+        metrics = [row | {HAS_SUCCESS: False} for row in metrics]
     rows = {logs.METRICS: metrics}
     if top is not None:
         rows[logs.CLOCK] = [{"update": update.number, "seconds": round(seconds, 3)}]

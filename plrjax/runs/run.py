@@ -14,7 +14,7 @@ from plrjax.runs.config import BUDGETS, HOUSEKEEPING, RunConfig
 from plrjax.runs.errors import ConfigError, refusing
 from plrjax.runs.experiment import Experiment
 from plrjax.runs.logs import Logs, Row
-from plrjax.runs.storage import checkpoints
+from plrjax.runs.storage import checkpoints, files
 from plrjax.runs.storage.checkpoints import Checkpoint
 from plrjax.runs.storage.descriptions import Description, check_same
 from plrjax.training import TrainState
@@ -42,7 +42,7 @@ def load(run_folder: str | os.PathLike[str]) -> Run:
     Raises:
         ConfigError: If it is no run folder, or has no checkpoint that is intact and fits it.
     """
-    path = Path(run_folder)
+    path = files.local(run_folder)
     experiment, checkpoint = opened(path)
     state = state_of(path, checkpoint, experiment.state_shapes())
     summary = {}

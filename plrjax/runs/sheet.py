@@ -12,10 +12,12 @@ from plrjax.runs.config import TEACHERS
 from plrjax.runs.curves import style_against_steps
 from plrjax.runs.lesson_sheet import lesson_figure
 from plrjax.runs.logs import Logs, Row, thinned
+from plrjax.runs.problems import is_seed
 from plrjax.runs.run import Run
 
 _NUM_ROWS, _NUM_COLUMNS = 6, 8
 _MAX_MEASURES, _MAX_SEEDS, _MAX_TIMES = 4, 10, 50
+_LABELS = ("level", "task", "id", "index")  # Such integers name a level, and have no mean.
 
 
 def plot_levels(run: Run, path: str | os.PathLike[str], *, setting: int = 0) -> None:
@@ -52,14 +54,21 @@ def level_figure(run: Logs, setting: int) -> Any:
         if row["seed"] == run.config.first_seed and isinstance(row["top"][0]["level"], str)
     ]
     times = np.linspace(0, len(drawable) - 1, min(len(drawable), _NUM_ROWS)).round().astype(int)
+    measures = snapshots[0]["top"][0]["measures"] if snapshots else {}
+    names = [name for name in measures if not is_seed(name)][:_MAX_MEASURES]
+    if snapshots and not (names or drawable):
+        figure = Figure(figsize=(11, 0.6), layout="constrained")
+        subject = "its levels are seeds, which say nothing of what it taught"
+        figure.suptitle(f"{run.config.preset}, {run.config.curriculum}: {subject}")
+        return figure
     heights = [1.45] * len(times) + [2.8]
     figure = Figure(figsize=(11, sum(heights) + 0.4), layout="constrained")
     figure.suptitle(f"{run.config.preset}, {run.config.curriculum}: {_subject(snapshots)}")
     *strips, bottom = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat
     for strip, time in zip(strips, times, strict=True):
         _draw_mazes(strip, drawable[time])
-    if snapshots and snapshots[0]["top"][0]["measures"]:
-        _draw_measures(bottom, snapshots)
+    if names:
+        _draw_measures(bottom, snapshots, names)
     return figure
 
 
@@ -84,8 +93,7 @@ def _draw_mazes(strip: Any, snapshot: Row) -> None:
         axis.set_title(f"{walls} walls, {path}", fontsize=8, pad=3)
 
 
-def _draw_measures(panel: Any, snapshots: list[Row]) -> None:
-    names = list(snapshots[0]["top"][0]["measures"])[:_MAX_MEASURES]
+def _draw_measures(panel: Any, snapshots: list[Row], names: list[str]) -> None:
     for axis, name in zip(panel.subplots(1, len(names), squeeze=False).flat, names, strict=True):
         means: dict[int, list[tuple[int, float]]] = {}
         dots = []
@@ -95,6 +103,7 @@ def _draw_measures(panel: Any, snapshots: list[Row]) -> None:
             if values:
                 means.setdefault(row["seed"], []).append((row["env_steps"], np.mean(values)))
         axis.plot(*np.reshape(dots, (-1, 2)).T, ".", color="0.6", markersize=3, alpha=0.4)
-        for points in means.values():
+        is_label = name.rpartition(".")[2] in _LABELS and all(type(y) is int for _, y in dots)
+        for points in () if is_label else means.values():
             axis.plot(*np.transpose(points), marker="o", markersize=3)
         style_against_steps(axis, name.replace("_", " "))

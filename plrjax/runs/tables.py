@@ -10,14 +10,8 @@ from rich.text import Text
 
 from plrjax.runs import sweeps
 from plrjax.runs.logs import Row
+from plrjax.runs.measures import HAS_SUCCESS, TITLES, Judging, number
 from plrjax.runs.run import Run, by_setting
-
-MEASURES = {
-    "eval/success": "success",
-    "eval/worst_decile_success": "success, worst 10%",
-    "eval/return": "return",
-    "eval/worst_decile_return": "return, worst 10%",
-}
 
 
 def results_table(runs: Sequence[Run]) -> Table:
@@ -27,7 +21,8 @@ def results_table(runs: Sequence[Run]) -> Table:
     )
     swept = dict.fromkeys(name for run in runs for name in sorted(run.config.sweep))
     table.add_column(",\n".join(swept).replace(".", ".\n"), overflow="fold")
-    for heading in ("steps (scouted)", *MEASURES.values()):
+    shown = Judging.of_runs(runs).shown
+    for heading in ("steps (scouted)", *(TITLES[name] for name in shown)):
         table.add_column(
             heading.replace(" (", "\n(").replace(", ", "\n"), justify="right", no_wrap=True
         )
@@ -37,8 +32,8 @@ def results_table(runs: Sequence[Run]) -> Table:
     for label, seeds in groups:
         if len(groups) == 1 and len(seeds) > 1:
             for row in seeds:
-                table.add_row(f"seed {row['seed']}", *_cells([row]))
-        table.add_row(Text(label), *_cells(seeds), style="bold")
+                table.add_row(f"seed {row['seed']}", *_cells([row], shown))
+        table.add_row(Text(label), *_cells(seeds, shown), style="bold")
     return table
 
 
@@ -46,18 +41,19 @@ def _values(setting: sweeps.Setting) -> str:
     return ", ".join(f"{value:.10g}" for value in setting.values())
 
 
-def _cells(rows: list[Row]) -> Iterator[str]:
+def _cells(rows: list[Row], shown: list[str]) -> Iterator[str]:
     steps, scouted = np.mean(
         [[r["env_steps"], r["curriculum/scouted_steps"]] for r in rows], axis=0
     )
     yield f"{steps / 1e6:.2f}M ({scouted / steps:.0%})"
-    for name in MEASURES:
-        yield _mean_and_spread([row[name] for row in rows])
+    for name in shown:
+        yield _mean_and_spread([row[f"eval/{name}"] for row in rows], name)
 
 
-def _mean_and_spread(values: list[float]) -> str:
+def _mean_and_spread(values: list[float], name: str) -> str:
     array = np.array(values, float)
-    return f"{array.mean():.2f}" + (f"±{array.std(ddof=1):.2f}" if len(array) > 1 else "")
+    spread = f"±{number(array.std(ddof=1), name)}" if len(array) > 1 else ""
+    return number(array.mean(), name) + spread
 
 
 def evaluation_table(rows: Sequence[Row]) -> Table:
@@ -66,21 +62,23 @@ def evaluation_table(rows: Sequence[Row]) -> Table:
     caption = "mean ± standard deviation over seeds" if several else None
     table = Table(caption=caption, box=box.SIMPLE_HEAD)
     table.add_column("levels", overflow="fold")
-    for heading in ("number", "unsolvable", "success", "return"):
+    counted = {"unsolvable": "num_unsolvable"}
+    if any(row.get("num_too_long") for row in rows):
+        counted["over the\ntime limit"] = "num_too_long"
+    judging = Judging.of(rows[0].get("measure", "auto"), rows[0].get(HAS_SUCCESS, True))
+    shown = [name for name in ("success", "return") if name in judging.shown]
+    for heading in ("number", *counted, *shown):
         table.add_column(heading, justify="right", no_wrap=True)
     setting = None
     for row, following in itertools.zip_longest(rows, rows[1:]):
         if row.get("sweep") != setting:
             setting = row["sweep"]
             table.add_row(Text(sweeps.describe(setting)), style="bold")
-        counts = (
-            f"{row['num_levels']:,}",
-            f"{row['num_unsolvable']:,}" if row["num_unsolvable"] else "",
-        )
         table.add_row(
             Text(row["name"]),
-            *counts,
-            *(_mean_and_spread(row[name]) for name in ("success", "return")),
+            f"{row['num_levels']:,}",
+            *(f"{row[name]:,}" if row.get(name) else "" for name in counted.values()),
+            *(_mean_and_spread(row[name], name) for name in shown),
             end_section=following is not None and following["group"] != row["group"],
         )
     return table

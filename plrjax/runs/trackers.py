@@ -10,6 +10,7 @@ import os
 import shutil
 import statistics
 import time
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,8 @@ class WandB:
         try:
             self._run = wandb.init(
                 mode="offline" if config.wandb == "offline" else "online",
+                reinit="create_new",  # Otherwise this would be any run that the user has open.
+                id=None if wandb.run is None else uuid.uuid4().hex[:8],  # Not WANDB_RUN_ID twice.
                 dir=str(folder),
                 project=config.wandb_project,
                 group=folder.resolve().name,

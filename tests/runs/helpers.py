@@ -43,6 +43,14 @@ class Misshapen(Walk):
         return state + jnp.ones(3)
 
 
+class Dense(Walk):
+    """Pays on every step, and flags no success."""
+
+    def step(self, key, state, action):
+        step = super().step(key, state, action)
+        return step._replace(reward=10 + step.reward)
+
+
 BOX = plrjax.Box({"distance": (1.0, 5.0)})
 
 
@@ -55,6 +63,12 @@ def odd_levels():
         return {"distance": jax.random.uniform(key), "more": (key, jnp.ones((2, 3)))}
 
     return plrjax.Generated(sample)
+
+
+def seeded_levels():
+    return plrjax.Generated(
+        lambda key: {"distance": 2.0, "noise": key, "seed": jax.random.bits(key)}
+    )
 
 
 def linear(action_space):

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from plrjax import cli, runs
+from plrjax.runs import processes
 from plrjax.runs.config_files import to_toml
 from plrjax.runs.program import Program
 from tests.runs.helpers import TINY
@@ -49,11 +50,20 @@ def two_processes(folder, port, number):
             signal.raise_signal(signal.SIGTERM)
         return step(self, state, update, budget)
 
-    Program.step = hooked
+    def trace(self):
+        Program.trace = real_trace
+        if number == 1:
+            signal.raise_signal(signal.SIGTERM)
+        return real_trace(self)
+
+    real_trace, Program.trace, Program.step = Program.trace, trace, hooked
     (toml := folder / f"{number}.toml").write_text(to_toml(ACTORS))
     out = folder / ("actors", "unused")[number]
     flags = f"--coordinator=127.0.0.1:{port} --num-processes=2 --process-id={number}".split()
     assert cli.main(["train", str(toml), f"--out={out}", *flags]) == 1
+    assert not out.exists()  # That SIGTERM came before compiling.
+    assert processes.most_on_one_machine() == 2
+    assert cli.main(["train", str(toml), f"--out={out}", "--devices=0"]) == 1
     assert jax.device_count() == 2 * jax.local_device_count() == 4
     with pytest.raises(runs.ConfigError, match="has a run already"):
         runs.train(ACTORS.replace(devices=0), out)

@@ -47,6 +47,7 @@ def test_two_processes_stop_together_and_resume(one_device, tmp_path):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     for printed in finish(*(on_cpus(2, tmp_path, port, number) for number in range(2))):
+        assert "plrjax: stopped by SIGTERM\n" in printed
         assert "stopped by SIGTERM; the checkpoint of update 10 is kept" in printed
     assert not (tmp_path / "unused").exists()
     assert_same(tmp_path / "actors", one_device, slice(1))

@@ -180,3 +180,28 @@ def test_a_part_of_the_suite_covers_its_families_and_sizes():
         )
         assert len(set(index)) == count
         assert {*np.bincount(index // 128), *np.bincount(index // 32 % 4)} == {count // 4}
+
+
+def test_eval_says_when_the_limit_forbids_success_and_the_limit_can_be_raised(
+    out, tmp_path, capsys
+):
+    """The first maze winds for 286 moves and 22 turns. The second takes 31 steps, 1 too many."""
+    rows = [
+        "." * 23 if i % 2 == 0 else ["#" * 22 + ".", "." + "#" * 22][i // 2 % 2] for i in range(23)
+    ]
+    rows[0], rows[-1] = ">" + rows[0][1:], "G" + rows[-1][1:]
+    (path := tmp_path / "long.txt").write_text("\n".join([*rows, "", ">" + "." * 30 + "G"]))
+    assert maze.shortest_path(runs.read_mazes(path)).tolist() == [286, 31]
+    assert cli.main(["eval", "--num-episodes=1", "--levels", str(path), str(out)]) == 0
+    printed = capsys.readouterr()
+    assert "the limit of 30 steps forbids success on 2 of the 2 mazes" in printed.err
+    assert "take up to 308; raise max_steps (--max-steps)" in printed.err
+    assert "time limit" in printed.out
+    with pytest.warns(UserWarning, match="limit of 250 steps forbids success on 1 of the 2"):
+        whole, *_ = runs.evaluate(out, path, max_steps=250)
+    assert (whole["num_unsolvable"], whole["num_too_long"]) == (0, 1)
+
+
+def test_a_longer_evaluation_raises_the_mazes_own_limit():
+    problem = Experiment(runs.preset("maze").replace(eval_max_steps=450, success_at="any")).problem
+    assert (problem.env.env.max_steps, problem.eval_env.env.max_steps) == (250, 450)

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import os
 import types
 
 import jax
@@ -94,6 +95,24 @@ def test_every_option_has_a_flag_that_sets_it():
         other.replace(preset="custom")
 
 
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--tensorboard",
+        "--accel.robust false",
+        "--ppo.hidden-sizes 8 8",
+        "--return-range -1e3 0",
+        "--sweep ppo.clip=0.1,0.2",
+    ],
+)
+def test_no_flag_swallows_the_preset(flag):
+    def parse(words):
+        return cli._parser().parse_args(["train", *words.split()])
+
+    assert parse(f"{flag} maze") == parse(f"maze {flag}")
+    assert parse(f"{flag} maze --seeds 2") == parse(f"maze {flag} --seeds 2")
+
+
 def test_an_option_that_a_run_folder_lacks_keeps_its_default_and_not_the_presets(tmp_path):
     (tmp_path / "config.toml").write_text('preset = "maze"')
     assert runs.read_config(tmp_path / "config.toml").ppo.cell == "gru"
@@ -140,6 +159,8 @@ MANY = list(np.linspace(0.1, 0.9, 33).tolist())
         ("ppo.gamma = [0.9, 0.99]", "ppo.gamma must be a number"),
         ("seeds = 1\nSeeds = 2", "seeds is given twice"),
         ("seeds =", "a.toml: Invalid value"),
+        ("seeds = 1\r\nupdates\xa0= 2", "(at line 2, column 8): it has U+00A0 (no-break space)"),
+        ("preset = \u201cmaze\u201d", "it has U+201C (left double quotation mark)"),
         ("preset = 'maez'", "did you mean 'maze'"),
         ("format_version = 2", "format_version is 2; this plrjax reads 1"),
         pytest.param("#" * 10**6 + "\n", "at most 1 MB", id="large"),
@@ -172,6 +193,14 @@ MANY = list(np.linspace(0.1, 0.9, 33).tolist())
         (OWN + "network = 'plrjax.agents:QNetwork'", "needs an initial_memory method for ppo"),
         (OWN.replace("Walk", "Misshapen"), "helpers.py, line "),
         (OWN + "eval_episodes = 1e9", "eval_levels times eval_episodes must be at most"),
+        (OWN + "num_actors = 1e9", "num_actors must be at most 16,777,216"),
+        (OWN + "agent = 'dqn'\ndqn.batch_size = 1e9", "dqn.batch_size must be at most"),
+        (OWN + "curriculum = 'sfl'\nsfl.search_steps = 1e9", "sfl.search_steps times sfl.num_"),
+        (OWN + "ppo.hidden_sizes = [1e9]\nseeds = 1e3", "lower hidden_sizes, memory_size,"),
+        (OWN + "plr.temperature = 1e-38", "plr.temperature must be at least 1.2e-38"),
+        (OWN + "ppo.learning_rate = 1e39", "ppo.learning_rate must fit a float32"),
+        (OWN + "measure = 'reward'", "measure must be one of auto, success,"),
+        (OWN + "success_at = 'any'", "the environment must give info['success']"),
         (OWN + "seeds = 1e9", "GB of memory, of which"),
         (OWN + "agent = 'dqn'\nreplay.capacity = 1e9\nseeds = 1e4", "GB for the agents and any re"),
     ],
@@ -196,6 +225,11 @@ def test_memory_is_judged_by_the_compilers_plan_and_a_containers_limit(tmp_path,
     memory.check_compiled([small], (), mesh)
     with pytest.raises(runs.ConfigError, match="by the compiler's plan, and this machine has"):
         memory.check_compiled([small, large], (), mesh)
+
+    with pytest.raises(runs.ConfigError, match="machine, which 2 of its processes share, has"):
+        memory.check_compiled([small], (), mesh, sharers=2)
+    (tmp_path / "cgroup.procs").write_text(f"{os.getpid()}\n")  # Each then has a limit of its own.
+    memory.check_compiled([small], (), mesh, sharers=2)
 
     vars(device).update(platform="gpu", device_kind="card", memory_stats={"bytes_limit": 99}.copy)
     with pytest.raises(runs.ConfigError, match="one card has"):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import resource
 from html.parser import HTMLParser
 
 import numpy as np
@@ -9,7 +10,8 @@ import pytest
 import scipy.stats
 
 from plrjax import cli, runs
-from plrjax.runs import folder, logs, sweeps
+from plrjax.runs import folder, logs, sheet, sweeps
+from plrjax.runs.reporting import figures
 from plrjax.runs.reporting.estimates import estimate
 from plrjax.runs.reporting.variants import MEASURES, compare
 
@@ -41,13 +43,73 @@ def write_run(path, finals, steps=1000, finished=True, preset="cartpole", **chan
 
 def test_the_interquartile_mean_and_its_interval():
     assert estimate(np.array([100.0, 1, 2, 3, 6, -50, 0, 7])).value == 3
-    assert np.isnan(estimate(np.array([0.5]))[1:]).all()
-    values = np.random.default_rng(0).exponential(size=(40, 2))
-    reference = scipy.stats.bootstrap(
-        (values,), lambda x, axis: scipy.stats.trim_mean(x, 0.25, axis), method="percentile",
-        random_state=0,
-    )  # fmt: skip
-    np.testing.assert_allclose(estimate(values)[1:], reference.confidence_interval, atol=0.03)
+    assert np.isnan(estimate(np.array([0.5, 0.6]))[1:]).all()
+    assert np.isnan(estimate(np.array([0.5, 0.6, 0.7, 0.8, np.nan]))).all()
+    three = np.array([1.0, 2, 6])  # Their interquartile mean is their mean.
+    exact = scipy.stats.ttest_1samp(three, 0).confidence_interval()
+    np.testing.assert_allclose(estimate(three)[1:], exact, atol=0.15)
+    assert estimate(three / 6, (0, 1))[1:] == (0, 1)
+
+
+@pytest.mark.parametrize("num_seeds", [3, 4, 5, 8])
+def test_the_interval_covers_the_truth(num_seeds):
+    _, low, high = estimate(np.random.default_rng(0).normal(size=(num_seeds, 1500)))
+    assert 0.93 < np.mean((low < 0) & (high > 0)) < 0.98
+
+
+def test_runs_are_ranked_by_their_measure(tmp_path):
+    paths = [
+        write_run(tmp_path / name, [x], curriculum=name) for name, x in (("plr", 1), ("sfl", 0))
+    ]
+    for path, episode_return in zip(paths, (5, 50), strict=True):
+        rows = [row | {"eval/return": episode_return} for row in logs.read(path / logs.METRICS)]
+        (path / logs.METRICS).write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    def best(**options):
+        return compare(paths, **options)[0].variants[0].name
+
+    assert (best(), best(measure="return")) == ("plr", "sfl")
+    folder.write_config(paths[0], folder.stored_config(paths[0]).replace(measure="return"))
+    assert (best(), best(measure="success")) == ("sfl", "plr")
+
+
+def test_pictures_do_not_mislead(tmp_path):
+    path = write_run(tmp_path / "run", [1.0])
+    (path / logs.CLOCK).write_text(
+        "".join(f'{{"update": {i}, "seconds": {i / 5}}}\n' for i in range(3))
+    )
+    (comparison,) = compare([path])
+    figure = figures.curves(comparison, "seconds")
+    figure.draw_without_rendering()
+    assert "0.4" in [label.get_text() for label in figure.axes[0].get_xticklabels()]
+
+    for measures, lines in (({"seed": 9}, []), ({"task": 3}, [1]), ({"seed": 9, "mass": 0.5}, [2])):
+        top = [{"level": {}, "score": 1.0, "measures": measures}]
+        (path / logs.LEVELS).write_text(
+            json.dumps({"update": 1, "seed": 0, "env_steps": 9, "top": top})
+        )
+        figure = sheet.level_figure(*comparison.variants[0].sources[0])
+        assert [len(axis.lines) for axis in figure.axes] == lines  # The dots, and their mean.
+
+
+def test_a_full_disk_leaves_the_earlier_report_and_blocks_no_later_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "matplotlib.figure.Figure.savefig", lambda self, file, **_: file.write(b"x")
+    )
+    run, out = write_run(tmp_path / "run", [1.0]), tmp_path / "report"
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for _ in range(2):
+        before = {path: path.read_bytes() for path in out.glob("*")}
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
+        try:
+            with pytest.raises(runs.ConfigError, match="cannot write to"):
+                runs.report(run, out)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert {path: path.read_bytes() for path in out.glob("*")} == before
+        (out / "task-9-steps.png.partial").touch()  # As a kill leaves.
+        assert "1. run" in runs.report(run, out).read_text()
+        assert not list(out.glob("*.partial"))
 
 
 def test_runs_are_pooled_by_seed_split_by_setting_and_ranked_at_equal_steps(tmp_path):
@@ -74,7 +136,7 @@ def test_runs_are_pooled_by_seed_split_by_setting_and_ranked_at_equal_steps(tmp_
     )
     slow = first.variants[3]
     assert first.differences()[3] == {"curriculum": "sfl", "ppo.clip": 0.2}
-    assert slow.final("eval/return") == pytest.approx((0.9, 0.8, 1.0))
+    assert slow.final("eval/return").value == pytest.approx(0.9)
     assert slow.at("eval/return", "seconds", 1.0).value == pytest.approx(0.225)
 
 
@@ -111,7 +173,9 @@ class Page(HTMLParser):
 
 def test_the_page_stands_alone_and_users_text_stays_text(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    run = write_run(tmp_path / NAME, [0.2, 0.6], finished=False, env="<script>alert(2)</script>:x")
+    run = write_run(
+        tmp_path / NAME, [0.38, 0.4, 0.42], finished=False, env="<script>alert(2)</script>:x"
+    )
     with (run / logs.METRICS).open("a") as file:
         file.write('{"update": 3, "eval/')
     (tmp_path / "report").mkdir()
@@ -122,17 +186,19 @@ def test_the_page_stands_alone_and_users_text_stays_text(tmp_path, monkeypatch, 
     assert capsys.readouterr() == ("Report: report/index.html\n", "")
 
     page = Page((tmp_path / "report/index.html").read_text(encoding="utf-8"))
-    for text in (f"1. {NAME}", "<script>alert(2)</script>:x", "0.40\n0.20 to 0.60", "not finished"):
+    for text in (f"1. {NAME}", "<script>alert(2)</script>:x", "0.40\n0.35 to 0.45", "not finished"):
         assert text in page.text
     assert "script" not in dict(page.tags)
     links = [own[name] for _, own in page.tags for name in ("src", "href") if name in own]
     assert [link[:22] for link in links] == ["data:image/png;base64,"] * 3
-    figures = {f"task-1-{x}.{y}" for x in ("steps", "time", "taught-1") for y in ("png", "pdf")}
+    pictures = {f"task-1-{x}.{y}" for x in ("steps", "time", "taught-1") for y in ("png", "pdf")}
     names = {path.name for path in (tmp_path / "report").iterdir()}
-    assert names == {"index.html", "report.json", "notes.txt", *figures}
+    assert names == {"index.html", "report.json", "notes.txt", *pictures}
     assert (run / "config.toml").exists()
     (row,) = json.loads((tmp_path / "report/report.json").read_text())["comparisons"][0]["rows"]
-    assert row["final"]["eval/success"] == pytest.approx({"value": 0.4, "low": 0.2, "high": 0.6})
+    assert row["final"]["eval/success"] == pytest.approx(
+        {"value": 0.4, "low": 0.35, "high": 0.45}, abs=0.002
+    )
 
 
 def test_what_a_report_refuses(tmp_path):

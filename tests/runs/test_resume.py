@@ -1,5 +1,6 @@
 """A run that is stopped, however that happens, goes on as if it had not been."""
 
+import contextlib
 import errno
 import json
 import os
@@ -88,6 +89,72 @@ def test_a_signal_saves_and_exits(name, unbroken, tmp_path, monkeypatch, capsys)
     assert (saved(out), signal.getsignal(number)) == ([4, 7], handler)
     assert cli.main(command) == 0
     assert_same(out, unbroken)
+
+
+def test_sigterm_while_compiling_stops_as_ctrl_c_does(tmp_path, monkeypatch, capsys):
+    def init(self):
+        with contextlib.suppress(Exception):  # As JAX has around its cache.
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Program, "init", init)
+    (tmp_path / "a.toml").write_text(to_toml(TINY))
+    assert cli.main(["train", str(tmp_path / "a.toml"), f"--out={tmp_path}/run"]) == 1
+    assert capsys.readouterr().err.endswith("plrjax: stopped by SIGTERM\n")
+    assert (os.listdir(tmp_path), signal.getsignal(signal.SIGTERM)) == (["a.toml"], signal.SIG_DFL)
+
+
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+def test_a_folder_with_no_results_blocks_nothing(
+    has_checkpoint, resume, unbroken, tmp_path, monkeypatch
+):
+    mistaken = TINY.replace(ppo={"clip": 0.9})
+    if has_checkpoint:
+        at_update(monkeypatch, 1, lambda state: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            runs.train(mistaken, tmp_path)
+    else:
+        folder.write_config(tmp_path, mistaken)
+        with pytest.raises(runs.ConfigError, match="has a run already"):  # It may be the user's.
+            runs.train(TINY, tmp_path)
+        (tmp_path / files.LOCK).touch()
+        for name in ("wandb", logs.LEVELS, "notes.txt"):  # No such run has made these.
+            (tmp_path / name).touch()
+            with pytest.raises(runs.ConfigError, match="has a run already"):
+                runs.train(TINY, tmp_path)
+            (tmp_path / name).unlink()
+        (tmp_path / folder.CONFIG).write_text(to_toml(mistaken) + "# Mine.\n")
+        with pytest.raises(runs.ConfigError, match="has another run"):
+            runs.train(TINY, tmp_path, resume=True)
+        folder.write_config(tmp_path, mistaken)
+    assert_same(runs.train(TINY, tmp_path, resume=resume).folder, unbroken)
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_is_refused_at_the_start(code, tmp_path, monkeypatch):
+    def flock(*arguments):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    with pytest.raises(runs.ConfigError, match="on a file system without locks"):
+        runs.train(TINY, tmp_path / "run")
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_url_is_refused_and_a_tilde_is_home(unbroken, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for url in ("gs://bucket/run", Path("s3://bucket/run")):
+        for use in (
+            lambda url: runs.train(TINY, url),
+            lambda url: runs.report(unbroken.folder, url),
+            lambda url: runs.save(url, None, 1),
+            runs.load,
+        ):
+            with pytest.raises(runs.ConfigError, match="bucket/run is a URL"):
+                use(url)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    runs.save("~/saved", None, 1)
+    assert os.listdir(tmp_path) == ["home"]
 
 
 def test_checkpoints_follow_the_clock(tmp_path):
@@ -242,10 +309,14 @@ def test_sigkill_during_a_save_and_a_second_writer(tmp_path):
 
 def test_trackers_follow_a_resumed_run_with_no_network(copy, monkeypatch, tmp_path):
     accumulators = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    pytest.importorskip("wandb")
+    wandb = pytest.importorskip("wandb")
     for name in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))
-    run = runs.resume(copy, updates=21, tensorboard=True, wandb="offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    with wandb.init(mode="offline", dir=tmp_path, settings={"console": "off"}) as own_run:
+        run = runs.resume(copy, updates=21, tensorboard=True, wandb="offline")
+        assert (wandb.run, dict(own_run.summary)) == (own_run, {})
+        own_run.log({"mine": 1})  # It raises if the run has been finished.
     events = accumulators.EventAccumulator(str(copy / "tensorboard/seed-1")).Reload()
     own = [row for row in run.evaluations() if row["seed"] == 1]
     assert [(x.step, x.value) for x in events.Scalars("eval/return")] == [

@@ -5,6 +5,7 @@ import json
 import os
 import resource
 from argparse import Namespace
+from pathlib import Path
 
 import chex
 import jax
@@ -15,9 +16,9 @@ import pytest
 import plrjax
 from plrjax import runs
 from plrjax.runs import logs
-from plrjax.runs.storage import checkpoints, files
+from plrjax.runs.storage import array_store, checkpoints, files
 from tests.helpers import KEY
-from tests.runs.helpers import BOX, arrays, three
+from tests.runs.helpers import BOX, arrays, finish, start, three
 
 PLR = plrjax.PLR(BOX, capacity=8)
 
@@ -120,6 +121,16 @@ def test_damage_to_any_file_is_found(tmp_path):
     assert runs.restore(tmp_path, None, 0) == 2
 
 
+def test_a_large_state_is_written_in_chunks_and_comes_back(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(array_store, "_LARGE_BYTES", 2**20)
+    state = {"frames": np.random.default_rng(0).integers(256, size=(1999, 84, 84), dtype=np.uint8)}
+    runs.save(tmp_path, None, state | {"step": 3})
+    assert max(path.stat().st_size for path in tmp_path.rglob("*")) < 1.01 * 2**23
+    assert not caplog.records
+    back = runs.restore(tmp_path, None, state | {"step": 0})
+    chex.assert_trees_all_equal(back, state | {"step": 3})
+
+
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "FORMAT_VERSION", 2)
@@ -163,3 +174,29 @@ def test_thinning_keeps_whole_updates_and_both_ends():
     rows = [{"update": update, "seed": seed} for update in range(22) for seed in range(2)]
     assert [row["update"] for row in logs.thinned(rows, 2)] == [0, 0, 8, 8, 16, 16, 21, 21]
     assert logs.thinned(rows, 22) == rows
+
+
+def test_the_compilation_cache_recovers_from_a_kill(tmp_path):
+    script = """if True:
+        import sys, jax
+        from plrjax import cli
+
+        def compile_two(**options):
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+            for function in (jax.lax.sin, jax.lax.cos):
+                jax.jit(function)(1.0)
+
+        cli._report = compile_two
+        jax.config.update("jax_compilation_cache_dir", None)
+        sys.exit(cli.main(["report", "unused"]))
+    """
+
+    def entries():
+        assert finish(start("-c", script, XDG_CACHE_HOME=str(tmp_path))) == [""]
+        return sorted(tmp_path.glob("plrjax/*-cache"))
+
+    for entry in (first := entries()):
+        entry.write_bytes(entry.read_bytes()[:20])
+    Path(str(first[0]).replace("-cache", "-atime")).unlink()
+    assert entries() == first
+    assert [entry.stat().st_size > 20 for entry in first] == [True, True]

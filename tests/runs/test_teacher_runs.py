@@ -8,7 +8,7 @@ import pytest
 
 from plrjax import ADR, ALPGMM, cli, runs
 from plrjax.runs.experiment import Experiment
-from tests.runs.helpers import traced
+from tests.runs.helpers import TINY, traced
 
 SMALL = "--seeds 2 --updates 12 --num-actors 4 --num-steps 100 --eval-levels 2 --ppo.hidden-sizes 4"
 
@@ -64,3 +64,10 @@ def test_they_serve_the_other_presets_with_a_box(preset, changes, kind):
     curriculum, outcome, _ = traced(experiment)
     assert curriculum is kind
     assert outcome.lesson.drawn.levels.keys() == experiment.problem.space.bounds.keys()
+
+
+def test_draws_from_a_pool_are_logged_once_each(tmp_path):
+    config = TINY.replace(curriculum="adr", seeds=1, updates=4, pool_size=3)
+    lessons = list(runs.train(config, tmp_path, progress=False).lessons())
+    assert [row["update"] for row in lessons] == [1, 2, 3, 4]
+    assert all(1 <= len(row["origin"]) <= 3 for row in lessons)

@@ -15,7 +15,7 @@ from plrjax import cli, runs
 from plrjax.runs.experiment import Experiment
 from plrjax.runs.parts import make_agent
 from plrjax.runs.problems import PlainCartPole
-from plrjax.runs.summary import warn_of_trouble
+from plrjax.runs.troubles import warn_of_trouble
 from tests.runs.helpers import TINY
 
 SMALL = {

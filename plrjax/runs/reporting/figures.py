@@ -13,16 +13,18 @@ def curves(comparison: Comparison, axis_name: str) -> Any:
 
     shown = comparison.variants[:MAX_CURVES]
     figure = Figure(figsize=(11, 3.4 + 0.2 * -(-len(shown) // 2)), layout="constrained")
-    for axis, (measure, title) in zip(figure.subplots(1, 3), MEASURES.items(), strict=True):
+    panels = comparison.shown
+    for axis, measure in zip(figure.subplots(1, len(panels)), panels, strict=True):
         for i, variant in enumerate(shown):
             points = variant.points(axis_name)
             middle, low, high = variant.at(measure, axis_name, points)
             label = f"{i + 1}. {textwrap.fill(variant.name, 75, max_lines=2, placeholder='…')}"
             axis.plot(points, middle, color=f"C{i}", label=label, marker="o", markevery=[-1], ms=3)
             axis.fill_between(points, low, high, color=f"C{i}", alpha=0.18, linewidth=0)
-        style_against_steps(axis, title)
+        style_against_steps(axis, MEASURES[measure])
         if axis_name == "seconds":
             axis.set_xlabel("seconds of training")
+            axis.xaxis.set_major_formatter("{x:,.10g}")
         if "success" in measure:
             axis.set_ylim(-0.02, 1.02)
     figure.axes[0].set_ylabel("interquartile mean, 95% interval")

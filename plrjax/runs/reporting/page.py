@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from plrjax.runs.curves import MAX_CURVES
-from plrjax.runs.reporting.estimates import NUM_RESAMPLES
+from plrjax.runs.measures import TITLES, number
+from plrjax.runs.reporting.estimates import MIN_SEEDS, NUM_RESAMPLES
 from plrjax.runs.reporting.variants import MEASURES
 
 _STYLE = """
@@ -29,8 +30,8 @@ img { max-width: 100% }
 """
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _METHOD = (
-    "Each figure is the interquartile mean over seeds, with a 95% percentile bootstrap interval "
-    f"from {NUM_RESAMPLES:,} resamples. With fewer than five seeds such an interval is too narrow. "
+    f"Each figure is the interquartile mean over seeds, and from {MIN_SEEDS} seeds up has a 95% "
+    f"interval: Student's t times the standard error over {NUM_RESAMPLES:,} bootstrap resamples. "
     "Finished runs that differ only in their seeds are pooled. Steps include scouted ones. Time "
     "leaves out compiling, and is that of all the agents that a run trained at once."
 )
@@ -43,9 +44,10 @@ class Picture(NamedTuple):
 
 
 class Section(NamedTuple):
-    """``results`` is as in ``report.json``."""
+    """``results`` is as in ``report.json``, and ``shown`` names its final figures to show."""
 
     results: dict[str, Any]
+    shown: list[str]
     curves: list[Picture]
     taught: list[Picture]
 
@@ -62,7 +64,7 @@ def render(sections: list[Section]) -> str:
     _add(body, "p", _METHOD)
     for section in sections:
         _add(body, "h2", section.results["title"])
-        _table(SubElement(body, "div", {"class": "table"}), section.results)
+        _table(SubElement(body, "div", {"class": "table"}), section.results, section.shown)
         if len(section.results["rows"]) > MAX_CURVES:
             _add(body, "p", f"The pictures show the first {MAX_CURVES} rows.")
         _pictures(body, "Learning curves", section.curves)
@@ -76,29 +78,31 @@ def _add(parent: Element, tag: str, text: str, attributes: dict[str, str] | None
     return child
 
 
-def _table(parent: Element, results: dict[str, Any]) -> None:
+def _table(parent: Element, results: dict[str, Any], shown: list[str]) -> None:
     table = SubElement(parent, "table")
     top, body = SubElement(SubElement(table, "thead"), "tr"), SubElement(table, "tbody")
     _add(top, "th", "run", {"class": "name"})
-    equal = f"success at {results['equal_steps']:,.0f} steps"
-    for heading in ("seeds", "steps", "time", equal, *(f"final {x}" for x in MEASURES.values())):
+    equal = f"{TITLES[results['measure']]} at {results['equal_steps']:,.0f} steps"
+    for heading in ("seeds", "steps", "time", equal, *(f"final {MEASURES[x]}" for x in shown)):
         _add(top, "th", heading)
     for i, row in enumerate(results["rows"], 1):
         line = SubElement(body, "tr")
         name = _add(line, "td", f"{i}. {row['name']}", {"class": "name"})
         notes = [f"{option} = {value}" for option, value in row["options"].items()]
         _add(name, "small", "; ".join(notes + ["not finished"] * (not row["is_finished"])))
-        for text, detail in _cells(row):
+        for text, detail in _cells(row, results["measure"], shown):
             _add(_add(line, "td", text), "small", detail)
 
 
-def _cells(row: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _cells(row: dict[str, Any], measure: str, shown: list[str]) -> Iterator[tuple[str, str]]:
     yield str(len(row["seeds"])), ""
     yield f"{row['env_steps']:,.0f}", ""
     yield f"{row['seconds']:,.1f} s", f"{row['agents_at_once']:,} at once"
-    for x in (row["success_at_equal_steps"], *row["final"].values()):
-        interval = "" if math.isnan(x["low"]) else f"{x['low']:.2f} to {x['high']:.2f}"
-        yield "none" if math.isnan(x["value"]) else f"{x['value']:.2f}", interval
+    finals = [(name, row["final"][name]) for name in shown]
+    for name, x in ((measure, row["measure_at_equal_steps"]), *finals):
+        value, low, high = (number(x[end], name) for end in ("value", "low", "high"))
+        interval = "" if math.isnan(x["low"]) else f"{low} to {high}"
+        yield "none" if math.isnan(x["value"]) else value, interval
 
 
 def _pictures(parent: Element, heading: str, pictures: list[Picture]) -> None:

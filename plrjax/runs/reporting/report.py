@@ -4,25 +4,32 @@ import contextlib
 import io
 import json
 import os
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from plrjax.runs import logs, sheet, sweeps
+from plrjax._core import checks
+from plrjax.runs import dotted, logs, sheet, sweeps
 from plrjax.runs.curves import MAX_CURVES
-from plrjax.runs.errors import ConfigError
+from plrjax.runs.errors import ConfigError, refusing
+from plrjax.runs.measures import TITLES
 from plrjax.runs.reporting import figures, page
 from plrjax.runs.reporting.estimates import Estimate
 from plrjax.runs.reporting.variants import MEASURES, Comparison, compare
+from plrjax.runs.storage import files
 
 FORMAT_VERSION = 1
 _PAGE, _NUMBERS = "index.html", "report.json"
+_PARTIAL = re.compile(r"(index\.html|report\.json|task-.*\.(png|pdf))" + re.escape(files.PARTIAL))
 
 Folder = str | os.PathLike[str]
 
 
-def report(run_folders: Folder | Sequence[Folder], out: Folder = "report") -> Path:
+def report(
+    run_folders: Folder | Sequence[Folder], out: Folder = "report", *, measure: str = "auto"
+) -> Path:
     """Compares runs, finished or not, and returns the path of the page.
 
     The page needs no other file. Beside it are its figures as PNG and PDF, and its tables as
@@ -30,6 +37,7 @@ def report(run_folders: Folder | Sequence[Folder], out: Folder = "report") -> Pa
 
     Args:
         out: A new or empty folder, or that of an earlier report, which is replaced.
+        measure: To rank by, in place of the runs' own option of that name.
 
     Raises:
         ConfigError: If a run folder or ``out`` cannot be used.
@@ -37,9 +45,11 @@ def report(run_folders: Folder | Sequence[Folder], out: Folder = "report") -> Pa
     folders = [run_folders] if isinstance(run_folders, str | os.PathLike) else list(run_folders)
     if not folders:
         raise ConfigError("a report needs at least one run folder")
-    path, contents = Path(out), dict[str, bytes]()
+    with refusing():
+        checks.one_of("measure", measure := dotted.tidy(measure), ("auto", *TITLES))
+    path, contents = files.local(out), dict[str, bytes]()
     earlier = _earlier_files(path)
-    comparisons = compare(list(map(Path, folders)))
+    comparisons = compare(list(map(files.local, folders)), measure)
     sections = [_section(i, each, contents) for i, each in enumerate(comparisons, 1)]
     contents[_PAGE] = page.render(sections).encode(errors="replace")
     numbers = {
@@ -50,22 +60,25 @@ def report(run_folders: Folder | Sequence[Folder], out: Folder = "report") -> Pa
     contents = {_NUMBERS: logs.to_json(numbers, indent=2).encode()} | contents
     try:
         path.mkdir(parents=True, exist_ok=True)
+        files.replace_all({path / name: data for name, data in contents.items()})
         for name in earlier - contents.keys():
-            (path / name).unlink()
-        for name, data in contents.items():
-            (path / name).write_bytes(data)
+            (path / name).unlink(missing_ok=True)
     except OSError as error:
         raise ConfigError(f"cannot write to {path}: {error.strerror}") from error
     return path / _PAGE
 
 
 def _earlier_files(path: Path) -> set[str]:
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    if not path.exists():
         return set()
+    names = set(os.listdir(path)) if path.is_dir() else {path.name}
+    partials = set(filter(_PARTIAL.fullmatch, names))  # Of a report that was killed.
+    if names == partials:
+        return partials
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         numbers = json.loads((path / _NUMBERS).read_bytes())
         if "comparisons" in numbers:
-            return set(numbers["files"]) & set(os.listdir(path))
+            return set(numbers["files"]) & names | partials
     raise ConfigError(f"{path} exists and is neither empty nor a report; choose another folder")
 
 
@@ -90,7 +103,7 @@ def _section(number: int, comparison: Comparison, contents: dict[str, bytes]) ->
         picture(f"{i}. {variant.name}", f"taught-{i}", sheet.level_figure(*variant.sources[0]))
         for i, variant in enumerate(comparison.variants[:MAX_CURVES], 1)
     ]
-    return page.Section(_results(comparison), curves, taught)
+    return page.Section(_results(comparison), comparison.shown, curves, taught)
 
 
 def _results(comparison: Comparison) -> dict[str, Any]:
@@ -110,8 +123,16 @@ def _results(comparison: Comparison) -> dict[str, Any]:
             "success_at_equal_steps": plain(
                 variant.at("eval/success", "env_steps", comparison.steps)
             ),
+            "measure_at_equal_steps": plain(
+                variant.at(f"eval/{comparison.judging.measure}", "env_steps", comparison.steps)
+            ),
             "final": {name: plain(variant.final(name)) for name in MEASURES},
         }
         for variant, options in zip(comparison.variants, comparison.differences(), strict=True)
     ]
-    return {"title": comparison.title, "equal_steps": round(comparison.steps), "rows": rows}
+    return {
+        "title": comparison.title,
+        "measure": comparison.judging.measure,
+        "equal_steps": round(comparison.steps),
+        "rows": rows,
+    }

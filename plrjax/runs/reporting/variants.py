@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plrjax.runs import dotted, folder, logs, sweeps, tables
+from plrjax.runs import dotted, folder, logs, sweeps
 from plrjax.runs.config import HOUSEKEEPING
 from plrjax.runs.errors import ConfigError, refusing
 from plrjax.runs.logs import Logs
+from plrjax.runs.measures import TITLES, Judging
 from plrjax.runs.reporting.estimates import Estimate, estimate
 
-MEASURES = {k: x for k, x in tables.MEASURES.items() if k != "eval/worst_decile_return"}
+MEASURES = {f"eval/{name}": title for name, title in TITLES.items()}
 _IGNORED = ("seeds", "first_seed", "sweep", *HOUSEKEEPING)
 _NUM_POINTS = 60
 
@@ -52,7 +53,7 @@ class Variant:
         return min(curve[axis][-1] for curve in self.curves.values()).item()
 
     def final(self, measure: str) -> Estimate:
-        return estimate(np.array([curve[measure][-1] for curve in self.curves.values()]))
+        return _estimate(measure, [curve[measure][-1] for curve in self.curves.values()])
 
     def at(self, measure: str, axis: str, points: Any) -> Estimate:
         """Seeds scout different amounts, so each is interpolated between its own evaluations.
@@ -60,13 +61,17 @@ class Variant:
         It is NaN beyond the last of them.
         """
         rows = [np.interp(points, c[axis], c[measure], right=np.nan) for c in self.curves.values()]
-        return estimate(np.array(rows))
+        return _estimate(measure, rows)
 
     def points(self, axis: str) -> np.ndarray:
         """Where to draw its curve: at the first seed's evaluations, or fewer of them."""
         own, reach = next(iter(self.curves.values()))[axis], self.reach(axis)
         points = np.append(own[own < reach], reach)
         return points[np.unique(np.linspace(0, len(points) - 1, _NUM_POINTS).round().astype(int))]
+
+
+def _estimate(measure: str, by_seed: list[Any]) -> Estimate:
+    return estimate(np.array(by_seed), (0, 1) if "success" in measure else (-np.inf, np.inf))
 
 
 class Comparison(NamedTuple):
@@ -79,6 +84,12 @@ class Comparison(NamedTuple):
     title: str
     variants: list[Variant]
     steps: float
+    judging: Judging
+
+    @property
+    def shown(self) -> list[str]:
+        """Up to three of ``MEASURES``: the pair that it is judged by, and the other mean."""
+        return [f"eval/{name}" for name in self.judging.shown[:3]]
 
     def differences(self) -> list[dict[str, Any]]:
         """For each variant, its values of the options that are not the same in all."""
@@ -87,7 +98,7 @@ class Comparison(NamedTuple):
         return [{name: variant.options[name] for name in names} for variant in self.variants]
 
 
-def compare(folders: Sequence[Path]) -> list[Comparison]:
+def compare(folders: Sequence[Path], measure: str = "auto") -> list[Comparison]:
     pools: dict[str, list[Variant]] = collections.defaultdict(list)
     for path in {path.resolve(): path for path in folders}.values():
         for variant in _read(path):
@@ -97,7 +108,7 @@ def compare(folders: Sequence[Path]) -> list[Comparison]:
         tasks[_task(variant.options)].append(variant)
     if not tasks:
         raise ConfigError("no run has been evaluated since it began to train")
-    return [_ranked(title, variants) for title, variants in tasks.items()]
+    return [_ranked(title, variants, measure) for title, variants in tasks.items()]
 
 
 def _task(options: dict[str, Any]) -> str:
@@ -112,6 +123,7 @@ def _task(options: dict[str, Any]) -> str:
     title = ", ".join(filter(None, (name, options["env"], options["space"])))
     title += f": {options['eval_levels']:,} held-out levels"
     title += f" of level_seed {options['level_seed']}" if options["level_seed"] else ""
+    title += ", success at any step" if options["success_at"] == "any" else ""
     return title + (f", up to {limit:,} steps" if limit else "")
 
 
@@ -123,7 +135,7 @@ def _read(path: Path) -> Iterator[Variant]:
     try:
         clock = {row["update"]: row["seconds"] for row in logs.read(path / logs.CLOCK)}
         for row in run.evaluations():
-            values = [row["env_steps"], clock.get(row["update"]), *(row[m] for m in MEASURES)]
+            values = [row["env_steps"], clock.get(row["update"]), *map(row.get, MEASURES)]
             rows[row.get("setting", 0)].setdefault(row["seed"], []).append(values)
     except KeyError as error:
         raise ConfigError(f"{path}: a row of its logs has no {error}") from error
@@ -153,12 +165,14 @@ def _pool(pool: list[Variant], new: Variant) -> None:
     pool.append(new)
 
 
-def _ranked(title: str, variants: list[Variant]) -> Comparison:
+def _ranked(title: str, variants: list[Variant], measure: str) -> Comparison:
+    judging = Judging.of_runs([run for x in variants for run, _ in x.sources], measure)
     finished = [variant for variant in variants if variant.is_finished]
     steps = min(variant.reach("env_steps") for variant in finished or variants)
+    order = judging.measure, *judging.shown
 
     def standing(variant: Variant) -> list[float]:
-        means = [variant.at(name, "env_steps", steps).value for name in MEASURES]
+        means = [variant.at(f"eval/{name}", "env_steps", steps).value for name in order]
         return np.nan_to_num(means, nan=-np.inf).tolist()
 
-    return Comparison(title, sorted(variants, key=standing, reverse=True), steps)
+    return Comparison(title, sorted(variants, key=standing, reverse=True), steps, judging)

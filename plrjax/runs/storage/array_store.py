@@ -1,8 +1,13 @@
-"""Host arrays in orbax's format."""
+"""Host arrays in orbax's format.
+
+Its ``CheckpointManager`` has every fault that is worked around here, and restores a damaged file
+without noticing. So rotation and checksums are in ``checkpoints``.
+"""
 
 import contextlib
 import errno
 import functools
+import logging
 import os
 import re
 import shutil
@@ -16,17 +21,21 @@ import jax
 import numpy as np
 
 _OVERHEAD_BYTES = 2**18
+_CHUNK_BYTES, _LARGE_BYTES = 2**23, 2**26
 
 
 def write(path: Path, arrays: dict[str, np.ndarray]) -> None:
     """Makes the folder ``path``. No array may be empty."""
     # If the disk fills midway, orbax's other writes print tracebacks as they fail.
-    usage = shutil.disk_usage(path.parent)
-    if usage.total and usage.free < sum(x.nbytes for x in arrays.values()) + _OVERHEAD_BYTES:
+    usage, size = shutil.disk_usage(path.parent), sum(x.nbytes for x in arrays.values())
+    if usage.total and usage.free < size + _OVERHEAD_BYTES:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    import orbax.checkpoint as ocp  # It takes seconds to load.
+
+    chunked = dict.fromkeys(arrays, ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES))
     try:
         with _plainly_named(path.parent) as parent:
-            _checkpointer().save(parent / path.name, arrays)
+            _checkpointer(size < _LARGE_BYTES).save(parent / path.name, arrays, save_args=chunked)
     except ValueError as error:  # TensorStore reports a failed write so, and at length.
         for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS):
             if os.strerror(code) in str(error):
@@ -54,11 +63,23 @@ def _plainly_named(folder: Path) -> Iterator[Path]:
 
 
 @functools.cache
-def _checkpointer() -> Any:
-    """One that works alone, whatever other processes there are."""
-    import orbax.checkpoint as ocp  # It takes seconds to load.
+def _checkpointer(in_few_files: bool = True) -> Any:
+    """One that works alone, whatever other processes there are. Either kind reads both.
+
+    Args:
+        in_few_files: That is quicker for many small arrays, but holds a copy of them all in memory.
+    """
+    import orbax.checkpoint as ocp
 
     own = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    registry = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)),
+        (jax.Array, ocp.type_handlers.get_type_handler(jax.Array)),  # It warns without one.
+    )
+    if not in_few_files:  # It then warns at each save that it has no files to merge.
+        logging.getLogger("absl").addFilter(lambda record: "Skipping merge" not in str(record.msg))
+    handler = ocp.PyTreeCheckpointHandler(
+        use_ocdbt=in_few_files, multiprocessing_options=alone, type_handler_registry=registry
+    )
     return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -54,10 +54,10 @@ def write(folder: Path, checkpoint: Checkpoint) -> None:
     try:
         partial.mkdir(parents=True)
         _write_contents(partial, checkpoint)
-        partial.rename(_path(folder, checkpoint.number))
+        partial.rename(path_of(folder, checkpoint.number))
         files.sync(folder)
         for old in numbers(folder)[:-_NUM_KEPT]:
-            _path(folder, old).rename(partial)  # So that none is ever seen half deleted.
+            path_of(folder, old).rename(partial)  # So that none is ever seen half deleted.
             shutil.rmtree(partial)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
@@ -72,9 +72,9 @@ def read(folder: Path) -> Checkpoint | None:
     causes = []
     for number in reversed(numbers(folder)):
         try:
-            checkpoint = _read_contents(_path(folder, number), number)
+            checkpoint = _read_contents(path_of(folder, number), number)
         except _Damaged as cause:
-            causes.append(f"{_path(folder, number)} is damaged: {cause}")
+            causes.append(f"{path_of(folder, number)} is damaged: {cause}")
             continue
         for message in causes:
             warnings.warn(f"{message}; falling back to checkpoint {number}", stacklevel=2)
@@ -88,7 +88,7 @@ def last_config(folder: Path) -> Description:
     """Of the newest checkpoint that has a sound manifest. It reads no arrays."""
     for number in reversed(numbers(folder)):
         try:
-            return _manifest(_path(folder, number), verified=[_MANIFEST])["config"]
+            return _manifest(path_of(folder, number), verified=[_MANIFEST])["config"]
         except _Damaged:
             continue
     return {}
@@ -96,12 +96,12 @@ def last_config(folder: Path) -> Description:
 
 def set_aside(folder: Path, after: int) -> None:
     """Renames the newer checkpoints, which ``read`` found damaged, to free their numbers."""
-    for path in (_path(folder, number) for number in numbers(folder) if number > after):
+    for path in (path_of(folder, number) for number in numbers(folder) if number > after):
         names = (path.with_suffix(".damaged" + "-again" * n) for n in itertools.count())
         path.rename(next(name for name in names if not name.exists()))
 
 
-def _path(folder: Path, number: int) -> Path:
+def path_of(folder: Path, number: int) -> Path:
     return folder / f"checkpoint-{number:010d}"
 
 

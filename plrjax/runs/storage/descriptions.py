@@ -52,9 +52,11 @@ def _fields(name: str, value: Any) -> Iterator[tuple[str, str]]:
 
 def _text(value: Any) -> str:
     if isinstance(value, jax.Array | np.ndarray | np.generic):
-        (array,) = snapshots.take(value).arrays
+        (array,) = snapshots.take(value, share_from=0).arrays
         if array.ndim:
-            digest = hashlib.sha256(array.tobytes()).hexdigest()[:16]
+            digest = hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).hexdigest()[
+                :16
+            ]
             return f"{array.dtype}{list(array.shape)} with checksum {digest}"
         value = array.item()
     if value is None or isinstance(value, bool | str):

@@ -1,8 +1,10 @@
 """Writes that a kill, a power cut or a full disk cannot leave half done."""
 
 import contextlib
+import errno
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import filelock
@@ -12,15 +14,35 @@ from plrjax.runs.errors import ConfigError
 LOCK, PARTIAL = ".lock", ".partial"
 
 
+def local(path: str | os.PathLike[str]) -> Path:
+    """A path as a user gave it. A URL is refused, which would make a folder such as ``gs:``."""
+    if os.path.lexists(path):
+        return Path(path)
+    if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(path)):
+        raise ConfigError(
+            f"{path} is a URL, and plrjax uses local folders only; name one, and copy it to the "
+            "bucket with a tool such as rclone"
+        )
+    return Path(os.path.expanduser(path))  # A shell leaves the ~ of --out=~/runs.
+
+
 def replace(path: Path, data: bytes) -> None:
     """Afterwards the file has its old content or the new."""
-    partial = path.with_name(path.name + PARTIAL)
+    replace_all({path: data})
+
+
+def replace_all(contents: Mapping[Path, bytes]) -> None:
+    """Writes all the files under other names first, so that a full disk changes none of them."""
+    partials = {path: path.with_name(path.name + PARTIAL) for path in contents}
     try:
-        partial.write_bytes(data)
-        sync(partial)
-        partial.replace(path)
+        for path, partial in partials.items():
+            partial.write_bytes(contents[path])
+            sync(partial)
+        for path, partial in partials.items():
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
 
 
 def append(path: Path, data: bytes) -> None:
@@ -50,15 +72,23 @@ def sync(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The system lifts the lock when its process dies, however that happens."""
-    lock = filelock.FileLock(folder / LOCK)
+def locked(folder: Path, name: str = LOCK, seconds: float = 0) -> Iterator[None]:
+    """The system lifts the lock when its process dies, however that happens.
+
+    A marker file in its place would outlive a job that is killed, and keep the folder in use.
+    """
+    lock = filelock.FileLock(folder / name, fallback_to_soft=False)
     try:
-        lock.acquire(timeout=0)
+        lock.acquire(timeout=seconds)
     except filelock.Timeout:
         raise ConfigError(f"{folder} is in use: another process is writing to it") from None
-    except NotImplementedError:
-        raise ConfigError(f"{folder} is on a file system without locks; choose another") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        (folder / name).unlink(missing_ok=True)
+        raise ConfigError(
+            f"{folder} is on a file system without locks; choose another, or mount it with flock"
+        ) from None
     try:
         yield
     finally:

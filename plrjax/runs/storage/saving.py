@@ -2,7 +2,6 @@
 
 import errno
 import os
-from pathlib import Path
 from typing import Any, TypeVar
 
 from plrjax.runs import processes
@@ -28,7 +27,8 @@ def save(path: str | os.PathLike[str], config: Any, state: Any) -> None:
         ConfigError: If the folder has another config's checkpoints, or is being written to.
         OSError: If the disk is full. The earlier checkpoints are left as they were.
     """
-    folder, description, snapshot = Path(path), describe(config), snapshots.take(state)
+    folder, description = files.local(path), describe(config)
+    snapshot = snapshots.take(state, share_from=0)  # It is written before this returns.
 
     def write() -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -53,8 +53,9 @@ def restore(path: str | os.PathLike[str], config: Any, like: State) -> State:
         ConfigError: If the config or ``like`` differs from what was saved, with the field's name,
             or if no checkpoint is intact.
     """
-    checkpoint = processes.from_leader(lambda: checkpoints.read(Path(path)))
-    if checkpoint is None and checkpoints.numbers(Path(path, "checkpoints")):
+    folder = files.local(path)
+    checkpoint = processes.from_leader(lambda: checkpoints.read(folder))
+    if checkpoint is None and checkpoints.numbers(folder / "checkpoints"):
         raise ConfigError(f"{path} is a run folder; plrjax.runs.load opens those")
     if checkpoint is None:
         raise FileNotFoundError(errno.ENOENT, "No checkpoint in this folder", str(path))

@@ -1,5 +1,6 @@
 """A pytree as plain arrays on the host, which can be put back wherever another one lives."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -56,11 +57,17 @@ class Snapshot(NamedTuple):
         return tree
 
 
-def take(tree: PyTree) -> Snapshot:
-    """Copies, so that the tree may then be donated. All processes that hold a part must call it."""
+def take(tree: PyTree, share_from: float = math.inf) -> Snapshot:
+    """The tree may then be donated. All processes that hold a part of it must call this.
+
+    Args:
+        share_from: An array of at least this many bytes is not copied if it is on the host. A view
+            of a JAX array is read-only, and JAX copies the array if it is then donated.
+    """
     found = jax.tree_util.tree_leaves_with_path(tree)
     leaves = [_leaf(path, x) for path, x in found]
-    return Snapshot(leaves, [_to_host(x) for x in without_keys([x for _, x in found])])
+    arrays = map(_to_host, without_keys([x for _, x in found]))
+    return Snapshot(leaves, [x if x.nbytes >= share_from else x.copy() for x in arrays])
 
 
 def is_key(leaf: Any) -> bool:
@@ -69,6 +76,13 @@ def is_key(leaf: Any) -> bool:
 
 def without_keys(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, tree)
+
+
+def with_key_of(data: Any, model: Any) -> Any:
+    """The reverse for one leaf: a key of the model's kind, if that is a key or a key's shape."""
+    if not is_key(model):
+        return data
+    return jax.random.wrap_key_data(data, impl=jax.random.key_impl(jnp.zeros((), model.dtype)))
 
 
 def _leaf(path: Any, x: Any) -> Leaf:
@@ -95,7 +109,7 @@ def _fits(number: np.ndarray, dtype: Any) -> bool:
 def _to_host(x: Any) -> np.ndarray:
     if isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated):
         x = multihost_utils.process_allgather(x, tiled=True)
-    return np.array(x)
+    return np.asarray(x)
 
 
 def _like(array: np.ndarray, model: Any) -> Any:
@@ -111,18 +125,13 @@ def _like(array: np.ndarray, model: Any) -> Any:
     else:
         placed = jax.make_array_from_callback(array.shape, model.sharding, array.__getitem__)
     if is_key(model):
-        return jax.random.wrap_key_data(placed, impl=jax.random.key_impl(_key_like(model)))
+        return with_key_of(placed, model)
     if model.weak_type:  # Otherwise a jitted step would be traced again.
         return _weakly_typed(placed)
     return placed
 
 
-def _key_like(model: Any) -> jax.Array:
-    """A real key of the same kind, as ``model`` may be a shape only."""
-    return jnp.zeros((), model.dtype)
-
-
+@jax.jit
 def _weakly_typed(array: jax.Array) -> jax.Array:
-    return jax.lax.convert_element_type_p.bind(
-        array, new_dtype=array.dtype, weak_type=True, sharding=None
-    )
+    """A Python number is weakly typed, and an array made of one stays so when it is overwritten."""
+    return jnp.full(array.shape, np.zeros((), array.dtype).item()).at[...].set(array)

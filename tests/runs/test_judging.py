@@ -1,0 +1,147 @@
+"""A run's measure, and its warnings of a curriculum that does nothing."""
+
+import contextlib
+import io
+import json
+import re
+import shutil
+import warnings
+
+import pytest
+
+from plrjax import cli, runs
+from plrjax.runs import troubles
+from plrjax.runs.config_files import to_toml
+from plrjax.runs.experiment import Experiment
+from plrjax.runs.presets import PRESETS
+from tests.runs.helpers import HERE, TINY
+
+
+@pytest.fixture(scope="module")
+def dense(tmp_path_factory):
+    """Every return is positive, and the levels hold typed keys."""
+    path, printed = tmp_path_factory.mktemp("dense"), io.StringIO()
+    parts = {"env": f"{HERE}:Dense", "space": f"{HERE}:seeded_levels"}
+    (path / "a.toml").write_text(to_toml(TINY.replace(**parts, plr={"score": "learnability"})))
+    with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+        assert cli.main(["train", "--tensorboard", str(path / "a.toml"), f"--out={path}/run"]) == 0
+    return runs.load(path / "run"), printed.getvalue()
+
+
+def test_without_a_success_flag_the_return_is_shown_everywhere(dense, tmp_path, capsys):
+    run, printed = dense
+    assert run.config.tensorboard
+    assert (run.summary["measure"], run.summary["mean"]["eval/success"]) == ("return", 1)
+    assert f"update 12 (100%), held-out return {run.summary['mean']['eval/return']:.2f}" in printed
+    assert [
+        line for line in printed.splitlines() if "success" in line and "warning" not in line
+    ] == []
+    assert {key for key in list(run.metrics())[-1] if key.startswith("top/")} == {"top/distance"}
+
+    page = runs.report(run.folder, tmp_path).read_text()
+    assert "return at 384 steps" in page
+    assert "final success" not in page
+
+    assert cli.main(["eval", str(run.folder), "--random-levels=5"]) == 0
+    heading, *table = filter(None, map(str.split, capsys.readouterr().out.splitlines()))
+    assert heading == ["levels", "number", "unsolvable", "return"]
+    assert [(row[0], row[1]) for row in table[1:3]] == [("held-out", "4"), ("random", "5")]
+
+
+def test_a_score_that_every_episode_saturates_is_warned_of_early(dense):
+    lines = dense[1].splitlines()
+    (index,) = (i for i, line in enumerate(lines) if "warning" in line)
+    assert "seed 0: every episode is a success" in lines[index]
+    assert lines[index].endswith("any return above 0 counts as one; see plr.score")
+    assert "update 5 " in lines[index + 1]
+
+
+def test_a_finished_run_can_name_another_measure(dense, tmp_path):
+    run = runs.resume(shutil.copytree(dense[0].folder, tmp_path / "run"), measure="success")
+    assert json.loads((run.folder / "summary.json").read_text())["measure"] == "success"
+
+
+def said(config, *rows):
+    """The warnings before training, or else those of some updates' rows."""
+    watch = troubles.Watch(Experiment(config), config)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for update, row in enumerate(rows, 1):
+            usual = {"seed": 0, "update": update, "train/success": 0.5, "train/return": 0.5}
+            named = {k if "/" in k else f"curriculum/{k}": x for k, x in row.items()}
+            watch.after_update([usual | named])
+        if not rows:
+            watch.before_training()
+    return [str(each.message) for each in caught]
+
+
+ONE = TINY.replace(seeds=1, updates=100, plr={"capacity": 4000})
+
+
+@pytest.mark.parametrize(
+    ("changes", "warning"),
+    [
+        ({}, "2,000 new levels .* at least 500 updates, and the run has 100; see plr.min_fill and"),
+        ({"env_steps": 320}, "at least 500 updates, and the run has 10;"),
+        ({"sweep": {"plr.min_fill": [0.01, 0.9]}}, "^with plr.min_fill=0.9: .* 3,600 new levels"),
+        ({"num_tasks": 999, "plr": {"rho": 1}}, "999 tasks .* 250 updates.*see plr.rho and num_t"),
+        ({"curriculum": "alp-gmm"}, "250 draws .* see alp_gmm.num_bootstrap"),
+        ({"curriculum": "robust-plr", "env_steps": 9999}, "16,000 steps .* lower plr.min_fill"),
+        ({"curriculum": "sfl", "env_steps": 9999}, "204,800 steps .* lower sfl.num_candidates"),
+        (
+            {"curriculum": "uniform", "agent": "dqn", "network": "", "dqn": {"min_size": 4000}},
+            "nothing will be learned in 3,200 steps; lower dqn.min_size",
+        ),
+        (
+            {"num_tasks": 9, "plr": {"min_fill": 0.1}},
+            "^plr.min_fill can have no effect on .*TaskPLR",
+        ),
+    ],
+)
+def test_what_the_options_show_is_said_before_training(changes, warning):
+    (message,) = said(ONE.replace(**changes))
+    assert re.search(warning, message)
+
+
+@pytest.mark.parametrize("name", sorted(PRESETS.keys() - {"custom", "maze-published"}))
+def test_a_preset_starts_without_a_warning(name):
+    assert said(runs.preset(name)) == []
+
+
+SCORED = {"size": 9, "num_offers": 2000, "top_score": 2.0, "mean_score": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("changes", "rows", "warning"),
+    [
+        ({}, [SCORED] * 10, None),
+        (
+            {},
+            [SCORED | {"num_offers": 6, "size": 6}] * 10,
+            "at this pace takes 2,000 updates; see plr.min_fill",
+        ),
+        ({}, [SCORED | {"num_offers": 500}] * 10, None),
+        ({}, [SCORED | {"top_score": 1.0}] * 100, "all scores are equal, at 1, .* see plr.score"),
+        ({}, [SCORED] + [SCORED | {"top_score": 1.0}] * 9, None),
+        ({}, [SCORED | {"train/success": 1.0}] * 10, None),
+        ({}, [SCORED | {"num_rejected": 2}] * 3, "2 episodes were skipped"),
+        (
+            {"curriculum": "adr"},
+            [{"num_outcomes": 2000, "num_expansions": 0, "openness": 0.0}] * 10,
+            "no bound has moved out; see adr.start, adr.high_threshold, return_range",
+        ),
+        (
+            {"curriculum": "alp-gmm"},
+            [{"num_outcomes": 999, "num_fits": 1, "top_alp": 0.0}] * 10,
+            "all returns are equal, or clipped alike; see return_range",
+        ),
+        ({"plr": {"replay_prob": 0}}, [SCORED] * 10, "as plr.replay_prob is 0"),
+        (
+            {"curriculum": "adr"},
+            [{"train/return": 70.0, "num_outcomes": 9}] * 10,
+            "clipped to 0 to 1; see return_range",
+        ),
+    ],
+)
+def test_what_the_first_updates_show_is_said_once(changes, rows, warning):
+    messages = said(ONE.replace(**changes), *rows)
+    assert [bool(re.search(warning, x)) for x in messages] == [True] * bool(warning)
