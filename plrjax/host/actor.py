@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +42,7 @@ class Actor:
         checks.function(
             "make_policy", make_policy, "(params, greedy) -> Policy, such as agent.policy"
         )
+        seed, worker = checks.plain(seed), checks.plain(worker)
         for name, value in (("seed", seed), ("worker", worker)):
             checks.size(name, value, minimum=0, maximum=2**32 - 1)
         self._params = jax.tree.map(jnp.array, params)
@@ -49,8 +50,17 @@ class Actor:
         self._key = jax.random.fold_in(own, np.uint32(worker))
         self._initial = make_policy(self._params, False).initial_memory
         self._memory: PyTree = None
-        self._act = jax.jit(functools.partial(_act, make_policy), static_argnums=0)
-        self._lock = threading.Lock()
+        self._make_policy = make_policy
+        self.__setstate__({})
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return {name: x for name, x in vars(self).items() if name not in ("_act", "_lock")}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        self._act = jax.jit(functools.partial(_act, self._make_policy), static_argnums=0)
+        self._lock = threading.RLock()  # A signal's handler may save it in the middle of a call.
 
     @classmethod
     def from_run(
@@ -84,8 +94,8 @@ class Actor:
             reset: For a recurrent policy, a mask of the rows that begin an episode. Its batch
                 keeps its length from call to call, unless every row is reset.
         """
-        checks.flag("greedy", greedy)
-        observations = as_arrays(observations)
+        checks.flag("greedy", greedy := checks.plain(greedy))
+        observations = as_arrays("observations", observations)
         count = checks.batch_size("observations", observations)
         reset = np.zeros(count, bool) if reset is None else np.asarray(reset, bool)
         checks.shape("reset", reset, (count,))

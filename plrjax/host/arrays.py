@@ -1,11 +1,17 @@
-"""Between what a NumPy loop has and what ``jit`` takes."""
+"""Between what a NumPy loop has and what ``jit`` takes.
 
+``jit`` narrows 64-bit values to 32 bits without a word, so they are cast and checked here first.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from plrjax import Trajectory
+from plrjax import Handle, Ticket, Trajectory
+from plrjax._core import checks
 from plrjax._core.types import PyTree
 from plrjax.runs.storage.snapshots import is_key
 
@@ -15,29 +21,133 @@ _MASKS = ("where", "exclude")
 
 
 def as_numpy(tree: PyTree) -> PyTree:
-    """Copies, which the caller may write to."""
-    if any(map(is_key, jax.tree.leaves(tree))):
-        raise TypeError("a typed key has no NumPy form; use a seed, as from jax.random.bits(key)")
-    return jax.tree.map(np.array, tree)
+    """Copies, which the caller may write to. A typed key has no NumPy form, and stays JAX's."""
+    return jax.tree.map(lambda x: jnp.copy(x) if is_key(x) else np.array(x), tree)
 
 
-def as_arguments(given: dict[str, Any]) -> dict[str, Any]:
-    return {name: None if x is None else _argument(name, x) for name, x in given.items()}
+def as_arguments(given: dict[str, Any], stores: Mapping[str, PyTree]) -> dict[str, Any]:
+    """``stores`` has the arrays that some arguments will be written to, by the argument's name."""
+    return {
+        name: as_rows(name, x, stores[name]) if name in stores else _argument(name, x)
+        for name, x in given.items()
+        if x is not None
+    }
 
 
-def as_arrays(tree: PyTree) -> PyTree:
-    """A list is one array, of numbers or of rows. Dicts and tuples are the tree's branches."""
-    return jax.tree.map(np.asarray, tree, is_leaf=lambda x: isinstance(x, list))
+def as_arrays(name: str, tree: PyTree) -> PyTree:
+    """A list is one array, or rows to stack. Dicts and tuples are the tree's branches."""
+
+    def convert(path: Any, value: Any) -> PyTree:
+        if isinstance(value, list) and value and isinstance(value[0], Mapping):
+            return as_arrays(name, jax.tree.map(lambda *rows: np.stack(rows), *value))
+        label = name + jax.tree_util.keystr(path)
+        array = _array(label, value)
+        return _cast(label, array, jax.dtypes.canonicalize_dtype(array.dtype, True))
+
+    return jax.tree_util.tree_map_with_path(convert, tree, is_leaf=lambda x: isinstance(x, list))
+
+
+def as_rows(name: str, given: PyTree, store: PyTree) -> PyTree:
+    """A batch in the containers and dtypes of a store, wherever it can be read as one.
+
+    Any mapping serves for a dict, any sequence for an array, and a list of items for a batch.
+    Where it cannot be, it is left for the method to say how the two differ.
+    """
+    given = _listed(name, given)
+    if isinstance(store, jax.Array):
+        if isinstance(given, Mapping | None):
+            return given
+        array = _array(name, given)
+        return _cast(
+            name, array.reshape(0, *store.shape[1:]) if array.shape == (0,) else array, store.dtype
+        )
+    parts, structure = _branches(store)
+    if _is_batch_of_items(given, store):
+        rows = [_branches(row)[0] for row in given]
+        if any(row.keys() != parts.keys() for row in rows):
+            raise ValueError(f"each of {name} must be built as {jax.tree.structure(store)}")
+        found = {key: _Items(row[key] for row in rows) for key in parts}
+    else:
+        found = _branches(given)[0]
+    if found.keys() != parts.keys():
+        return as_arrays(name, given)
+    return structure.unflatten(as_rows(f"{name}{key}", found[key], x) for key, x in parts.items())
+
+
+class _Items(list):
+    """One part of each item of a batch, which is no branch even where the store has a list."""
+
+
+def _is_batch_of_items(given: Any, store: PyTree) -> bool:
+    if isinstance(given, _Items):
+        return True
+    if type(given) is tuple and hasattr(store, "_fields"):  # As `zip` gives named tuples.
+        return all(type(row) is type(store) for row in given)
+    is_branch = isinstance(given, tuple if isinstance(store, tuple) else type(store))
+    return isinstance(given, Sequence) and not is_branch
+
+
+def _branches(node: PyTree) -> tuple[dict[str, PyTree], Any]:
+    """The children of a node, by labels such as ``['reward']``, and its structure."""
+    children, structure = jax.tree_util.tree_flatten_with_path(node, lambda x: x is not node)
+    if isinstance(node, tuple):  # Named or not.
+        return {f"[{i}]": child for i, child in enumerate(node)}, structure
+    if fields := getattr(getattr(node, "dtype", None), "names", None):  # A structured array.
+        node = {field: node[field] for field in fields}
+    if isinstance(node, Mapping) and not all(path for path, _ in children):  # JAX knows few kinds.
+        return {f"[{key!r}]": child for key, child in node.items()}, structure
+    return {str(path[0]): child for path, child in children if path}, structure
+
+
+def _listed(name: str, value: Any) -> Any:
+    """NumPy takes a set, a dict's view or a generator for a single object, and drops a mask."""
+    if isinstance(value, np.ndarray):
+        if np.ma.is_masked(value):
+            raise ValueError(f"{name} has masked entries; leave out their rows, or pass where=")
+        return value.tolist() if value.dtype == object else value
+    return list(value) if isinstance(value, Set | ValuesView | Iterator) else value
+
+
+def _array(name: str, value: Any) -> Any:
+    value = _listed(name, value)
+    if is_key(value) or (isinstance(value, list | tuple) and value and is_key(value[0])):
+        return jnp.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of one shape: {error}") from None
+    if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
+        raise TypeError(f"{name} must hold numbers of up to 64 bits, got dtype {array.dtype}")
+    return array
+
+
+def _cast(name: str, array: np.ndarray, dtype: Any) -> np.ndarray:
+    """To floats, a number may round. No other change of a value is allowed."""
+    if array.dtype == dtype or is_key(array) or jnp.issubdtype(dtype, jax.dtypes.extended):
+        return array
+    if array.dtype.kind == "c" and not jnp.issubdtype(dtype, jnp.complexfloating):
+        raise TypeError(f"{name} has dtype {array.dtype}, which does not fit {dtype}")
+    with np.errstate(over="ignore", invalid="ignore"):
+        cast = array.astype(dtype)
+    rounds = jnp.issubdtype(dtype, jnp.inexact)
+    is_lost = np.isfinite(array) & ~np.isfinite(cast) if rounds else cast != array
+    if is_lost.any():
+        raise checks.does_not_fit(name, array[is_lost][0], dtype)
+    return cast
 
 
 def _argument(name: str, value: Any) -> Any:
     if isinstance(value, Trajectory):
         return value  # Padding converts its fields.
-    if name in _FLOATS:
-        return np.asarray(value, np.float32)
-    if name not in _INTEGERS + _MASKS:
-        return as_arrays(value)
-    array = np.asarray(value)
+    if isinstance(value, Ticket):
+        return jax.tree.map(lambda x: x if is_key(x) else np.asarray(x), value)
+    if isinstance(value, Handle):
+        return jax.tree.map(np.asarray, value, is_leaf=lambda x: x is not value)
+    if name not in _FLOATS + _INTEGERS + _MASKS:
+        return as_arrays(name, value)
+    if name in _FLOATS:  # A missing value becomes NaN, which the method counts.
+        return np.asarray(_listed(name, value), np.float32)
+    array = _array(name, value)
     if name in _MASKS:
         return array if array.size else array.astype(bool)
     if not array.size:

@@ -9,7 +9,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from plrjax import ACCEL, Curriculum, Ticket, Trajectory
+from plrjax._core import checks
 from plrjax._core.types import PyTree
+from plrjax.envs.base import SUCCESS_RULES
+from plrjax.host.attributes import set_attributes
 from plrjax.host.padding import actors_of
 from plrjax.host.stateful import Stateful
 
@@ -24,7 +27,8 @@ class LevelEnv(gymnasium.Wrapper):
     """Wraps each sub-environment, and starts every episode on the level that it was last sent.
 
     By default a level is an integer seed, or a dict of the environment's attributes and a
-    ``"seed"``. A level's seed replaces that of ``reset``.
+    ``"seed"``. A level's seed replaces that of ``reset``. CartPole's and Acrobot's attributes that
+    follow from others are recomputed.
 
     Args:
         apply: ``(env, level)``, called before each reset, for any other level. It may return
@@ -33,25 +37,13 @@ class LevelEnv(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, apply: Apply | None = None) -> None:
         super().__init__(env)
-        self._apply = apply or _set_attributes
+        self._apply = apply or set_attributes
         self.next_level: PyTree = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         own = None if self.next_level is None else self._apply(self.env, self.next_level)
         arguments: dict[str, Any] = {"seed": seed, "options": options, **(own or {})}
         return self.env.reset(**arguments)
-
-
-def _set_attributes(env: gymnasium.Env, level: PyTree) -> dict[str, Any]:
-    values = dict(level) if isinstance(level, Mapping) else {"seed": level}
-    seed = values.pop("seed", None)
-    if not isinstance(seed, int | None):
-        raise TypeError(f"a level's seed must be an integer, got {seed!r}; or give LevelEnv apply=")
-    for name, value in values.items():
-        if not env.has_wrapper_attr(name):
-            raise AttributeError(f"the level has {name!r}, and {env} has no such attribute")
-        env.set_wrapper_attr(name, value)
-    return {} if seed is None else {"seed": seed}
 
 
 class CurriculumEnvs(gymnasium.vector.VectorWrapper):
@@ -64,12 +56,20 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
         curriculum: With as many actors as there are sub-environments.
         report: Whether to update the curriculum with each finished episode's return and success.
             If not, the steps are kept until ``take_rollout``, for a score that needs your values.
+        success_at: Whether ``info`` must flag success on an episode's ``"last"`` step, or on
+            ``"any"``.
     """
 
     def __init__(
-        self, envs: gymnasium.vector.VectorEnv, curriculum: Stateful, *, report: bool = True
+        self,
+        envs: gymnasium.vector.VectorEnv,
+        curriculum: Stateful,
+        *,
+        report: bool = True,
+        success_at: str = "last",
     ) -> None:
         super().__init__(envs)
+        checks.one_of("success_at", success_at, SUCCESS_RULES)
         if not (isinstance(curriculum, Stateful) and isinstance(curriculum.config, Curriculum)):
             raise TypeError("curriculum must be a Stateful of a curriculum, such as plrjax.PLR")
         self._inner: Any = envs.unwrapped
@@ -86,6 +86,8 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
         self._is_queued = np.zeros(self.num_envs, bool)  # Sent, and not yet begun.
         self._will_reset = np.zeros(self.num_envs, bool)
         self._returns = np.zeros(self.num_envs)
+        self._flagged = np.full(self.num_envs, np.nan)  # Each episode's success, if info has one.
+        self._counts_any = success_at == "any"
         self._steps: list[tuple[Ticket, Trajectory]] = []
 
     @property
@@ -115,7 +117,7 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
         self._begin(resetting)
         done, played = (terminated | truncated) & ~resetting, self._playing
         self._returns += np.where(resetting, 0, reward)
-        returns, success = self._returns.copy(), self._success(info)
+        returns, success = self._returns.copy(), self._success(info, done, resetting)
         self._will_reset = done & (self._mode is AutoresetMode.NEXT_STEP)
         try:
             if not self._report:
@@ -153,26 +155,38 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
         if mask.any():
             self._playing = _merge(mask, self._queued, self._playing)
             self._is_queued &= ~mask
-            self._returns[mask] = 0
+            self._returns[mask], self._flagged[mask] = 0, np.nan
             if self._mode is AutoresetMode.SAME_STEP:
                 self._send(mask)
 
-    def _success(self, info: dict[str, Any]) -> np.ndarray:
+    def _success(self, info: dict[str, Any], done: np.ndarray, resetting: np.ndarray) -> np.ndarray:
         """The environment's word for it, or else whether the return is positive."""
         if not isinstance(info, Mapping):
             raise TypeError("info must be a dict; put DictInfoToList outside CurriculumEnvs")
-        if self._mode is AutoresetMode.SAME_STEP:
-            info = info.get("final_info", {})
-        success = (self._returns > 0).astype(np.float32)
-        for name in ("is_success", "success"):
-            if name in info:
-                success = np.where(info.get(f"_{name}", True), info[name], success)
-        return success.astype(np.float32)
+        now, is_flagged = _flags(info, self.num_envs)
+        if self._mode is AutoresetMode.SAME_STEP:  # The `info` of one that is done is its reset's.
+            final = _flags(info.get("final_info", {}), self.num_envs)
+            now, is_flagged = _merge(done, final, (now, is_flagged))
+        is_flagged &= ~resetting
+        if self._counts_any:
+            now = self._flagged = np.where(is_flagged, np.fmax(self._flagged, now), self._flagged)
+            is_flagged = ~np.isnan(now)
+        return np.where(is_flagged, now, self._returns > 0).astype(np.float32)
+
+
+def _flags(info: Mapping[str, Any], num_envs: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each sub-environment's success, and whether it has given one."""
+    success, is_given = np.zeros(num_envs), np.zeros(num_envs, bool)
+    for name in ("is_success", "success"):
+        if name in info:
+            has = info.get(f"_{name}", True)
+            success, is_given = np.where(has, info[name], success).astype(float), is_given | has
+    return success, is_given
 
 
 def _check_fit(curriculum: Stateful, num_envs: int, report: bool) -> None:
     """Raises now what would otherwise be raised when the first episode ends."""
-    config, state = curriculum.config, curriculum.state
+    config, state = curriculum.config, curriculum._state  # Only its shapes are read.
     if (num_actors := actors_of(state) or num_envs) < num_envs:
         raise ValueError(f"the curriculum has {num_actors} actors, and needs {num_envs}")
     if not report:

@@ -11,6 +11,8 @@ from plrjax import PLRState, Replay, TaskPLRState, TaskSamplerState, TeacherStat
 from plrjax._core import checks
 from plrjax._core.control import take
 from plrjax._core.types import PyTree
+from plrjax.runs.storage.snapshots import is_key, with_key_of
+from plrjax.scoring.trajectory import present_fields
 
 Arguments = dict[str, Any]
 Trim = Callable[[PyTree], PyTree]
@@ -25,10 +27,12 @@ def bucket(length: int, shortest: int = _SHORTEST) -> int:
 def pad(tree: PyTree, *sizes: int) -> PyTree:
     """Adds zeros to the leading axes of every leaf. A leaf that is long enough is left as it is."""
 
-    def one(x: np.ndarray) -> np.ndarray:
+    def one(x: Any) -> Any:
         shape = (*map(max, sizes, x.shape), *x.shape[len(sizes) :])
         if shape == x.shape:
             return x
+        if is_key(x):
+            return with_key_of(one(jax.random.key_data(x)), x)
         padded = np.zeros(shape, x.dtype)
         padded[tuple(map(slice, x.shape))] = x
         return padded
@@ -89,7 +93,7 @@ def items(given: Arguments, replay: Replay, stored: PyTree) -> None:
 def trajectory(given: Trajectory, width: int = 0) -> Trajectory:
     if not isinstance(given, Trajectory):
         raise TypeError(f"expected a plrjax.Trajectory, got {type(given).__name__}")
-    fields = {name: np.asarray(x) for name, x in vars(given).items() if x is not None}
+    fields = {name: np.asarray(x) for name, x in present_fields(given).items()}
     shape = fields["reward"].shape
     if len(shape) != 2:
         raise ValueError(f"trajectory.reward must have shape [T, B], got {shape}")

@@ -1,32 +1,35 @@
 """A sampler, buffer or curriculum as an object that keeps its state and its random key."""
 
-import contextlib
+import dataclasses
+import difflib
 import functools
 import inspect
-import signal
 import threading
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from plrjax import Curriculum, LevelBuffer, Replay, TaskSampler, Trajectory
+from plrjax import PLR, Curriculum, LevelBuffer, Replay, TaskSampler, Trajectory
 from plrjax._core import checks
-from plrjax._core.control import strongly_typed
 from plrjax._core.types import Key, PyTree
+from plrjax.curricula import inaction
 from plrjax.curricula.scouting import OnHost
-from plrjax.host import padding
+from plrjax.host import loans, padding, signals
 from plrjax.host.arrays import as_arguments, as_numpy
 from plrjax.host.padding import Arguments
-from plrjax.runs.storage import snapshots
-from plrjax.runs.storage.descriptions import check_same, describe
-
-FORMAT_VERSION = 1
+from plrjax.host.saved import Saved
+from plrjax.runs.storage.snapshots import is_key
 
 _STATIC = ("n", "replace", "strategy", "uniform", "length")
-_WRITES = ("insert", "add", "cut", "after_update")  # And all whose names begin with "update".
+_WRITES = ("add", "cut", "after_update")  # Besides `insert`, `update...` and some `sample`s.
+_STORED = ("items", "levels", "extras")  # Arguments, and the parts of the state that they go to.
+_REVIEWS = (10, 30, 100, 300, 1000)  # The updates after which to ask if it does anything.
+_PATIENCE = 100  # Updates that a warm-up may take without a warning.
+_MANY_LEVELS = 1000  # A shorter one needs none, even if each update brings a single episode.
+_FEW_DRAWS = 100  # After fewer, the scores may well be equal by chance.
 
 
 class Stateful:
@@ -40,16 +43,20 @@ class Stateful:
 
     The i-th call that needs a key, from 0, gets ``fold_in(key(seed), i)``. The state is updated in
     place. Batches are padded, so a method compiles once for each power of two of their length.
+    A signal's handler, which may save it or raise, finds the state from before a call or after it.
+
+    The config's fields are attributes too, and its floats can be set: ``tasks.temperature = 0.5``.
 
     Args:
         config: A ``TaskSampler``, a ``LevelBuffer``, a replay buffer or a curriculum.
-        state: From its ``init``. It is copied.
+        state: From its ``init``. It stays yours. A large array is copied only if you keep it.
         strict: Whether a call that skipped a bad value, such as a NaN score or a task out of range,
             raises ``ValueError``. The good rows of that call have been taken all the same.
     """
 
     _config: Any
     _state: PyTree
+    _loans: loans.Loans
     _seed: np.uint32
     _num_keys: int
 
@@ -62,13 +69,12 @@ class Stateful:
         if not hasattr(state, "num_draws" if isinstance(config, Curriculum) else "num_rejected"):
             name = type(config).__name__
             raise TypeError(f"state must come from {name}.init, got {type(state).__name__}")
-        checks.size("seed", seed, minimum=0, maximum=2**32 - 1)
-        checks.flag("strict", strict)
-        self._config, self._strict, self._lock = config, strict, threading.RLock()
-        self._methods = _methods(type(config))
-        self._on_device, self._is_scouting = jax.device_put(config), False
+        checks.size("seed", seed := checks.plain(seed), minimum=0, maximum=2**32 - 1)
         jax.eval_shape(config.metrics, state)  # It refuses another config's state.
-        self._start(state, seed, num_keys=0)
+        self._first_config, self._lock, self._is_scouting = config, threading.RLock(), False
+        self._methods, self._num_updates, self._warned = _methods(type(config)), 0, set[str]()
+        self._start(Saved(config, state, seed, num_keys=0))
+        self.strict = strict
 
     @property
     def config(self) -> Any:
@@ -77,66 +83,78 @@ class Stateful:
 
     @config.setter
     def config(self, config: Any) -> None:
-        new, old = (jax.tree.structure(x) for x in (config, self._config))
-        if new != old:  # type: ignore[operator]
+        if _layout(config) != _layout(self._config):
             raise ValueError("only a config's floats can change, and not its kind, sizes or modes")
-        with self._lock:
+        with self._lock, signals.put_off():
             self._config, self._on_device = config, jax.device_put(config)
+
+    @property
+    def strict(self) -> bool:
+        """As given. It can be set."""
+        return self._strict
+
+    @strict.setter
+    def strict(self, strict: bool) -> None:
+        checks.flag("strict", strict)
+        self._strict = bool(strict)
 
     @property
     def state(self) -> PyTree:
         """A copy of the whole state, in NumPy arrays."""
         with self._lock:
-            return as_numpy(self._state)
+            return as_numpy(self._readable())
 
     def scout(self, play: Callable[[PyTree], Trajectory]) -> None:
         """Lets a curriculum try levels out. ``play(levels)`` plays each of them from a reset.
 
-        Its trajectories may differ in length. Other threads wait until this returns.
+        Its trajectories may differ in length. Other threads wait until this returns. If it raises,
+        the state is as it was.
         """
         if not isinstance(self._config, Curriculum):
             raise AttributeError(f"{type(self._config).__name__} has no method 'scout'")
         checks.function("play", play, "levels -> Trajectory")
-        on_host = OnHost(lambda key, levels: padding.trajectory(play(as_numpy(levels))))
+        # A subclass's own `scout` may read the buffer, or hold it elsewhere in its state.
+        postponed: list | None = [] if type(self._config).scout is PLR.scout else None
+        on_host = OnHost(lambda key, levels: padding.trajectory(play(as_numpy(levels))), postponed)
         with self._lock:
+            self._refuse_if_scouting("scout")
+            with signals.put_off():
+                self._settle_loans()
             key = _key(self._seed, np.uint32(self._num_keys % 2**32))
-            self._is_scouting = True
             try:
-                after = self._on_device.scout(key, self._state, on_host)
+                self._is_scouting = True
+                after = _unshared(self._on_device.scout(key, self._state, on_host))
             finally:
                 self._is_scouting = False
-            self._state, self._num_keys = _unshared(after), self._num_keys + 1
-            self._check_rejected("scout", self._state.num_rejected)
+            with signals.put_off():
+                for write in postponed or ():
+                    after = _in_place(write, after)
+                self._state, self._num_keys = after, self._num_keys + 1
+                self._check_rejected("scout", after.num_rejected)
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values and NumPy arrays, to pickle."""
+        """Plain values and NumPy arrays, to pickle. Later calls do not change them.
+
+        On a CPU, an array of 4 MiB or more is a read-only view. Until it is dropped, the next
+        write has to copy that array.
+        """
         with self._lock:
-            leaves, arrays = snapshots.take(self._state)
-            counts = {"seed": int(self._seed), "num_keys": self._num_keys}
-        return {
-            "format_version": FORMAT_VERSION,
-            "config": describe(self._config),
-            "leaves": list(map(tuple, leaves)),
-            "arrays": arrays,
-            **counts,
-        }
+            return self._now().to_dict(self._first_config)
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        """Goes on as the object that saved it would. Another config is refused, by its field."""
-        version = saved.get("format_version") if isinstance(saved, dict) else None
-        if version != FORMAT_VERSION:
-            raise ValueError(
-                f"saved must be a state_dict of format_version {FORMAT_VERSION}, got {version!r}"
-            )
-        check_same(saved["config"], describe(self._config))
-        leaves = [snapshots.Leaf(name, tuple(shape), kind) for name, shape, kind in saved["leaves"]]
-        with self._lock:
-            state = snapshots.Snapshot(leaves, saved["arrays"]).to_tree(self._state)
-            self._start(state, saved["seed"], saved["num_keys"])
+        """Goes on as the object that saved it would, with any floats that were set on that.
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+        A config that differs otherwise is refused, by its field.
+        """
+        with self._lock:
+            self._refuse_if_scouting("load_state_dict")
+            self._start(self._now().from_dict(saved, self._first_config))
+
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in _fields(self._config):
+            return getattr(self._config, name)
         if name not in self._methods:
             known = ", ".join(self._methods)
             raise AttributeError(f"{type(self._config).__name__} has {known}; not {name!r}")
@@ -151,46 +169,98 @@ class Stateful:
         method.__name__, method.__doc__ = name, inspect.getdoc(getattr(self._config, name))
         return method
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_new = not (name.startswith("_") or name in vars(self) or hasattr(type(self), name))
+        if is_new and "_strict" in vars(self) and name not in self._methods:
+            fields, owner = _fields(self._config), type(self._config).__name__
+            if type(self) is Stateful and name in fields:
+                with self._lock:
+                    self.config = self._config.replace(**{name: value})
+                return
+            if name in fields:  # A subclass may have an attribute of its own by that name.
+                warnings.warn(
+                    f"setting {name!r} has no effect on the {owner}; set config", stacklevel=2
+                )
+            elif type(self) is Stateful:
+                nearest = difflib.get_close_matches(name, fields, n=1)
+                hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
+                message = f"setting {name!r} has no effect: {owner} has no such field{hint}"
+                warnings.warn(message, stacklevel=2)
+        super().__setattr__(name, value)
+
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *self._methods})
+        return sorted({*super().__dir__(), *self._methods, *_fields(self._config)})
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        make = functools.partial(Stateful, strict=self._strict)
+    def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            return make, (self._config, self.state, int(self._seed)), {"_num_keys": self._num_keys}
+            remade = "_lock", "_methods", "_on_device", "_loans"
+            fields = {name: x for name, x in vars(self).items() if name not in remade}
+            views = jax.tree.map(_view, self._readable())
+            return fields | {"_state": views, "_is_scouting": False, "_warned": set(self._warned)}
 
-    def _start(self, state: PyTree, seed: int, num_keys: int) -> None:
-        self._state = _copy(state)
-        self._seed, self._num_keys = np.uint32(seed), num_keys
-        self._rejected = int(self._state.num_rejected)
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        self._lock, self._methods = threading.RLock(), _methods(type(self._config))
+        self._start(Saved(self._config, self._state, int(self._seed), self._num_keys))
+
+    def _now(self) -> Saved:
+        return Saved(self._config, self._readable(), int(self._seed), self._num_keys)
+
+    def _start(self, saved: Saved) -> None:
+        with signals.put_off():
+            self._state, self._loans = loans.borrow(saved.state)
+            self._config, self._on_device = saved.config, jax.device_put(saved.config)
+            self._seed, self._num_keys = np.uint32(saved.seed), saved.num_keys
+            self._rejected = int(self._state.num_rejected)
+
+    def _readable(self) -> PyTree:
+        if self._loans:
+            self._state = loans.readable(self._state, self._loans)
+        return self._state
+
+    def _settle_loans(self) -> None:
+        if self._loans:
+            self._state = loans.settle(self._readable(), self._loans)
+
+    def _refuse_if_scouting(self, name: str) -> None:
+        if self._is_scouting:
+            raise RuntimeError(f"play must not call {name} on the curriculum that is scouting")
 
     def _call(self, name: str, given: Arguments) -> Any:
         draws = name == "sample" and not isinstance(self._config, Replay)
-        writes = draws or name in _WRITES or name.startswith("update")
-        given |= as_arguments({k: x for k, x in given.items() if k not in _STATIC})
-        if given.get("beta") is not None:
-            checks.fraction("beta", given["beta"])
+        is_update = name == "insert" or name.startswith("update")
+        given |= {k: checks.plain(given[k]) for k in _STATIC if k in given}
         with self._lock:
-            if writes and self._is_scouting:
-                raise RuntimeError(f"play must not call {name} on the curriculum that is scouting")
-            trim = self._pad(name, given)
+            trim = self._prepare(name, given)
             static = tuple((k, given.pop(k)) for k in _STATIC if k in given)
             counts = np.array([self._seed, self._num_keys % 2**32], np.uint32)
-            call = self._on_device, self._state, counts, given, name, static
-            if writes:
-                with _uninterrupted():  # The old state is gone as soon as the call begins.
+            num_keys = self._num_keys + _needs_key(getattr(type(self._config), name))
+            if draws or is_update or name in _WRITES:
+                self._refuse_if_scouting(name)
+                with signals.put_off():  # The old state is gone as soon as the call begins.
+                    self._settle_loans()
+                    call = self._on_device, self._state, counts, given, name, static
                     self._state, result, rejected = _write(*call)
-            elif isinstance(result := _read(*call), type(self._state)):
-                raise TypeError(f"{name} returns a state, so its name must begin with update")
-            self._num_keys += _needs_key(getattr(type(self._config), name))
+                    self._num_keys = num_keys
+                    self._check_rejected(name, rejected)
+            else:
+                result = _read(self._on_device, self._readable(), counts, given, name, static)
+                if isinstance(result, type(self._state)):
+                    raise TypeError(f"{name} returns a state, so its name must begin with update")
+                self._num_keys = num_keys
             result = as_numpy(result)  # This waits, so the caller may now change its arrays.
-            if writes:
-                self._check_rejected(name, rejected)
+            if is_update:
+                self._review()
         return trim(result) if trim else result
 
-    def _pad(self, name: str, given: Arguments) -> padding.Trim | None:
-        """Returns what takes the padding off the result."""
+    def _prepare(self, name: str, given: Arguments) -> padding.Trim | None:
+        """Casts and pads the arguments, in place. Returns what takes the padding off the result."""
         config, state = self._config, self._state
+        is_store = isinstance(config, Replay | LevelBuffer)
+        stores = {k: getattr(state, k) for k in _STORED if is_store and hasattr(state, k)}
+        given |= as_arguments({k: x for k, x in given.items() if k not in _STATIC}, stores)
+        if given.get("beta") is not None:
+            checks.fraction("beta", given["beta"])
         if "n" in given:  # A replay batch's strata and weights depend on its exact size.
             return None if isinstance(config, Replay) else padding.first(padding.draws(given))
         if "trajectory" in given:
@@ -202,14 +272,29 @@ class Stateful:
         elif name in ("insert", "update", "update_scores", "update_outcomes"):
             padding.rows(given)
         elif name == "find":
-            count = padding.rows(given, has_mask=False)
-            _conform(given, state)
-            return padding.first(count)
+            return padding.first(padding.rows(given, has_mask=False))
         elif name == "window":
             count = padding.rows(given, has_mask=False)
             return lambda tree: jax.tree.map(lambda x: x[:, :count], tree)
-        _conform(given, state)
         return None
+
+    def _review(self) -> None:
+        """Warns, once for each cause, if the draws are still uniform in effect."""
+        self._num_updates += 1
+        config = self._config
+        if self._num_updates not in _REVIEWS or not isinstance(config, TaskSampler | Curriculum):
+            return
+        metrics = {name: x.item() for name, x in self._call("metrics", {}).items() if x.size == 1}
+        found = inaction.causes(config, metrics, self._num_updates, _PATIENCE)
+        if inaction.scores_differ(metrics):
+            self._warned.add("scores")  # If they are equal later, all levels have been mastered.
+        if metrics.get("num_draws", _FEW_DRAWS) < _FEW_DRAWS:
+            found.pop("scores", None)
+        if (warm_up := inaction.warm_up(config)) and warm_up.needed < _MANY_LEVELS:
+            found.pop("warm-up", None)
+        for cause in found.keys() - self._warned:
+            self._warned.add(cause)
+            warnings.warn(f"{type(config).__name__}: {found[cause]}", stacklevel=4)
 
     def _check_rejected(self, name: str, total: jax.Array) -> None:
         before, self._rejected = self._rejected, int(total)
@@ -221,30 +306,18 @@ class Stateful:
             )
 
 
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Puts off Ctrl-C."""
-    handler, received = signal.getsignal(signal.SIGINT), []
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if received:
-            handler(*received[0])
+def _fields(config: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(config)]
 
 
-def _conform(given: Arguments, state: PyTree) -> None:
-    """Casts what is to be stored, since ``jit`` would wrap 64-bit integers around unseen."""
-    for name in given.keys() & {"items", "levels", "extras"}:
-        if leaves := jax.tree.leaves(given[name]):
-            store = getattr(state, name)
-            one = next(iter(jax.tree.leaves(store)), leaves[0])
-            batch = leaves[0].shape[: max(leaves[0].ndim - one.ndim + 1, 1)]
-            given[name] = checks.rows_like(name, given[name], store, *batch)
+def _layout(config: Any) -> tuple[Any, list[tuple[int, ...]]]:
+    leaves, structure = jax.tree.flatten(config)
+    return structure, list(map(np.shape, leaves))
+
+
+def _view(leaf: jax.Array) -> Any:
+    """To pickle, with no copy on a CPU."""
+    return leaf if is_key(leaf) else np.asarray(leaf)
 
 
 def _methods(kind: type) -> dict[str, inspect.Signature]:
@@ -287,12 +360,12 @@ def _write(
     return state, result, state.num_rejected
 
 
-@jax.jit
-def _copy(state: PyTree) -> PyTree:
-    return jax.tree.map(jnp.copy, strongly_typed(state))
+@functools.partial(jax.jit, donate_argnums=1)
+def _in_place(write: jax.tree_util.Partial, state: PyTree) -> PyTree:
+    return write(state)
 
 
 def _unshared(state: PyTree) -> PyTree:
     """One array cannot be donated twice, so a state that has one in two places is copied."""
     leaves = jax.tree.leaves(state)
-    return state if len(set(map(id, leaves))) == len(leaves) else _copy(state)
+    return state if len(set(map(id, leaves))) == len(leaves) else loans.copy(state)

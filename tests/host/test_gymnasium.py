@@ -1,6 +1,7 @@
 import collections
 import contextlib
 import multiprocessing
+import warnings
 
 import gymnasium
 import numpy as np
@@ -124,3 +125,55 @@ def test_what_is_refused():
     ):
         with pytest.raises(ValueError, match=cause):
             CurriculumEnvs(envs.env, Stateful(config, config.init(KEY, num_actors)))
+
+
+def test_attributes_that_follow_from_a_levels_are_recomputed():
+    env = LevelEnv(gymnasium.make("CartPole-v1"))
+    env.next_level = {"masscart": 10, "seed": np.int64(1)}
+    env.reset(options={"low": 0, "high": 0})
+    assert env.step(1)[0][1] == pytest.approx(0.01995, abs=1e-5)
+    env.next_level = {"masscart": 2, "total_mass": 2.1}
+    with warnings.catch_warnings(action="error"):
+        env.reset()
+    for env.next_level, cause in (
+        ({"masscart": 2, "total_mass": 3}, "'masscart' may have no effect, as the level also sets"),
+        ({"masspole": 0.2}, "total_mass has been set apart from it"),
+    ):
+        with pytest.warns(UserWarning, match=cause):
+            env.reset()
+        assert env.unwrapped.total_mass == 3
+    acrobot = LevelEnv(gymnasium.make("Acrobot-v1"))
+    acrobot.next_level = {"LINK_LENGTH_2": 3.0}
+    acrobot.reset()
+    assert acrobot.unwrapped.LINK_COM_POS_2 == 1.5
+
+
+def test_an_attribute_that_only_the_constructor_reads_is_warned_of():
+    class Cached(toy.Counting):
+        def __init__(self):
+            self.metres = 2
+            self.length = 2 * self.metres
+
+    env = LevelEnv(Cached())
+    env.next_level = {"length": 3}
+    with warnings.catch_warnings(action="error"):
+        env.reset()
+    env.next_level = {"metres": 3}
+    with pytest.warns(UserWarning, match="'metres' may have no effect, as Cached reads it only"):
+        env.reset()
+
+
+class FlagsStepTwo(toy.Counting):
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        return *outcome, {"success": self.length - self.left == 2}
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize(("success_at", "lengths"), [("last", [2]), ("any", [2, 3, 4, 5])])
+def test_success_may_count_on_any_step(mode, success_at, lengths):
+    curriculum = Stateful(CURRICULUM, CURRICULUM.init(KEY, 3))
+    envs = SyncVectorEnv([lambda: LevelEnv(FlagsStepTwo())] * 3, autoreset_mode=mode)
+    ended, _ = play(CurriculumEnvs(envs, curriculum, success_at=success_at), mode, 40)
+    expected = [ended[n] * (n in lengths) for n in LENGTHS]
+    assert curriculum.state.sampler.successes.tolist() == expected

@@ -1,0 +1,87 @@
+"""Sets a level's fields as attributes of a Gymnasium environment, so that each has its effect."""
+
+import functools
+import inspect
+import math
+import types
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from plrjax._core import checks
+from plrjax._core.types import PyTree
+from plrjax.envs.quirks import Derived, quirks_of
+
+
+def set_attributes(env: Any, level: PyTree) -> dict[str, Any]:
+    """Returns the arguments for ``reset``."""
+    values = dict(level) if isinstance(level, Mapping) else {"seed": level}
+    seed = checks.plain(values.pop("seed", None))
+    if not isinstance(seed, int | None):
+        raise TypeError(f"a level's seed must be an integer, got {seed!r}; or give LevelEnv apply=")
+    inner, quirks = env.unwrapped, quirks_of(env.unwrapped)
+    for name in values:
+        if not env.has_wrapper_attr(name):
+            raise AttributeError(f"the level has {name!r}, and {env} has no such attribute")
+    stale = [
+        k for k, rule in quirks.derived.items() if values.keys() & rule.sources and k not in values
+    ]
+    followed = [name for name in stale if _follows(inner, name, quirks.derived[name])]
+    for name, value in values.items():
+        env.set_wrapper_attr(name, value)
+        if name not in quirks.unread and _is_only_set_up(_classes(env), name):
+            _warn(name, f"{type(inner).__name__} reads it only when it is made")
+    for name in stale:
+        rule = quirks.derived[name]
+        if name in followed:
+            setattr(inner, name, _derive(inner, rule))
+        else:
+            _warn(min(values.keys() & rule.sources), f"{name} has been set apart from it")
+    for name, feeds in quirks.without_effect(values):
+        if not all(_follows(inner, target, quirks.derived[target]) for target in feeds):
+            _warn(name, f"the level also sets {feeds[0]}")
+    return {} if seed is None else {"seed": seed}
+
+
+def _derive(env: Any, rule: Derived) -> float:
+    return rule.formula(*(getattr(env, source) for source in rule.sources))
+
+
+def _follows(env: Any, name: str, rule: Derived) -> bool:
+    return math.isclose(getattr(env, name), _derive(env, rule), rel_tol=1e-6)
+
+
+def _warn(name: str, reason: str) -> None:
+    warnings.warn(
+        f"the level's field {name!r} may have no effect, as {reason}; give LevelEnv apply=, to "
+        "set what follows from it too",
+        stacklevel=1,
+    )
+
+
+def _classes(env: Any) -> tuple[type, ...]:
+    """Those of its wrappers and itself, with their bases."""
+    return type(env).__mro__ + (() if env is env.unwrapped else _classes(env.env))
+
+
+@functools.cache
+def _is_only_set_up(classes: tuple[type, ...], name: str) -> bool:
+    """Whether the constructors are the only code of these classes that mentions an attribute."""
+    users = {
+        label
+        for cls in classes
+        for label, member in vars(cls).items()
+        if name in _mentions(member) or (label == name and inspect.isdatadescriptor(member))
+    }
+    return users == {"__init__"}
+
+
+def _mentions(member: Any) -> Iterator[Any]:
+    if isinstance(member, property):
+        yield from _mentions(member.fget)
+    elif isinstance(member, types.FunctionType):
+        yield from _mentions(inspect.unwrap(member).__code__)
+    elif isinstance(member, types.CodeType):
+        yield from member.co_names
+        for constant in member.co_consts:
+            yield from [constant] if isinstance(constant, str) else _mentions(constant)

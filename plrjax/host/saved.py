@@ -1,0 +1,70 @@
+"""A ``Stateful`` as plain values and NumPy arrays, and back."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from plrjax._core.types import PyTree
+from plrjax.host.loans import LARGE
+from plrjax.runs.storage import snapshots
+from plrjax.runs.storage.descriptions import check_same, describe
+
+FORMAT_VERSION = 1
+
+
+class Saved(NamedTuple):
+    """All that changes in the life of a ``Stateful``."""
+
+    config: Any
+    state: PyTree
+    seed: int
+    num_keys: int
+
+    def to_dict(self, first_config: Any) -> dict[str, Any]:
+        """``changes`` has the config's leaves that were set since ``first_config``, by path."""
+        leaves, arrays = snapshots.take(self.state, share_from=LARGE)
+        first = _leaves(first_config)
+        changes = {
+            path: x if type(x) in (int, float) else np.array(x)
+            for path, x in _leaves(self.config).items()
+            if x is not first[path] and not np.array_equal(x, first[path])
+        }
+        return {
+            "format_version": FORMAT_VERSION,
+            "config": describe(self.config),
+            "changes": changes,
+            "leaves": list(map(tuple, leaves)),
+            "arrays": arrays,
+            "seed": self.seed,
+            "num_keys": self.num_keys,
+        }
+
+    def from_dict(self, saved: dict[str, Any], first_config: Any) -> Self:
+        """What was saved, if it began as this one did, or differs from it only by its changes."""
+        version = saved.get("format_version") if isinstance(saved, dict) else None
+        if version != FORMAT_VERSION:
+            raise ValueError(
+                f"saved must be a state_dict of format_version {FORMAT_VERSION}, got {version!r}"
+            )
+        config, first = (_changed(x, saved.get("changes", {})) for x in (self.config, first_config))
+        try:
+            check_same(saved["config"], describe(config))
+        except ValueError:
+            check_same(saved["config"], describe(config := first))
+        leaves = [snapshots.Leaf(name, tuple(shape), kind) for name, shape, kind in saved["leaves"]]
+        state = snapshots.Snapshot(leaves, saved["arrays"]).to_tree(self.state)
+        return type(self)(config, state, saved["seed"], saved["num_keys"])
+
+
+def _leaves(config: Any) -> dict[str, Any]:
+    found = jax.tree_util.tree_leaves_with_path(config)
+    return {jax.tree_util.keystr(path): leaf for path, leaf in found}
+
+
+def _changed(config: Any, changes: dict[str, Any]) -> Any:
+    def change(path: Any, old: Any) -> Any:
+        new = changes.get(jax.tree_util.keystr(path), old)
+        return jax.device_put(new) if isinstance(new, np.ndarray) and new is not old else new
+
+    return jax.tree_util.tree_map_with_path(change, config) if changes else config

@@ -1,0 +1,44 @@
+"""Puts off Python's signal handlers while a state is being replaced."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+_NUMBERS = tuple(map(int, signal.valid_signals()))
+
+
+@contextlib.contextmanager
+def put_off() -> Iterator[None]:
+    """Runs at its end the handlers of the signals that came, whichever they were.
+
+    A mask would not do: any other thread can take the signal, and Python then calls the handler.
+    """
+    if threading.current_thread() is not threading.main_thread():  # Handlers run on that alone.
+        yield
+        return
+    found = zip(_NUMBERS, map(signal.getsignal, _NUMBERS), strict=True)
+    handlers = {number: handler for number, handler in found if callable(handler)}
+    received: list[tuple[int, Any]] = []
+    is_over = False
+
+    def note(number: int, frame: Any) -> None:
+        if is_over:  # A handler has raised before this one could be put back.
+            handlers[number](number, frame)
+        else:
+            received.append((number, frame))
+
+    try:
+        for number in handlers:
+            signal.signal(number, note)
+        yield
+    finally:
+        try:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+        finally:
+            is_over = True
+            with contextlib.ExitStack() as stack:  # One that raises does not stop the others.
+                for number, frame in reversed(received):
+                    stack.callback(handlers[number], number, frame)
