@@ -37,9 +37,11 @@ bench: .venv-bench/.peers
 	.venv-bench/bin/python -m bench.teachers
 	.venv-bench/bin/python -m bench.hypercube
 	.venv-bench/bin/python -m bench.stateful
+	.venv-bench/bin/python -m bench.copies
 	.venv-bench/bin/python -m bench.updates
 	.venv-bench/bin/python -m bench.run_costs
 	.venv-bench/bin/python -m bench.kills
+	.venv-bench/bin/python -m bench.checkpoint_manager
 	.venv-bench/bin/python -m bench.exchange
 	.venv-bench/bin/python -m bench.launches
 

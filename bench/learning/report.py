@@ -5,13 +5,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy.stats
 from matplotlib.figure import Figure
 
 from bench import timing
 from bench.learning import job, tuning
 from bench.learning.tasks import BASELINE, TASKS
 from plrjax.runs.curves import style_against_steps
-from plrjax.runs.reporting.estimates import Estimate, estimate
+from plrjax.runs.reporting.estimates import NUM_RESAMPLES, Estimate
 from plrjax.runs.reporting.variants import Variant, compare
 
 _SETS = {
@@ -20,6 +21,19 @@ _SETS = {
     "published": "Eight published",
     "random, worst": "Worst 10% of random",
 }
+
+
+def estimate(values):
+    """The interquartile mean, with the percentile interval of Agarwal et al. 2021."""
+
+    def middle(sample, axis=0):
+        return scipy.stats.trim_mean(sample, 0.25, axis)
+
+    if len(values) < 2:
+        return Estimate(middle(values), math.nan, math.nan)
+    options = {"n_resamples": NUM_RESAMPLES, "method": "percentile", "rng": 0}
+    result = scipy.stats.bootstrap((np.sort(values, axis=0),), middle, **options)
+    return Estimate(middle(values), *result.confidence_interval)
 
 
 class Result(NamedTuple):
