@@ -63,5 +63,5 @@ class Judging(NamedTuple):
 
 
 def number(value: float, measure: str) -> str:
-    """With two decimals, unless a small return would then read as 0."""
+    """With two decimals, unless ``measure`` is a return, and this one would then read as 0."""
     return f"{value:.2g}" if "return" in measure and 0 < abs(value) < 0.005 else f"{value:.2f}"

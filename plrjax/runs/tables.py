@@ -47,13 +47,13 @@ def _cells(rows: list[Row], shown: list[str]) -> Iterator[str]:
     )
     yield f"{steps / 1e6:.2f}M ({scouted / steps:.0%})"
     for name in shown:
-        yield _mean_and_spread([row[f"eval/{name}"] for row in rows], name)
+        yield _mean_and_spread([row[f"eval/{name}"] for row in rows], shown[0])
 
 
-def _mean_and_spread(values: list[float], name: str) -> str:
+def _mean_and_spread(values: list[float], measure: str) -> str:
     array = np.array(values, float)
-    spread = f"±{number(array.std(ddof=1), name)}" if len(array) > 1 else ""
-    return number(array.mean(), name) + spread
+    spread = f"±{number(array.std(ddof=1), measure)}" if len(array) > 1 else ""
+    return number(array.mean(), measure) + spread
 
 
 def evaluation_table(rows: Sequence[Row]) -> Table:
@@ -78,7 +78,7 @@ def evaluation_table(rows: Sequence[Row]) -> Table:
             Text(row["name"]),
             f"{row['num_levels']:,}",
             *(f"{row[name]:,}" if row.get(name) else "" for name in counted.values()),
-            *(_mean_and_spread(row[name], name) for name in shown),
+            *(_mean_and_spread(row[name], judging.measure) for name in shown),
             end_section=following is not None and following["group"] != row["group"],
         )
     return table
