@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
 from plrjax._core.arrays import gather, gather_rows
 from plrjax._core.control import select, strongly_typed, take, when, when_or_masked
+from plrjax._core.nodes import Node
 from plrjax._core.platforms import by_platform, long_scan
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.base import Env, EnvStep, settled_reset, success_of
@@ -45,7 +45,7 @@ class Policy(NamedTuple):
     initial_memory: PyTree = None
 
 
-class Actors(struct.PyTreeNode):
+class Actors(Node):
     """B episodes in progress. Every leaf has a leading axis of B.
 
     Attributes:
@@ -60,7 +60,7 @@ class Actors(struct.PyTreeNode):
     at_start: Bool[Array, "B"]
 
 
-class Steps(struct.PyTreeNode):
+class Steps(Node):
     """What a learner needs of a rollout besides its ``Trajectory``. Leaves are [T, B, ...].
 
     Attributes:

@@ -7,9 +7,9 @@ from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
+from plrjax._core.nodes import Node
 from plrjax._core.platforms import by_platform, short_scan
 from plrjax._core.types import PyTree
 
@@ -181,7 +181,7 @@ def count_at_most(table: Shaped[Array, "N"], queries: jax.Array) -> jax.Array:
     return short_scan(halve, jnp.zeros(queries.shape, jnp.int32), jnp.array(steps, jnp.int32))[0]
 
 
-class TrueIndex(struct.PyTreeNode):
+class TrueIndex(Node):
     """Finds the k-th true entry of a mask.
 
     The mask is packed into words, so the running sum, which dominates ``jnp.nonzero``, is 32

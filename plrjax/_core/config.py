@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, dataclass_transform
 import jax
 
 from plrjax._core import checks
+from plrjax._core.nodes import split_fields
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
@@ -27,9 +28,7 @@ class Config:
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         dataclasses.dataclass(frozen=True, init="__init__" not in vars(cls))(cls)
-        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
-        leaves = [field.name for field in fields if field.metadata.get("pytree_node", True)]
-        statics = [field.name for field in fields if field.name not in leaves]
+        leaves, statics = split_fields(cls)
         cls.__init__ = _with_plain_statics(cls.__init__, statics)  # type: ignore[method-assign]
 
         def flatten(config: Config) -> tuple[list[Any], tuple[Any, ...]]:

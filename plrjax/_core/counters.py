@@ -4,13 +4,13 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax.typing import ArrayLike
 
+from plrjax._core.nodes import Node
 from plrjax._core.types import Private
 
 
-class Counter(struct.PyTreeNode):
+class Counter(Node):
     """An unsigned 64-bit count, or an array of them, held in two 32-bit words.
 
     Read one with ``int(counter)``, which is exact, or under ``jit`` with ``as_float``.

@@ -8,17 +8,17 @@ import flax
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jaxtyping import Array, Int
 
 from plrjax._core import checks
 from plrjax._core.config import Config
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.rollouts import Policy, Steps
 from plrjax.scoring.trajectory import Trajectory
 
 
-class AgentState(struct.PyTreeNode):
+class AgentState(Node):
     """``params`` is all that ``policy`` needs, and ``num_updates`` counts rollouts."""
 
     params: PyTree

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks, nests
 from plrjax._core.arrays import broadcasting, pick_short, reduce_short
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, PyTree
 from plrjax.sampling import noise
 
@@ -20,7 +21,7 @@ LOG_STD_RANGE = (-20.0, 20.0)
 _LEAST_WEIGHT = 1e-30
 
 
-class Distribution(struct.PyTreeNode, abc.ABC):
+class Distribution(Node, abc.ABC):
     """A batch of distributions over actions."""
 
     @abc.abstractmethod

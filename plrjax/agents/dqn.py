@@ -6,7 +6,6 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
@@ -14,6 +13,7 @@ from plrjax._core import checks
 from plrjax._core.arrays import MAX_ROWS, all_elements, pick_short
 from plrjax._core.config import static
 from plrjax._core.control import select
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState, adam, floats, gradient_step, with_params
 from plrjax.agents.networks import QNetwork
@@ -25,7 +25,7 @@ from plrjax.sampling import noise
 from plrjax.scoring.trajectory import Trajectory, add_advantages, checked
 
 
-class Transition(struct.PyTreeNode):
+class Transition(Node):
     """What ``DQN`` stores of a step. ``next_observation`` is from before any reset."""
 
     observation: PyTree

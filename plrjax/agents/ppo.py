@@ -6,11 +6,11 @@ import functools
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 
 from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.control import take
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState, adam, floats, gradient_step
 from plrjax.agents.distributions import Categorical
@@ -25,7 +25,7 @@ class PPOState(AgentState):
     """``params`` are those of the network."""
 
 
-class _Batch(struct.PyTreeNode):
+class _Batch(Node):
     """[T, B] each."""
 
     observation: PyTree

@@ -9,15 +9,15 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core.control import select
+from plrjax._core.nodes import Node
 
 _NEGLIGIBLE = 100  # Fewer than one draw in this many are not waited for.
 
 
-class Queue(struct.PyTreeNode):
+class Queue(Node):
     """The number and the sum of some returns, for each bound."""
 
     count: Int[Array, "2 D"]
@@ -41,7 +41,7 @@ class Queue(struct.PyTreeNode):
         return self.total / jnp.maximum(self.count, 1).astype(jnp.float32)
 
 
-class Queues(struct.PyTreeNode):
+class Queues(Node):
     """Each bound's open queue, and its closed one, which may be empty.
 
     Attributes:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core.arrays import TrueIndex, gather_rows, squared_distances
 from plrjax._core.control import put
+from plrjax._core.nodes import Node
 
 _MAX_PAIRS = 2**22  # Distances held at once.
 _MAX_PROGRESS = 1e12  # Its square over a covariance's jitter must fit float32.
@@ -24,7 +25,7 @@ class Progress(NamedTuple):
     valid: Bool[Array, "N"]
 
 
-class History(struct.PyTreeNode):
+class History(Node):
     """A ring of outcomes. Rows from ``size`` on are empty.
 
     Attributes:

@@ -5,7 +5,6 @@ from typing import Generic, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, UInt32
 
@@ -13,13 +12,14 @@ from plrjax._core import checks
 from plrjax._core.config import Config
 from plrjax._core.control import select
 from plrjax._core.counters import Counter
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree
 from plrjax.curricula.scouting import Play
 from plrjax.scoring.trajectory import Trajectory, checked
 from plrjax.spaces import Space
 
 
-class Ticket(struct.PyTreeNode):
+class Ticket(Node):
     """Drawn levels, with what a curriculum needs to credit them. Hand it back to ``update``.
 
     Attributes:
@@ -38,7 +38,7 @@ class Ticket(struct.PyTreeNode):
         return select(checks.mask("where", where, self.serial.shape), new, self)
 
 
-class CurriculumState(struct.PyTreeNode):
+class CurriculumState(Node):
     """What every curriculum counts. ``int(counter)`` is exact up to 2**64."""
 
     num_draws: Counter

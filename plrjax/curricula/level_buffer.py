@@ -6,7 +6,6 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
@@ -15,6 +14,7 @@ from plrjax._core.arrays import all_elements, gather_rows
 from plrjax._core.config import Config, part, static
 from plrjax._core.control import strongly_typed, when
 from plrjax._core.counters import tally
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.curricula.level_eviction import RULES, Offers
 from plrjax.curricula.level_state import LevelBufferState as State
@@ -28,7 +28,7 @@ from plrjax.sampling.transforms import Prioritization, summarize
 from plrjax.sampling.trees import SumTree
 
 
-class LevelDraw(struct.PyTreeNode):
+class LevelDraw(Node):
     """Levels from a ``LevelBuffer``.
 
     Attributes:

@@ -1,18 +1,18 @@
 """The state of a ``LevelBuffer``, and the one place where its slots are written."""
 
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core.arrays import is_last
 from plrjax._core.control import put
+from plrjax._core.nodes import Node
 from plrjax._core.types import Private, PyTree
 from plrjax.sampling.duplicates import Hashed
 from plrjax.sampling.ranks import Ranks
 from plrjax.sampling.staleness import Clock
 
 
-class LevelBufferState(struct.PyTreeNode):
+class LevelBufferState(Node):
     """The first ``size`` slots are filled. Read the fields freely, but write through the buffer.
 
     Attributes:
@@ -50,7 +50,7 @@ class LevelBufferState(struct.PyTreeNode):
         return jnp.where(self.filled, self.clock.staleness, 0)
 
 
-class Results(struct.PyTreeNode):
+class Results(Node):
     """What has been learned of K levels. Without ``extras``, the stored ones stay."""
 
     scores: Float[Array, "K"]

@@ -1,15 +1,15 @@
 """The state of a ``TaskSampler``."""
 
-from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from plrjax._core.nodes import Node
 from plrjax._core.types import Private
 from plrjax.sampling.ranks import Ranks
 from plrjax.sampling.staleness import Clock
 from plrjax.scoring.episodes import Episodes
 
 
-class TaskSamplerState(struct.PyTreeNode):
+class TaskSamplerState(Node):
     """About 21 bytes a task and 27 an actor. A field that the sampler has no use for is ``None``.
 
     Attributes:

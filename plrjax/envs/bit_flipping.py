@@ -4,11 +4,11 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Bool, Int
 
 from plrjax._core import checks
 from plrjax._core.config import static
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key
 from plrjax.envs.actions import Discrete
 from plrjax.envs.base import EnvStep
@@ -18,7 +18,7 @@ from plrjax.spaces import Space
 _MAX_BITS = 2**16
 
 
-class BitLevel(struct.PyTreeNode):
+class BitLevel(Node):
     """A level of ``BitFlipping``, or a stack of them."""
 
     start: Bool[Array, "*batch n"]
@@ -30,7 +30,7 @@ class BitLevel(struct.PyTreeNode):
         return jnp.sum(self.start != self.goal, axis=-1, dtype=jnp.int32)
 
 
-class BitState(struct.PyTreeNode):
+class BitState(Node):
     bits: Bool[Array, "n"]
     goal: Bool[Array, "n"]
     time: Int[Array, ""]

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key
 from plrjax.envs.actions import Continuous
 from plrjax.envs.base import EnvStep, key_of_seed
@@ -17,7 +17,7 @@ from plrjax.envs.base import EnvStep, key_of_seed
 _FIELDS = ("size_x", "size_y", "sigma", "noise_prob")
 
 
-class GridState(struct.PyTreeNode):
+class GridState(Node):
     position: Float[Array, "2"]
     size: Float[Array, "2"]
     sigma: Float[Array, ""]

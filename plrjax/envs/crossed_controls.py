@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, Int
 
 from plrjax._core import checks
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key
 from plrjax.envs.actions import Discrete
 from plrjax.envs.base import EnvStep
@@ -18,7 +18,7 @@ from plrjax.sampling import noise
 _MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]], np.int32)  # Clockwise.
 
 
-class ControlsState(struct.PyTreeNode):
+class ControlsState(Node):
     task: Int[Array, ""]
     position: Int[Array, "2"]
     goal: Int[Array, "2"]

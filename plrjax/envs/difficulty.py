@@ -14,11 +14,11 @@ from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 
 from plrjax._core import checks, nests
 from plrjax._core.arrays import positions
 from plrjax._core.control import strongly_typed, when_or_masked
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import Continuous, Discrete, MultiDiscrete, Simplex, random_action
 from plrjax.envs.base import Env, EnvStep, check_env, settled_reset
@@ -29,7 +29,7 @@ Setting: TypeAlias = float | str
 _MAX_DELAY = 2**16
 
 
-class DifficultyState(struct.PyTreeNode):
+class DifficultyState(Node):
     """``inner`` is the wrapped environment's state, and ``memory`` what the wrapper keeps."""
 
     inner: PyTree

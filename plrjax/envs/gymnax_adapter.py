@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 
 from plrjax._core import checks
 from plrjax._core.control import kind_of_number, select, strongly_typed, when_or_masked
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, PyTree
 from plrjax.envs import foreign_spaces, gymnax_params
 from plrjax.envs.actions import ActionSpace
@@ -77,7 +77,7 @@ def from_gymnax(
     return _GymnaxEnv(env, params, to_params, time_limit, is_builtin)
 
 
-class GymnaxState(struct.PyTreeNode):
+class GymnaxState(Node):
     """``inner`` is the gymnax environment's own state."""
 
     inner: PyTree

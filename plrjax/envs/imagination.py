@@ -7,11 +7,11 @@ from typing import TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import ActionSpace, clip_action, static_action_space
 from plrjax.envs.base import EnvStep
@@ -34,7 +34,7 @@ def disagreement(
     return means.var(axis=0).sum()
 
 
-class ImaginedState(struct.PyTreeNode):
+class ImaginedState(Node):
     value: jax.Array
     time: Int[Array, ""]
 

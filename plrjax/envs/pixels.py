@@ -5,10 +5,10 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 
 from plrjax._core import checks
 from plrjax._core.control import select, strongly_typed
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.base import EnvStep
 from plrjax.envs.wrappers import Wrapper
@@ -95,7 +95,7 @@ class Resize(Wrapper):
         return _like(image, jax.image.resize(image, shape, self.method))
 
 
-class FrameStackState(struct.PyTreeNode):
+class FrameStackState(Node):
     """``inner`` is the wrapped environment's state. ``frames`` has a leading axis, oldest first."""
 
     inner: PyTree

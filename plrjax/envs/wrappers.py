@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 
 from plrjax._core import checks
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import ActionSpace
 from plrjax.envs.base import Env, EnvStep, check_env, success_of
@@ -86,7 +86,7 @@ class Transformed(Wrapper):
         return observation if self.observation is None else self.observation(observation)
 
 
-class SuccessState(struct.PyTreeNode):
+class SuccessState(Node):
     """``inner`` is the wrapped environment's state, and ``success`` the episode's best so far."""
 
     inner: PyTree

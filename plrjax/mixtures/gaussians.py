@@ -8,8 +8,9 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Float
+
+from plrjax._core.nodes import Node
 
 JITTER = 1e-6
 """Added to the diagonal of every covariance."""
@@ -20,7 +21,7 @@ EXACT = jax.lax.Precision.HIGHEST  # By default, accelerators multiply in fewer 
 _Pair = tuple[jax.Array, jax.Array]
 
 
-class Mixture(struct.PyTreeNode):
+class Mixture(Node):
     """A Gaussian mixture. A component of weight 0 is padding.
 
     Attributes:
@@ -42,7 +43,7 @@ def empty_mixture(num_components: int, num_dims: int) -> Mixture:
     return Mixture(*(jnp.zeros(shape[:n], jnp.float32) for n in (1, 2, 3)))
 
 
-class Gaussians(struct.PyTreeNode):
+class Gaussians(Node):
     """Components, with the inverses of their scales."""
 
     mixture: Mixture

@@ -7,13 +7,13 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core import checks
 from plrjax._core.control import put
 from plrjax._core.counters import tally
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.replay.odds import Odds, draw_evenly
 from plrjax.replay.ring import Ring
@@ -23,7 +23,7 @@ from plrjax.sampling.handles import Handle
 Index = TypeVar("Index")
 
 
-class ReplayState(struct.PyTreeNode):
+class ReplayState(Node):
     """What a replay buffer holds.
 
     Attributes:
@@ -49,7 +49,7 @@ class ReplayState(struct.PyTreeNode):
         return self.ring.items
 
 
-class ReplayBatch(struct.PyTreeNode):
+class ReplayBatch(Node):
     """Drawn items.
 
     Attributes:

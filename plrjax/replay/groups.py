@@ -4,10 +4,10 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Float, Int
 
 from plrjax._core.arrays import WORD, as_rows, fetch, gather, nth_bit, pack_bits, row_sums
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key
 from plrjax.replay.odds import Odds
 from plrjax.sampling import strata
@@ -16,7 +16,7 @@ from plrjax.sampling.trees import SumTree, assign, locate, once_written
 MAX_CAPACITY = 2**24  # The counts are summed in float32, which is exact up to here.
 
 
-class Groups(struct.PyTreeNode):
+class Groups(Node):
     """A label for each slot, and how many of each group every block of 32 slots holds.
 
     Attributes:

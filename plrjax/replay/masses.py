@@ -4,11 +4,11 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Float, Int
 
 from plrjax._core.arrays import as_rows, gather
 from plrjax._core.control import select, when_or_masked
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key
 from plrjax.replay.odds import Odds, draw_evenly, even_odds
 from plrjax.replay.ring import Ring
@@ -16,7 +16,7 @@ from plrjax.sampling import trees
 from plrjax.sampling.trees import ShallowMinTree, SumTree
 
 
-class Masses(struct.PyTreeNode):
+class Masses(Node):
     """Finite masses from 0 up.
 
     Attributes:

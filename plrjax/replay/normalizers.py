@@ -7,7 +7,6 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, UInt32
 
@@ -16,12 +15,13 @@ from plrjax._core.arrays import all_elements, broadcasting
 from plrjax._core.config import Config, static
 from plrjax._core.control import select
 from plrjax._core.counters import Counter, tally
+from plrjax._core.nodes import Node
 from plrjax._core.types import Private, PyTree, Scalar
 
 _LARGEST = 1e15  # A sum of squares of larger values could overflow.
 
 
-class _Running(struct.PyTreeNode):
+class _Running(Node):
     """A float32 and what rounding has lost of it. Without that, it stalls near 2**24 samples."""
 
     value: jax.Array
@@ -33,7 +33,7 @@ class _Running(struct.PyTreeNode):
         return self.replace(value=value, lost=change - (value - self.value))
 
 
-class _Moments(struct.PyTreeNode):
+class _Moments(Node):
     """Of one leaf."""
 
     mean: _Running
@@ -55,7 +55,7 @@ class _Moments(struct.PyTreeNode):
         return self.replace(mean=self.mean + share * shift, variance=variance)
 
 
-class NormalizerState(struct.PyTreeNode):
+class NormalizerState(Node):
     """``int(count)`` values so far, apart from ``num_rejected`` that were skipped."""
 
     count: Counter
@@ -127,7 +127,7 @@ class Normalizer(Config):
         return jax.tree.map(normalize, _batch(state, values)[0], state.mean, state.variance)
 
 
-class RewardScalerState(struct.PyTreeNode):
+class RewardScalerState(Node):
     """Each stream's discounted return so far, and the statistics of all that there have been."""
 
     returns: Float[Array, "B"]

@@ -5,12 +5,12 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
 from plrjax._core.arrays import count_at_most, gather, is_last, set_last
 from plrjax._core.config import Config, static
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Scalar
 from plrjax.replay.base import Entries, Replay
 from plrjax.replay.masses import Masses
@@ -22,7 +22,7 @@ from plrjax.sampling.ranks import Ranks, as_keys, ranks_among
 _NUM_LANDMARKS = 1024
 
 
-class _Estimator(struct.PyTreeNode):
+class _Estimator(Node):
     """Places new priorities between sorts.
 
     Attributes:
@@ -38,7 +38,7 @@ class _Estimator(struct.PyTreeNode):
     writes: Int[Array, ""]
 
 
-class _Index(struct.PyTreeNode):
+class _Index(Node):
     masses: Masses
     order: Ranks | _Estimator
 

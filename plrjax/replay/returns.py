@@ -7,10 +7,11 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
+from plrjax._core.nodes import Node
 from plrjax._core.types import PyTree, Scalar
 
 
-class NStep(struct.PyTreeNode):
+class NStep(Node):
     """The target is ``reward + discount * value(the observation after step last)``.
 
     Attributes:

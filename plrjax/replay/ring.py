@@ -9,12 +9,13 @@ from jaxtyping import Array, Bool, Int, UInt32
 
 from plrjax._core.arrays import fetch, gather, gather_rows, positions
 from plrjax._core.control import put, select, strongly_typed
+from plrjax._core.nodes import Node
 from plrjax._core.types import PyTree
 from plrjax.sampling import handles
 from plrjax.sampling.handles import Handle
 
 
-class Streams(struct.PyTreeNode):
+class Streams(Node):
     """Which item follows which.
 
     All streams share the ring, in order of arrival. An item's successor is newer than it, and so
@@ -29,7 +30,7 @@ class Streams(struct.PyTreeNode):
     tails: Handle
 
 
-class Ring(struct.PyTreeNode):
+class Ring(Node):
     """Demonstrations in the first slots, and a ring in the rest. ``[0, size)`` is filled.
 
     Attributes:

@@ -4,12 +4,12 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
 from plrjax._core.arrays import fetch, row_sums, set_last
 from plrjax._core.config import Config, static
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Scalar
 from plrjax.replay.base import Entries, Replay
 from plrjax.replay.groups import MAX_CAPACITY, Groups, odds_of
@@ -21,7 +21,7 @@ _BOTH, _GOOD, _BAD = range(3)
 _UNSCORED = -1.0
 
 
-class _Index(struct.PyTreeNode):
+class _Index(Node):
     """The priorities, and the groups that they put the items in.
 
     Attributes:

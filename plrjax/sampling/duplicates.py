@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Bool, Int, UInt32
 
 from plrjax._core.arrays import MAX_PAIRWISE, count_at_most, first_true, gather, gather_rows
+from plrjax._core.nodes import Node
 from plrjax._core.platforms import while_in_blocks
 from plrjax._core.types import PyTree
 from plrjax.sampling.noise import mix
 
 
-class Hashed(struct.PyTreeNode):
+class Hashed(Node):
     """Stacked rows, with their hashes and a mask of those that count."""
 
     rows: PyTree

@@ -1,14 +1,14 @@
 """References to what a store has drawn, which notice when it has been overwritten."""
 
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Bool, Int, UInt32
 
 from plrjax._core import checks
 from plrjax._core.arrays import gather
+from plrjax._core.nodes import Node
 
 
-class Handle(struct.PyTreeNode):
+class Handle(Node):
     """Says which entries an update is for.
 
     Attributes:

@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core.arrays import MAX_PAIRWISE, TrueIndex, count_at_most, gather, row_sums
 from plrjax._core.control import when
+from plrjax._core.nodes import Node
 from plrjax._core.platforms import by_platform
 
 _ABSENT = -(2**31) + 1  # The key of an entry that is not ranked: below that of any float.
@@ -15,7 +15,7 @@ _MIN_MOVES = 512
 _MAX_TABLE = 2**14  # Up to this size, looking a logarithm up beats computing it.
 
 
-class Ranks(struct.PyTreeNode):
+class Ranks(Node):
     """A cache of ranks: 1 is the highest score, and ties share their average rank.
 
     It remembers the scores that it ranked, so ``refresh`` finds what has changed by itself and

@@ -2,14 +2,14 @@
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core.arrays import set_last
 from plrjax._core.counters import Counter
+from plrjax._core.nodes import Node
 
 
-class Clock(struct.PyTreeNode):
+class Clock(Node):
     """Stores when each slot was last drawn, not its age, so that a draw changes one entry."""
 
     now: Counter

@@ -24,6 +24,7 @@ from plrjax._core.arrays import (
     vote,
 )
 from plrjax._core.counters import tally
+from plrjax._core.nodes import Node
 from plrjax._core.platforms import by_platform, short_scan
 from plrjax._core.types import Key, Private
 from plrjax.sampling import noise
@@ -34,7 +35,7 @@ _FAN_OUT = 2**_BITS  # A wide tree is shallow, and a node's children share a cac
 _Arrays = tuple[Any, ...]
 
 
-class _SegmentTree(struct.PyTreeNode):
+class _SegmentTree(Node):
     """A tree whose every node combines its children.
 
     A parent is always recomputed from its children, in one fixed order. So after any writes the

@@ -8,22 +8,22 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core.control import select, take
+from plrjax._core.nodes import Node
 from plrjax._core.segments import accumulate
 from plrjax.scoring.trajectory import Trajectory
 
 
-class Owner(struct.PyTreeNode):
+class Owner(Node):
     """Whom a step is credited to: a slot in a store, and which draw of that slot it was."""
 
     slot: Int[Array, "..."]
     serial: UInt32[Array, "..."]
 
 
-class Episodes(struct.PyTreeNode):
+class Episodes(Node):
     """Episodes so far: one an actor while they are open, or any array of them once closed.
 
     Attributes:

@@ -2,11 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Float, Int
 
 from plrjax._core.arrays import gather_rows
 from plrjax._core.control import put
+from plrjax._core.nodes import Node
 from plrjax._core.platforms import by_platform
 from plrjax._core.segments import Grouped, accumulate
 from plrjax.scoring.episodes import Episodes, Owner, advance
@@ -14,7 +14,7 @@ from plrjax.scoring.scores import Score, signal
 from plrjax.scoring.trajectory import Trajectory
 
 
-class Totals(struct.PyTreeNode):
+class Totals(Node):
     """What some episodes add up to. Stubs are left out, and spoiled ones only counted.
 
     Attributes:

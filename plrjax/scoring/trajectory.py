@@ -5,16 +5,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
+from plrjax._core.nodes import Node
 from plrjax._core.segments import accumulate, decayed
 from plrjax._core.types import Scalar
 
 
-class Trajectory(struct.PyTreeNode):
+class Trajectory(Node):
     """T steps of B actors. Give the optional fields that your score needs.
 
     Shapes are checked where a trajectory is used, so ``lax.scan`` can stack one from single steps.

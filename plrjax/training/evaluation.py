@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
 from plrjax._core.control import take
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree
 from plrjax.envs.base import Env
 from plrjax.rollouts import Policy, Steps, rollout, start
@@ -18,7 +18,7 @@ from plrjax.scoring.trajectory import Trajectory
 _MAX_ACTORS = 4096  # More episodes than this are played in turns, which bounds memory.
 
 
-class Evaluation(struct.PyTreeNode):
+class Evaluation(Node):
     """Each level's mean over its episodes.
 
     Attributes:

@@ -5,13 +5,13 @@ from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool
 
 from plrjax._core import checks
 from plrjax._core.config import Config, static
 from plrjax._core.control import take
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
@@ -25,7 +25,7 @@ from plrjax.training import sharding
 from plrjax.training.evaluation import episode_metrics
 
 
-class TrainState(struct.PyTreeNode):
+class TrainState(Node):
     """Everything that a run carries from step to step.
 
     Attributes:

@@ -4,17 +4,17 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jaxtyping import Array, Float
 
 from plrjax._core.arrays import is_at
+from plrjax._core.nodes import Node
 from plrjax._core.types import PyTree, Scalar
 from plrjax.agents.multi_task.base import Layer
 from plrjax.agents.multi_task.splits import Split
 from plrjax.agents.multi_task.splitting import SplittingNetwork
 
 
-class Conflicts(struct.PyTreeNode):
+class Conflicts(Node):
     """One batch's policy gradients are mostly noise, so their distances alone split at random.
 
     A task's *pull* is its gradient less the mean of those that share its copy in that batch.

@@ -6,9 +6,10 @@ from flax import struct
 from jaxtyping import Array, Bool, UInt32
 
 from plrjax._core.arrays import positions
+from plrjax._core.nodes import Node
 
 
-class PackedGrid(struct.PyTreeNode):
+class PackedGrid(Node):
     """Each row in words of 32 columns, the leftmost in the lowest bit."""
 
     words: UInt32[Array, "*batch height words"]

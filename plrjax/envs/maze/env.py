@@ -5,11 +5,11 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int, UInt8, UInt32
 
 from plrjax._core import checks
+from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Private
 from plrjax.envs.actions import Discrete
 from plrjax.envs.base import EnvStep
@@ -23,7 +23,7 @@ LEFT, RIGHT, FORWARD = range(3)
 _AHEAD, _ASIDE = np.mgrid[2:-3:-1, -2:3].reshape(2, 25).astype(np.int32)
 
 
-class MazeObservation(struct.PyTreeNode):
+class MazeObservation(Node):
     """What the agent sees. Walls hide nothing.
 
     Attributes:
@@ -35,7 +35,7 @@ class MazeObservation(struct.PyTreeNode):
     heading: Int[Array, ""]
 
 
-class MazeState(struct.PyTreeNode):
+class MazeState(Node):
     """An episode in progress."""
 
     time: Int[Array, ""]

@@ -6,15 +6,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Array, Bool, Int
 
 from plrjax._core import checks
 from plrjax._core.arrays import is_at
 from plrjax._core.control import take
+from plrjax._core.nodes import Node
 
 
-class MazeLevel(struct.PyTreeNode):
+class MazeLevel(Node):
     """One maze, or a stack of them on leading axes. Everything outside the grid is wall.
 
     Attributes:
