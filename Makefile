@@ -7,13 +7,16 @@ JAX_PEERS = jaxued==0.0.1 flashbax==0.1.3
 # Compiling all that pip installs takes a minute, so bytecode is made on first import instead.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint check-accelerator bench bench-learning clean
+.PHONY: demo test test-slow lint check-accelerator bench bench-learning clean
 
 demo: .venv/.run
 	.venv/bin/python examples/compare_curricula.py
 
 test: .venv/.dev
 	.venv/bin/python -m pytest -n 2 --dist worksteal
+
+test-slow: .venv/.dev
+	.venv/bin/python -m pytest -n 2 --dist worksteal -m slow --default-compiler
 
 lint: .venv/.dev
 	.venv/bin/ruff check .
@@ -47,6 +50,7 @@ bench: .venv-bench/.peers
 
 bench-learning: .venv-bench/.peers
 	.venv-bench/bin/python -m bench.learning
+	.venv-bench/bin/python -m bench.paired
 
 clean:
 	rm -rf .venv .venv-bench .venv-check

@@ -8,7 +8,7 @@ import jax
 
 from bench import timing
 from plrjax import runs
-from plrjax.runs.program import Program
+from plrjax.runs.engine.program import Program
 
 DEVICES = 256
 COLLECTIVE = r"= (.*?) (all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)\("

@@ -11,7 +11,8 @@ from pathlib import Path
 import chex
 
 from plrjax import runs
-from plrjax.runs.storage import checkpoints, snapshots
+from plrjax.runs.storage import checkpoints
+from plrjax.saving import snapshots
 
 OPTIONS = "cartpole-dqn --curriculum robust-plr --seeds 2 --updates 400 --checkpoint-every 7"
 

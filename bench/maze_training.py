@@ -12,7 +12,7 @@ import plrjax
 from bench import jaxued_peer as peer
 from bench import level_buffer, timing
 from plrjax import runs
-from plrjax.runs.experiment import Experiment
+from plrjax.runs.engine.experiment import Experiment
 
 CONFIG = runs.preset("maze").replace(
     curriculum="robust-plr",
@@ -134,7 +134,7 @@ class Training:
 
     def __init__(self, num_actors, capacity):
         config = CONFIG.replace(num_actors=num_actors, plr={"capacity": capacity})
-        self.trainer = trainer = Experiment(config).trainer({}, tasks=None)
+        self.trainer = trainer = Experiment(config).learner({}, tasks=None)
         state = jax.jit(trainer.init)(next(KEYS))
         buffer = level_buffer.full_state(capacity)
         buffer = buffer.replace(best_return=jnp.zeros(capacity))

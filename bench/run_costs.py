@@ -12,10 +12,10 @@ import psutil
 
 from bench import timing
 from plrjax import runs
-from plrjax.runs import rows
-from plrjax.runs.loop import Loop
-from plrjax.runs.recorder import Recorder
-from plrjax.runs.storage import snapshots
+from plrjax.runs.engine import rows
+from plrjax.runs.engine.loop import Loop
+from plrjax.runs.engine.recorder import Recorder
+from plrjax.saving import snapshots
 
 
 def start_time(name, out, cache):

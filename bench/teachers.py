@@ -13,9 +13,9 @@ from bench import sklearn_peer as peer
 from bench import timing
 from bench.hypercube import NUM_EPISODES, teach
 from plrjax import ADR, ALPGMM, Box, Trajectory
+from plrjax.curricula.teachers.gmm import em
+from plrjax.curricula.teachers.gmm.family import Family
 from plrjax.envs import Hypercube
-from plrjax.mixtures import em
-from plrjax.mixtures.family import Family
 
 KEYS, FAMILY = timing.key_stream(), Family(2, 10)
 CUBES = {"2 dimensions": Hypercube(), "12 dimensions": Hypercube(num_irrelevant=10)}

@@ -11,9 +11,9 @@ import jax
 
 from bench import timing
 from plrjax import runs
-from plrjax.runs import budgets
-from plrjax.runs.presets import PRESETS
-from plrjax.runs.program import Program
+from plrjax.runs.engine.program import Program
+from plrjax.runs.options import budgets
+from plrjax.runs.options.presets import PRESETS
 
 _WARM_SECONDS, _ROUNDS = 3, 5
 _PRODUCT = re.compile(r" (dot|convolution)\(")

@@ -22,7 +22,9 @@ MODULES = (
 )
 FOLDER = Path(__file__).with_name("api")
 _SPECIAL = ("__call__", "__getitem__", "__len__")
-_SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?:    .*\n?)+)", re.MULTILINE)
+_SECTION = re.compile(
+    r"^(Args|Attributes|Returns|Raises|References):\n((?:    .*\n?)+)", re.MULTILINE
+)
 
 
 class Entry(NamedTuple):
@@ -78,7 +80,7 @@ def _members(cls):
         if isinstance(node, ast.AnnAssign) and not node.target.id.startswith("_"):
             name, kind = node.target.id, ast.unparse(node.annotation)
             about = fields[name].metadata.get("help", "") if name in fields else ""
-            if not kind.startswith("Private"):
+            if not kind.startswith(("Private", "ClassVar")):
                 yield Entry(name, kind=kind, doc=about)
         if isinstance(node, ast.FunctionDef) and (node.name[0] != "_" or node.name in _SPECIAL):
             decorators = " ".join(map(ast.unparse, node.decorator_list))
@@ -94,7 +96,9 @@ def _constructor(cls):
         return ""
     if cls.__name__.endswith("State") or cls.__init__ is ValueError.__init__:
         return ""
-    parameters = inspect.signature(cls).parameters.values()
+    parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+    if issubclass(cls, tuple):
+        parameters = inspect.signature(cls).parameters.values()
     if hasattr(cls, "apply") and hasattr(cls, "bind"):  # A linen module.
         parameters = [each for each in parameters if each.name not in ("parent", "name")]
     factories = {
@@ -165,8 +169,8 @@ def signatures():
 def _markdown(doc):
     def section(match):
         title, body = match[1], textwrap.dedent(match[2])
-        if title == "Returns":
-            return f"**Returns:** {body}"
+        if title in ("Returns", "References"):
+            return f"**{title}:** {body}"
         items = re.sub(r"^(\w+): ", r"- `\1`: ", body, flags=re.MULTILINE)
         return (f"**{title}:**\n\n" if title == "Raises" else "") + items.replace("\n    ", "\n  ")
 

@@ -4,27 +4,32 @@ The bundled agents, trainer and run folders are in ``plrjax.agents``, ``plrjax.t
 ``plrjax.runs``, which load when you import them.
 """
 
-from plrjax import envs
+from plrjax import _moved, envs
 from plrjax._core.counters import Counter
-from plrjax.curricula.accel import ACCEL, ACCELState
-from plrjax.curricula.adr import ADR, ADRState
-from plrjax.curricula.alp_gmm import ALPGMM, ALPGMMState
-from plrjax.curricula.alp_history import Progress
-from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
-from plrjax.curricula.finite import TaskTicket
-from plrjax.curricula.level_buffer import LevelBuffer, LevelDraw
-from plrjax.curricula.level_credit import LevelTicket
-from plrjax.curricula.level_state import LevelBufferState
-from plrjax.curricula.plr import PLR, PLRState
+from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket
+from plrjax.curricula.combined import CombinedState, PartTicket
+from plrjax.curricula.levels.accel import ACCEL, ACCELState
+from plrjax.curricula.levels.buffer import LevelBuffer, LevelDraw
+from plrjax.curricula.levels.edits import Edits
+from plrjax.curricula.levels.plr import PLR, PLRState
+from plrjax.curricula.levels.proposers import Feedback, Proposal, Proposer
+from plrjax.curricula.levels.scoring import LevelTicket
+from plrjax.curricula.levels.sfl import SFL, SFLState
+from plrjax.curricula.levels.state import LevelBufferState
+from plrjax.curricula.mixture import Mixture
 from plrjax.curricula.scouting import Play
-from plrjax.curricula.sequential import Sequential, SequentialState
-from plrjax.curricula.sfl import SFL, SFLState
-from plrjax.curricula.task_plr import TaskPLR, TaskPLRState
-from plrjax.curricula.task_sampler import TaskSampler
-from plrjax.curricula.task_state import TaskSamplerState
-from plrjax.curricula.teacher import Teacher, TeacherState, TeacherTicket
+from plrjax.curricula.stages import Stages, StagesState, Until
+from plrjax.curricula.tasks.base import TaskTicket
+from plrjax.curricula.tasks.plr import TaskPLR, TaskPLRState
+from plrjax.curricula.tasks.sampler import TaskSampler
+from plrjax.curricula.tasks.sequential import Sequential, SequentialState
+from plrjax.curricula.tasks.state import TaskSamplerState
+from plrjax.curricula.teachers.adr import ADR, ADRState
+from plrjax.curricula.teachers.alp_gmm import ALPGMM, ALPGMMState
+from plrjax.curricula.teachers.alp_history import Progress
+from plrjax.curricula.teachers.base import Teacher, TeacherState, TeacherTicket
+from plrjax.curricula.teachers.gmm.gaussians import GaussianMixture
 from plrjax.curricula.uniform import Uniform
-from plrjax.mixtures.gaussians import Mixture
 from plrjax.replay.balanced import BalancedReplay
 from plrjax.replay.base import Replay, ReplayBatch, ReplayState
 from plrjax.replay.normalizers import Normalizer, NormalizerState, RewardScaler, RewardScalerState
@@ -36,11 +41,15 @@ from plrjax.replay.unreal import UnrealReplay
 from plrjax.rollouts import Actors, Decision, Policy, Steps, restart, rollout, start
 from plrjax.sampling.handles import Handle
 from plrjax.sampling.trees import MaxTree, MinTree, SumTree
+from plrjax.scoring.scorers import Scorer
 from plrjax.scoring.scores import Score
+from plrjax.scoring.totals import Totals
 from plrjax.scoring.trajectory import Trajectory, add_advantages
 from plrjax.spaces import Box, Finite, Generated, Nested, Space
 
 __version__ = "0.1.0"
+
+_moved.keep_importable(_moved.CORE)
 
 __all__ = [
     "ACCEL",
@@ -54,11 +63,15 @@ __all__ = [
     "Actors",
     "BalancedReplay",
     "Box",
+    "CombinedState",
     "Counter",
     "Curriculum",
     "CurriculumState",
     "Decision",
+    "Edits",
+    "Feedback",
     "Finite",
+    "GaussianMixture",
     "Generated",
     "Handle",
     "LevelBuffer",
@@ -73,10 +86,13 @@ __all__ = [
     "Normalizer",
     "NormalizerState",
     "PLRState",
+    "PartTicket",
     "Play",
     "Policy",
     "PrioritizedReplay",
     "Progress",
+    "Proposal",
+    "Proposer",
     "RankedReplay",
     "Replay",
     "ReplayBatch",
@@ -85,9 +101,13 @@ __all__ = [
     "RewardScalerState",
     "SFLState",
     "Score",
+    "ScoredLevels",
+    "Scorer",
     "Sequential",
     "SequentialState",
     "Space",
+    "Stages",
+    "StagesState",
     "Steps",
     "SumTree",
     "TaskPLR",
@@ -99,10 +119,12 @@ __all__ = [
     "TeacherState",
     "TeacherTicket",
     "Ticket",
+    "Totals",
     "Trajectory",
     "Uniform",
     "UniformReplay",
     "UnrealReplay",
+    "Until",
     "add_advantages",
     "envs",
     "n_step",

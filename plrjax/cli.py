@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import gc
-import inspect
 import os
 import re
 import sys
@@ -15,11 +14,12 @@ import rich
 
 import plrjax
 from plrjax import runs
-from plrjax.runs import dotted, flags, logs, processes
+from plrjax.runs.engine import processes
 from plrjax.runs.errors import refusing
-from plrjax.runs.measures import TITLES
-from plrjax.runs.presets import PRESETS
-from plrjax.runs.storage import compilation_cache
+from plrjax.runs.options import dotted, flags
+from plrjax.runs.options.presets import PRESETS
+from plrjax.runs.reporting.measures import TITLES
+from plrjax.runs.storage import compilation_cache, logs
 
 _EVAL_OPTIONS = {
     "num_episodes": "episodes on each level, in each pass",
@@ -28,6 +28,7 @@ _EVAL_OPTIONS = {
     "seed": "of the random levels and the agent's luck",
     "max_steps": "time limit of an episode; 0: the run's",
 }
+_EVAL_DEFAULTS = runs.evaluate.__kwdefaults__ or {}
 _PROCESS_OPTIONS = {
     "coordinator": (str, "HOST:PORT of the first process, if JAX cannot find it"),
     "num_processes": (int, "how many there are, with --coordinator"),
@@ -47,13 +48,10 @@ class _Parser(argparse.ArgumentParser):
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """A flag that takes any number of words gives back the last, if that is the operand."""
         words = list(sys.argv[1:] if args is None else args)
-        try:
-            return self._parse(words, namespace)
-        except runs.ConfigError:
-            for i in filter(lambda i: self._may_be_operand(words, i), range(len(words))):
-                with contextlib.suppress(runs.ConfigError):
-                    return self._parse([words[i], *words[:i], *words[i + 1 :]], namespace)
-            raise
+        for i in filter(lambda i: self._may_be_operand(words, i), range(len(words))):
+            with contextlib.suppress(runs.ConfigError):
+                return self._parse([words[i], *words[:i], *words[i + 1 :]], namespace)
+        return self._parse(words, namespace)
 
     def _may_be_operand(self, words: list[str], index: int) -> bool:
         flags = [self._option_string_actions.get(word) for word in words]
@@ -74,7 +72,7 @@ class _Parser(argparse.ArgumentParser):
         return arguments, unknown
 
 
-def _parser() -> _Parser:
+def _parser(words: Sequence[str] = ()) -> _Parser:
     parser = _Parser(prog="plrjax", description="Curricula for reinforcement learning in JAX.")
     parser.add_argument("--version", action="version", version=plrjax.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -102,7 +100,7 @@ def _parser() -> _Parser:
     several.add_argument("--distributed", action="store_true", help=about)
     for name, (kind, description) in _PROCESS_OPTIONS.items():
         flags.add(several, name, kind, description)
-    flags.add_run_options(train)
+    flags.add_run_options(train, words)
 
     evaluate = command("eval", "DIR", "evaluate the agents in a run's last checkpoint")
     evaluate.add_argument("folder", metavar="DIR", help="the run's folder")
@@ -115,7 +113,7 @@ def _parser() -> _Parser:
         help="maze files to play, in place of the held-out and the random levels",
     )
     for name, description in _EVAL_OPTIONS.items():
-        default = inspect.signature(runs.evaluate).parameters[name].default
+        default = _EVAL_DEFAULTS[name]
         flags.add(evaluate, name, type(default), f"{description} (default: {default})")
     evaluate.add_argument("--json", action="store_true", help="print JSON in place of a table")
 
@@ -132,7 +130,10 @@ def _train(
 ) -> None:
     if source is None and resume is None:
         raise runs.ConfigError("train needs a preset, a TOML file or --resume DIR")
-    cluster = [options.pop(name, None) for name in _PROCESS_OPTIONS]
+    cluster = [
+        _read(name, options.pop(name), kind) if name in options else None
+        for name, (kind, _) in _PROCESS_OPTIONS.items()
+    ]
     if distributed or cluster != [None] * len(cluster):
         with refusing("cannot join the other processes: "):
             processes.connect(*cluster)
@@ -145,10 +146,17 @@ def _train(
         run = runs.train(config, out if resume is None else resume, resume=resume is not None)
     if processes.is_leader():
         rich.print(runs.results_table([run]))
-        seconds = run.summary["seconds"]
-        print(f"Compiled in {seconds['compile']:.0f} s and trained in {seconds['train']:.0f} s.")
+        times = [each.summary["seconds"] for each in run.runs or [run]]
+        compiling, training = (sum(x[name] for x in times) for name in ("compile", "train"))
+        print(f"Compiled in {compiling:.0f} s and trained in {training:.0f} s.")
         print(f"Run folder: {run.folder}\nLearning curves: {run.folder / 'curves.png'}")
-        print(f"What it taught: {run.folder / 'levels.png'}")
+        for each in run.runs or [run]:
+            print(f"What it taught: {each.folder / 'levels.png'}")
+
+
+def _read(name: str, words: dotted.Words, kind: type) -> Any:
+    with refusing():
+        return dotted.convert(flags.flag(name), words, kind)
 
 
 def _config(source: str) -> runs.RunConfig:
@@ -162,6 +170,7 @@ def _config(source: str) -> runs.RunConfig:
 
 def _evaluate(folder: str, levels: list[str], **options: Any) -> None:
     as_json = options.pop("json")
+    options = {k: _read(k, x, type(_EVAL_DEFAULTS[k])) for k, x in options.items()}
     if levels and (unused := options.keys() & {"worst_share", "random_levels"}):
         raise runs.ConfigError(f"{flags.flag(min(unused))} is for random levels, not for --levels")
     rows = runs.evaluate(folder, levels, **options)
@@ -171,7 +180,8 @@ def _evaluate(folder: str, levels: list[str], **options: Any) -> None:
         rich.print(runs.evaluation_table(rows))
 
 
-def _report(folders: list[str], out: str, **options: str) -> None:
+def _report(folders: list[str], out: str, **given: dotted.Words) -> None:
+    options = {name: _read(name, words, str) for name, words in given.items()}
     print(f"Report: {runs.report(folders, out, **options)}")
 
 
@@ -188,11 +198,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
     commands = {"train": _train, "eval": _evaluate, "report": _report}
     try:
-        arguments = vars(_parser().parse_args(argv))
-        compilation_cache.turn_on()
-        gc.set_threshold(_COLLECT_AFTER)
         if "" not in sys.path:
             sys.path.append("")  # For a module:attribute in the current folder.
+        words = sys.argv[1:] if argv is None else argv
+        with refusing():
+            arguments = vars(_parser(words).parse_args(words))
+        compilation_cache.turn_on()
+        gc.set_threshold(_COLLECT_AFTER)
         with warnings.catch_warnings():
             warnings.showwarning = _warn
             commands[arguments.pop("command")](**arguments)  # type: ignore[operator]

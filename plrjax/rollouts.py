@@ -96,7 +96,14 @@ class _Spares(NamedTuple):
 
 
 def start(key: Key, env: Env, policy: Policy, levels: PyTree) -> Actors:
-    """Starts one actor on each of a batch of levels."""
+    """Starts one actor on each of a batch of levels.
+
+    Args:
+        levels: [B] a level for each actor.
+
+    Returns:
+        The actors just after a reset, each with the policy's initial memory.
+    """
     if not isinstance(policy, Policy):
         raise TypeError(f"policy must be a plrjax.Policy(act), got {type(policy).__name__}")
     n = checks.batch_size("levels", levels)
@@ -115,7 +122,15 @@ def restart(
     levels: PyTree,
     where: ArrayLike | None = None,
 ) -> Actors:
-    """Starts the unmasked actors afresh on ``levels``, which has a row for every actor."""
+    """Starts some actors afresh on other levels.
+
+    Args:
+        levels: [B] a row for every actor, of which only the unmasked are read.
+        where: [B] a mask of the actors to restart. By default, all.
+
+    Returns:
+        The actors.
+    """
     fresh = start(key, env, policy, levels)
     checks.shape("the batch of levels", fresh.episode_return, actors.episode_return.shape)
     return select(checks.mask("where", where, actors.episode_return.shape), fresh, actors)
@@ -134,6 +149,23 @@ def rollout(
     When an episode ends, its actor's memory is reset, and it plays the same level again with a
     fresh key, or ``next_level(key)`` if that is given. At a time-out ``next_value`` is that of the
     episode's last observation; at a termination it is 0.
+
+    >>> import jax, plrjax
+    >>> key = jax.random.key(0)
+    >>> env, levels = plrjax.envs.BitFlipping(3), plrjax.envs.RandomBits(3).sample_batch(key, 8)
+    >>> policy = Policy(lambda key, memory, observations: (memory, Decision(jnp.zeros(8, int))))
+    >>> actors, trajectory, steps = rollout(key, env, policy, start(key, env, policy, levels), 5)
+    >>> trajectory.reward.shape
+    (5, 8)
+
+    Args:
+        actors: [B] from ``start``, or from the last rollout, whose episodes then go on.
+        num_steps: T. It must be static under ``jit``.
+        next_level: ``key -> level``.
+
+    Returns:
+        The actors after the last step, the [T, B] ``Trajectory`` that a curriculum learns from, and
+        the ``Steps`` that an agent also needs.
     """
     num_steps = checks.count("num_steps", num_steps)
     n = len(actors.episode_return)

@@ -20,7 +20,11 @@ Value = TypeVar("Value")
 
 
 class Space(Config, abc.ABC):
-    """A distribution over levels."""
+    """A distribution over levels.
+
+    A space of your own needs ``sample``, and for ACCEL ``mutate``. ``Generated`` makes one from
+    plain functions.
+    """
 
     @abc.abstractmethod
     def sample(self, key: Key) -> PyTree:
@@ -50,6 +54,9 @@ class Finite(Space):
     >>> space = Finite({"length": jnp.array([0.5, 1.0, 2.0])})
     >>> len(space), float(space[2]["length"])
     (3, 2.0)
+
+    Attributes:
+        levels: Any pytree whose leaves have the same leading axis, with one row a level.
     """
 
     levels: PyTree
@@ -255,6 +262,9 @@ class Nested(Space):
     >>> first, second = space.sample({"body": a, "goal": a}), space.sample({"body": b, "goal": a})
     >>> bool(first["goal"] == second["goal"]), bool(first["body"]["mass"] == second["body"]["mass"])
     (True, False)
+
+    Attributes:
+        parts: A dict or tuple of spaces, or of such dicts and tuples.
     """
 
     parts: PyTree

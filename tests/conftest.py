@@ -18,7 +18,6 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 # The suite's time is nearly all compilation.
-jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 gc.set_threshold(50_000)  # Tracing makes many objects that live long.
@@ -26,8 +25,16 @@ os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # The user's own is left a
 jax.config.update("jax_enable_compilation_cache", False)
 
 
-def pytest_configure():
-    """XLA's older CPU backend compiles in half the time. Set XLA_FLAGS to test without it."""
+def pytest_addoption(parser):
+    about = "compile as users do: with XLA's default CPU backend, and all its optimisations"
+    parser.addoption("--default-compiler", action="store_true", help=about)
+
+
+def pytest_configure(config):
+    """XLA's older CPU backend, with few optimisations, compiles in under half the time."""
+    if config.getoption("--default-compiler"):
+        return
+    jax.config.update("jax_disable_most_optimizations", True)
     if "XLA_FLAGS" in os.environ:
         return
     # A jaxlib that does not know a flag aborts the process, so another one tries it first.

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 
 import plrjax
 from plrjax import runs
-from plrjax.runs import parts, presets
-from plrjax.runs.storage.descriptions import describe
+from plrjax.runs.options import presets
+from plrjax.saving.descriptions import describe
+from tests.runs.helpers import agent_of
 
 KEY = jax.random.key(0)
 
@@ -46,9 +47,11 @@ def _of_preset(config):
     facts = describe((problem.space, problem.max_steps, problem.return_range))
     yield f"{config.preset} {' '.join(facts.values())}"
 
+    agent = agent_of(config)
+
     def start():
         observation, _ = problem.env.reset(KEY, problem.space.sample(KEY))
-        state = parts.make_agent(config, problem).init(KEY, observation)
+        state = agent.init(KEY, observation)
         return state.replace(replay=None) if config.agent == "dqn" else state
 
     yield f"{config.preset} {leaves(start)}"

@@ -210,7 +210,7 @@ def test_an_insert_seldom_tests_its_loops(evict, expected):
 
 def test_a_fit_that_never_settles_waits_five_times(monkeypatch):
     """One is the question whether a fit is due."""
-    monkeypatch.setattr("plrjax.mixtures.em._TOLERANCE", -1)
+    monkeypatch.setattr("plrjax.curricula.teachers.gmm.em._TOLERANCE", -1)
     update, _, returns = teach(250)
     with counting_tests() as tests:
         state = jax.jit(lambda: update(TEACHER.init(KEY, 250), returns))()

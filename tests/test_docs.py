@@ -4,7 +4,6 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from unittest import mock
 
 import jax
 import pytest
@@ -12,8 +11,8 @@ import pytest
 import plrjax
 from docs import reference
 from plrjax import Trajectory, cli, runs
-from plrjax.runs import launch
-from plrjax.runs.experiment import Experiment
+from plrjax.runs.engine import launch
+from plrjax.runs.storage import run
 from tests.helpers import KEY
 
 ROOT = Path(__file__).parents[1]
@@ -40,10 +39,10 @@ def files(tmp_path, monkeypatch):
     """A block that begins with a file's name as a comment is that file."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "mine", raising=False)
     for block in (block for page in PAGES for block in blocks(page, "(?:python|toml)")):
         if named := re.match(r"# (\w+\.(py|toml))\n", block):
             Path(named[1]).write_text(block)
+            monkeypatch.delitem(sys.modules, Path(named[1]).stem, raising=False)
     (mazes,) = blocks(ROOT / "docs/maze.md", "text")
     for name in ("mine.txt", "more.txt", "published.txt"):
         Path(name).write_text(mazes)
@@ -68,16 +67,26 @@ class Accepted(Exception):
 
 @pages_with(commands)
 @pytest.mark.usefixtures("files")
+@pytest.mark.filterwarnings("ignore")
 def test_the_commands_pass_every_check_before_compiling(page, monkeypatch):
-    def accept(source, *arguments, **options):
-        if isinstance(source, runs.RunConfig):
-            Experiment(source)
+    """Each function makes its own checks, up to where it would compile or open a run."""
+
+    def stop(*arguments, **options):
         raise Accepted
 
-    for name in ("train", "resume", "evaluate", "report"):
-        monkeypatch.setattr(
-            runs, name, mock.create_autospec(getattr(runs, name), side_effect=accept)
-        )
+    def train(config, out, **options):
+        return launch.train(config.replace(devices=1, init_from=""), **options | {"resume": False})
+
+    def resume(folder, **changes):
+        stored = runs.preset("maze")
+        assert run.identity(stored.replace(**changes)) == run.identity(stored)
+        raise Accepted
+
+    monkeypatch.setattr(runs, "train", train)
+    monkeypatch.setattr(runs, "resume", resume)
+    monkeypatch.setattr(launch.Program, "compile", stop)
+    monkeypatch.setattr(run, "begun", stop)
+    monkeypatch.setattr(sys.modules[runs.report.__module__], "compare", stop)
     for words in commands(page):
         if "--help" not in words and not words[1].endswith("config.toml"):
             with pytest.raises(Accepted):

@@ -3,9 +3,12 @@
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+
+import numpy as np
 
 ROOT = Path(__file__).parents[1]
 
@@ -25,10 +28,18 @@ def percentages(text):
     return list(map(int, re.findall(r"(\d+)%", text)))
 
 
-def test_sampler_alone(tmp_path):
-    assert len((ROOT / "examples/sampler_alone.py").read_text().splitlines()) <= 20
-    (share,) = percentages(run("sampler_alone.py", tmp_path))
-    assert share > 70  # Uniform draws would give 21.
+def test_sampler_alone(capsys):
+    path = ROOT / "examples/sampler_alone.py"
+    assert len(path.read_text().splitlines()) <= 20
+    names = runpy.run_path(str(path))
+    rates, state, late = names["win_rate"], names["state"], np.asarray(names["drawn"][-50:])
+    is_often_drawn = state.trials > 400
+    assert is_often_drawn.sum() >= 5  # It has not settled on a single task.
+    errors = state.scores - rates * (1 - rates)
+    assert abs(errors[is_often_drawn]).max() < 0.02
+    (share,) = percentages(capsys.readouterr().out)
+    assert share == round(100 * np.mean((late > 0.395) & (late < 0.605)))
+    assert 70 < share < 95  # Uniform draws would give 21, and a tenth are chosen by staleness.
 
 
 def test_own_ppo(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 import plrjax
 from plrjax import envs, runs
 from plrjax.agents import PPO, ActorCritic
-from plrjax.runs.experiment import Experiment
+from plrjax.runs.engine.experiment import Experiment
 from plrjax.sampling.transforms import TRANSFORMS
 from plrjax.scoring.scores import SCORES
 from plrjax.training import Trainer

@@ -9,8 +9,8 @@ from docs import reference
 from tests import stored_layouts
 
 LAYERS = (
-    "_core sampling mixtures scoring spaces replay curricula envs rollouts agents training runs "
-    "host cli __main__"
+    "_core _moved saving sampling scoring spaces replay curricula envs rollouts agents training "
+    "host runs cli __main__"
 )
 ROOT = Path(plrjax.__file__).parent
 SOURCES = {
@@ -27,6 +27,11 @@ def test_importing_loads_nothing_heavy():
     packages = {name.partition(".")[0] for name in loaded.stdout.split()}
     assert "jax" in packages
     assert not packages & {"gymnax", "matplotlib", "orbax", "optax"}
+
+
+def test_host_does_not_load_runs():
+    code = "import sys, plrjax.host.gymnasium; assert 'plrjax.runs' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def imports(path):
@@ -47,6 +52,7 @@ def imports(path):
 def test_imports_go_one_way():
     layers, graph = LAYERS.split(), {name: set(imports(path)) for name, path in SOURCES.items()}
     del graph["plrjax"]
+    graph["plrjax.host.actor"].remove("plrjax.runs.storage.run")  # Inside `Actor.from_run`.
     for name, used in graph.items():
         for other in used:
             assert layers.index(other.split(".")[1]) <= layers.index(name.split(".")[1]), name

@@ -14,7 +14,7 @@ import numpy as np
 from bench.accelerator.results import emit, failing_as
 from plrjax import runs
 from plrjax._core.platforms import as_accelerator
-from plrjax.runs.storage.snapshots import without_keys
+from plrjax.saving.snapshots import without_keys
 
 WANTED_RETURN = 4.0  # The preset pays 0.01 a step, so this is 400 steps of the 500 allowed.
 

@@ -9,8 +9,7 @@ import jax
 from bench.learning import tuning
 from bench.learning.tasks import TASKS
 from plrjax import runs, training
-from plrjax.runs.experiment import Experiment
-from plrjax.runs.parts import make_agent
+from plrjax.runs.engine.experiment import Experiment
 from plrjax.runs.storage import files
 
 RESULTS, PUBLISHED = "results.json", "published.txt"
@@ -39,7 +38,7 @@ def _on_held_out(run):
     problem, (levels, _) = experiment.problem, experiment.levels
 
     def examine(params):
-        policy = make_agent(run.config, problem).policy(params)
+        policy = experiment.learner({}, experiment.levels[1]).policy(params)
         key = jax.random.key(2)
         case = training.evaluate_worst(key, problem.env, policy, levels, problem.max_steps, 4)
         passes = {"held-out": case.first_pass, "worst": case.second_pass}

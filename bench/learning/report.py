@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from bench import timing
 from bench.learning import job, tuning
 from bench.learning.tasks import BASELINE, TASKS
-from plrjax.runs.curves import style_against_steps
+from plrjax.runs.reporting.curves import style_against_steps
 from plrjax.runs.reporting.estimates import NUM_RESAMPLES, Estimate
 from plrjax.runs.reporting.variants import Variant, compare
 

@@ -3,7 +3,7 @@
 import dataclasses
 
 from plrjax import runs
-from plrjax.runs import dotted
+from plrjax.runs.options import dotted
 
 BASELINE = "uniform"
 

@@ -17,10 +17,10 @@ import jax
 import numpy as np
 
 from bench.learning.tasks import TASKS
-from plrjax.runs import budgets, dotted
-from plrjax.runs.program import Program
-from plrjax.runs.rows import Update
-from plrjax.runs.sweeps import Lane
+from plrjax.runs.engine.program import Program
+from plrjax.runs.engine.rows import Update
+from plrjax.runs.options import budgets, dotted
+from plrjax.runs.options.sweeps import Replica
 
 TRIALS = Path(__file__).with_name("trials.jsonl")
 FIRST_SEED, LEVEL_SEED = 1000, 1
@@ -87,7 +87,7 @@ def batches(trials):
         program = Program(shape.replace(seeds=len(seeds)))
         program.trace()
         program.compile()
-        program.set_lanes(Lane(seeds, floats))
+        program.set_replicas(Replica(seeds, floats))
         yield program, group
 
 
@@ -124,7 +124,7 @@ def _train(program):
         update += 1
         state, outcome = program.step(state, update, budgets.at(config, update))
         outcome = outcome._replace(scouted_steps=jax.device_get(outcome.scouted_steps))
-        steps = np.array(Update(update, outcome).env_steps(config))
+        steps = np.array(Update(update, outcome).env_steps(program.experiment))
         if (due := np.isnan(curves) & (steps[:, None] >= marks)).any():
             success = np.asarray(program.examine(state)[0]["eval/success"])
             curves = np.where(due, success[:, None], curves)

@@ -107,7 +107,7 @@ def set_last(
 def vote(
     array: Shaped[Array, "N"], index: Int[Array, "K"], values: Shaped[Array, "K"]
 ) -> tuple[Shaped[Array, "N"], Shaped[Array, "K"]]:
-    """Gives each row the value of the last row with its index, and spoils those slots of the array.
+    """Gives each row the value of the last row with its index, and leaves junk in those slots.
 
     XLA's scatter has no defined winner. So the rows first hold a vote in the slots that they are
     about to overwrite, which needs no sort and no second array of size N.

@@ -139,6 +139,13 @@ def function(name: str, value: Any, signature: str) -> None:
         raise TypeError(f"{name} must be a function {signature}, got {value!r}")
 
 
+def instance(name: str, value: Any, kind: type) -> None:
+    """Requires an instance of one of the library's classes."""
+    if not isinstance(value, kind):
+        got = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
+        raise TypeError(f"{name} must be a plrjax {kind.__name__}, got {got}")
+
+
 def state(value: Any, kind: type[Kind], owner: str) -> Kind:
     """Returns a state, if it is of the kind that its owner's ``init`` makes."""
     if not isinstance(value, kind):

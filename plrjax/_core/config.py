@@ -11,13 +11,22 @@ import jax
 from plrjax._core import checks
 from plrjax._core.nodes import split_fields
 
+_PART = ...  # Stands in the structure for a value that is among the children.
 
-def static(*, default: Any = dataclasses.MISSING) -> Any:
+
+def static(*, default: Any = dataclasses.MISSING, kw_only: Any = dataclasses.MISSING) -> Any:
     """Declares a size or a mode: part of the pytree's structure, not one of its leaves."""
-    return dataclasses.field(default=default, metadata={"pytree_node": False})
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"pytree_node": False})
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+def static_or_part(*, default: Any = dataclasses.MISSING) -> Any:
+    """As ``static``, unless the value is a ``Config``, whose floats then are leaves too."""
+    return dataclasses.field(default=default, metadata={"pytree_node": False, "or_part": True})
+
+
+@dataclass_transform(
+    frozen_default=True, field_specifiers=(static, static_or_part, dataclasses.field)
+)
 class Config:
     """A frozen dataclass and pytree whose ``__post_init__`` does not run on unflattening.
 
@@ -31,13 +40,19 @@ class Config:
         leaves, statics = split_fields(cls)
         cls.__init__ = _with_plain_statics(cls.__init__, statics)  # type: ignore[method-assign]
 
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        either = [field.name for field in fields if "or_part" in field.metadata]
+
         def flatten(config: Config) -> tuple[list[Any], tuple[Any, ...]]:
-            children = [(jax.tree_util.GetAttrKey(name), getattr(config, name)) for name in leaves]
-            return children, tuple(getattr(config, name) for name in statics)
+            parts = [name for name in either if isinstance(getattr(config, name), Config)]
+            children = [(jax.tree_util.GetAttrKey(x), getattr(config, x)) for x in leaves + parts]
+            return children, tuple(_PART if x in parts else getattr(config, x) for x in statics)
 
         def unflatten(static_values: tuple[Any, ...], children: Iterable[Any]) -> Config:
             config = object.__new__(cls)
-            vars(config).update(zip(statics + leaves, (*static_values, *children), strict=True))
+            vars(config).update(zip(statics, static_values, strict=True))
+            parts = [name for name in either if vars(config)[name] is _PART]
+            vars(config).update(zip(leaves + parts, children, strict=True))
             return config
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
@@ -65,10 +80,12 @@ def _with_plain_statics(init: Callable[..., None], statics: list[str]) -> Callab
 Part = TypeVar("Part", bound=Config)
 
 
-def part(whole: Config, cls: type[Part], **given: Any) -> Part:
-    """Builds a config from the fields of the same names in a larger one, and those given.
+def part(whole: Any, cls: type[Part], **given: Any) -> Part:
+    """Builds a config from the fields of the same names in another object, and those given.
 
     Public configs keep their fields flat, so that ``replace(temperature=...)`` reaches any of them.
+    A field that neither has keeps its default.
     """
     names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
-    return cls(**{name: getattr(whole, name) for name in names if name not in given}, **given)
+    shared = {name: getattr(whole, name) for name in names if hasattr(whole, name)}
+    return cls(**shared | given)

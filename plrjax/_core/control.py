@@ -69,14 +69,14 @@ def promoted(first: Tree, step: Callable[[Tree], Tree]) -> Tree:
 def when(needed: jax.Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:
     """Returns ``change(value)`` if ``needed``, else ``value``.
 
-    Under vmap, ``change`` runs only if some lane needs it. A plain ``lax.cond`` would run it
+    Under vmap, ``change`` runs only if some row needs it. A plain ``lax.cond`` would run it
     always. So would a ``while_loop`` of zero or one turns: XLA hoists out of it whatever does not
     depend on the carry.
     """
     if checks.is_concrete(needed) and not needed:
         return value  # Outside jit, the branch would be compiled for nothing.
     return jax.lax.cond(
-        in_any_lane(needed), lambda old: select(needed, change(old), old), lambda old: old, value
+        in_any_row(needed), lambda old: select(needed, change(old), old), lambda old: old, value
     )
 
 
@@ -96,11 +96,11 @@ def when_or_masked(needed: jax.Array, change: Callable[[Tree], Tree], value: Tre
 
 
 @custom_vmap
-def in_any_lane(flag: jax.Array) -> jax.Array:
-    """The flag; under vmap, one unbatched flag that is true if it is in any lane."""
+def in_any_row(flag: jax.Array) -> jax.Array:
+    """The flag; under vmap, one unbatched flag that is true if it is in any row."""
     return flag
 
 
-@in_any_lane.def_vmap
-def _across_lanes(size: int, is_batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
-    return in_any_lane(flags.any()), False
+@in_any_row.def_vmap
+def _across_rows(size: int, is_batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return in_any_row(flags.any()), False

@@ -24,7 +24,9 @@ class Counter(Node):
         """Counts of 0. ``counter + amount`` counts on."""
         return cls(jnp.zeros(shape, jnp.uint32), jnp.zeros(shape, jnp.uint32))
 
-    def __add__(self, amount: ArrayLike) -> Self:
+    def __add__(self, amount: "ArrayLike | Counter") -> Self:
+        if isinstance(amount, Counter):
+            return self.replace(high=self.high + amount.high) + amount.low
         low = self.low + jnp.asarray(amount, jnp.uint32)
         return self.replace(high=self.high + jnp.uint32(low < self.low), low=low)
 

@@ -41,11 +41,16 @@ class Node(struct.PyTreeNode):
         def as_dict(node: Node) -> dict[str, Any]:
             return {name: getattr(node, name) for name in leaves}
 
+        def restore(node: Node, saved: dict[str, Any]) -> Node:
+            """A field that is ``None`` may be newer than what was saved."""
+            fields = {k: x for k, x in as_dict(node).items() if x is not None or k in saved}
+            return node.replace(**serialization.from_state_dict(fields, saved))
+
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
         serialization.register_serialization_state(
             cls,
             lambda node: serialization.to_state_dict(as_dict(node)),
-            lambda node, saved: node.replace(**serialization.from_state_dict(as_dict(node), saved)),
+            restore,
         )
 
 

@@ -10,9 +10,11 @@ from plrjax.agents.distributions import (
     Joint,
     MultiCategorical,
 )
-from plrjax.agents.dqn import DQN, DQNState, Transition
+from plrjax.agents.dqn import DQN, DQNState
 from plrjax.agents.encoders import MazeEncoder
+from plrjax.agents.experience import Experience, NStepBatch, Transition
 from plrjax.agents.heads import ActionHead
+from plrjax.agents.maze_teacher import MazeTeacherNetwork
 from plrjax.agents.multi_task.meta_splitting import MetaSplittingNetwork
 from plrjax.agents.multi_task.ppo import MultiTaskPPO, MultiTaskPPOState
 from plrjax.agents.multi_task.splits import Split
@@ -33,13 +35,16 @@ __all__ = [
     "DQNState",
     "DiagonalGaussian",
     "Distribution",
+    "Experience",
     "GumbelSoftmax",
     "Joint",
     "MazeEncoder",
+    "MazeTeacherNetwork",
     "MetaSplittingNetwork",
     "MultiCategorical",
     "MultiTaskPPO",
     "MultiTaskPPOState",
+    "NStepBatch",
     "PPOState",
     "QNetwork",
     "Split",

@@ -30,7 +30,11 @@ State = TypeVar("State", bound=AgentState)
 
 
 class Agent(Config, abc.ABC, Generic[State]):
-    """A learner that takes one rollout at a time."""
+    """A learner that takes one rollout at a time, under a ``Trainer`` or ``PAIRED``.
+
+    An agent of your own needs ``init``, ``policy``, ``add_advantages`` and ``update``. Its floats
+    are leaves, and its other fields are declared with ``flax.struct.field(pytree_node=False)``.
+    """
 
     @abc.abstractmethod
     def init(self, key: Key, observation: PyTree) -> State:
@@ -44,6 +48,10 @@ class Agent(Config, abc.ABC, Generic[State]):
         """The policy to train with, which may explore more."""
         return self.policy(state.params)
 
+    def with_params(self, state: State, params: PyTree) -> State:
+        """Puts a trained agent's parameters in a new state. The optimiser starts afresh."""
+        return state.replace(params=params)
+
     @abc.abstractmethod
     def add_advantages(self, trajectory: Trajectory) -> Trajectory:
         """``plrjax.add_advantages`` with this agent's ``gamma`` and ``gae_lambda``."""
@@ -55,7 +63,16 @@ class Agent(Config, abc.ABC, Generic[State]):
     def update(
         self, key: Key, state: State, trajectory: Trajectory, steps: Steps, progress: Scalar = 0.0
     ) -> tuple[State, Metrics]:
-        """Learns from one rollout of ``behavior(state)``. ``progress`` runs from 0 to 1."""
+        """Learns from one rollout of ``behavior(state)``.
+
+        Args:
+            trajectory: [T, B] its rewards, endings and values, with ``add_advantages`` applied.
+            steps: [T, B] its observations and actions.
+            progress: The share of the run's budget that is spent, from 0 to 1.
+
+        Returns:
+            The new state, with ``num_updates`` one higher, and any scalars to log.
+        """
 
 
 def adam(

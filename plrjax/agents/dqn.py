@@ -7,33 +7,20 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
-from plrjax._core.arrays import MAX_ROWS, all_elements, pick_short
-from plrjax._core.config import static
+from plrjax._core.arrays import all_elements, pick_short
+from plrjax._core.config import part, static
 from plrjax._core.control import select
-from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState, adam, floats, gradient_step, with_params
+from plrjax.agents.experience import Experience, NStepBatch, Transition, _terminated
 from plrjax.agents.networks import QNetwork
-from plrjax.replay.base import Replay, ReplayBatch, ReplayState
+from plrjax.replay.base import Replay, ReplayState
 from plrjax.replay.normalizers import Normalizer, RewardScaler
-from plrjax.replay.returns import n_step
 from plrjax.rollouts import Decision, Policy, Steps
 from plrjax.sampling import noise
 from plrjax.scoring.trajectory import Trajectory, add_advantages, checked
-
-
-class Transition(Node):
-    """What ``DQN`` stores of a step. ``next_observation`` is from before any reset."""
-
-    observation: PyTree
-    action: Int[Array, "..."]
-    reward: Float[Array, "..."]
-    terminated: Bool[Array, "..."]
-    truncated: Bool[Array, "..."]
-    next_observation: PyTree
 
 
 class DQNState(AgentState):
@@ -47,18 +34,27 @@ class DQNState(AgentState):
     replay: ReplayState
 
 
-def _terminated(transitions: Transition) -> jax.Array:
-    return transitions.terminated
-
-
 class DQN(Agent[DQNState]):
-    """Stores each rollout, then takes gradient steps on a Huber loss, weighted by the buffer.
+    """Double DQN with n-step targets, on any replay buffer.
 
     The size of an item's TD error becomes its priority. For curricula, the policy reports the
     highest Q-value as its value, and the Q-values as its logits.
 
     The learning rate and beta move linearly with ``update``'s ``progress``, which a ``Trainer``
     takes from its ``decay_updates`` or ``decay_steps``. With neither, they stay as they are.
+
+    It stores each rollout, and then takes gradient steps on the buffer's weight times::
+
+        huber(Q(s, a) - R - gamma ** n Q_target(s', argmax over b of Q(s', b)))
+
+    where R is the discounted sum of the n rewards between s and s'.
+
+    >>> import plrjax
+    >>> replay = plrjax.PrioritizedReplay(10_000, num_streams=8)
+    >>> agent, key = DQN(QNetwork(plrjax.envs.Discrete(2)), replay), jax.random.key(0)
+    >>> policy = agent.behavior(agent.init(key, jnp.zeros(4)))
+    >>> policy.act(key, None, jnp.zeros((8, 4)))[1].logits.shape
+    (8, 2)
 
     Attributes:
         network: A ``QNetwork``, or a linen module from [n] observations to [n, actions]. An
@@ -76,6 +72,10 @@ class DQN(Agent[DQNState]):
         normalize_observations: By their running mean and variance, with a ``Normalizer``.
         scale_rewards: With a ``RewardScaler``.
         mode_of: ``Transition -> integers``, for ``BalancedReplay``. By default ``terminated``.
+
+    References:
+        van Hasselt et al. 2016, Deep Reinforcement Learning with Double Q-learning, arXiv
+        1509.06461.
     """
 
     network: QNetwork = static()
@@ -98,23 +98,14 @@ class DQN(Agent[DQNState]):
     mode_of: Callable[[Transition], jax.Array] = static(default=_terminated)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.replay, Replay):
-            raise TypeError(f"replay must be a replay buffer, got {type(self.replay).__name__}")
-        if self.replay.num_streams is None:
-            raise ValueError("replay needs num_streams, which must be the number of actors")
+        self._experience()  # It checks the fields of the same names.
         checks.non_negative("learning_rate", self.learning_rate)
         checks.positive("max_grad_norm", self.max_grad_norm)
-        for name in ("gamma", "target_rate", "epsilon", "gae_lambda"):
+        for name in ("target_rate", "epsilon", "gae_lambda"):
             checks.fraction(name, getattr(self, name))
-        checks.size("batch_size", self.batch_size, maximum=MAX_ROWS)
-        for name in ("n_step", "num_batches", "exploration_updates"):
-            checks.size(name, getattr(self, name))
-        checks.size("min_size", self.min_size, maximum=self.replay.capacity)
+        checks.size("exploration_updates", self.exploration_updates)
         checks.flag("normalize_observations", self.normalize_observations)
         checks.flag("scale_rewards", self.scale_rewards)
-        checks.function("mode_of", self.mode_of, "Transition -> integers")
-        if self.final_beta is not None:
-            checks.fraction("final_beta", self.final_beta)
 
     def init(self, key: Key, observation: PyTree, demos: Transition | None = None) -> DQNState:
         """Takes one observation for its shapes, and any [D] demonstrations in their order."""
@@ -127,17 +118,17 @@ class DQN(Agent[DQNState]):
             params["rewards"] = RewardScaler(self.gamma).init(self.replay.num_streams)
         batch = jax.tree.map(lambda x: x[None], observation)
         network = self.network.init(key, _normalized(params, batch))
-        no = jnp.bool_(False)
-        example = Transition(observation, jnp.int32(0), jnp.float32(0), no, no, observation)
         return DQNState(
             params=params | {"network": network},
             optimizer=adam(self.learning_rate, self.max_grad_norm, 0.0).init(floats(network)),
             num_updates=jnp.int32(0),
             target=jax.tree.map(jnp.copy, network),  # A state cannot donate one array twice.
-            replay=self.replay.init(
-                example, demos, demo_mode=None if demos is None else self.mode_of(demos)
-            ),
+            replay=self._experience().init(observation, jnp.int32(0), demos),
         )
+
+    def with_params(self, state: DQNState, params: PyTree) -> DQNState:
+        """The target network starts from them too."""
+        return state.replace(params=params, target=jax.tree.map(jnp.copy, params["network"]))
 
     def policy(self, params: PyTree, greedy: bool = False) -> Policy:
         return self._epsilon_greedy(params, 0.0 if greedy else self.epsilon)
@@ -149,11 +140,7 @@ class DQN(Agent[DQNState]):
         return add_advantages(trajectory, self.gamma, self.gae_lambda)
 
     def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
-        if self.replay.num_streams != num_actors:
-            raise ValueError(
-                f"replay.num_streams must be the number of actors, {num_actors}, "
-                f"got {self.replay.num_streams}"
-            )
+        self._experience().check_rollout_shape(num_steps, num_actors)
 
     def update(
         self,
@@ -167,74 +154,63 @@ class DQN(Agent[DQNState]):
 
         Of the metrics, ``loss``, ``q`` and ``td_error`` are means over the gradient steps.
         """
-        state = self._store(state, checked(trajectory), steps)
+        experience, trajectory = self._experience(), checked(trajectory)
+        replay = experience.add(state.replay, trajectory, steps)
+        params = self._with_statistics(state.params, trajectory, steps)
         done = checks.scalar("progress", progress).clip(0, 1)
         optimizer = adam(self.learning_rate, self.max_grad_norm, done)
-        beta = checks.scalar("beta", self.replay.beta)
-        if self.final_beta is not None:
-            beta += done * (checks.scalar("final_beta", self.final_beta) - beta)
         rate = checks.scalar("target_rate", self.target_rate)
-        ready = state.replay.size >= self.min_size
 
-        def descend(state: DQNState, key: Key) -> tuple[DQNState, Metrics]:
-            batch = self.replay.sample(key, state.replay, self.batch_size, beta.clip(0, 1))
-            old = state.params["network"], state.target, state.optimizer
+        def scale(reward: jax.Array) -> jax.Array:
+            return RewardScaler().apply(params["rewards"], reward) if self.scale_rewards else reward
+
+        def descend(key: Key, carry: PyTree, batch: NStepBatch) -> tuple[PyTree, PyTree, Metrics]:
+            network, target, moments = carry
             network, moments, (errors, metrics) = gradient_step(
-                lambda x: self._loss(x, state, batch), optimizer, old[0], state.optimizer
+                lambda x: self._loss(x, target, params, batch), optimizer, network, moments
             )
-            followed = optax.incremental_update(floats(network), floats(state.target), rate)
-            new = network, with_params(state.target, followed), moments
-            network, target, moments = select(ready, new, old)
-            replay = self.replay.update(state.replay, batch.handle, errors, batch.valid & ready)
-            params = state.params | {"network": network}
-            state = state.replace(params=params, target=target, optimizer=moments, replay=replay)
-            return state, metrics
+            followed = optax.incremental_update(floats(network), floats(target), rate)
+            return (network, with_params(target, followed), moments), errors, metrics
 
-        state, metrics = jax.lax.scan(descend, state, jax.random.split(key, self.num_batches))
-        state = state.replace(num_updates=state.num_updates + 1)
-        stored = {f"replay_{k}": v for k, v in self.replay.metrics(state.replay).items()}
-        return state, jax.tree.map(jnp.mean, metrics) | {"epsilon": self._epsilon(state)} | stored
-
-    def _store(self, state: DQNState, trajectory: Trajectory, steps: Steps) -> DQNState:
-        self.check_rollout_shape(*trajectory.reward.shape)
-        if trajectory.valid is not None:
-            raise ValueError("DQN stores every step, so trajectory.valid must be None")
-        if steps.next_observation is None or steps.at_start is None:
-            raise ValueError("DQN needs steps.next_observation and steps.at_start")
-        flags = trajectory.terminated, trajectory.truncated
-        items = Transition(
-            steps.observation, steps.action, trajectory.reward, *flags, steps.next_observation
+        first = params["network"], state.target, state.optimizer
+        replay, (network, target, moments), metrics = experience.learn(
+            key, replay, first, descend, done, scale
         )
-        # An actor that was restarted within an episode must not be joined to what it did before.
-        replay = self.replay.cut(state.replay, steps.at_start)
-        params = dict(state.params)
+        state = state.replace(
+            params=params | {"network": network},
+            optimizer=moments,
+            num_updates=state.num_updates + 1,
+            target=target,
+            replay=replay,
+        )
+        return state, metrics | {"epsilon": self._epsilon(state)}
+
+    def _experience(self) -> Experience:
+        return part(self, Experience)
+
+    def _with_statistics(self, params: PyTree, trajectory: Trajectory, steps: Steps) -> PyTree:
+        params = dict(params)
         if self.normalize_observations:
-            params["observations"] = Normalizer().update(params["observations"], items.observation)
+            params["observations"] = Normalizer().update(params["observations"], steps.observation)
         if self.scale_rewards:
             scaler = RewardScaler(self.gamma)
             returns = scaler.cut(params["rewards"], steps.at_start)
             params["rewards"] = scaler.update(returns, trajectory.reward, trajectory.done)
-        replay = self.replay.add(replay, items, mode=self.mode_of(items))
-        return state.replace(params=params, replay=replay)
+        return params
 
     def _loss(
-        self, network: PyTree, state: DQNState, batch: ReplayBatch
+        self, network: PyTree, lagging: PyTree, params: PyTree, batch: NStepBatch
     ) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
-        window, valid = self.replay.window(state.replay, batch.handle, self.n_step)
-        reward = window.reward
-        if self.scale_rewards:
-            reward = RewardScaler().apply(state.params["rewards"], reward)
-        ahead = n_step(reward, window.terminated, window.truncated, valid, self.gamma)
-        later = _normalized(state.params, ahead.pick(window.next_observation))
+        later = _normalized(params, batch.next_observation)
         best = self._q(jax.lax.stop_gradient(network), later).argmax(axis=1)
-        rest = ahead.discount * pick_short(self._q(state.target, later), best)
-        target = ahead.reward + jnp.where(ahead.discount > 0, rest, 0)
+        rest = batch.discount * pick_short(self._q(lagging, later), best)
+        target = batch.reward + jnp.where(batch.discount > 0, rest, 0)
 
         # A step with a NaN or an infinity gets no gradient, and a priority that the buffer counts.
-        now = _normalized(state.params, batch.items.observation)
+        now = _normalized(params, batch.observation)
         usable = all_elements(jnp.isfinite, (now, target))
         now, target = select(usable, (now, target), jax.tree.map(jnp.zeros_like, (now, target)))
-        q = pick_short(self._q(network, now), batch.items.action)
+        q = pick_short(self._q(network, now), batch.action)
         is_masked = q == -jnp.inf  # As a demonstration's action may be, or that of an empty slot.
         usable, q = usable & ~is_masked, jnp.where(is_masked, 0, q)
         loss = jnp.mean(jnp.where(usable, batch.weight, 0) * optax.huber_loss(q, target))

@@ -13,7 +13,7 @@ from plrjax._core.control import take
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState, adam, floats, gradient_step
-from plrjax.agents.distributions import Categorical
+from plrjax.agents.distributions import Categorical, Distribution
 from plrjax.agents.networks import ActorCritic
 from plrjax.rollouts import Decision, Policy, Steps
 from plrjax.scoring.trajectory import Trajectory, add_advantages, checked, require
@@ -25,8 +25,8 @@ class PPOState(AgentState):
     """``params`` are those of the network."""
 
 
-class _Batch(Node):
-    """[T, B] each."""
+class Batch(Node):
+    """[T, B] each. The advantages are normalised over the rollout."""
 
     observation: PyTree
     action: PyTree
@@ -38,6 +38,17 @@ class _Batch(Node):
 
 class PPO(Agent[PPOState]):
     """PPO with a clipped objective, advantages normalised per rollout, and Adam.
+
+    With r the ratio of an action's new probability to its old, and A its advantage::
+
+        loss = -min(r A, clip(r, 1 - clip, 1 + clip) A)
+               + value_coef (value - target) ** 2 / 2 - entropy_coef entropy
+
+    >>> from plrjax.envs import Discrete
+    >>> agent, key = PPO(ActorCritic(Discrete(2)), learning_rate=1e-3), jax.random.key(0)
+    >>> policy = agent.policy(agent.init(key, jnp.zeros(4)).params)
+    >>> policy.act(key, None, jnp.zeros((8, 4)))[1].action.shape
+    (8,)
 
     Attributes:
         network: An ``ActorCritic``, or a linen module with the same ``__call__`` and
@@ -53,6 +64,9 @@ class PPO(Agent[PPOState]):
         num_epochs: Passes over each rollout.
         num_minibatches: Gradient steps a pass. It must divide the rollout's steps, or, for a
             recurrent network, its actors.
+
+    References:
+        Schulman et al. 2017, Proximal Policy Optimization Algorithms, arXiv 1707.06347.
     """
 
     network: ActorCritic = static()
@@ -129,7 +143,7 @@ class PPO(Agent[PPOState]):
         self.check_rollout_shape(*trajectory.reward.shape)
         if trajectory.advantage is None:
             trajectory = self.add_advantages(trajectory)
-        batch, memory = _batch(trajectory, steps), steps.first_memory
+        batch, memory = batch_of(trajectory, steps), steps.first_memory
         if memory is None:  # Without a memory, every step is a sequence of its own.
             batch = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(1, -1, *x.shape[2:]), batch)
         done = checks.scalar("progress", progress).clip(0, 1)
@@ -155,48 +169,50 @@ class PPO(Agent[PPOState]):
         return self.network.apply(params, memory, observation, done)
 
     def _loss(
-        self, params: PyTree, memory: PyTree, batch: _Batch, key: Key
+        self, params: PyTree, memory: PyTree, batch: Batch, key: Key
     ) -> tuple[jax.Array, Metrics]:
+        _, distribution, value = self._apply(params, memory, batch.observation, batch.done)
+        terms = jax.tree.map(jnp.mean, self._step_losses(distribution, value, batch, key))
+        return terms["loss"], terms
+
+    def _step_losses(
+        self, distribution: Distribution, value: jax.Array, batch: Batch, key: Key
+    ) -> Metrics:
+        """Each step's ``loss``, and its terms. The key is for an entropy with no closed form."""
         clip, value_coef, entropy_coef = (
             checks.scalar(name, getattr(self, name))
             for name in ("clip", "value_coef", "entropy_coef")
         )
-        _, distribution, value = self._apply(params, memory, batch.observation, batch.done)
         log_ratio = jnp.minimum(
             distribution.log_prob(batch.action) - batch.log_prob, _MAX_LOG_RATIO
         )
         ratio = jnp.exp(log_ratio)
         clipped = jnp.clip(ratio, 1 - clip, 1 + clip)
-        policy_loss = -jnp.minimum(ratio * batch.advantage, clipped * batch.advantage).mean()
-        value_loss = optax.l2_loss(value, batch.target).mean()
+        policy_loss = -jnp.minimum(ratio * batch.advantage, clipped * batch.advantage)
+        value_loss = optax.l2_loss(value, batch.target)
         exact = distribution.entropy()
-        entropy = (distribution.estimate_entropy(key) if exact is None else exact).mean()
-        loss = policy_loss + value_coef * value_loss - entropy_coef * entropy
-        return loss, {
-            "loss": loss,
+        entropy = distribution.estimate_entropy(key) if exact is None else exact
+        return {
+            "loss": policy_loss + value_coef * value_loss - entropy_coef * entropy,
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "entropy": entropy,
-            "approx_kl": (ratio - 1 - log_ratio).mean(),
-            "clip_fraction": (ratio != clipped).mean(dtype=jnp.float32),
+            "approx_kl": ratio - 1 - log_ratio,
+            "clip_fraction": jnp.float32(ratio != clipped),
         }
 
 
-def targets(trajectory: Trajectory) -> tuple[jax.Array, jax.Array]:
-    """The advantages, normalised over the rollout, and what the values should have been."""
-    advantage = require(trajectory, "advantage", "PPO")
-    target = advantage + require(trajectory, "value", "PPO")
-    return (advantage - advantage.mean()) / (advantage.std() + 1e-8), target
-
-
-def _batch(trajectory: Trajectory, steps: Steps) -> _Batch:
+def batch_of(trajectory: Trajectory, steps: Steps) -> Batch:
     if trajectory.valid is not None:
         raise ValueError("PPO learns from every step, so trajectory.valid must be None")
     if steps.log_prob is None:
         raise ValueError("PPO needs steps.log_prob, which is None")
     checks.shape("steps.log_prob", steps.log_prob, trajectory.reward.shape)
-    return _Batch(
-        steps.observation, steps.action, steps.log_prob, *targets(trajectory), trajectory.done
+    advantage = require(trajectory, "advantage", "PPO")
+    target = advantage + require(trajectory, "value", "PPO")
+    advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+    return Batch(
+        steps.observation, steps.action, steps.log_prob, advantage, target, trajectory.done
     )
 
 

@@ -1,12 +1,12 @@
 """The protocol that every curriculum follows."""
 
 import abc
-from typing import Generic, Self, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, UInt32
+from jaxtyping import Array, Bool, Float, UInt32
 
 from plrjax._core import checks
 from plrjax._core.config import Config
@@ -15,17 +15,18 @@ from plrjax._core.counters import Counter
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree
 from plrjax.curricula.scouting import Play
+from plrjax.curricula.traits import Traits
 from plrjax.scoring.trajectory import Trajectory, checked
 from plrjax.spaces import Space
 
 
 class Ticket(Node):
-    """Drawn levels, with what a curriculum needs to credit them. Hand it back to ``update``.
+    """Drawn levels, and what a curriculum needs to match episodes to them. ``update`` takes it.
 
     Attributes:
         levels: [B] the levels to play.
         serial: Tells two draws of one level apart.
-        valid: False in a masked row, which earns no credit.
+        valid: False in a masked row. ``update`` ignores the episodes in such a row.
     """
 
     levels: PyTree
@@ -54,10 +55,29 @@ class CurriculumState(Node):
         """Episodes skipped for a bad value. Always 0 for a method that keeps no scores."""
         return jnp.zeros_like(self.num_draws.low)
 
+    @property
+    def _num_columns(self) -> int:
+        """The actors that it keeps open episodes for, or 0."""
+        return 0
+
     def count_draws(self, where: Bool[Array, "B"]) -> tuple[Self, UInt32[Array, "B"]]:
         """Counts the unmasked draws, and returns a serial number for each row."""
         serial = self.num_draws.low + jnp.cumsum(where, dtype=jnp.uint32)
         return self.replace(num_draws=self.num_draws + jnp.sum(where, dtype=jnp.uint32)), serial
+
+
+class ScoredLevels(NamedTuple):
+    """The levels that a curriculum keeps, in any order.
+
+    Attributes:
+        levels: [N] of them.
+        scores: Higher for those that it favours.
+        present: False in the rows that are padding.
+    """
+
+    levels: PyTree
+    scores: Float[Array, "N"]
+    present: Bool[Array, "N"]
 
 
 State = TypeVar("State", bound=CurriculumState)
@@ -73,6 +93,9 @@ class Curriculum(Config, abc.ABC, Generic[State, Drawn]):
         state = curriculum.update(state, drawn, trajectory)
 
     All methods are pure, and work under ``jit``, ``scan`` and ``vmap``.
+
+    Attributes:
+        space: Where levels come from. A level is any pytree of arrays.
     """
 
     space: Space
@@ -86,28 +109,58 @@ class Curriculum(Config, abc.ABC, Generic[State, Drawn]):
 
     @abc.abstractmethod
     def init(self, key: Key, num_actors: int) -> State:
-        """The state before any draw, for trajectories of ``num_actors`` columns."""
+        """Makes the state before any draw.
+
+        Args:
+            key: A random key.
+            num_actors: B, the environments that are played side by side, and so the columns of
+                every trajectory that ``update`` will get.
+
+        Returns:
+            The state, a pytree of arrays.
+        """
 
     def scout(self, key: Key, state: State, play: Play) -> State:
-        """Tries levels out, if the method does. No gradient comes of what ``play`` returns."""
+        """Plays levels only to score them, if the method does. The agent learns nothing here.
+
+        Call it at the start of every training step: the curriculum decides whether anything is due.
+
+        Args:
+            play: ``(key, levels) -> Trajectory``, which plays a batch of levels from a reset.
+                It may be called many times, and no gradient flows through what it returns.
+
+        Returns:
+            The new state, whose ``scouted_steps`` counts the environment steps that were played.
+        """
         return state
 
     @abc.abstractmethod
     def sample(
         self, key: Key, state: State, n: int, where: ArrayLike | None = None
     ) -> tuple[State, Drawn]:
-        """Draws n levels, every one of them to train on.
+        """Draws levels to train on.
 
-        Rows masked by ``where`` leave the state as it is. They hold a playable level that earns
-        no credit, and ``Ticket.merge`` drops them.
+        Args:
+            n: How many. It sets a shape, so it must be static under ``jit``.
+            where: [n] a mask of the rows to draw, such as the actors whose episodes have ended. The
+                other rows leave the state as it is. They hold a playable level, whose episodes
+                ``update`` ignores, and ``Ticket.merge`` drops them.
+
+        Returns:
+            The new state, and a ticket whose ``levels`` has a leading axis of n.
         """
 
     def update(self, state: State, drawn: Drawn, trajectory: Trajectory) -> State:
         """Learns from a rollout, if the method does.
 
-        ``drawn`` is [B] if each actor kept one level for the rollout, or [T, B] with the ticket
-        that each step was played on. To go on with an episode that outlasted the last rollout,
-        pass its ticket again.
+        Args:
+            drawn: The ticket from ``sample``: [B] if each actor kept one level for the rollout, or
+                [T, B] with the ticket that each step was played on. To go on with an episode that
+                outlasted the last rollout, pass its ticket again.
+            trajectory: [T, B] the rollout, with the fields that the curriculum's score reads.
+
+        Returns:
+            The new state. An episode with a NaN is skipped, and counted in its ``num_rejected``.
         """
         check_rollout(drawn, trajectory)
         return state
@@ -119,6 +172,30 @@ class Curriculum(Config, abc.ABC, Generic[State, Drawn]):
             "scouted_steps": state.scouted_steps.as_float(),
             "num_rejected": state.num_rejected,
         }
+
+    def scored_levels(self, state: State) -> ScoredLevels | None:
+        """The levels that it keeps scores for, which a run logs and draws. By default, none."""
+        return None
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it always draws as ``space.sample`` does, and learns nothing from ``update``.
+
+        A loop then needs no tickets, and may take a level from the space at each episode's end.
+        """
+        return False
+
+    @property
+    def _scout_steps(self) -> int | None:
+        """The length that it wants of a scouting rollout, if any."""
+        return None
+
+    def _traits(self) -> Traits:
+        return Traits()
+
+    def _draws(self, before: State, after: State, drawn: Drawn) -> PyTree:
+        """What a teacher drew in an update, for ``lessons.jsonl``."""
+        return None
 
 
 def check_rollout(

@@ -8,7 +8,17 @@ from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 
 
 class Uniform(Curriculum[CurriculumState, Ticket]):
-    """Independent draws from any space, also known as domain randomisation."""
+    """Independent draws from any space, also known as domain randomisation.
+
+    It is the baseline that every other curriculum has to beat.
+
+    >>> import jax, plrjax
+    >>> key = jax.random.key(0)
+    >>> uniform = Uniform(plrjax.Box({"mass": (1.0, 2.0)}))
+    >>> state, drawn = uniform.sample(key, uniform.init(key, num_actors=4), 4)
+    >>> drawn.levels["mass"].shape
+    (4,)
+    """
 
     def init(self, key: Key, num_actors: int) -> CurriculumState:
         num_actors = checks.count("num_actors", num_actors)
@@ -21,3 +31,8 @@ class Uniform(Curriculum[CurriculumState, Ticket]):
         where = checks.mask("where", where, (n,))
         state, serial = state.count_draws(where)
         return state, Ticket(levels, serial, where)
+
+    @property
+    def is_fixed(self) -> bool:
+        """True, unless a subclass has its own ``sample`` or ``update``."""
+        return type(self).sample is Uniform.sample and type(self).update is Uniform.update

@@ -9,16 +9,21 @@ from plrjax.envs.actions import (
     Simplex,
     random_action,
 )
+from plrjax.envs.adapters.gymnax import from_gymnax
 from plrjax.envs.base import Env, EnvStep
-from plrjax.envs.bit_flipping import BitFlipping, BitLevel, RandomBits
-from plrjax.envs.continuous_grid import ContinuousGrid
-from plrjax.envs.crossed_controls import CrossedControls
-from plrjax.envs.difficulty import IrrelevantFeatures, RewardDelay, RewardNoise, TransitionNoise
-from plrjax.envs.gymnax_adapter import from_gymnax
-from plrjax.envs.hypercube import Hypercube
-from plrjax.envs.imagination import Imagination, disagreement
-from plrjax.envs.pixels import FrameSkip, FrameStack, Grayscale, Resize
+from plrjax.envs.tasks.bit_flipping import BitFlipping, BitLevel, RandomBits
+from plrjax.envs.tasks.continuous_grid import ContinuousGrid
+from plrjax.envs.tasks.crossed_controls import CrossedControls
+from plrjax.envs.tasks.hypercube import Hypercube
+from plrjax.envs.tasks.imagination import Imagination, disagreement
 from plrjax.envs.wrappers import SuccessAtAnyStep, Transformed
+from plrjax.envs.wrappers.difficulty import (
+    IrrelevantFeatures,
+    RewardDelay,
+    RewardNoise,
+    TransitionNoise,
+)
+from plrjax.envs.wrappers.pixels import FrameSkip, FrameStack, Grayscale, Resize
 
 __all__ = [
     "ActionSpace",

@@ -11,15 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from plrjax import Decision, Policy, runs
+from plrjax import Decision, Policy
 from plrjax._core import checks
-from plrjax._core.control import select, take
+from plrjax._core.control import select
 from plrjax._core.types import PyTree
 from plrjax.host import padding
 from plrjax.host.arrays import as_arrays, as_numpy
-from plrjax.runs import dotted, sweeps
-from plrjax.runs.parts import make_agent
-from plrjax.runs.presets import make_problem
 
 
 class Actor:
@@ -42,9 +39,8 @@ class Actor:
         checks.function(
             "make_policy", make_policy, "(params, greedy) -> Policy, such as agent.policy"
         )
-        seed, worker = checks.plain(seed), checks.plain(worker)
-        for name, value in (("seed", seed), ("worker", worker)):
-            checks.size(name, value, minimum=0, maximum=2**32 - 1)
+        seed = checks.count("seed", seed, minimum=0, maximum=2**32 - 1)
+        worker = checks.count("worker", worker, minimum=0, maximum=2**32 - 1)
         self._params = jax.tree.map(jnp.array, params)
         own = jax.random.fold_in(jax.random.key(np.uint32(seed)), 2**32 - 1)  # Not a Stateful's.
         self._key = jax.random.fold_in(own, np.uint32(worker))
@@ -67,12 +63,9 @@ class Actor:
         cls, run_folder: str | os.PathLike[str], index: int = 0, *, seed: int = 0, worker: int = 0
     ) -> Self:
         """The agent at this index along the run's seeds and settings, from its last checkpoint."""
-        run = runs.load(run_folder)
-        settings = sweeps.settings(run.config)
-        checks.size("index", index, minimum=0, maximum=sweeps.num_lanes(run.config) - 1)
-        config = dotted.assign(run.config, settings[index // run.config.seeds])
-        agent = make_agent(config, make_problem(config))
-        return cls(agent.policy, take(run.state.agent.params, index), seed=seed, worker=worker)
+        from plrjax.runs.storage.run import agent  # Nothing else here needs run folders.
+
+        return cls(*agent(run_folder, index), seed=seed, worker=worker)
 
     @property
     def params(self) -> PyTree:

@@ -13,7 +13,7 @@ import numpy as np
 from plrjax import Handle, Ticket, Trajectory
 from plrjax._core import checks
 from plrjax._core.types import PyTree
-from plrjax.runs.storage.snapshots import is_key
+from plrjax.saving.snapshots import is_key
 
 _FLOATS = ("scores", "priorities", "successes", "trials", "best_return", "beta")
 _INTEGERS = ("tasks", "actors", "num_edits", "mode")

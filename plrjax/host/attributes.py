@@ -10,7 +10,7 @@ from typing import Any
 
 from plrjax._core import checks
 from plrjax._core.types import PyTree
-from plrjax.envs.quirks import Derived, quirks_of
+from plrjax.envs.adapters.quirks import Derived, quirks_of
 
 
 def set_attributes(env: Any, level: PyTree) -> dict[str, Any]:

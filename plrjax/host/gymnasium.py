@@ -8,12 +8,11 @@ import jax
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from plrjax import ACCEL, Curriculum, Ticket, Trajectory
+from plrjax import Curriculum, Ticket, Trajectory
 from plrjax._core import checks
 from plrjax._core.types import PyTree
 from plrjax.envs.base import SUCCESS_RULES
 from plrjax.host.attributes import set_attributes
-from plrjax.host.padding import actors_of
 from plrjax.host.stateful import Stateful
 
 __all__ = ["CurriculumEnvs", "LevelEnv"]
@@ -187,11 +186,11 @@ def _flags(info: Mapping[str, Any], num_envs: int) -> tuple[np.ndarray, np.ndarr
 def _check_fit(curriculum: Stateful, num_envs: int, report: bool) -> None:
     """Raises now what would otherwise be raised when the first episode ends."""
     config, state = curriculum.config, curriculum._state  # Only its shapes are read.
-    if (num_actors := actors_of(state) or num_envs) < num_envs:
+    if (num_actors := state._num_columns or num_envs) < num_envs:
         raise ValueError(f"the curriculum has {num_actors} actors, and needs {num_envs}")
     if not report:
         return
-    if isinstance(config, ACCEL):
+    if config._traits().reads_whole_rollouts:
         raise ValueError("ACCEL breeds from a whole rollout's levels, so it needs report=False")
 
     def once(state: PyTree) -> PyTree:

@@ -13,7 +13,7 @@ import numpy as np
 
 from plrjax._core.control import strongly_typed
 from plrjax._core.types import PyTree
-from plrjax.runs.storage.snapshots import is_key
+from plrjax.saving.snapshots import is_key
 
 LARGE = 2**22
 """From this many bytes, an array is shared where a smaller one is copied."""

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from plrjax import PLRState, Replay, TaskPLRState, TaskSamplerState, TeacherState, Trajectory
+from plrjax import Replay, Trajectory
 from plrjax._core import checks
 from plrjax._core.control import take
 from plrjax._core.types import PyTree
-from plrjax.runs.storage.snapshots import is_key, with_key_of
+from plrjax.saving.snapshots import is_key, with_key_of
 from plrjax.scoring.trajectory import present_fields
 
 Arguments = dict[str, Any]
@@ -101,13 +101,6 @@ def trajectory(given: Trajectory, width: int = 0) -> Trajectory:
         checks.shape(f"trajectory.{name}", array[..., 0] if name == "logits" else array, shape)
     fields.setdefault("valid", np.ones(shape, bool))
     return dataclasses.replace(given, **pad(fields, bucket(shape[0], 1), width))
-
-
-def actors_of(state: PyTree) -> int:
-    """The actors that a state keeps open episodes for, or 0."""
-    owner = state.sampler if isinstance(state, TaskPLRState) else state
-    keeps_them = isinstance(owner, TaskSamplerState | PLRState | TeacherState)
-    return len(owner.ongoing.steps) if keeps_them else 0
 
 
 def rollout(given: Arguments, num_actors: int) -> None:

@@ -7,10 +7,8 @@ import numpy as np
 
 from plrjax._core.types import PyTree
 from plrjax.host.loans import LARGE
-from plrjax.runs.storage import snapshots
-from plrjax.runs.storage.descriptions import check_same, describe
-
-FORMAT_VERSION = 1
+from plrjax.saving import migrations, snapshots
+from plrjax.saving.descriptions import check_same, describe
 
 
 class Saved(NamedTuple):
@@ -23,7 +21,7 @@ class Saved(NamedTuple):
 
     def to_dict(self, first_config: Any) -> dict[str, Any]:
         """``changes`` has the config's leaves that were set since ``first_config``, by path."""
-        leaves, arrays = snapshots.take(self.state, share_from=LARGE)
+        leaves, arrays, version = snapshots.take(self.state, share_from=LARGE)
         first = _leaves(first_config)
         changes = {
             path: x if type(x) in (int, float) else np.array(x)
@@ -31,7 +29,7 @@ class Saved(NamedTuple):
             if x is not first[path] and not np.array_equal(x, first[path])
         }
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": version,
             "config": describe(self.config),
             "changes": changes,
             "leaves": list(map(tuple, leaves)),
@@ -42,18 +40,16 @@ class Saved(NamedTuple):
 
     def from_dict(self, saved: dict[str, Any], first_config: Any) -> Self:
         """What was saved, if it began as this one did, or differs from it only by its changes."""
-        version = saved.get("format_version") if isinstance(saved, dict) else None
-        if version != FORMAT_VERSION:
-            raise ValueError(
-                f"saved must be a state_dict of format_version {FORMAT_VERSION}, got {version!r}"
-            )
+        if not (isinstance(saved, dict) and "format_version" in saved):
+            raise ValueError("saved must be a state_dict, which has a format_version")
+        migrations.check(version := saved["format_version"])
         config, first = (_changed(x, saved.get("changes", {})) for x in (self.config, first_config))
         try:
             check_same(saved["config"], describe(config))
         except ValueError:
             check_same(saved["config"], describe(config := first))
         leaves = [snapshots.Leaf(name, tuple(shape), kind) for name, shape, kind in saved["leaves"]]
-        state = snapshots.Snapshot(leaves, saved["arrays"]).to_tree(self.state)
+        state = snapshots.Snapshot(leaves, saved["arrays"], version).to_tree(self.state)
         return type(self)(config, state, saved["seed"], saved["num_keys"])
 
 

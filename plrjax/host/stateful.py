@@ -15,13 +15,13 @@ import numpy as np
 from plrjax import PLR, Curriculum, LevelBuffer, Replay, TaskSampler, Trajectory
 from plrjax._core import checks
 from plrjax._core.types import Key, PyTree
-from plrjax.curricula import inaction
 from plrjax.curricula.scouting import OnHost
+from plrjax.curricula.traits import scores_differ
 from plrjax.host import loans, padding, signals
 from plrjax.host.arrays import as_arguments, as_numpy
 from plrjax.host.padding import Arguments
 from plrjax.host.saved import Saved
-from plrjax.runs.storage.snapshots import is_key
+from plrjax.saving.snapshots import is_key
 
 _STATIC = ("n", "replace", "strategy", "uniform", "length")
 _WRITES = ("add", "cut", "after_update")  # Besides `insert`, `update...` and some `sample`s.
@@ -69,7 +69,7 @@ class Stateful:
         if not hasattr(state, "num_draws" if isinstance(config, Curriculum) else "num_rejected"):
             name = type(config).__name__
             raise TypeError(f"state must come from {name}.init, got {type(state).__name__}")
-        checks.size("seed", seed := checks.plain(seed), minimum=0, maximum=2**32 - 1)
+        seed = checks.count("seed", seed, minimum=0, maximum=2**32 - 1)
         jax.eval_shape(config.metrics, state)  # It refuses another config's state.
         self._first_config, self._lock, self._is_scouting = config, threading.RLock(), False
         self._methods, self._num_updates, self._warned = _methods(type(config)), 0, set[str]()
@@ -264,7 +264,7 @@ class Stateful:
         if "n" in given:  # A replay batch's strata and weights depend on its exact size.
             return None if isinstance(config, Replay) else padding.first(padding.draws(given))
         if "trajectory" in given:
-            padding.rollout(given, padding.actors_of(state))
+            padding.rollout(given, state._num_columns)
         elif isinstance(config, Curriculum):  # Any other method is a subclass's own.
             return None
         elif name == "add":
@@ -285,12 +285,14 @@ class Stateful:
         if self._num_updates not in _REVIEWS or not isinstance(config, TaskSampler | Curriculum):
             return
         metrics = {name: x.item() for name, x in self._call("metrics", {}).items() if x.size == 1}
-        found = inaction.causes(config, metrics, self._num_updates, _PATIENCE)
-        if inaction.scores_differ(metrics):
+        traits = config._traits()
+        found = traits.causes(metrics, self._num_updates, _PATIENCE)
+        if scores_differ(metrics):
             self._warned.add("scores")  # If they are equal later, all levels have been mastered.
         if metrics.get("num_draws", _FEW_DRAWS) < _FEW_DRAWS:
             found.pop("scores", None)
-        if (warm_up := inaction.warm_up(config)) and warm_up.needed < _MANY_LEVELS:
+        warm_ups = [each.warm_up for each in (traits, *traits.parts(metrics).values())]
+        if all(each.needed < _MANY_LEVELS for each in warm_ups if each):
             found.pop("warm-up", None)
         for cause in found.keys() - self._warned:
             self._warned.add(cause)

@@ -175,6 +175,9 @@ class Replay(abc.ABC, Generic[Index]):
         Args:
             beta: In place of the buffer's own, to anneal it. It may be traced.
             uniform: Whether to give every item the same chance instead, and the weight 1.
+
+        Returns:
+            The items, with their handles, probabilities and importance weights.
         """
         self._check(state)
         n = checks.count("n", n)
@@ -194,6 +197,14 @@ class Replay(abc.ABC, Generic[Index]):
 
         A priority that is negative or not finite is skipped, and counted in ``num_rejected``. One
         for an item that has been overwritten since is dropped, and counted in ``num_stale``.
+
+        Args:
+            handle: [K] from ``sample``.
+            priorities: [K] from 0 up, such as the sizes of the TD errors.
+            where: [K] a mask of the rows to take.
+
+        Returns:
+            The new state.
         """
         self._check(state)
         handle = handles.checked(handle)

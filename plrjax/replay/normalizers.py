@@ -144,6 +144,10 @@ class RewardScaler(Config):
 
     Values then stay near 1 in size. The mean is kept, as shifting rewards would change whether an
     agent wants its episodes to end. While all returns are equal, rewards are left as they are.
+
+    Attributes:
+        gamma: The discount of that return, which should be the agent's.
+        clip: The largest size of a scaled reward.
     """
 
     gamma: Scalar = 0.99

@@ -15,7 +15,12 @@ from plrjax.replay.ring import Ring
 
 
 class PrioritizedReplay(Replay[Masses], Config):
-    """P is in proportion to ``(priority + eps) ** alpha``, and uniform if that is 0 for all items.
+    """Prioritized experience replay: draws items more often the higher their priorities are::
+
+        P(i) in proportion to (priority(i) + eps) ** alpha
+        weight(i) = (size * P(i)) ** -beta, over the largest such weight
+
+    P is uniform if that power is 0 for all items.
 
     Every call is O(log N) a row. See ``Replay`` for the other options.
 
@@ -28,6 +33,9 @@ class PrioritizedReplay(Replay[Masses], Config):
         alpha: From 0, which is uniform, up. It is applied when a priority is written.
         eps: Keeps an item of priority 0 within reach.
         demo_bonus: Added to the priority of a demonstration.
+
+    References:
+        Schaul et al. 2016, Prioritized Experience Replay, arXiv 1511.05952.
     """
 
     capacity: int = static()

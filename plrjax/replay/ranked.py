@@ -44,9 +44,16 @@ class _Index(Node):
 
 
 class RankedReplay(Replay[_Index], Config):
-    """P is in proportion to ``(1 / rank + eps) ** alpha``, so an outlier gains no more than rank 1.
+    """Prioritized replay by rank, so that an outlier gains no more than the first rank::
+
+        P(i) in proportion to (1 / rank(i) + eps) ** alpha
 
     Ties share their average rank. See ``Replay`` for the other options.
+
+    >>> replay = RankedReplay(4, alpha=1.0)
+    >>> state = replay.add(replay.init(0), jnp.arange(4), priorities=[1.0, 2.0, 3.0, 900.0])
+    >>> [round(p, 2) for p in replay.probabilities(state).tolist()]
+    [0.12, 0.16, 0.24, 0.48]
 
     Attributes:
         demo_bonus: Added to the priority of a demonstration before it is ranked.
@@ -54,6 +61,9 @@ class RankedReplay(Replay[_Index], Config):
             they are sorted on the first call that gives priorities, and every so-manyth after it.
             In between, a written item takes the rank that it would have had in the last sort, and
             the others keep theirs. Probabilities and weights are those of the draw as it is made.
+
+    References:
+        Schaul et al. 2016, Prioritized Experience Replay, arXiv 1511.05952.
     """
 
     capacity: int = static()

@@ -45,7 +45,9 @@ class NStep(Node):
 def n_step(
     reward: ArrayLike, terminated: ArrayLike, truncated: ArrayLike, valid: ArrayLike, gamma: Scalar
 ) -> NStep:
-    """Sums [length, n] windows up to an episode's end or the last valid row.
+    """The n-step target, summed up to an episode's end or the last valid row of each window::
+
+        target = reward[0] + gamma reward[1] + ... + gamma ** k value(observation after step k - 1)
 
     A time-out bootstraps, as does a window that stops early; a termination does not. Nothing is
     read past the last step, not even a NaN.
@@ -54,6 +56,16 @@ def n_step(
     >>> target = n_step([[1.0], [4.0]], no, no, yes, gamma=0.5)
     >>> float(target.reward[0]), float(target.discount[0]), int(target.last[0])
     (3.0, 0.25, 1)
+
+    Args:
+        reward: [length, n] the windows, as from ``Replay.window``. The next three are alike.
+        terminated: The step ended its episode, and nothing could have followed.
+        truncated: The step ended it at a time limit.
+        valid: False past the end of a stream.
+        gamma: The discount.
+
+    Returns:
+        For each window the sum of rewards, the factor of the value, and its last step.
     """
     rewards = jnp.asarray(reward, jnp.float32)
     if rewards.ndim != 2 or not len(rewards):

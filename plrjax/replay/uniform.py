@@ -15,6 +15,12 @@ class UniformReplay(Replay[None], Config):
     """P is 1 / size, and every weight is 1. It checks priorities as the others do, and keeps none.
 
     A stratified batch has no repeats once the buffer holds a batch. See ``Replay`` for the options.
+
+    >>> import jax
+    >>> replay = UniformReplay(100)
+    >>> state = replay.add(replay.init({"x": 0}), {"x": jax.numpy.arange(3)})
+    >>> replay.sample(jax.random.key(0), state, 8).items["x"].shape
+    (8,)
     """
 
     capacity: int = static()

@@ -45,11 +45,20 @@ class UnrealReplay(Replay[_Index], Config):
 
     See ``Replay`` for the other options. The capacity is at most 2**24.
 
+    >>> replay = UnrealReplay(4)
+    >>> state = replay.add(replay.init(0), jnp.arange(4), priorities=[1.0, 1.0, 1.0, 900.0])
+    >>> [round(p, 2) for p in replay.probabilities(state).tolist()]
+    [0.17, 0.17, 0.17, 0.5]
+
     Attributes:
         rerank_every: At 1, the halves are exact, and every ``add`` and ``update`` is O(N).
             Otherwise they are split on the first call that gives priorities, and every so-manyth
             after it. In between, a written item is judged by the last split's cut-off.
             Probabilities and weights are those of the draw as it is made.
+
+    References:
+        After Jaderberg et al. 2017, Reinforcement Learning with Unsupervised Auxiliary Tasks,
+        arXiv 1611.05397.
     """
 
     capacity: int = static()

@@ -1,30 +1,26 @@
 """The host side of training: options, run folders, checkpoints, evaluation and reports."""
 
-from plrjax.runs.config import (
-    ACCELOptions,
-    ADROptions,
-    ALPGMMOptions,
-    BitOptions,
-    DQNOptions,
-    MazeOptions,
-    MultiTaskOptions,
-    PLROptions,
-    PPOOptions,
-    ReplayOptions,
-    RunConfig,
-    SFLOptions,
-)
-from plrjax.runs.config_files import read_config
-from plrjax.runs.curves import plot_curves
+from plrjax import _moved
+from plrjax.runs.engine.evaluation import evaluate, read_mazes
+from plrjax.runs.engine.launch import resume, train
 from plrjax.runs.errors import ConfigError, RunStopped
-from plrjax.runs.evaluation import evaluate, read_mazes
-from plrjax.runs.launch import resume, train
-from plrjax.runs.presets import preset
+from plrjax.runs.methods.base import Method, Setup
+from plrjax.runs.methods.dqn import DQNOptions, ReplayOptions
+from plrjax.runs.methods.plr import ACCELOptions, PLROptions
+from plrjax.runs.methods.ppo import MultiTaskOptions, PPOOptions
+from plrjax.runs.methods.sfl import SFLOptions
+from plrjax.runs.methods.teachers import ADROptions, ALPGMMOptions
+from plrjax.runs.options.config import BitOptions, MazeOptions, RunConfig
+from plrjax.runs.options.config_files import read_config
+from plrjax.runs.options.presets import preset
+from plrjax.runs.reporting.curves import plot_curves
 from plrjax.runs.reporting.report import report
-from plrjax.runs.run import Run, load
-from plrjax.runs.sheet import plot_levels
+from plrjax.runs.reporting.sheet import plot_levels
+from plrjax.runs.reporting.tables import evaluation_table, results_table
+from plrjax.runs.storage.run import Run, load
 from plrjax.runs.storage.saving import restore, save
-from plrjax.runs.tables import evaluation_table, results_table
+
+_moved.keep_importable(_moved.RUNS)
 
 __all__ = [
     "ACCELOptions",
@@ -34,6 +30,7 @@ __all__ = [
     "ConfigError",
     "DQNOptions",
     "MazeOptions",
+    "Method",
     "MultiTaskOptions",
     "PLROptions",
     "PPOOptions",
@@ -42,6 +39,7 @@ __all__ = [
     "RunConfig",
     "RunStopped",
     "SFLOptions",
+    "Setup",
     "evaluate",
     "evaluation_table",
     "load",

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -27,12 +27,13 @@ from plrjax.envs import (
     random_action,
 )
 from plrjax.envs.base import success_of
-from plrjax.envs.maze.families import SIZES
+from plrjax.envs.maze.families import MAX_STEPS, SIZES
 from plrjax.envs.maze.level import fewest_steps
 from plrjax.envs.maze.text import MAX_SIDE
 from plrjax.envs.wrappers import Wrapper
-from plrjax.runs.config import RunConfig
-from plrjax.runs.storage.snapshots import is_key
+from plrjax.runs import imports
+from plrjax.runs.options.config import RunConfig
+from plrjax.saving.snapshots import is_key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Problem:
     encoder: Callable[[PyTree], jax.Array] | None = None
     return_range: tuple[float, float] = (0.0, 1.0)
     network: Any = None
+
+    max_held_out: ClassVar[int] = 2**30
+    longest_held_out: ClassVar[int] = 0  # No held-out level is known to need more steps.
+    plays_mazes: ClassVar[bool] = False
 
     @functools.cached_property
     def has_success(self) -> bool:
@@ -83,6 +88,10 @@ class Problem:
         """The levels to evaluate on, given as many from the space that training leaves out."""
         return drawn
 
+    def suite(self, seed: int) -> tuple[PyTree, dict[tuple[str, str], np.ndarray]] | None:
+        """A fixed set of held-out levels, if there is one, and its rows by group and name."""
+        return None
+
     def is_solvable(self, levels: PyTree) -> jax.Array:
         """False for the levels that no policy can solve, as far as that is known."""
         return jnp.ones(checks.batch_size("levels", levels), bool)
@@ -115,6 +124,8 @@ def _by_name(levels: PyTree) -> dict[str, Any]:
 class Mazes(Problem):
     """Trains on random mazes, and is evaluated on the held-out suite."""
 
+    max_held_out, longest_held_out, plays_mazes = 512, MAX_STEPS, True
+
     @classmethod
     def of(cls, config: RunConfig) -> Self:
         options = config.maze
@@ -127,13 +138,19 @@ class Mazes(Problem):
         return cls(env, space, options.max_steps, MazeEncoder(options.encoder))
 
     def held_out(self, drawn: PyTree, seed: int) -> PyTree:
-        families = maze.held_out(seed)
-        suite = maze.concatenate(families.values())
-        count, total = len(drawn.heading), len(suite.heading)
+        suite, rows = self.suite(seed)
         # Fewer than all must still cover the families and the sizes evenly.
-        index = np.arange(total).reshape(-1, len(SIZES), total // len(families) // len(SIZES))
-        turn, family = np.divmod(np.arange(count), len(families))
+        index = np.array([x for (group, _), x in rows.items() if group == "family"])
+        turn, family = np.divmod(np.arange(len(drawn.heading)), len(index))
+        index = index.reshape(len(index), len(SIZES), -1)
         return suite[index[family, (turn + family) % len(SIZES), turn // len(SIZES)]]
+
+    def suite(self, seed: int) -> tuple[PyTree, dict[tuple[str, str], np.ndarray]]:
+        families = maze.held_out(seed)
+        index = np.arange(self.max_held_out).reshape(len(families), len(SIZES), -1)
+        rows = {("family", name): index[i].ravel() for i, name in enumerate(families)}
+        rows |= {("size", f"{n}x{n}"): index[:, i].ravel() for i, n in enumerate(SIZES)}
+        return maze.concatenate(families.values()), rows
 
     @property
     def eval_env(self) -> Env:
@@ -249,3 +266,16 @@ def crossed_controls(config: RunConfig) -> Problem:
 
     env, tasks = CrossedControls(), Finite({"task": np.arange(config.num_tasks, dtype=np.int32)})
     return Problem(env, tasks, env.max_steps, encoder)
+
+
+def own(config: RunConfig, preset: Problem | None = None) -> Problem:
+    """Made of the parts that the options name, and for the others those of a preset."""
+    if preset is None and not (config.env and config.space):
+        raise ValueError("name a preset, or give both env and space")
+    env = preset.env if preset and not config.env else imports.env(config.env)
+    space = preset.space if preset and not config.space else imports.space(config.space)
+    preset = preset or Problem(env, space, max_steps=1000)
+    level = jax.eval_shape(lambda: space.sample(jax.random.key(0)))
+    if isinstance(level, maze.MazeLevel):
+        return Mazes(env, space, preset.max_steps, preset.encoder, preset.return_range)
+    return Problem(env, space, preset.max_steps, None, preset.return_range)

@@ -17,7 +17,7 @@ from plrjax.scoring.trajectory import Trajectory
 
 
 class Owner(Node):
-    """Whom a step is credited to: a slot in a store, and which draw of that slot it was."""
+    """What a step was played on: a slot in a store, and which draw of that slot it was."""
 
     slot: Int[Array, "..."]
     serial: UInt32[Array, "..."]
@@ -29,7 +29,7 @@ class Episodes(Node):
     Attributes:
         owner: What the episode is played on.
         steps: Its length. 0 means that there is no episode here.
-        mean: The mean of its signal, or 0 if it is spoiled.
+        mean: The mean of its signal, or 0 if that was ever NaN or infinite.
         episode_return: The sum of its rewards.
         success: How much of a success it is if it stops here, from 0 to 1.
         finished: Whether the environment ended it.
@@ -58,8 +58,8 @@ class Episodes(Node):
         """Leaves no episode where the mask is false."""
         return self.replace(steps=jnp.where(where, self.steps, 0))
 
-    def creditable(self) -> "Episodes":
-        """Leaves out stubs, and episodes on a masked draw."""
+    def scorable(self) -> "Episodes":
+        """Leaves out those on a masked draw, and unfinished ones that follow a finished one."""
         return self.keep(~self.is_stub & (self.owner.slot != -1))
 
 

@@ -11,10 +11,11 @@ from jaxtyping import Array, Float
 from plrjax._core import checks
 from plrjax._core.arrays import is_at
 from plrjax._core.types import Scalar
+from plrjax.scoring.scorers import Scorer
 from plrjax.scoring.trajectory import Trajectory, require
 
-Score: TypeAlias = str | Callable[[Trajectory], Float[Array, "T B"]]
-"""The name of a score, or a function that gives its signal for every step.
+Score: TypeAlias = str | Callable[[Trajectory], Float[Array, "T B"]] | Scorer
+"""The name of a score, a function that gives its signal for every step, or a ``Scorer``.
 
 ``"value_l1"``, ``"gae"`` and ``"positive_value_loss"`` read a trajectory's ``advantage``, and
 ``"one_step_td_error"`` its ``td_error``. ``"policy_entropy"``, ``"least_confidence"`` and
@@ -54,8 +55,10 @@ SCORES = (*_SIGNALS, "max_mc", "learnability")
 
 
 def check_score(name: str, score: Score, others: tuple[str, ...] = ()) -> None:
-    """Requires a function, the name of a score or one of the ``others``."""
-    if not callable(score):
+    """Requires a function, a ``Scorer``, the name of a score or one of the ``others``."""
+    if isinstance(score, type) and issubclass(score, Scorer):
+        raise TypeError(f"{name} must be an instance, such as {score.__name__}(), and not a class")
+    if not (callable(score) or isinstance(score, Scorer)):
         checks.one_of(name, score, SCORES + others)
 
 
@@ -69,6 +72,8 @@ def signal(score: Score, trajectory: Trajectory) -> Float[Array, "T B"]:
     def read(field: str) -> jax.Array:
         return require(trajectory, field, f"the score {score!r}").astype(jnp.float32)
 
+    if isinstance(score, Scorer):
+        score = score.signal
     if callable(score):
         values = jnp.asarray(score(trajectory), jnp.float32)
         checks.shape("the result of the score function", values, trajectory.reward.shape)

@@ -10,62 +10,70 @@ from plrjax._core.nodes import Node
 from plrjax._core.platforms import by_platform
 from plrjax._core.segments import Grouped, accumulate
 from plrjax.scoring.episodes import Episodes, Owner, advance
-from plrjax.scoring.scores import Score, signal
 from plrjax.scoring.trajectory import Trajectory
 
 
 class Totals(Node):
-    """What some episodes add up to. Stubs are left out, and spoiled ones only counted.
+    """What the episodes on some levels add up to, which is what a ``Scorer`` is given.
 
     Attributes:
-        best_return: The highest of a finished episode, or -inf. The other fields are sums.
+        episodes: How many closed. The next four fields are sums over them.
+        signal: Of each one's mean signal.
+        returns: Of their returns.
+        successes: Of their successes, each from 0 to 1.
+        steps: Of their lengths.
+        rejected: How many more were left out for a NaN or an infinity.
+        best_return: The highest of one that finished, or -inf.
     """
 
     episodes: Float[Array, "..."]
     signal: Float[Array, "..."]
     returns: Float[Array, "..."]
     successes: Float[Array, "..."]
-    spoiled: Float[Array, "..."]
+    steps: Float[Array, "..."]
+    rejected: Float[Array, "..."]
     best_return: Float[Array, "..."]
 
     @classmethod
-    def none(cls) -> "Totals":
+    def _none(cls) -> "Totals":
         """Those of no episode."""
         zero = jnp.float32(0)
-        return cls(zero, zero, zero, zero, zero, best_return=jnp.float32(-jnp.inf))
+        return cls(zero, zero, zero, zero, zero, zero, best_return=jnp.float32(-jnp.inf))
 
     @classmethod
-    def of(cls, closed: Episodes) -> "Totals":
+    def _of(cls, closed: Episodes) -> "Totals":
         """Each episode's own."""
-        counts = closed.creditable().steps > 0
+        counts = closed.scorable().steps > 0
         good = counts & ~closed.spoiled
-        sums = (jnp.float32(1), closed.mean, closed.episode_return, closed.success)
-        episodes, means, returns, successes = (jnp.where(good, value, 0) for value in sums)
+        values = 1, closed.mean, closed.episode_return, closed.success, closed.steps
+        episodes, means, returns, successes, steps = (
+            jnp.where(good, jnp.float32(value), 0) for value in values
+        )
         best = jnp.where(good & closed.finished, closed.episode_return, -jnp.inf)
-        spoiled = (counts & closed.spoiled).astype(jnp.float32)
-        return cls(episodes, means, returns, successes, spoiled, best)
+        rejected = (counts & closed.spoiled).astype(jnp.float32)
+        return cls(episodes, means, returns, successes, steps, rejected, best)
 
     @classmethod
-    def of_scouts(cls, score: Score, trajectory: Trajectory) -> "Totals":
+    def _of_scouts(cls, signal: Float[Array, "T B"], trajectory: Trajectory) -> "Totals":
         """Each actor's, for a rollout that began with a reset and that no other follows."""
         n = trajectory.reward.shape[1]
         owner = Owner(jnp.int32(0), jnp.uint32(0))
-        _, closed = advance(Episodes.none(n), owner, signal(score, trajectory), trajectory, True)
-        return cls.of(closed).sum()
+        _, closed = advance(Episodes.none(n), owner, signal, trajectory, True)
+        return cls._of(closed)._sum()
 
-    def sum(self) -> "Totals":
+    def _sum(self) -> "Totals":
         """Adds up the leading axis."""
         sums = jax.tree.map(lambda x: x.sum(axis=0), self)
         return sums.replace(best_return=self.best_return.max(axis=0))
 
-    def plus(self, other: "Totals") -> "Totals":
+    def _plus(self, other: "Totals") -> "Totals":
         """Those of both sets of episodes."""
         sums = jax.tree.map(jnp.add, self, other)
         return sums.replace(best_return=jnp.maximum(self.best_return, other.best_return))
 
-    def by_group(self, group: Int[Array, "K"]) -> "Totals":
+    def _by_group(self, group: Int[Array, "K"]) -> "Totals":
         """Adds row i into row ``group[i]``, or drops it if that is K."""
-        nothing = jax.tree.map(jnp.full_like, self, Totals.none())
+        nothing = jax.tree.map(jnp.full_like, self, Totals._none())
 
         def scattered() -> Totals:
             sums = jax.tree.map(lambda to, x: to.at[group].add(x, mode="drop"), nothing, self)
@@ -75,7 +83,7 @@ class Totals(Node):
         def in_order() -> Totals:
             """A GPU's scatter adds in any order, and a run would not repeat bit for bit."""
             grouped = Grouped.of(group)
-            sums = accumulate(Totals.plus, gather_rows(self, grouped.rows), grouped.follows)
+            sums = accumulate(Totals._plus, gather_rows(self, grouped.rows), grouped.follows)
             return put(nothing, grouped.at_ends(len(group)), sums)
 
         return by_platform(scattered, in_order)

@@ -66,6 +66,12 @@ class Trajectory(Node):
 
         >>> Trajectory.from_episodes([1.0, 0.0, 2.0]).terminated.tolist()
         [[True, True, True]]
+
+        Args:
+            returns: Each episode's. The other arguments have the same shape.
+            success: A flag or a fraction. Without it, a positive return is a success.
+            score: For the score ``"given"``.
+            where: False where there was no episode.
         """
         given = jax.tree.leaves((returns, success, score, where))
         xp: Any = jnp if any(isinstance(x, jax.Array) for x in given) else np
@@ -147,12 +153,31 @@ def require(trajectory: Trajectory, field: str, user: str) -> jax.Array:
 
 
 def add_advantages(trajectory: Trajectory, gamma: Scalar, gae_lambda: Scalar) -> Trajectory:
-    """Fills ``td_error`` and ``advantage`` (GAE; Schulman et al. 2016, arXiv 1506.02438).
+    """Fills a trajectory's TD errors and its generalised advantage estimates (GAE)::
 
-    ``td_error = reward + gamma * next_value - value``, without ``next_value`` on a termination.
-    A time-out does bootstrap, as does the rollout's last step. The advantage sums TD errors with
-    a discount of ``gamma * gae_lambda`` up to either kind of ending, and nothing crosses an
-    ending, not even a NaN. Rows that are not ``valid`` get 0 and are passed over.
+        td_error[t] = reward[t] + gamma * next_value[t] - value[t]
+        advantage[t] = td_error[t] + gamma * gae_lambda * advantage[t + 1]
+
+    A termination leaves out ``next_value``. A time-out does bootstrap, as does the rollout's last
+    step. The sum stops at either kind of ending, and nothing crosses one, not even a NaN. Rows that
+    are not ``valid`` get 0 and are passed over.
+
+    >>> no, zeros = jnp.zeros((2, 1), bool), jnp.zeros((2, 1))
+    >>> trajectory = Trajectory(jnp.ones((2, 1)), no, no, value=zeros, next_value=zeros)
+    >>> add_advantages(trajectory, gamma=1.0, gae_lambda=0.5).advantage.tolist()
+    [[1.5], [1.0]]
+
+    Args:
+        trajectory: [T, B], with ``value`` and ``next_value``.
+        gamma: The discount, from 0 to 1.
+        gae_lambda: From 0, which gives the TD error, to 1, which gives the return minus the value.
+
+    Returns:
+        The trajectory with ``td_error`` and ``advantage``.
+
+    References:
+        Schulman et al. 2016, High-Dimensional Continuous Control Using Generalized Advantage
+        Estimation, arXiv 1506.02438.
     """
     checks.fraction("gamma", gamma)
     checks.fraction("gae_lambda", gae_lambda)

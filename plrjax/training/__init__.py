@@ -1,6 +1,18 @@
-"""The training step, and evaluation on held-out levels. Both are pure."""
+"""Training loops, and evaluation on held-out levels. All are pure."""
 
 from plrjax.training.evaluation import Evaluation, WorstCase, evaluate, evaluate_worst
+from plrjax.training.learner import Learner
+from plrjax.training.paired import PAIRED, PAIREDState
 from plrjax.training.trainer import Trainer, TrainState
 
-__all__ = ["Evaluation", "TrainState", "Trainer", "WorstCase", "evaluate", "evaluate_worst"]
+__all__ = [
+    "PAIRED",
+    "Evaluation",
+    "Learner",
+    "PAIREDState",
+    "TrainState",
+    "Trainer",
+    "WorstCase",
+    "evaluate",
+    "evaluate_worst",
+]

@@ -52,6 +52,20 @@ def evaluate(
     """Plays exactly ``num_episodes`` episodes on each level, each for at most ``max_steps``.
 
     Counting every episode that fits in a rollout would favour the levels with short ones.
+
+    >>> import jax, plrjax
+    >>> key = jax.random.key(0)
+    >>> env, levels = plrjax.envs.BitFlipping(3), plrjax.envs.RandomBits(3).sample_batch(key, 8)
+    >>> policy = Policy(lambda key, memory, x: (memory, plrjax.Decision(jnp.zeros(16, int))))
+    >>> evaluate(key, env, policy, levels, max_steps=3, num_episodes=2).success.shape
+    (8,)
+
+    Args:
+        levels: [N] stacked.
+        max_steps: An episode that has not ended by then counts as it stands.
+
+    Returns:
+        Each level's mean return and success. Its ``metrics()`` sums them up.
     """
     max_steps = checks.count("max_steps", max_steps)
     num_episodes = checks.count("num_episodes", num_episodes)
@@ -65,9 +79,7 @@ def evaluate(
         (start_key, rollout_key), episodes = row
         actors = start(start_key, env, policy, take(levels, episodes // num_episodes))
         _, trajectory, steps = rollout(rollout_key, env, policy, actors, max_steps)
-        last = trajectory.done.at[-1].set(True).argmax(axis=0, keepdims=True)
-        outcomes = (steps.episode_return, _success(trajectory, steps), trajectory.done)
-        return Evaluation(*(jnp.take_along_axis(x, last, axis=0) for x in outcomes))
+        return first_episodes(trajectory, steps)
 
     def per_level(values: jax.Array) -> jax.Array:
         return values.ravel()[:total].reshape(-1, num_episodes).mean(axis=1, dtype=jnp.float32)
@@ -101,10 +113,17 @@ def evaluate_worst(
     worst_share: float = 0.1,
     by: str = "success",
 ) -> WorstCase:
-    """Chooses the ``worst_share`` of the levels on one pass, and scores them on a second.
+    """Chooses the worst levels on one pass, and scores them on a second.
 
-    The episodes that chose them would count bad luck as difficulty. Levels are ordered ``by``
-    ``"success"`` or ``"return"``, and then by the other. Their number is rounded up.
+    The episodes that chose them would count bad luck as difficulty. The first arguments are those
+    of ``evaluate``.
+
+    Args:
+        worst_share: Of the levels. Their number is rounded up.
+        by: Levels are ordered by ``"success"`` or ``"return"``, and then by the other.
+
+    Returns:
+        Both passes, and the indices of the worst levels.
     """
     checks.one_of("by", by, ("success", "return"))
     checks.positive("worst_share", worst_share)
@@ -118,6 +137,13 @@ def evaluate_worst(
     return WorstCase(
         first, worst, evaluate(second_key, env, policy, chosen, max_steps, num_episodes)
     )
+
+
+def first_episodes(trajectory: Trajectory, steps: Steps) -> Evaluation:
+    """Each actor's first episode, in a rollout that began with a reset."""
+    last = trajectory.done.at[-1].set(True).argmax(axis=0, keepdims=True)
+    outcomes = (steps.episode_return, _success(trajectory, steps), trajectory.done)
+    return Evaluation(*(jnp.take_along_axis(x, last, axis=0)[0] for x in outcomes))
 
 
 def episode_metrics(trajectory: Trajectory, steps: Steps) -> Metrics:

@@ -1,7 +1,8 @@
 """One training step that serves every curriculum and agent."""
 
 import dataclasses
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,20 +10,23 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool
 
 from plrjax._core import checks
-from plrjax._core.config import Config, static
+from plrjax._core.config import static
 from plrjax._core.control import take
+from plrjax._core.counters import Counter
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState
-from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
-from plrjax.curricula.uniform import Uniform
+from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket
+from plrjax.curricula.traits import Traits
 from plrjax.envs.base import Env
 from plrjax.envs.wrappers import Wrapper
 from plrjax.rollouts import Actors, Policy, Steps, restart, rollout, start
 from plrjax.sampling import noise
+from plrjax.scoring.scores import signal
 from plrjax.scoring.trajectory import Trajectory
 from plrjax.training import sharding
 from plrjax.training.evaluation import episode_metrics
+from plrjax.training.learner import Learner
 
 
 class TrainState(Node):
@@ -48,14 +52,26 @@ class _OnTickets(Wrapper):
         return self.env.reset(key, level.levels)
 
 
-class Trainer(Config):
+class Trainer(Learner[TrainState]):
     """Trains an agent under a curriculum. ``vmap`` its methods over keys to train several seeds.
 
     An actor replays its level until the rollout ends. It then moves to a new draw if it has
     finished an episode, and otherwise plays on, so episodes may be longer than rollouts. Under
-    ``Uniform``, which credits nothing, it takes a new level at every episode's end instead.
+    a curriculum that ``is_fixed``, as ``Uniform`` is, it takes a new level at each episode's end.
+
+    >>> import jax, plrjax
+    >>> key = jax.random.key(0)
+    >>> from plrjax.agents import PPO, ActorCritic
+    >>> env = plrjax.envs.BitFlipping(3)
+    >>> agent = PPO(ActorCritic(env.action_space))
+    >>> curriculum = plrjax.PLR(plrjax.envs.RandomBits(3))
+    >>> trainer = Trainer(env, curriculum, agent, num_actors=4, num_steps=8)
+    >>> state, metrics = jax.jit(Trainer.step)(trainer, key, trainer.init(key))
+    >>> int(metrics["curriculum/num_draws"])
+    4
 
     Attributes:
+        env: What the levels are played in.
         num_actors: Environments played side by side.
         num_steps: Steps of each actor in a rollout.
         pool_size: If given, each update draws this many levels, and an actor takes one of them at
@@ -83,11 +99,8 @@ class Trainer(Config):
     mesh: Mesh | None = static(default=None)
 
     def __post_init__(self) -> None:
-        for name, kind in (("curriculum", Curriculum), ("agent", Agent)):
-            if not isinstance(value := getattr(self, name), kind):
-                raise TypeError(
-                    f"{name} must be a plrjax {kind.__name__}, got {type(value).__name__}"
-                )
+        checks.instance("curriculum", self.curriculum, Curriculum)
+        checks.instance("agent", self.agent, Agent)
         checks.size("num_actors", self.num_actors)
         checks.size("num_steps", self.num_steps)
         for name in ("pool_size", "scout_steps"):
@@ -133,7 +146,7 @@ class Trainer(Config):
             return self.agent.add_advantages(rollout(key, self.env, policy, scouts, num_steps)[1])
 
         state = state.replace(curriculum=self.curriculum.scout(scout_key, state.curriculum, play))
-        pooled = self.pool_size is not None and type(self.curriculum) is not Uniform
+        pooled = self.pool_size is not None and not self.curriculum.is_fixed
         play_on = self._play_on_pool if pooled else self._play_on_own_draws
         state, played, trajectory, steps = play_on(play_key, state, policy)
         trajectory = self.agent.add_advantages(trajectory)
@@ -150,13 +163,57 @@ class Trainer(Config):
         metrics = {f"{group}/{k}": v for group, named in groups.items() for k, v in named.items()}
         return self._placed(state.replace(agent=agent, curriculum=curriculum)), metrics
 
+    def params(self, state: TrainState) -> PyTree:
+        return state.agent.params
+
+    def policy(self, params: PyTree, greedy: bool = False) -> Policy:
+        return self.agent.policy(params, greedy)
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.num_actors * self.num_steps
+
+    def scouted_steps(self, state: TrainState) -> Counter:
+        return state.curriculum.scouted_steps
+
+    def with_budget(self, updates: Scalar, env_steps: Scalar) -> Self:
+        return self.replace(decay_updates=updates, decay_steps=env_steps)
+
+    def with_params(self, state: TrainState, params: PyTree) -> TrainState:
+        return state.replace(agent=self.agent.with_params(state.agent, params))
+
+    def scored_levels(self, state: TrainState) -> ScoredLevels:
+        """The curriculum's; or if it keeps none, those that the actors are on, with NaN scores."""
+        kept, n = self.curriculum.scored_levels(state.curriculum), self.num_actors
+        in_play = ScoredLevels(state.actors.levels, jnp.full(n, jnp.nan), jnp.ones(n, bool))
+        return in_play if kept is None else kept
+
+    def over_actors(self) -> PyTree:
+        return TrainState(False, False, True, False, False)  # type: ignore[arg-type]
+
+    @property
+    def _make_policy(self) -> Callable[[PyTree, bool], Policy]:
+        return self.agent.policy
+
+    def _traits(self) -> Traits:
+        return self.curriculum._traits()
+
+    def _check_score(self, state: TrainState) -> None:
+        if (score := self._traits().score) is not None:
+            policy = self.agent.behavior(state.agent)
+            _, trajectory, _ = rollout(jax.random.key(0), self.env, policy, state.actors, 1)
+            signal(score, self.agent.add_advantages(trajectory))
+
+    def _draws(self, before: TrainState, after: TrainState) -> PyTree:
+        return self.curriculum._draws(before.curriculum, after.curriculum, after.drawn)
+
     def _play_on_own_draws(self, key: Key, state: TrainState, policy: Policy) -> _Played:
         draw_key, restart_key, key = jax.random.split(key, 3)
         moving, n = state.needs_level, self.num_actors
         curriculum, new = self.curriculum.sample(draw_key, state.curriculum, n, moving)
         drawn = state.drawn.merge(new, moving)
         actors = restart(restart_key, self.env, policy, state.actors, drawn.levels, moving)
-        fresh = self.curriculum.space.sample if type(self.curriculum) is Uniform else None
+        fresh = self.curriculum.space.sample if self.curriculum.is_fixed else None
         actors, trajectory, steps = rollout(key, self.env, policy, actors, self.num_steps, fresh)
         moving = trajectory.done.any(axis=0) & (fresh is None)
         return TrainState(state.agent, curriculum, actors, drawn, moving), drawn, trajectory, steps
@@ -188,7 +245,7 @@ class Trainer(Config):
 
     def _progress(self, agent: AgentState, curriculum: CurriculumState) -> Scalar:
         updates = agent.num_updates.astype(jnp.float32)
-        steps = updates * float(self.num_actors * self.num_steps)
+        steps = updates * float(self.steps_per_update)
         steps += curriculum.scouted_steps.as_float()
         progress = jnp.float32(0)
         for name, spent in (("decay_updates", updates), ("decay_steps", steps)):

@@ -71,7 +71,7 @@ def test_with_a_ticket_per_step_the_parents_come_from_the_whole_rollout():
     state = BASE.update(
         state, drawn, Trajectory.from_episodes(np.ones((3, 2)), score=np.ones((3, 2)))
     )
-    assert state.parents.serial.tolist() == [1, 4]
+    assert state.proposer.parents.serial.tolist() == [1, 4]
 
 
 def test_edits_compound_and_new_levels_keep_their_share():

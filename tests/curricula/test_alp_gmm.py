@@ -9,10 +9,10 @@ import scipy.stats
 from hypothesis import given
 
 from plrjax import ALPGMM, Box, Trajectory, Uniform
-from plrjax.curricula.alp_history import History
+from plrjax.curricula.teachers.alp_history import History
+from plrjax.curricula.teachers.gmm import em
+from plrjax.curricula.teachers.gmm.gaussians import GaussianMixture, Gaussians
 from plrjax.envs import Hypercube
-from plrjax.mixtures import em
-from plrjax.mixtures.gaussians import Gaussians, Mixture
 from tests.helpers import KEY, assert_drawn_from, rngs
 from tests.reference import teachers as reference
 
@@ -123,7 +123,7 @@ def with_mixture(alp):
     means, scales = np.zeros((10, 4), np.float32), np.zeros((10, 4, 4), np.float32)
     means[:3, 1:3], means[:3, 3] = [[0.5, 0.5], [0, 0], [1, 1]], alp
     scales[0, 1:, 1:] = [[0.1, 0, 0], [0.03, 0.04, 0], [9, 9, 9]]
-    mixture = Mixture(np.float32([0.1, 0.1, 0.8] + [0] * 7), means, scales)
+    mixture = GaussianMixture(np.float32([0.1, 0.1, 0.8] + [0] * 7), means, scales)
     return TEACHER.init(KEY, BATCH).replace(mixture=mixture, num_fits=jnp.uint32(1))
 
 

@@ -20,11 +20,14 @@ from plrjax import (
     Curriculum,
     Finite,
     Generated,
+    Mixture,
     Sequential,
+    Stages,
     TaskPLR,
     Teacher,
     Trajectory,
     Uniform,
+    Until,
 )
 from tests.helpers import KEY
 
@@ -56,20 +59,26 @@ CURRICULA = {
         BOX, fit_rate=12, history_size=4, max_components=2, uniform_prob=x / 2
     ),
     "adr": lambda x: ADR(BOX, {"x": 0.9}, low_threshold=0.0, step_size=x / 2, queue_size=2),
+    "mixture": lambda x: Mixture([CURRICULA["robust-plr"](1.0), Uniform(BOX)], weights=[x, 0.5]),
+    "stages": lambda x: Stages([Uniform(BOX), CURRICULA["sfl"](1.0)], [Until(steps=100 * x)]),
 }
-SCOUTS = {"robust-task-plr", "robust-plr", "accel", "sfl"}
+SCOUTS = {"robust-task-plr", "robust-plr", "accel", "sfl", "mixture", "stages"}
+BLIND = {"uniform-box", "uniform-finite", "uniform-generated", "sequential"}
 
-pytestmark = pytest.mark.parametrize("name", CURRICULA)
+
+@pytest.fixture(params=CURRICULA)
+def name(request):
+    return request.param
 
 
-def play(key, levels):
+def play(key, levels, pay=lambda x: x):
     noise = jax.random.uniform(key, (NUM_STEPS, len(levels["x"])))
     done = noise < 0.3
-    reward = jnp.where(done, levels["x"][None], 0)
+    reward = jnp.where(done, pay(levels["x"])[None], 0)
     return Trajectory(reward, done, done & False, value=noise, advantage=noise - reward)
 
 
-def step(curriculum, state, key):
+def step(curriculum, state, key, play=play):
     scout_key, sample_key, play_key = jax.random.split(key, 3)
     state = curriculum.scout(scout_key, state, play)
     state, drawn = curriculum.sample(sample_key, state, NUM_ACTORS)
@@ -122,10 +131,10 @@ def comparable(leaf):
     return np.asarray(leaf, np.float64)
 
 
-def test_every_public_curriculum_is_in_the_suite(name):
+def test_every_public_curriculum_is_in_the_suite():
     public = {getattr(plrjax, attribute) for attribute in plrjax.__all__} - {Curriculum, Teacher}
     classes = {cls for cls in public if isinstance(cls, type) and issubclass(cls, Curriculum)}
-    assert type(CURRICULA[name](1.0)) in classes
+    assert {Uniform, PLR, Mixture} < classes
     assert classes == {type(make(1.0)) for make in CURRICULA.values()}
 
 
@@ -138,6 +147,22 @@ def test_steps_give_levels_of_the_space_and_finite_scalar_metrics(name):
     assert not metrics["num_rejected"].any()
     chex.assert_tree_all_finite(metrics)
     chex.assert_shape(list(metrics.values()), (8,))
+
+
+def test_draws_follow_the_outcomes_unless_the_method_is_a_baseline(name):
+    """A curriculum that ignored every rollout would pass all the other tests."""
+    curriculum = CURRICULA[name](0.5)
+
+    def levels(sign):
+        def own_play(key, levels):  # Only the levels on one side are won, and only at times.
+            luck = jax.random.bernoulli(key, 0.8, levels["x"].shape)
+            return play(key, levels, lambda x: jnp.float32(luck & (sign * (x - 0.5) > 0)))
+
+        each = functools.partial(step, curriculum, play=own_play)
+        return jax.lax.scan(each, curriculum.init(KEY, NUM_ACTORS), jax.random.split(KEY, 30))[1][0]
+
+    high, low = map(jax.jit(levels), (1.0, -1.0))
+    assert np.array_equal(high["x"], low["x"]) == (name in BLIND)
 
 
 def test_a_scan_under_vmap_over_seeds_and_a_hyperparameter_equals_separate_runs(name):

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 
 from plrjax import PLR, Finite, Generated, Trajectory
-from plrjax.curricula.level_credit import tickets_for_new
+from plrjax.curricula.levels.scoring import tickets_for_new
 from tests.helpers import KEY, assert_drawn_from, column, rngs
 from tests.reference import level_buffer as reference
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from plrjax import ADR, ALPGMM, Box, Finite, Teacher, TeacherTicket, Trajectory, Uniform
-from plrjax.curricula.teacher import Outcomes, TeacherState
+from plrjax.curricula.teachers.base import Outcomes, TeacherState
 from tests.helpers import KEY, column
 
 BOX = Box({"x": (0.0, 10.0)})

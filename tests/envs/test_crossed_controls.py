@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from plrjax.envs import CrossedControls
-from plrjax.envs.crossed_controls import ControlsState
+from plrjax.envs.tasks.crossed_controls import ControlsState
 from tests.helpers import KEY, assert_drawn_from
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from plrjax._core import nests
 from plrjax.envs import Continuous, Discrete, MultiDiscrete, from_gymnax, random_action
-from plrjax.envs.foreign_spaces import convert, foreign_action
+from plrjax.envs.adapters.spaces import convert, foreign_action
 from tests.helpers import KEY, rngs
 
 

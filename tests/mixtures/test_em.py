@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from plrjax.mixtures import em
-from plrjax.mixtures.family import Family
-from plrjax.mixtures.gaussians import Gaussians, factorise
+from plrjax.curricula.teachers.gmm import em
+from plrjax.curricula.teachers.gmm.family import Family
+from plrjax.curricula.teachers.gmm.gaussians import Gaussians, factorise
 from tests.helpers import KEY, rngs
 from tests.reference import teachers as reference
 

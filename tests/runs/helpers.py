@@ -15,8 +15,9 @@ import plrjax
 from plrjax import runs
 from plrjax.agents import ActorCritic
 from plrjax.envs import Discrete, EnvStep
-from plrjax.runs.storage.snapshots import without_keys
-from plrjax.runs.sweeps import Lane
+from plrjax.runs.engine.experiment import Experiment
+from plrjax.runs.options.sweeps import Replica
+from plrjax.saving.snapshots import without_keys
 
 ROOT = Path(__file__).parents[2]
 HERE = "tests.runs.helpers"
@@ -101,16 +102,21 @@ def traced(experiment):
     """The type of the curriculum, and the shapes of an update's outcome and of the top levels."""
     kinds = []
 
-    def once(tasks):
-        lane = Lane(np.int32(0), {})
-        kinds.append(type(experiment.trainer({}, tasks).curriculum))
+    def once(held_out, tasks):
+        lane = Replica(np.int32(0), {})
+        kinds.append(type(experiment.learner({}, tasks).curriculum))
         state = experiment.init(lane, tasks)
         after, outcome = experiment.step(lane, state, tasks, np.int32(1), jnp.ones(2))
         assert jax.eval_shape(lambda: after) == jax.eval_shape(lambda: state)
-        return outcome, experiment._top_levels(after, tasks)
+        return outcome, experiment.examine(lane, after, tasks, held_out)[1]
 
-    outcome, top = jax.eval_shape(once, experiment.level_shapes[1])
+    outcome, top = jax.eval_shape(once, *experiment.level_shapes)
     return kinds[0], outcome, top
+
+
+def agent_of(config):
+    experiment = Experiment(config)
+    return experiment.learner({}, jax.tree.map(jnp.zeros_like, experiment.level_shapes[1])).agent
 
 
 def rows(path):
@@ -123,7 +129,8 @@ def arrays(state):
 
 def start(*arguments, **variables):
     """Python in a process of its own, with the same compiler settings and cache."""
-    env = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"} | variables
+    is_quick = jax.config.read("jax_disable_most_optimizations")
+    env = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": str(is_quick)} | variables
     command = [sys.executable, *map(str, arguments)]
     return subprocess.Popen(
         command, cwd=ROOT, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from plrjax import cli, runs
-from plrjax.runs import processes
-from plrjax.runs.config_files import to_toml
-from plrjax.runs.program import Program
+from plrjax.runs.engine import processes
+from plrjax.runs.engine.program import Program
+from plrjax.runs.options.config_files import to_toml
 from tests.runs.helpers import TINY
 
 ACTORS = TINY.replace(

@@ -10,10 +10,10 @@ import warnings
 import pytest
 
 from plrjax import cli, runs
-from plrjax.runs import troubles
-from plrjax.runs.config_files import to_toml
-from plrjax.runs.experiment import Experiment
-from plrjax.runs.presets import PRESETS
+from plrjax.runs.engine import troubles
+from plrjax.runs.engine.experiment import Experiment
+from plrjax.runs.options.config_files import to_toml
+from plrjax.runs.options.presets import PRESETS
 from tests.runs.helpers import HERE, TINY
 
 
@@ -92,8 +92,16 @@ ONE = TINY.replace(seeds=1, updates=100, plr={"capacity": 4000})
             "nothing will be learned in 3,200 steps; lower dqn.min_size",
         ),
         (
+            {"curriculum": "accel", "num_tasks": 9, "plr": {"capacity": 8}},
+            "num_tasks has no effect: accel has endless levels",
+        ),
+        (
+            {"curriculum": "mixture", "mixture": {"curricula": ["uniform", "plr"]}},
+            "2,000 new levels .* see plr.min_fill and",
+        ),
+        (
             {"num_tasks": 9, "plr": {"min_fill": 0.1}},
-            "^plr.min_fill can have no effect on .*TaskPLR",
+            "^plr.min_fill can have no effect on plr and ppo with a fixed set of tasks",
         ),
     ],
 )

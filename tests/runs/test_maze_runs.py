@@ -11,8 +11,8 @@ import pytest
 from plrjax import ACCEL, PLR, SFL, Generated, Sequential, TaskPLR, Uniform, cli, runs
 from plrjax._core.control import take
 from plrjax.envs import maze
-from plrjax.runs import evaluation
-from plrjax.runs.experiment import Experiment
+from plrjax.runs.engine import evaluation
+from plrjax.runs.engine.experiment import Experiment
 from plrjax.runs.problems import Mazes
 from tests.helpers import KEY
 from tests.runs.helpers import traced

@@ -5,10 +5,8 @@ import pytest
 
 from plrjax import TaskPLR, cli, runs
 from plrjax.agents import ActorCritic, SplittingNetwork, TrunkNetwork
-from plrjax.runs.experiment import Experiment
-from plrjax.runs.parts import make_agent
-from plrjax.runs.presets import make_problem
-from tests.runs.helpers import HERE, arrays, traced
+from plrjax.runs.engine.experiment import Experiment
+from tests.runs.helpers import HERE, agent_of, arrays, traced
 
 PRESET = runs.preset("multi-task")
 SMALL = PRESET.replace(seeds=2, updates=30, num_tasks=4, eval_levels=32, eval_every=30)
@@ -53,12 +51,12 @@ def test_it_is_evaluated_and_resumed_as_any_other(finished, tmp_path):
 )
 def test_an_option_chooses_the_network(options, expected):
     config = PRESET.replace(multi_task=options)
-    assert make_agent(config, make_problem(config)).network == expected
+    assert agent_of(config).network == expected
 
 
 def test_the_plain_agent_serves_it_too():
     experiment = Experiment(PRESET.replace(multi_task={"sharing": "none"}))
-    assert isinstance(make_agent(experiment.config, experiment.problem).network, ActorCritic)
+    assert isinstance(agent_of(experiment.config).network, ActorCritic)
     assert traced(experiment)[0] is TaskPLR
 
 

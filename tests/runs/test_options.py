@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 
 from plrjax import TaskPLR, cli, runs
-from plrjax.runs import dotted, flags, folder, memory
-from plrjax.runs.config_files import to_toml
-from plrjax.runs.experiment import Experiment
-from plrjax.runs.presets import PRESETS
+from plrjax.runs.engine import memory
+from plrjax.runs.engine.experiment import Experiment
+from plrjax.runs.options import dotted, flags
+from plrjax.runs.options.config_files import to_toml
+from plrjax.runs.options.presets import PRESETS
 from plrjax.runs.problems import Mazes
+from plrjax.runs.storage import folder
 from tests.runs.helpers import HERE, TINY, traced
 
 CLEAN = """\
@@ -174,12 +176,12 @@ MANY = list(np.linspace(0.1, 0.9, 33).tolist())
         (OWN + "wandb = 'ofline'", "did you mean 'offline'"),
         (OWN + "devices = 999", "devices must be at most the"),
         (OWN + "shard = 'actor'", "did you mean 'actors'"),
-        (OWN + "sweep.num_actors = [4, 8]", "sweep: num_actors is not a float hyperparameter"),
+        (OWN + "sweep.num_actors = [4, 0]", "with num_actors=0: num_actors must be at least"),
         (OWN + "sweep.ppo.gama = [1]", "sweep: unknown option 'ppo.gama'; did you mean 'ppo.gamma"),
         (OWN + "sweep.ppo.gamma = [0.9, 2]", "ppo.gamma must be between 0 and 1, got 2"),
         (OWN + "sweep.ppo.gamma = [1, 1]", "needs values that differ"),
         (OWN + "sweep.ppo.gamma = 1", "sweep.ppo.gamma must be a list"),
-        (OWN + "sweep.dqn.gamma = [0.9, 1]", "dqn.gamma has no effect with this agent"),
+        (OWN + "sweep.plr.alpha = [0.9, 1]", "plr.alpha has no effect with this agent"),
         pytest.param(
             OWN + f"sweep.ppo.gamma = {MANY}\nsweep.ppo.clip = {MANY}", "1,024 settings", id="many"
         ),
@@ -207,7 +209,7 @@ MANY = list(np.linspace(0.1, 0.9, 33).tolist())
 )
 def test_a_bad_file_gets_one_line_before_any_compiling(text, cause, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("plrjax.runs.program.Program.compile", pytest.fail)
+    monkeypatch.setattr("plrjax.runs.engine.program.Program.compile", pytest.fail)
     (tmp_path / "a.toml").write_text(text)
     assert cli.main(["train", "a.toml"]) == 2
     (line,) = capsys.readouterr().err.splitlines()
@@ -246,7 +248,7 @@ def test_a_module_in_the_current_folder_can_be_named(tmp_path, monkeypatch, caps
 def test_a_finite_space_is_the_set_of_tasks():
     experiment = Experiment(TINY.replace(space=f"{HERE}:three"))
     assert experiment.levels[1]["distance"].tolist() == [1, 2, 3]
-    assert type(experiment.trainer({}, experiment.levels[1]).curriculum) is TaskPLR
+    assert type(experiment.learner({}, experiment.levels[1]).curriculum) is TaskPLR
 
 
 def test_levels_may_be_any_pytree():

@@ -10,10 +10,11 @@ import pytest
 import scipy.stats
 
 from plrjax import cli, runs
-from plrjax.runs import folder, logs, sheet, sweeps
-from plrjax.runs.reporting import figures
+from plrjax.runs.options import sweeps
+from plrjax.runs.reporting import figures, sheet
 from plrjax.runs.reporting.estimates import estimate
 from plrjax.runs.reporting.variants import MEASURES, compare
+from plrjax.runs.storage import folder, logs
 
 NAME = '_<img src=x onerror=alert(1)> $\\frac$ &amp; "日本"'
 

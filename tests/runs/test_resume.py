@@ -13,10 +13,10 @@ import chex
 import pytest
 
 from plrjax import cli, runs
-from plrjax.runs import budgets, folder, logs
-from plrjax.runs.config_files import to_toml
-from plrjax.runs.program import Program
-from plrjax.runs.storage import checkpoints, files
+from plrjax.runs.engine.program import Program
+from plrjax.runs.options import budgets
+from plrjax.runs.options.config_files import to_toml
+from plrjax.runs.storage import checkpoints, files, folder, logs
 from tests.runs.helpers import TINY, arrays, rows, start
 
 
@@ -26,11 +26,11 @@ def _one_program():
     program = Program(TINY)
     like = program.trace()
     program.compile()
-    program.trace, program.compile = lambda: like, lambda meanwhile: meanwhile()
+    program.trace, program.compile = lambda trained: like, lambda meanwhile: meanwhile()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("plrjax.runs.launch.Program", lambda config: program)
+        patch.setattr("plrjax.runs.engine.launch.Program", lambda config: program)
         for name in ("curves.plot_curves", "sheet.plot_levels"):
-            patch.setattr(f"plrjax.runs.{name}", lambda *arguments: None)
+            patch.setattr(f"plrjax.runs.reporting.{name}", lambda *arguments: None)
         yield
 
 

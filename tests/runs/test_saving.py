@@ -15,8 +15,7 @@ import pytest
 
 import plrjax
 from plrjax import runs
-from plrjax.runs import logs
-from plrjax.runs.storage import array_store, checkpoints, files
+from plrjax.runs.storage import array_store, checkpoints, files, logs
 from tests.helpers import KEY
 from tests.runs.helpers import BOX, arrays, finish, start, three
 

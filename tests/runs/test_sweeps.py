@@ -9,8 +9,8 @@ import rich
 from plrjax import runs
 from plrjax._core.control import take
 from plrjax.host import Actor
-from plrjax.runs import dotted, sweeps
-from plrjax.runs.experiment import Experiment
+from plrjax.runs.engine.experiment import Experiment
+from plrjax.runs.options import dotted, sweeps
 from tests.runs.helpers import TINY, arrays
 
 SWEEP = {"ppo.learning_rate": [0.0, 0.05], "plr.temperature": [0.1, 0.5, 1.0]}
@@ -72,5 +72,5 @@ def test_every_float_option_can_be_traced(changes, sections):
     }
     experiment = Experiment(config.replace(sweep=sweep))
     state, step = experiment.state_shapes(), jax.vmap(experiment.step, (0, 0, None, None, None))
-    lanes, tasks = sweeps.Lane.shapes(experiment.config), experiment.level_shapes[1]
+    lanes, tasks = sweeps.Replica.shapes(experiment.config), experiment.level_shapes[1]
     assert jax.eval_shape(step, lanes, state, tasks, np.int32(1), np.ones(2))[0] == state

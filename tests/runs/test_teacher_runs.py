@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from plrjax import ADR, ALPGMM, cli, runs
-from plrjax.runs.experiment import Experiment
+from plrjax.runs.engine.experiment import Experiment
 from tests.runs.helpers import TINY, traced
 
 SMALL = "--seeds 2 --updates 12 --num-actors 4 --num-steps 100 --eval-levels 2 --ppo.hidden-sizes 4"
@@ -63,7 +63,7 @@ def test_they_serve_the_other_presets_with_a_box(preset, changes, kind):
     experiment = Experiment(runs.preset(preset).replace(num_tasks=0, eval_levels=1, **changes))
     curriculum, outcome, _ = traced(experiment)
     assert curriculum is kind
-    assert outcome.lesson.drawn.levels.keys() == experiment.problem.space.bounds.keys()
+    assert outcome.draws.drawn.levels.keys() == experiment.problem.space.bounds.keys()
 
 
 def test_draws_from_a_pool_are_logged_once_each(tmp_path):

@@ -5,18 +5,15 @@ import io
 import json
 import statistics
 import tomllib
-import warnings
 
 import matplotlib.image
 import numpy as np
 import pytest
 
 from plrjax import cli, runs
-from plrjax.runs.experiment import Experiment
-from plrjax.runs.parts import make_agent
-from plrjax.runs.problems import PlainCartPole
-from plrjax.runs.troubles import warn_of_trouble
-from tests.runs.helpers import TINY
+from plrjax.runs.engine.experiment import Experiment
+from plrjax.runs.engine.troubles import warn_of_trouble
+from tests.runs.helpers import agent_of
 
 SMALL = {
     "--seeds": 2,
@@ -92,7 +89,7 @@ def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp
         ("train mountaincar", "did you mean 'mountain-car'"),
         ("train cartpole --curriculum robust", "did you mean 'robust-plr'"),
         ("train cartpole --seed 3", "did you mean --seeds"),
-        ("train cartpole --seeds two", "--seeds: must be a whole number, got 'two'"),
+        ("train cartpole --seeds two", "seeds must be a whole number, got 'two'"),
         ("train cartpole --updates 0", "the run needs a budget"),
         ("train maze --curriculum sequential", "num_tasks must be at least 1"),
         ("train maze --eval-levels 513", "must be at most 512"),
@@ -101,7 +98,10 @@ def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp
         ("train bit-flipping --bits.num-bits 0", "bits.num_bits must be at least 1"),
         ("train maze --maze.size 1000", "maze.size must be at most 128"),
         ("train maze --plr.evict oldest", "plr.evict must be one of"),
-        ("train maze --sfl.num-candidates 9", "sfl.capacity must be at most num_candidates"),
+        (
+            "train maze --curriculum sfl --sfl.num-candidates 9",
+            "sfl.capacity must be at most num_candidates",
+        ),
         ("train cartpole --first-seed -1", "first_seed must be at least 0"),
         ("train cartpole --ppo.cell rnn", "cell must be one of none, gru, lstm"),
         ("train pendulum --ppo.continuous tanh", "ppo.continuous must be one of gaussian, squa"),
@@ -114,9 +114,12 @@ def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp
         ("train cartpole-dqn --dqn.scale-rewards 2", "must be true or false, got '2'"),
         ("train cartpole --plr.score given", "needs trajectory.score"),
         ("train maze --curriculum adr", "adr needs levels from a Box"),
-        ("train pendulum --adr.start mass=1", "key of start must be one of l, m; got 'mass'"),
-        ("train pendulum --adr.start 1", "must be NAME=NUMBER, got '1'"),
-        ("train pendulum --adr.low-threshold 0.9", "adr.low_threshold, to be below high_threshold"),
+        (
+            "train pendulum --curriculum adr --adr.start mass=1",
+            "key of start must be one of l, m; got 'mass'",
+        ),
+        ("train pendulum --adr.start 1", "takes NAME=VALUE, once for each name; got '1'"),
+        ("train pendulum --curriculum adr --adr.low-threshold 0.9", "adr.low_threshold, to be be"),
         (
             "train pendulum --alp-gmm.bootstrap-mean l=9",
             "alp_gmm.bootstrap_mean['l'] must be at most",
@@ -146,7 +149,7 @@ def test_dqn_learns_cartpole_and_its_normalisers_are_saved(tmp_path):
 @pytest.mark.parametrize("buffer", ["uniform", "prioritized", "ranked", "unreal", "balanced"])
 def test_each_buffer_can_be_chosen(buffer):
     config = runs.preset("cartpole-dqn").replace(replay={"buffer": buffer, "beta": 0.7})
-    agent = make_agent(config, PlainCartPole.of(config))
+    agent = agent_of(config)
     assert type(agent.replay).__name__ == f"{buffer.title()}Replay"
     assert agent.replay.beta == {"uniform": 0.4, "balanced": 0}.get(buffer, 0.7)
     assert (agent.final_beta is None) == (buffer == "balanced")
@@ -189,18 +192,3 @@ def test_the_host_warns(trouble, message):
     }
     with pytest.warns(UserWarning, match=f"seed 3: {message}"):
         warn_of_trouble(runs.preset("maze").replace(env_steps=100), [row | trouble])
-
-
-def test_a_number_of_tasks_that_is_given_and_ignored_is_warned_of_before_training(tmp_path):
-    (tmp_path / "taken").touch()
-
-    def begin(config):
-        with pytest.raises(runs.ConfigError, match="empty"):
-            runs.train(config, tmp_path)
-
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        begin(runs.preset("pendulum"))
-        begin(TINY.replace(num_tasks=9))
-    for name in ("accel", "alp-gmm"):
-        with pytest.warns(UserWarning, match=f"num_tasks has no effect: {name} has endless"):
-            begin(TINY.replace(curriculum=name, num_tasks=9))

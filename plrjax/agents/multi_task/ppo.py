@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Int
 
 from plrjax._core import checks
@@ -19,7 +18,7 @@ from plrjax.agents.multi_task.conflicts import Conflicts
 from plrjax.agents.multi_task.meta_splitting import MetaSplittingNetwork
 from plrjax.agents.multi_task.splitting import SplittingNetwork
 from plrjax.agents.multi_task.trunk import TrunkNetwork
-from plrjax.agents.ppo import PPO, PPOState, targets
+from plrjax.agents.ppo import PPO, PPOState, batch_of
 from plrjax.rollouts import Policy, Steps
 from plrjax.scoring.trajectory import Trajectory, checked
 
@@ -143,21 +142,13 @@ class MultiTaskPPO(PPO):
     def _task_gradients(
         self, network: SplittingNetwork, variables: PyTree, trajectory: Trajectory, steps: Steps
     ) -> tuple[PyTree, jax.Array]:
-        """Of PPO's loss before its first step, when no ratio is clipped; and each task's steps."""
-        advantage, target = targets(trajectory)
+        """Of PPO's loss before its first step; and each task's steps."""
         # The actors' axis goes first, or actors on several devices would be gathered on each.
-        (features, tasks), action, advantage, target = jax.tree.map(
-            lambda x: x.swapaxes(0, 1),
-            (_inputs(steps.observation, 2), steps.action, advantage, target),
-        )
+        batch = jax.tree.map(lambda x: x.swapaxes(0, 1), batch_of(trajectory, steps))
+        features, tasks = _inputs(batch.observation, 2)
 
         def loss(outputs: jax.Array) -> jax.Array:
-            distribution, value = _heads(outputs)
-            return (
-                self.value_coef * optax.l2_loss(value, target)
-                - advantage * distribution.log_prob(action)
-                - self.entropy_coef * distribution.entropy()
-            )
+            return self._step_losses(*_heads(outputs), batch, jax.random.key(0))["loss"]
 
         counts = is_at(tasks, network.num_tasks).sum((0, 1), dtype=jnp.float32)
         return network.task_gradients(variables, features, tasks, loss), counts

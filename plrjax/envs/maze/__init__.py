@@ -1,5 +1,6 @@
 """A partly observed grid maze: the usual test of open-ended curricula."""
 
+from plrjax.envs.maze.designer import MazeDesigner
 from plrjax.envs.maze.env import Maze, MazeObservation, MazeState
 from plrjax.envs.maze.families import held_out
 from plrjax.envs.maze.image import render
@@ -9,6 +10,7 @@ from plrjax.envs.maze.text import from_text, to_text
 
 __all__ = [
     "Maze",
+    "MazeDesigner",
     "MazeLevel",
     "MazeObservation",
     "MazeState",

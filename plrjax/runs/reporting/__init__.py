@@ -1,1 +1,1 @@
-"""``plrjax report``: from run folders to one page. It reads logs, and no checkpoint or code."""
+"""Tables, pictures and ``plrjax report``. They read logs, and no checkpoint or code."""

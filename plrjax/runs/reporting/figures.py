@@ -3,7 +3,7 @@
 import textwrap
 from typing import Any
 
-from plrjax.runs.curves import MAX_CURVES, style_against_steps
+from plrjax.runs.reporting.curves import MAX_CURVES, style_against_steps
 from plrjax.runs.reporting.variants import MEASURES, Comparison
 
 

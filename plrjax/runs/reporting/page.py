@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from plrjax.runs.curves import MAX_CURVES
-from plrjax.runs.measures import TITLES, number
+from plrjax.runs.reporting.curves import MAX_CURVES
 from plrjax.runs.reporting.estimates import MIN_SEEDS, NUM_RESAMPLES
+from plrjax.runs.reporting.measures import TITLES, number
 from plrjax.runs.reporting.variants import MEASURES
 
 _STYLE = """

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from plrjax._core import checks
-from plrjax.runs import dotted, logs, sheet, sweeps
-from plrjax.runs.curves import MAX_CURVES
 from plrjax.runs.errors import ConfigError, refusing
-from plrjax.runs.measures import TITLES
-from plrjax.runs.reporting import figures, page
+from plrjax.runs.options import dotted, sweeps
+from plrjax.runs.reporting import figures, page, sheet
+from plrjax.runs.reporting.curves import MAX_CURVES
 from plrjax.runs.reporting.estimates import Estimate
+from plrjax.runs.reporting.measures import TITLES
 from plrjax.runs.reporting.variants import MEASURES, Comparison, compare
-from plrjax.runs.storage import files
+from plrjax.runs.storage import files, logs
 
 FORMAT_VERSION = 1
 _PAGE, _NUMBERS = "index.html", "report.json"
@@ -119,7 +119,7 @@ def _results(comparison: Comparison) -> dict[str, Any]:
             "seeds": sorted(variant.curves),
             "env_steps": round(variant.reach("env_steps")),
             "seconds": variant.reach("seconds"),
-            "agents_at_once": sweeps.num_lanes(variant.sources[0].run.config),
+            "agents_at_once": sweeps.num_replicas(variant.sources[0].run.config),
             "success_at_equal_steps": plain(
                 variant.at("eval/success", "env_steps", comparison.steps)
             ),

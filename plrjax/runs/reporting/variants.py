@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plrjax.runs import dotted, folder, logs, sweeps
-from plrjax.runs.config import HOUSEKEEPING
 from plrjax.runs.errors import ConfigError, refusing
-from plrjax.runs.logs import Logs
-from plrjax.runs.measures import TITLES, Judging
+from plrjax.runs.options import dotted, sweeps
+from plrjax.runs.options.config import HOUSEKEEPING
 from plrjax.runs.reporting.estimates import Estimate, estimate
+from plrjax.runs.reporting.measures import TITLES, Judging
+from plrjax.runs.storage import folder, logs
+from plrjax.runs.storage.logs import Logs
 
 MEASURES = {f"eval/{name}": title for name, title in TITLES.items()}
 _IGNORED = ("seeds", "first_seed", "sweep", *HOUSEKEEPING)
@@ -93,14 +94,15 @@ class Comparison(NamedTuple):
 
     def differences(self) -> list[dict[str, Any]]:
         """For each variant, its values of the options that are not the same in all."""
-        first = self.variants[0].options
-        names = [k for k, x in first.items() if any(v.options[k] != x for v in self.variants)]
-        return [{name: variant.options[name] for name in names} for variant in self.variants]
+        tables = [variant.options for variant in self.variants]
+        merged = collections.ChainMap(*tables)
+        differ = {k for k, x in merged.items() if any(other.get(k, x) != x for other in tables)}
+        return [{k: x for k, x in table.items() if k in differ} for table in tables]
 
 
 def compare(folders: Sequence[Path], measure: str = "auto") -> list[Comparison]:
     pools: dict[str, list[Variant]] = collections.defaultdict(list)
-    for path in {path.resolve(): path for path in folders}.values():
+    for path in {x.resolve(): x for each in folders for x in folder.members(each)}.values():
         for variant in _read(path):
             _pool(pools[json.dumps(variant.options, sort_keys=True)], variant)
     tasks = collections.defaultdict(list)
@@ -128,7 +130,7 @@ def _task(options: dict[str, Any]) -> str:
 
 
 def _read(path: Path) -> Iterator[Variant]:
-    run = Logs(folder.stored_config(path), path)
+    run = Logs(folder.stored_config(path, imports=False), path)
     with refusing(f"{path / folder.CONFIG}: "):
         settings = sweeps.settings(run.config)
     rows: dict[int, dict[int, list[list[Any]]]] = collections.defaultdict(dict)

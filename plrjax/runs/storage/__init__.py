@@ -1,1 +1,1 @@
-"""Checkpoints: a state as host arrays, the config that it belongs to, and both on disk."""
+"""What is on disk: run folders, their logs, and checkpoints."""

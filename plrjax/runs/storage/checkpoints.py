@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from plrjax.runs.errors import ConfigError
+from plrjax.runs.errors import ConfigError, refusing
 from plrjax.runs.storage import array_store, files
-from plrjax.runs.storage.descriptions import Description
-from plrjax.runs.storage.snapshots import Leaf, Snapshot
+from plrjax.saving import migrations
+from plrjax.saving.descriptions import Description
+from plrjax.saving.snapshots import Leaf, Snapshot
 
-FORMAT_VERSION = 1
 _ARRAYS, _MANIFEST, _CHECKSUMS = "arrays", "manifest.json", "checksums.json"
 _NAME = re.compile(r"checkpoint-(\d{10})")
 _NUM_KEPT = 2
@@ -106,11 +106,11 @@ def path_of(folder: Path, number: int) -> Path:
 
 
 def _write_contents(path: Path, checkpoint: Checkpoint) -> None:
-    leaves, arrays = checkpoint.state
+    leaves, arrays, version = checkpoint.state
     if filled := {str(i): x for i, x in enumerate(arrays) if x.size}:  # orbax refuses the others.
         array_store.write(path / _ARRAYS, filled)
     manifest = {
-        "format_version": FORMAT_VERSION,
+        "format_version": version,
         "config": checkpoint.config,
         "notes": checkpoint.notes,
         "leaves": [leaf._asdict() for leaf in leaves],
@@ -131,7 +131,7 @@ def _read_contents(path: Path, number: int) -> Checkpoint:
         for i, array in array_store.read(path / _ARRAYS).items():
             arrays[int(i)] = np.asarray(array, arrays[int(i)].dtype)
     leaves = [Leaf(x["name"], tuple(x["shape"]), x["kind"]) for x in manifest["leaves"]]
-    state = Snapshot(leaves, arrays)
+    state = Snapshot(leaves, arrays, manifest["format_version"])
     return Checkpoint(number, manifest["config"], state, manifest["notes"])
 
 
@@ -148,10 +148,8 @@ def _manifest(path: Path, verified: list[str] | None = None) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError) as error:
         raise _Damaged(f"{_CHECKSUMS} cannot be read") from error
     manifest = json.loads((path / _MANIFEST).read_bytes())
-    if (version := manifest["format_version"]) != FORMAT_VERSION:
-        raise ConfigError(
-            f"{path}: format_version is {version}; this plrjax reads {FORMAT_VERSION}"
-        )
+    with refusing(f"{path}: "):
+        migrations.check(manifest["format_version"])
     return manifest
 
 

@@ -1,0 +1,69 @@
+"""Which draw each episode of a rollout was played on."""
+
+from typing import Generic, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from plrjax._core.control import select, take
+from plrjax._core.segments import accumulate
+from plrjax._core.types import PyTree
+from plrjax.curricula.base import Drawn
+from plrjax.scoring.episodes import Episodes, Owner, last_valid_row
+from plrjax.scoring.totals import Totals
+
+
+class Attribution(NamedTuple, Generic[Drawn]):
+    """K rows, of which each draw that a rollout touched has one. The others have no episodes.
+
+    Attributes:
+        played: Whether the draw had steps in this rollout. Others only close an earlier episode.
+    """
+
+    tickets: Drawn
+    totals: Totals
+    played: Bool[Array, "K"]
+
+
+def owner_of(serial: jax.Array, valid: jax.Array) -> Owner:
+    """For tickets that hold their own levels, and so need no slot."""
+    return Owner(jnp.where(valid, jnp.int32(0), -1), serial)
+
+
+def attribute(
+    closed: Episodes, playing: Drawn, drawn: Drawn, valid: Bool[Array, "T B"] | None
+) -> tuple[Drawn, Attribution[Drawn]]:
+    """Adds up, draw by draw, the episodes that ``advance`` closed.
+
+    ``playing`` has the tickets that the actors were on before the rollout, and ``valid`` is the
+    trajectory's. Returns those that they are on after it, and each draw's episodes.
+    """
+    num_rows, num_actors = closed.steps.shape
+    rows = jnp.arange(num_rows, dtype=jnp.int32)[:, None]
+    source = rows if valid is None else last_valid_row(valid)
+    is_now = jnp.broadcast_to(source > 0, closed.steps.shape)
+
+    if drawn.serial.ndim == 1:  # An actor's episodes are on its last ticket or on this one.
+        totals = _join(*(Totals._of(closed.keep(half))._sum() for half in (~is_now, is_now)))
+        attribution = Attribution(_join(playing, drawn), totals, _join(is_now[0], is_now[-1]))
+        return select(is_now[-1], drawn, playing), attribution
+
+    def flat(x: jax.Array) -> jax.Array:
+        return x.reshape(x.shape[0] * num_actors, *x.shape[2:])
+
+    def position(row: jax.Array) -> jax.Array:
+        return flat(row * num_actors + jnp.arange(num_actors, dtype=jnp.int32)[None])
+
+    # A draw's episodes all go to its first row.
+    slot, serial, now = (x[1:] != x[:-1] for x in (closed.owner.slot, closed.owner.serial, is_now))
+    begins = jnp.pad(slot | serial | now, ((1, 0), (0, 0)))
+    goes_on = ~jnp.roll(begins, -1, axis=0)
+    to_come = accumulate(Totals._plus, Totals._of(closed), goes_on, reverse=True)
+    totals = jax.tree.map(flat, select(begins | (rows == 0), to_come, Totals._none()))
+    tickets = take(_join(playing, jax.tree.map(flat, drawn)), position(source))
+    return take(tickets, slice(-num_actors, None)), Attribution(tickets, totals, flat(begins))
+
+
+def _join(first: PyTree, second: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.concatenate([a, b]), first, second)

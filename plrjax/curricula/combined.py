@@ -1,0 +1,197 @@
+"""What ``Mixture`` and ``Stages`` share: parts that each learn from their own draws."""
+
+import abc
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Generic, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Int
+
+from plrjax._core import checks
+from plrjax._core.config import static
+from plrjax._core.control import select, when
+from plrjax._core.counters import Counter, tally
+from plrjax._core.types import Key, Metrics, Private, PyTree
+from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket, check_rollout
+from plrjax.curricula.scouting import OnHost, Play
+from plrjax.curricula.traits import Traits
+from plrjax.scoring.trajectory import Trajectory
+from plrjax.spaces import Space
+
+
+class PartTicket(Ticket):
+    """A ticket of ``Mixture`` or ``Stages``.
+
+    Attributes:
+        part: The index of the curriculum that drew each level, or -1 in a masked row.
+    """
+
+    part: Int[Array, "B"]
+    tickets: Private[tuple[Ticket, ...]]  # Without their levels, and masked in the others' rows.
+
+
+class CombinedState(CurriculumState):
+    """The state of a ``Mixture``. Its counts are the sums of its parts' counts.
+
+    Attributes:
+        parts: The state of each curriculum.
+    """
+
+    parts: tuple[CurriculumState, ...]
+
+    @property
+    def num_rejected(self) -> jax.Array:
+        """Episodes that any part skipped for a bad value."""
+        counts = (part.num_rejected for part in self.parts)
+        return functools.reduce(lambda a, b: jnp.vectorize(tally)(a, b), counts)
+
+    @property
+    def _num_columns(self) -> int:
+        return max(part._num_columns for part in self.parts)
+
+    def _with_parts(self, parts: Sequence[CurriculumState]) -> Self:
+        return self.replace(
+            parts=tuple(parts),
+            num_draws=sum((part.num_draws for part in parts), Counter.zeros()),
+            scouted_steps=sum((part.scouted_steps for part in parts), Counter.zeros()),
+        )
+
+
+State = TypeVar("State", bound=CombinedState)
+
+
+class Combined(Curriculum[State, PartTicket], Generic[State]):
+    """A curriculum made of others, whose levels have the same structure, shapes and dtypes."""
+
+    space: ClassVar[Space] = property(lambda self: self.curricula[0].space)  # type: ignore[misc, assignment]
+    curricula: Sequence[Curriculum]
+    names: Sequence[str] | None = static(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.curricula, list | tuple) and self.curricula):
+            got = repr(self.curricula) if self.curricula == [] else type(self.curricula).__name__
+            raise TypeError(f"curricula must be a list of one or more curricula, got {got}")
+        object.__setattr__(self, "curricula", tuple(self.curricula))
+        for i, curriculum in enumerate(self.curricula):
+            checks.instance(f"curricula[{i}]", curriculum, Curriculum)
+        if self.names is not None:
+            object.__setattr__(self, "names", tuple(self.names))
+            is_plain = all(isinstance(x, str) and re.fullmatch(r"[^/]+", x) for x in self.names)
+            if not is_plain or not len(set(self.names)) == len(self.names) == len(self.curricula):
+                raise ValueError(
+                    f"names must be {len(self.curricula)} different strings without a slash, "
+                    f"got {self.names}"
+                )
+
+    def scout(self, key: Key, state: State, play: Play) -> State:
+        """Lets each part that is in use scout, as much as it would alone."""
+        keys, in_use = jax.random.split(key, len(self.curricula)), self._in_use(self._own(state))
+        parts = [
+            _only_if(in_use[i], functools.partial(part.scout, keys[i], play=play), old, play)
+            for i, (part, old) in enumerate(zip(self.curricula, state.parts, strict=True))
+        ]
+        return state._with_parts(parts)
+
+    def sample(
+        self, key: Key, state: State, n: int, where: ArrayLike | None = None
+    ) -> tuple[State, PartTicket]:
+        n = checks.count("n", n)
+        where = checks.mask("where", where, (n,))
+        choice_key, *keys = jax.random.split(key, 1 + len(self.curricula))
+        chosen = self._choose(choice_key, self._own(state), n)
+        parts, tickets, levels = [], [], None
+        for i, (part, old) in enumerate(zip(self.curricula, state.parts, strict=True)):
+            new, drawn = part.sample(keys[i], old, n, where & (chosen == i))
+            levels = drawn.levels if i == 0 else select(chosen == i, drawn.levels, levels)
+            parts.append(new)
+            tickets.append(drawn.replace(levels=None))
+        _, serial = state.count_draws(where)
+        drawn = PartTicket(levels, serial, where, jnp.where(where, chosen, -1), tuple(tickets))
+        return state._with_parts(parts), drawn
+
+    def update(self, state: State, drawn: PartTicket, trajectory: Trajectory) -> State:
+        """Gives each part the rollout, with the rows of the other parts masked in its ticket."""
+        trajectory = check_rollout(drawn, trajectory, PartTicket)
+        in_use, parts = self._in_use(self._own(state)), []
+        for i, (part, old) in enumerate(zip(self.curricula, state.parts, strict=True)):
+            own = drawn.tickets[i].replace(levels=drawn.levels)
+            learn = functools.partial(part.update, drawn=own, trajectory=trajectory)
+            parts.append(when(in_use[i] | own.valid.any(), learn, old))
+        return state._with_parts(parts)
+
+    def metrics(self, state: State) -> Metrics:
+        """Adds those of each part, as ``NAME/...``."""
+        parts = zip(self._names, self.curricula, self._own(state).parts, strict=True)
+        return super().metrics(state) | {
+            f"{name}/{k}": x for name, part, own in parts for k, x in part.metrics(own).items()
+        }
+
+    def scored_levels(self, state: State) -> ScoredLevels | None:
+        """Those of all the parts that are in use, each with its own part's score."""
+        parts = zip(self.curricula, state.parts, self._in_use(state), strict=True)
+        kept = [
+            found._replace(present=found.present & is_used)
+            for part, own, is_used in parts
+            if (found := part.scored_levels(own)) is not None
+        ]
+        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *kept) if kept else None
+
+    @abc.abstractmethod
+    def _in_use(self, state: State) -> Bool[Array, "parts"]:
+        """Whether each part may be drawn from now."""
+
+    @abc.abstractmethod
+    def _choose(self, key: Key, state: State, n: int) -> Int[Array, "n"]:
+        """The part that draws each row."""
+
+    @property
+    def _names(self) -> Sequence[str]:
+        return self.names or distinct([type(part).__name__.lower() for part in self.curricula])
+
+    @property
+    def _scout_steps(self) -> int | None:
+        return max(part._scout_steps or 0 for part in self.curricula) or None
+
+    def _traits(self) -> Traits:
+        return Traits(
+            reads_whole_rollouts=any(x._traits().reads_whole_rollouts for x in self.curricula)
+        )
+
+    def _start_state(self, kind: type[State], key: Key, num_actors: int, **own: PyTree) -> State:
+        keys = jax.random.split(key, len(self.curricula))
+        parts = [part.init(k, num_actors) for part, k in zip(self.curricula, keys, strict=True)]
+        first, *others = (
+            jax.eval_shape(lambda part=part, own=own: part.sample(key, own, 1)[1].levels)
+            for part, own in zip(self.curricula, parts, strict=True)
+        )
+        for name, other in zip(self._names[1:], others, strict=True):
+            if _form(other) != _form(first):
+                raise ValueError(
+                    f"all curricula must draw levels of one shape, but {self._names[0]} draws "
+                    f"{_form(first)} and {name} draws {_form(other)}"
+                )
+        return kind.start(parts=(), **own)._with_parts(parts)
+
+    def _own(self, state: State) -> State:
+        checks.state(state, CombinedState, type(self).__name__)
+        if len(state.parts) != len(self.curricula):
+            raise ValueError(f"state has {len(state.parts)} parts, not {len(self.curricula)}")
+        return state
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """A name that occurs more than once gets its index."""
+    return [name if names.count(name) == 1 else f"{name}_{i}" for i, name in enumerate(names)]
+
+
+def _form(levels: PyTree) -> str:
+    return str(jax.tree.map(lambda x: f"{x.dtype}{list(x.shape[1:])}", levels))
+
+
+def _only_if(needed: jax.Array, change: Callable, state: PyTree, play: Play) -> PyTree:
+    """``when``, for a change that calls ``play``, which may need real arrays."""
+    return change(state) if isinstance(play, OnHost) and needed else when(needed, change, state)

@@ -1,0 +1,71 @@
+"""ACCEL (Parker-Holder et al. 2022, arXiv 2203.01302): PLR that also edits its levels."""
+
+import dataclasses
+from typing import Any
+
+from plrjax._core.config import part, static
+from plrjax._core.types import Key, Scalar
+from plrjax.curricula.levels.edits import Edits, check_can_mutate, from_format_1
+from plrjax.curricula.levels.plr import PLR, PLRState
+from plrjax.curricula.levels.proposers import Proposer
+
+
+class ACCELState(PLRState):
+    """A ``PLRState`` whose ``proposer`` knows which levels are to have children."""
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        if "parents" in fields:  # A pickle of format 1.
+            fields["proposer"] = from_format_1(fields.pop("parents"), fields.pop("num_born"))
+        vars(self).update(fields)
+
+
+class ACCEL(PLR):
+    """PLR that also scores children of the levels that were just replayed.
+
+    A child is its parent after a few small random edits::
+
+        child = mutate(... mutate(parent))        # num_edits times
+
+    Children are offered to the buffer like new levels, and their parents stay. So edits compound,
+    and the levels grow harder as the agent improves, beyond what the space would ever draw. This
+    is ``PLR`` with the proposer ``Edits``, and the space needs a ``mutate``.
+
+    >>> import jax, plrjax
+    >>> accel = ACCEL(plrjax.Box({"height": (0.0, 1.0)}), capacity=100, num_edits=2)
+    >>> accel.make_proposer().num_edits
+    2
+
+    Attributes:
+        robust: If true, as published, ``scout`` scores one child of each level just replayed. There
+            are as many children as actors, rounded up to whole batches of ``num_scouts``. If more
+            levels than that were replayed, an even spread of them gets one. If false, nothing is
+            scouted: children are drawn and trained on, like new levels.
+        edit_prob: If not ``robust``, the share of children among the draws that are not replays.
+        num_edits: Calls of ``mutate`` between a parent and its child.
+        num_parents: If given, all children are of this many parents: the distinct levels with the
+            highest scores, as the replay has just left them.
+        proposer: If given, it makes the new levels that are not children.
+
+    The other fields are those of ``PLR``.
+
+    References:
+        Parker-Holder et al. 2022, Evolving Curricula with Regret-Based Environment Design,
+        arXiv 2203.01302.
+    """
+
+    _: dataclasses.KW_ONLY
+    robust: bool = static(default=True)
+    edit_prob: Scalar = 0.5
+    num_edits: int = static(default=5)
+    num_parents: int | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.make_proposer()  # It checks the other fields.
+        check_can_mutate("ACCEL", self.space)
+
+    def make_proposer(self) -> Proposer:
+        return part(self, Edits, fresh=super().make_proposer())
+
+    def init(self, key: Key, num_actors: int) -> ACCELState:
+        return ACCELState(**vars(super().init(key, num_actors)))

@@ -1,0 +1,320 @@
+"""PLR and Robust PLR (Jiang et al. 2021, arXiv 2110.02439) over an endless supply of levels."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, UInt32
+
+from plrjax._core import checks
+from plrjax._core.arrays import gather, gather_rows
+from plrjax._core.config import part, static, static_or_part
+from plrjax._core.control import in_any_row, select, strongly_typed, when
+from plrjax._core.counters import Counter, share_of, tally
+from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
+from plrjax.curricula.attribution import attribute, owner_of
+from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, check_rollout
+from plrjax.curricula.levels.buffer import LevelBuffer
+from plrjax.curricula.levels.proposers import Feedback, Proposal, Proposer, completed
+from plrjax.curricula.levels.scoring import LevelTicket, ScoringRule, blank_tickets, tickets_for_new
+from plrjax.curricula.levels.state import LevelBufferState
+from plrjax.curricula.scouting import OnHost, Play, play_without_gradient, scout_while, steps_of
+from plrjax.curricula.traits import Scouting, Traits, WarmUp
+from plrjax.scoring.episodes import Episodes, advance
+from plrjax.scoring.scores import Score, signal
+from plrjax.scoring.totals import Totals
+from plrjax.scoring.trajectory import Trajectory
+
+_MIN_REPLAY_PROB = 0.01  # Robust PLR would otherwise scout without end.
+_WHOLE_BATCH = 1 - 1e-4  # Four times (1 - 0.8) / 0.8 is a little under 1 in float32.
+
+
+class PLRState(CurriculumState):
+    """The state of a ``PLR``.
+
+    Attributes:
+        buffer: Has the levels and their scores.
+        num_offers: New levels that have been scored, duplicates and rejected ones included.
+        unseen_draws: Draws that were not replays. In Robust PLR, any is a sign of trouble.
+        proposer: The state of its ``Proposer``.
+    """
+
+    buffer: LevelBufferState
+    num_offers: UInt32[Array, ""]
+    unseen_draws: Counter
+    credit: Private[Float[Array, ""]]  # The batches of new levels that are due to be scouted.
+    ongoing: Private[Episodes]  # [B]
+    playing: Private[LevelTicket]  # [B]
+    proposer: PyTree = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def num_rejected(self) -> jax.Array:
+        """Episodes and levels skipped for a bad value, scouted ones included."""
+        return self.buffer.num_rejected
+
+    @property
+    def _num_columns(self) -> int:
+        return len(self.ongoing.steps)
+
+
+class PLR(Curriculum[PLRState, LevelTicket]):
+    """Prioritized Level Replay: keeps the best of an endless supply of levels, and replays them.
+
+    A level's score is the mean over the episodes that it closed in one update, all actors pooled,
+    and overwrites the last. A new level is offered to the buffer when it gets its score.
+
+    The levels are in a ``LevelBuffer``, from which a replay is drawn with::
+
+        P(i) = (1 - staleness_coef) P_S(i) + staleness_coef P_C(i)
+        P_S(i) in proportion to (1 / rank of its score) ** (1 / temperature)
+        P_C(i) in proportion to its staleness, the number of draws and offers since its own last
+
+    >>> import jax, plrjax
+    >>> key = jax.random.key(0)
+    >>> plr = PLR(plrjax.Box({"height": (0, 1)}), robust=True, score="given", capacity=16)
+    >>> play = lambda key, x: Trajectory.from_episodes(x["height"], score=x["height"])
+    >>> state = plr.scout(key, plr.init(key, num_actors=8), play)
+    >>> state, drawn = plr.sample(key, state, 8)
+    >>> state = plr.update(state, drawn, play(key, drawn.levels))
+    >>> int(state.buffer.size), bool(drawn.replayed.all())
+    (8, True)
+
+    Attributes:
+        space: Where new levels come from.
+        robust: If false, each draw from a warm buffer is a replay with ``replay_prob``, and
+            otherwise a new level. If true, each is a replay, and ``scout`` scores the new levels.
+            Its first call warms the buffer. After that it scouts (1 - p) / p batches a call, the
+            ratio of a coin with p = ``replay_prob``.
+        score: A ``Score``.
+        replay_prob: See ``robust``.
+        min_fill: The buffer is warm for good after ``min_fill * capacity`` offers. Until then,
+            and while it is empty, ``sample`` gives new levels.
+        temperature: Higher than the published 0.3, at which the top level has 87% of the scores'
+            weight, and so most actors of a batch play the same one.
+        num_scouts: The levels in a batch of ``scout``. By default, one an actor.
+        learnability_decay: What remains of a level's counts after each episode.
+        learnability_prior: Successes, and as many failures, added to every level's counts.
+        proposer: A ``Proposer`` of the new levels. By default they are drawn from the space.
+
+    The other fields are those of ``LevelBuffer``.
+
+    References:
+        Jiang et al. 2021, Prioritized Level Replay, arXiv 2010.03934.
+        Jiang et al. 2021, Replay-Guided Adversarial Environment Design, arXiv 2110.02439.
+    """
+
+    _: dataclasses.KW_ONLY
+    robust: bool = static(default=False)
+    score: Score = static_or_part(default="max_mc")
+    capacity: int = static(default=4000)
+    replay_prob: Scalar = 0.8
+    min_fill: Scalar = 0.5
+    num_scouts: int | None = static(default=None)
+    temperature: Scalar = 1.0
+    staleness_coef: Scalar = 0.3
+    evict: str = static(default="lowest_score")
+    score_transform: str = static(default="rank")
+    top_k: int = static(default=4)
+    eps: Scalar = 0.05
+    staleness_transform: str = static(default="power")
+    staleness_temperature: Scalar = 1.0
+    learnability_decay: Scalar = 1.0
+    learnability_prior: Scalar = 0.0
+    proposer: Proposer | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.flag("robust", self.robust)
+        checks.fraction("replay_prob", self.replay_prob, _MIN_REPLAY_PROB if self.robust else 0)
+        checks.fraction("min_fill", self.min_fill)
+        if self.num_scouts is not None:
+            checks.size("num_scouts", self.num_scouts)
+        if self.proposer is not None:
+            checks.instance("proposer", self.proposer, Proposer)
+        self._scoring_rule()  # It checks the other fields.
+
+    @property
+    def buffer(self) -> LevelBuffer:
+        """The config of ``state.buffer``: use it to search that, or to add levels of your own."""
+        return part(self, LevelBuffer)
+
+    def make_proposer(self) -> Proposer:
+        """The proposer in use. A subclass that has its own, as ``ACCEL`` does, overrides this."""
+        return Proposer() if self.proposer is None else self.proposer
+
+    def init(self, key: Key, num_actors: int) -> PLRState:
+        num_actors = checks.count("num_actors", num_actors)
+        example = strongly_typed(self.space.sample(key))
+        return PLRState.start(
+            buffer=self._scoring_rule().init(example),
+            num_offers=jnp.uint32(0),
+            unseen_draws=Counter.zeros(),
+            credit=jnp.float32(0),
+            ongoing=Episodes.none(num_actors),
+            playing=blank_tickets(example, num_actors),
+            proposer=strongly_typed(self.make_proposer().init(key, self.space, num_actors)),
+        )
+
+    def scout(self, key: Key, state: PLRState, play: Play) -> PLRState:
+        """If ``robust``, scores the batches of new levels that are due."""
+        n = self.num_scouts or self._num_actors(state)
+        if not self.robust:
+            return state
+        postponed = play.postponed if isinstance(play, OnHost) else None
+
+        # Rows of a vmap with nothing due are masked, which is cheaper than a select of the buffer.
+        def batch(carry: tuple[Key, PLRState]) -> tuple[Key, PLRState]:
+            key, level_key, play_key = jax.random.split(carry[0], 3)
+            is_blind = postponed is not None and self._is_blind(carry[1])
+            buffer = carry[1].buffer  # Outside jit, its levels would be copied on the way through.
+            state = carry[1].replace(buffer=buffer.replace(levels=None, extras=None))
+            state, tickets = self._next_scouts(level_key, state, n)
+            state = state.replace(buffer=buffer)
+            trajectory = play_without_gradient(play, play_key, tickets.levels)
+            proposer, totals = self._review_scouts(state.proposer, tickets, trajectory)
+            state, write = (
+                state.replace(proposer=proposer),
+                Partial(_score_scouts, self, tickets, totals),
+            )
+            if postponed is not None and is_blind:
+                postponed.append(write)
+            else:
+                state = write(state)
+            steps = jnp.where(tickets.valid[0], steps_of(trajectory), 0)
+            return key, state.replace(scouted_steps=state.scouted_steps + steps)
+
+        p = jnp.fmax(checks.scalar("replay_prob", self.replay_prob), _MIN_REPLAY_PROB)
+        state = state.replace(credit=state.credit + jnp.fmax(1 - p, 0) / p)
+        if checks.is_concrete(due := self._is_due(state)) and not due:
+            return state  # Outside jit, the loop would be compiled for nothing.
+        return scout_while(play, lambda c: in_any_row(self._is_due(c[1])), batch, (key, state))[1]
+
+    def sample(
+        self, key: Key, state: PLRState, n: int, where: ArrayLike | None = None
+    ) -> tuple[PLRState, LevelTicket]:
+        self._num_actors(state)
+        n = checks.count("n", n)
+        return self._sample(key, state, n, checks.mask("where", where, (n,)))
+
+    def update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:
+        trajectory = check_rollout(drawn, trajectory, LevelTicket, self._num_actors(state))
+        return self._update(state, drawn, trajectory)
+
+    def sample_weights(self, state: PLRState) -> Float[Array, "N"]:
+        """The distribution of a replay over the buffer's slots."""
+        return self.buffer.sample_weights(state.buffer)
+
+    def metrics(self, state: PLRState) -> Metrics:
+        """Adds ``num_offers``, ``unseen_draws``, and the metrics of ``LevelBuffer``."""
+        self._num_actors(state)
+        own = {"num_offers": state.num_offers, "unseen_draws": state.unseen_draws.as_float()}
+        return super().metrics(state) | own | self.buffer.metrics(state.buffer)
+
+    def scored_levels(self, state: PLRState) -> ScoredLevels:
+        return ScoredLevels(state.buffer.levels, state.buffer.scores, state.buffer.filled)
+
+    def _traits(self) -> Traits:
+        needed, fields = round(float(self.min_fill) * self.capacity), ("min_fill", "capacity")
+        traits = Traits(self.score, num_scores=lambda x: x["size"], replay_prob=self.replay_prob)
+        traits = traits._replace(reads_whole_rollouts=self.make_proposer()._reads_whole_rollouts)
+        if self.robust:
+            return traits._replace(scouting=Scouting(needed, None, "min_fill"))
+        warm_up = WarmUp(needed, "new levels", lambda x: max(x["num_offers"], x["size"]), fields)
+        return traits._replace(warm_up=warm_up)
+
+    def _scoring_rule(self) -> ScoringRule:
+        return part(self, ScoringRule)
+
+    def _num_actors(self, state: PLRState) -> int:
+        return checks.state(state, PLRState, "PLR")._num_columns
+
+    def _is_warm(self, state: PLRState) -> Bool[Array, ""]:
+        needed = share_of(self.capacity, checks.scalar("min_fill", self.min_fill))
+        offers = jnp.maximum(state.num_offers, state.buffer.size.astype(jnp.uint32))
+        return offers >= jnp.maximum(needed, 1).astype(jnp.uint32)
+
+    def _is_blind(self, state: PLRState) -> Bool[Array, ""]:
+        """Whether the buffer has no say in what is scouted. Levels put in by hand may warm it."""
+        return self._is_warm(state) | (state.buffer.size.astype(jnp.uint32) <= state.num_offers)
+
+    def _wants_new(self, state: PLRState) -> Bool[Array, ""]:
+        return ~self._is_warm(state) | (state.credit >= _WHOLE_BATCH)
+
+    def _is_due(self, state: PLRState) -> Bool[Array, ""]:
+        """Whether ``scout`` has a batch to play."""
+        return self._wants_new(state) | self.make_proposer().wants_to_scout(state.proposer)
+
+    @functools.partial(jax.jit, static_argnames="n")
+    def _next_scouts(self, key: Key, state: PLRState, n: int) -> tuple[PLRState, LevelTicket]:
+        """The next batch to scout. If none is due, its tickets are not valid."""
+        is_new, is_due = self._wants_new(state), self._is_due(state)
+        proposer, proposal = self.make_proposer().scout(key, state.proposer, self.space, n, ~is_new)
+        like = gather_rows(state.playing.levels, jnp.zeros(n, jnp.int32))
+        levels, num_edits = completed(proposal, like)
+        state = state.replace(
+            credit=state.credit - jnp.float32(is_new & self._is_warm(state)),
+            num_offers=tally(state.num_offers, jnp.full(n, is_new)),
+            proposer=select(is_due, proposer, state.proposer),
+        )
+        return state, tickets_for_new(levels, jnp.full(n, is_due)).replace(num_edits=num_edits)
+
+    @jax.jit
+    def _review_scouts(
+        self, proposer: PyTree, tickets: LevelTicket, trajectory: Trajectory
+    ) -> tuple[PyTree, Totals]:
+        totals = Totals._of_scouts(signal(self.score, trajectory), trajectory)
+        told = self.make_proposer().update(proposer, Feedback(tickets, totals, tickets.valid, None))
+        return select(tickets.valid[0], told, proposer), totals
+
+    @functools.partial(jax.jit, static_argnames="n")
+    def _sample(
+        self, key: Key, state: PLRState, n: int, where: jax.Array
+    ) -> tuple[PLRState, LevelTicket]:
+        coin_key, replay_key, new_key = jax.random.split(key, 3)
+        p = 1 if self.robust else checks.scalar("replay_prob", self.replay_prob)
+        replays = jax.random.uniform(coin_key, (n,), jnp.float32) < p
+        replays &= self._is_warm(state) & (state.buffer.size > 0)
+        buffer, drawn = self.buffer.sample(replay_key, state.buffer, n, replays & where)
+
+        is_new = where & ~replays
+
+        def propose(old: tuple[PyTree, Proposal]) -> tuple[PyTree, Proposal]:
+            proposer, new = self.make_proposer().propose(new_key, old[0], self.space, n)
+            return proposer, select(is_new, completed(new, drawn.levels), old[1])
+
+        num_edits = jnp.where(drawn.valid, gather(buffer.num_edits, drawn.handle.slot), 0)
+        replayed = state.proposer, Proposal(drawn.levels, num_edits)
+        proposer, proposal = when(is_new.any(), propose, replayed)
+        unseen_draws = state.unseen_draws + is_new.sum()
+        state = state.replace(buffer=buffer, unseen_draws=unseen_draws, proposer=proposer)
+        state, serial = state.count_draws(where)
+        assert proposal.num_edits is not None
+        return state, LevelTicket(proposal.levels, serial, where, drawn.handle, proposal.num_edits)
+
+    @jax.jit
+    def _update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:
+        owner = owner_of(drawn.serial, drawn.valid)
+        ongoing, closed = advance(state.ongoing, owner, signal(self.score, trajectory), trajectory)
+        playing, (tickets, totals, played) = attribute(
+            closed, state.playing, drawn, trajectory.valid
+        )
+        offers = tickets.valid & ~tickets.replayed & (totals.episodes + totals.rejected > 0)
+        by_step = len(offers) > 2 * self._num_actors(state)
+        buffer = self._scoring_rule().add(state.buffer, tickets, totals, True, by_step)
+        feedback = Feedback(tickets, totals, played & tickets.valid, buffer)
+        return state.replace(
+            buffer=buffer,
+            num_offers=tally(state.num_offers, offers),
+            ongoing=ongoing,
+            playing=playing,
+            proposer=self.make_proposer().update(state.proposer, feedback),
+        )
+
+
+@jax.jit
+def _score_scouts(plr: PLR, tickets: LevelTicket, totals: Totals, state: PLRState) -> PLRState:
+    buffer = plr._scoring_rule().add(state.buffer, tickets, totals, replays=False)
+    return state.replace(buffer=buffer)

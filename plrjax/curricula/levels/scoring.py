@@ -1,0 +1,168 @@
+"""From episodes to a ``LevelBuffer``: its tickets, and the score that a level gets."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from plrjax._core import checks
+from plrjax._core.arrays import TrueIndex, gather, gather_rows
+from plrjax._core.config import Config, static_or_part
+from plrjax._core.control import in_any_row, select, strongly_typed
+from plrjax._core.counters import tally
+from plrjax._core.types import PyTree, Scalar
+from plrjax.curricula.base import Ticket
+from plrjax.curricula.levels.buffer import LevelBuffer
+from plrjax.curricula.levels.state import LevelBufferState, stored
+from plrjax.sampling import handles
+from plrjax.sampling.duplicates import Hashed
+from plrjax.sampling.handles import Handle, is_current
+from plrjax.scoring import scorers
+from plrjax.scoring.scorers import Scorer
+from plrjax.scoring.scores import Score, check_score, faded, learnability
+from plrjax.scoring.totals import Totals
+
+_SPARSITY, _FEWEST_TO_PACK = 8, 256
+
+
+class LevelTicket(Ticket):
+    """A ticket of ``PLR`` or ``ACCEL``.
+
+    Attributes:
+        handle: To the buffer's entry, with slot -1 for a new level.
+        num_edits: How many edits the level is from one of the space's own.
+    """
+
+    handle: Handle
+    num_edits: Int[Array, "B"]
+
+    @property
+    def replayed(self) -> Bool[Array, "B"]:
+        """Whether each level came from the buffer."""
+        return self.handle.slot >= 0
+
+
+def tickets_for_new(levels: PyTree, valid: Bool[Array, "B"]) -> LevelTicket:
+    """For levels that did not come from the buffer."""
+    n = len(valid)
+    serial, num_edits = jnp.zeros(n, jnp.uint32), jnp.zeros(n, jnp.int32)
+    return LevelTicket(levels, serial, valid, handles.none(n), num_edits)
+
+
+def blank_tickets(example_level: PyTree, n: int) -> LevelTicket:
+    """For actors that have not played yet."""
+    levels = jax.tree.map(
+        lambda x: jnp.broadcast_to(x, (n, *x.shape)), strongly_typed(example_level)
+    )
+    return tickets_for_new(levels, jnp.zeros(n, bool))
+
+
+class ScoringRule(Config):
+    """How episodes become the scores in a buffer. The fields are those of ``PLR``."""
+
+    buffer: LevelBuffer
+    score: Score = static_or_part()
+    learnability_decay: Scalar
+    learnability_prior: Scalar
+
+    def __post_init__(self) -> None:
+        check_score("score", self.score)
+        checks.fraction("learnability_decay", self.learnability_decay)
+        checks.non_negative("learnability_prior", self.learnability_prior)
+
+    def init(self, example_level: PyTree) -> LevelBufferState:
+        return self.buffer.init(example_level, self._scorer().init())
+
+    def add(
+        self,
+        state: LevelBufferState,
+        tickets: LevelTicket,
+        totals: Totals,
+        replays: bool,
+        by_step: bool = False,
+    ) -> LevelBufferState:
+        """Scores each level on all its rows. Replays, if there can be any, go before offers.
+
+        ``by_step`` says that there is a ticket for every step. Few rows then have any episode,
+        and comparing levels is dear, so those rows are picked out first.
+        """
+        few = len(tickets.valid) // _SPARSITY
+        if not by_step or few < _FEWEST_TO_PACK:
+            return self._add(state, tickets, totals, replays)
+        scored = TrueIndex.of(tickets.valid & (totals.episodes + totals.rejected > 0))
+
+        def packed(state: LevelBufferState) -> LevelBufferState:
+            rank = jnp.arange(few, dtype=jnp.int32)
+            own, sums = gather_rows((tickets, totals), scored.nth(rank))
+            return self._add(state, own.replace(valid=rank < scored.count), sums, replays)
+
+        whole = functools.partial(self._add, tickets=tickets, totals=totals, replays=replays)
+        return jax.lax.cond(in_any_row(scored.count > few), whole, packed, state)
+
+    def _add(
+        self, state: LevelBufferState, tickets: LevelTicket, totals: Totals, replays: bool
+    ) -> LevelBufferState:
+        has_episodes = tickets.valid & (totals.episodes > 0)
+        stale = tickets.replayed & ~is_current(tickets.handle, state.generations)
+        levels = checks.rows_like("levels", tickets.levels, state.levels, len(has_episodes))
+        batch = Hashed.of(levels, has_episodes & ~stale)
+        leader, slots = batch.find_in(batch, stored(state))
+        pooled = gather_rows(totals._by_group(leader), leader)
+        scores, extras = self._scores(state, slots, pooled, levels)
+
+        rejected = jnp.where(tickets.valid, totals.rejected, 0).astype(jnp.uint32)
+        state = state.replace(num_rejected=tally(state.num_rejected, rejected))
+        results = {"best_return": pooled.best_return, "extras": extras}
+        if replays:
+            state = self.buffer.update(state, tickets.handle, scores, has_episodes, **results)
+        offered = has_episodes & ~tickets.replayed
+        return self.buffer.insert(
+            state, tickets.levels, scores, offered, num_edits=tickets.num_edits, **results
+        )
+
+    def _scores(
+        self, state: LevelBufferState, slots: Int[Array, "K"], totals: Totals, levels: PyTree
+    ) -> tuple[Float[Array, "K"], PyTree]:
+        scorer, is_stored = self._scorer(), slots < len(state.scores)
+        best = jnp.where(is_stored, gather(state.best_return, slots), -jnp.inf)
+        totals = totals.replace(best_return=jnp.maximum(totals.best_return, best))
+        memory = None
+        if scorer.init() is not None:  # Otherwise any extras are the user's own.
+            memory = gather_rows(state.extras, slots)
+            blank = jax.tree.map(jnp.full_like, memory, state.example_extras)
+            memory = select(is_stored, memory, blank)
+        memory, scores = scorers.apply(scorer, memory, totals, levels)
+        return scores, memory
+
+    def _scorer(self) -> Scorer:
+        if isinstance(self.score, Scorer):
+            return self.score
+        if self.score == "learnability":
+            return _Learnability(self.learnability_decay, self.learnability_prior)
+        return _MaxMC() if self.score == "max_mc" else Scorer()
+
+
+class _MaxMC(Scorer):
+    def score(self, memory: None, totals: Totals, levels: PyTree) -> tuple[None, jax.Array]:
+        best = totals.best_return
+        best = jnp.where(best > -jnp.inf, best, totals.returns / totals.episodes)
+        return None, best + totals.signal / totals.episodes
+
+
+class _Learnability(Scorer):
+    decay: Scalar
+    prior: Scalar
+
+    def init(self) -> PyTree:
+        return {"successes": jnp.float32(0), "trials": jnp.float32(0)}
+
+    def score(self, memory: PyTree, totals: Totals, levels: PyTree) -> tuple[PyTree, jax.Array]:
+        # As if the episodes had come one by one, but averaged over their orders: actors have none.
+        decay, count = checks.scalar("learnability_decay", self.decay), totals.episodes
+        kept, added = decay**count, -jnp.expm1(count * jnp.log(decay)) / (1 - decay)
+        added = jnp.where(decay < 1, added, count)
+        successes = kept * memory["successes"] + added * totals.successes / count
+        trials = kept * memory["trials"] + added
+        scores = learnability(successes, trials, checks.scalar("learnability_prior", self.prior))
+        return dict(zip(("successes", "trials"), faded(successes, trials), strict=True)), scores

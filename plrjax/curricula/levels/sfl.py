@@ -1,0 +1,228 @@
+"""Sampling For Learnability (Rutherford et al. 2024, arXiv 2408.15099)."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Int
+
+from plrjax._core import checks
+from plrjax._core.arrays import gather_rows
+from plrjax._core.config import static
+from plrjax._core.control import select, take, when
+from plrjax._core.counters import Counter, tally
+from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
+from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket
+from plrjax.curricula.levels.buffer import LevelBuffer
+from plrjax.curricula.levels.state import LevelBufferState
+from plrjax.curricula.scouting import OnHost, Play, play_without_gradient, scout_while, steps_of
+from plrjax.curricula.traits import Scouting, Traits
+from plrjax.scoring.scores import learnability, signal
+from plrjax.scoring.totals import Totals
+from plrjax.scoring.trajectory import Trajectory
+
+
+class SFLState(CurriculumState):
+    """The state of an ``SFL``.
+
+    Attributes:
+        buffer: The levels that the last search kept, with their learnability as scores.
+        unseen_draws: Draws that were new levels.
+    """
+
+    buffer: LevelBufferState
+    unseen_draws: Counter
+    countdown: Private[Int[Array, ""]]  # Calls of ``scout`` to pass before the next search.
+    num_actors: Private[int] = struct.field(pytree_node=False)
+
+    @property
+    def num_rejected(self) -> jax.Array:
+        """Episodes and levels that searches have skipped for a bad value."""
+        return self.buffer.num_rejected
+
+
+class SFL(Curriculum[SFLState, Ticket]):
+    """Sampling For Learnability: trains on levels that the agent solves sometimes, but not always.
+
+    Every so often ``scout`` plays many new levels, and keeps those with the highest p (1 - p),
+    where p is a level's success rate. That takes several episodes a level. Training rollouts are
+    not scored. The defaults are from the paper's maze run, which has 2,000 ``search_steps``.
+
+    >>> import jax, plrjax
+    >>> key = jax.random.key(0)
+    >>> sfl = SFL(plrjax.Box({"p": (0, 1)}), num_candidates=64, capacity=4)
+    >>> def play(key, levels):  # A thousand episodes, each won with the chance p.
+    ...     return Trajectory.from_episodes(jax.random.uniform(key, (1000, 1)) < levels["p"])
+    >>> kept = sfl.scout(key, sfl.init(key, num_actors=64), play).buffer.levels["p"]
+    >>> bool(abs(kept - 0.5).max() < 0.1)
+    True
+
+    Attributes:
+        space: Where levels come from.
+        num_candidates: N, the levels that a search plays.
+        capacity: K, the levels that it keeps. They replace those of the last search.
+        search_every: T. The first call of ``scout`` searches, and so does every T-th after it.
+        search_steps: L. ``play`` is called on each candidate until it has had this many steps; by
+            default once. Each call starts afresh, so it should outlast an episode.
+        replay_prob: rho, the share of draws that are uniform over the kept levels.
+            The others are new.
+        num_scouts: The levels that ``play`` gets at a time, which bounds a search's memory. By
+            default, one an actor.
+
+    References:
+        Rutherford et al. 2024, No Regrets: Investigating and Improving Regret Approximations for
+        Curriculum Discovery, arXiv 2408.15099.
+    """
+
+    _: dataclasses.KW_ONLY
+    num_candidates: int = static(default=25_000)
+    capacity: int = static(default=1000)
+    search_every: int = static(default=100)
+    search_steps: int | None = static(default=None)
+    replay_prob: Scalar = 0.5
+    num_scouts: int | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("num_candidates", "capacity", "search_every"):
+            checks.size(name, getattr(self, name))
+        for name in ("search_steps", "num_scouts"):
+            if getattr(self, name) is not None:
+                checks.size(name, getattr(self, name))
+        checks.fraction("replay_prob", self.replay_prob)
+        if self.capacity > self.num_candidates:
+            raise ValueError(
+                f"capacity must be at most num_candidates ({self.num_candidates}), "
+                f"got {self.capacity}"
+            )
+
+    @property
+    def buffer(self) -> LevelBuffer:
+        """The config of ``state.buffer``."""
+        return LevelBuffer(self.capacity, score_transform="constant", staleness_coef=0.0)
+
+    def init(self, key: Key, num_actors: int) -> SFLState:
+        num_actors = checks.count("num_actors", num_actors)
+        return SFLState.start(
+            buffer=self.buffer.init(self.space.sample(key)),
+            unseen_draws=Counter.zeros(),
+            countdown=jnp.int32(0),
+            num_actors=num_actors,
+        )
+
+    def scout(self, key: Key, state: SFLState, play: Play) -> SFLState:
+        """Searches, if it is time."""
+        is_due = _own(state).countdown == 0
+        if isinstance(play, OnHost) and is_due:
+            state = self._search(key, state, play)
+        else:
+            state = when(is_due, lambda old: self._search(key, old, play), state)
+        return state.replace(countdown=(state.countdown - 1) % self.search_every)
+
+    def sample(
+        self, key: Key, state: SFLState, n: int, where: ArrayLike | None = None
+    ) -> tuple[SFLState, Ticket]:
+        share_key, kept_key, new_key = jax.random.split(key, 3)
+        new = self.space.sample_batch(new_key, n)
+        where, size = checks.mask("where", where, (n,)), _own(state).buffer.size
+        share = checks.scalar("replay_prob", self.replay_prob)
+        is_kept = _spread(share_key, share, where) & (size > 0)
+        slots = jax.random.randint(kept_key, (n,), 0, size, jnp.int32)
+        kept = gather_rows(state.buffer.levels, slots)
+        state = state.replace(unseen_draws=state.unseen_draws + jnp.sum(where & ~is_kept))
+        state, serial = state.count_draws(where)
+        return state, Ticket(select(is_kept, kept, new), serial, where)
+
+    def metrics(self, state: SFLState) -> Metrics:
+        """Adds ``unseen_draws``, and of the kept levels ``size``, ``mean_score``, ``top_score``
+        and ``num_learnable``, those with a score above 0.
+        """
+        buffer = _own(state).buffer
+        return super().metrics(state) | {
+            "unseen_draws": state.unseen_draws.as_float(),
+            "size": buffer.size,
+            "num_learnable": jnp.sum(buffer.scores > 0, dtype=jnp.int32),
+            "mean_score": buffer.scores.sum() / jnp.float32(buffer.size).clip(1),
+            "top_score": buffer.scores.max(),
+        }
+
+    def scored_levels(self, state: SFLState) -> ScoredLevels:
+        return ScoredLevels(state.buffer.levels, state.buffer.scores, state.buffer.filled)
+
+    @property
+    def _scout_steps(self) -> int | None:
+        return self.search_steps
+
+    def _traits(self) -> Traits:
+        return Traits(
+            "learnability",
+            "search_steps",
+            lambda x: 0 if x["top_score"] else x["size"],  # It keeps the best, which may tie.
+            scouting=Scouting(self.num_candidates, self.search_steps, "num_candidates"),
+            replay_prob=self.replay_prob,
+        )
+
+    def _search(self, key: Key, state: SFLState, play: Play) -> SFLState:
+        n, buffer = self.num_scouts or state.num_actors, self.buffer
+
+        def chunk(carry: tuple[jax.Array, SFLState]) -> tuple[jax.Array, SFLState]:
+            start, state = carry
+            level_key, play_key = jax.random.split(jax.random.fold_in(key, start))
+            levels = self.space.sample_batch(level_key, n)
+            steps, totals = self._play_out(play_key, levels, play, state.scouted_steps)
+            wanted = start * n + jnp.arange(n, dtype=jnp.int32) < self.num_candidates
+            scores = learnability(totals.successes, totals.episodes, prior=0.0)
+            kept = _insert(buffer, state.buffer, levels, scores, wanted & (totals.episodes > 0))
+            rejected = jnp.where(wanted, totals.rejected, 0).astype(jnp.uint32)
+            kept = kept.replace(num_rejected=tally(kept.num_rejected, rejected))
+            return start + 1, state.replace(buffer=kept, scouted_steps=steps)
+
+        empty = buffer.init(take(state.buffer.levels, 0))
+        rejected, generations = map(jnp.copy, (state.num_rejected, state.buffer.generations))
+        empty = empty.replace(num_rejected=rejected, generations=generations)
+        carry = jnp.int32(0), state.replace(buffer=empty)
+        return scout_while(play, lambda c: c[0] * n < self.num_candidates, chunk, carry)[1]
+
+    def _play_out(
+        self, key: Key, levels: PyTree, play: Play, steps: Counter
+    ) -> tuple[Counter, Totals]:
+        """Plays the levels again and again, until each has had ``search_steps``."""
+
+        def once(steps: Counter, turn: ArrayLike) -> tuple[Counter, Totals]:
+            trajectory = play_without_gradient(play, jax.random.fold_in(key, turn), levels)
+            return steps + steps_of(trajectory), _totals(trajectory)
+
+        wanted = self.search_steps or 1
+        if not isinstance(play, OnHost):
+            rollout = jax.eval_shape(lambda: play_without_gradient(play, key, levels))
+            steps, totals = jax.lax.scan(once, steps, jnp.arange(-(-wanted // len(rollout.reward))))
+            return steps, totals._sum()
+        # Rollouts may differ in length here, so a level's steps are counted as their mean.
+        goal, parts = int(steps) + wanted * checks.batch_size("levels", levels), list[Totals]()
+        while int(steps) < goal and len(parts) < wanted:
+            steps, totals = once(steps, len(parts))
+            parts.append(totals)
+        return steps, jax.tree.map(lambda *x: jnp.stack(x), *parts)._sum()
+
+
+# A search fills a new buffer. Where its loop runs in Python, each chunk would copy that.
+_insert = jax.jit(LevelBuffer.insert, donate_argnums=1)
+
+
+@jax.jit
+def _totals(trajectory: Trajectory) -> Totals:
+    return Totals._of_scouts(signal("learnability", trajectory), trajectory)
+
+
+def _spread(key: Key, share: jax.Array, where: Bool[Array, "n"]) -> Bool[Array, "n"]:
+    """Picks a share of the unmasked rows, rounded up or down at random, each as likely."""
+    offset = jax.random.uniform(key, (), jnp.float32)
+    rows = jnp.cumsum(jnp.pad(where, (1, 0)), dtype=jnp.int32).astype(jnp.float32)
+    whole, fraction = jnp.divmod(rows * share, 1)
+    return jnp.diff(whole + jnp.float32(offset < fraction)) > 0
+
+
+def _own(state: SFLState) -> SFLState:
+    return checks.state(state, SFLState, "SFL")

@@ -1,0 +1,88 @@
+"""Several curricula at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from plrjax._core import checks
+from plrjax._core.types import Key, Scalar
+from plrjax.curricula.combined import Combined, CombinedState
+from plrjax.curricula.teachers.gmm.gaussians import GaussianMixture
+from plrjax.curricula.traits import Traits
+from plrjax.sampling import noise
+
+
+class Mixture(Combined[CombinedState]):
+    """Draws each level from one of several curricula, chosen at random by weight::
+
+        P(part i) = weights[i] / sum(weights)
+
+    Each part learns only from the episodes on its own draws. A part that scouts does so as much as
+    it would alone, unless its weight is 0. The counts of draws, scouted steps and rejected
+    episodes are the sums of the parts' counts.
+
+    >>> import plrjax
+    >>> easy, hard = (plrjax.Box({"height": bounds}) for bounds in [(0, 1), (1, 5)])
+    >>> mixture = Mixture([plrjax.Uniform(easy), plrjax.PLR(hard)], weights=[1, 3])
+    >>> key = jax.random.key(0)
+    >>> state, drawn = mixture.sample(key, mixture.init(key, num_actors=8), 4000)
+    >>> round(float(mixture.metrics(state)["uniform/num_draws"]) / 1000)
+    1
+
+    ``Mixture(weights, means, scales)`` gives a ``GaussianMixture``, which had this name first.
+
+    Attributes:
+        curricula: Any, if their levels have the same structure, shapes and dtypes. ``space`` is
+            that of the first.
+        weights: One for each, from 0 up and not all 0. By default they are equal.
+        names: One for each, for their metrics. By default, their classes' names in lower case.
+    """
+
+    weights: Sequence[Scalar] | jax.Array | None = None
+
+    def __new__(cls, *given: Any, **named: Any) -> Any:
+        is_gaussian = len(given) == 3 or "scales" in named
+        return GaussianMixture(*given, **named) if is_gaussian else super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        count, weights = len(self.curricula), self.weights
+        weights = [1.0] * count if weights is None else weights
+        if isinstance(weights, np.ndarray | jax.Array) and weights.ndim:
+            weights = list(weights)
+        if not isinstance(weights, list | tuple) or len(weights) != count:
+            raise ValueError(f"weights must be a list of {count}, one a curriculum; got {weights}")
+        for weight in weights:
+            checks.non_negative("weights", weight)
+        if all(map(checks.is_concrete, weights)) and not np.all(sum(map(np.asarray, weights))):
+            raise ValueError("weights must not all be 0")
+        floats = (float(x) if isinstance(x, int | np.generic) else x for x in weights)
+        object.__setattr__(self, "weights", tuple(floats))
+
+    def init(self, key: Key, num_actors: int) -> CombinedState:
+        return self._start_state(CombinedState, key, num_actors)
+
+    def _in_use(self, state: CombinedState) -> Bool[Array, "parts"]:
+        return self._weights() > 0
+
+    def _choose(self, key: Key, state: CombinedState, n: int) -> Int[Array, "n"]:
+        rates = self._weights()[None] / noise.waits(key, (n, len(self.curricula)))
+        return jax.lax.argmax(rates, 1, jnp.int32)
+
+    def _weights(self) -> Float[Array, "parts"]:
+        assert self.weights is not None
+        weights = jnp.stack([checks.scalar("each of weights", x) for x in self.weights])
+        return weights / weights.max()
+
+    def _traits(self) -> Traits:
+        assert self.weights is not None
+        parts = zip(self._names, self.curricula, self.weights, strict=True)
+        used = {name: part._traits() for name, part, weight in parts if weight}
+        return super()._traits()._replace(parts=lambda metrics: used)
+
+
+Mixture.register(GaussianMixture)  # So that `isinstance` holds, as it did when that had this name.

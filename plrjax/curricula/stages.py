@@ -1,0 +1,209 @@
+"""Several curricula, one after another."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from plrjax._core import checks
+from plrjax._core.config import Config, static
+from plrjax._core.control import select
+from plrjax._core.counters import Counter
+from plrjax._core.nodes import Node
+from plrjax._core.types import Key, Metrics, Private, Scalar
+from plrjax.curricula.base import check_rollout
+from plrjax.curricula.combined import Combined, CombinedState, PartTicket
+from plrjax.curricula.traits import Numbers, Traits
+from plrjax.scoring.episodes import Episodes, Owner, advance
+from plrjax.scoring.trajectory import Trajectory
+
+_TIE = 1e-5
+
+
+class Until(Config):
+    """Ends a stage of ``Stages`` as soon as any of the given numbers is reached.
+
+    So ``Until(success=0.8, steps=1e6)`` waits for success, but for a million steps at most.
+
+    Attributes:
+        steps: Environment steps on the stage's own draws, its scouted ones included.
+        episodes: Episodes finished on its own draws.
+        mean_return: Of the last ``window`` of those episodes, once there are that many.
+        success: Likewise. Without ``trajectory.success``, a positive return is a success.
+    """
+
+    _: dataclasses.KW_ONLY
+    steps: Scalar | None = None
+    episodes: Scalar | None = None
+    mean_return: Scalar | None = None
+    success: Scalar | None = None
+
+    def __post_init__(self) -> None:
+        rules = checks.positive, checks.positive, checks.within, checks.fraction
+        given = [
+            (check, name, value)
+            for check, (name, value) in zip(rules, vars(self).items(), strict=True)
+            if value is not None
+        ]
+        if not given:
+            raise ValueError("Until needs one of steps, episodes, mean_return and success")
+        for check, name, value in given:
+            check(name, value)
+            if isinstance(value, int):
+                object.__setattr__(self, name, float(value))  # JAX has no integer of 10**10.
+
+
+class _Progress(Node):
+    """That of one stage. The recent episodes are in a ring, from ``head`` on."""
+
+    steps: Counter
+    episodes: Counter
+    recent: Float[Array, "window 2"]  # Returns and successes.
+    head: Int[Array, ""]
+
+    @classmethod
+    def none(cls, window: int) -> "_Progress":
+        recent = jnp.zeros((window, 2), jnp.float32)
+        return cls(Counter.zeros(), Counter.zeros(), recent, jnp.int32(0))
+
+    def add(self, steps: jax.Array, closed: Episodes, counts: jax.Array) -> "_Progress":
+        window, counts = len(self.recent), counts.ravel()
+        number = jnp.cumsum(counts, dtype=jnp.int32)
+        is_kept = counts & (number > number[-1] - window)
+        slots = jnp.where(is_kept, (self.head + number - 1) % window, window)
+        rows = jnp.stack([closed.episode_return.ravel(), closed.success.ravel()], axis=1)
+        recent = self.recent.at[slots].set(rows, mode="drop")
+        head = (self.head + number[-1]) % window
+        return _Progress(self.steps + steps, self.episodes + number[-1], recent, head)
+
+
+class StagesState(CombinedState):
+    """The state of a ``Stages``.
+
+    Attributes:
+        stage: The index of the curriculum that draws now.
+    """
+
+    stage: Int[Array, ""]
+    progress: Private[_Progress]
+    ongoing: Private[Episodes]  # [B]
+
+    @property
+    def _num_columns(self) -> int:
+        return len(self.ongoing.steps)
+
+
+class Stages(Combined[StagesState]):
+    """Draws from one curriculum until its condition is met, and then from the next.
+
+    The last goes on for good. A stage ends in ``update``, and at most one does in each. Only the
+    stage that draws now scouts. Episodes that are still in play when a stage ends teach that stage,
+    and do not count towards the next one's condition.
+
+    >>> import plrjax
+    >>> easy, hard = (plrjax.Uniform(plrjax.Box({"height": x})) for x in [(0, 1), (1, 5)])
+    >>> stages = Stages([easy, hard], until=[Until(success=0.8)], window=8)
+    >>> key = jax.random.key(0)
+    >>> state, drawn = stages.sample(key, stages.init(key, num_actors=8), 8)
+    >>> state = stages.update(state, drawn, Trajectory.from_episodes(jnp.ones(8)))
+    >>> int(state.stage), bool(stages.sample(key, state, 8)[1].levels["height"].min() >= 1)
+    (1, True)
+
+    Attributes:
+        curricula: Any, if their levels have the same structure, shapes and dtypes. ``space`` is
+            that of the first.
+        until: An ``Until`` for each of them but the last.
+        window: The episodes that a recent return or success is the mean of. Levels with short
+            episodes have more of those, unless the loop draws a level for each episode.
+        names: One for each, for their metrics. By default, their classes' names in lower case.
+
+    References:
+        Sullivan et al. 2024, Syllabus: Portable Curricula for Reinforcement Learning Agents,
+        arXiv 2411.11318, which calls this a sequential curriculum.
+    """
+
+    until: Sequence[Until]
+    window: int = static(default=100, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        count = len(self.curricula) - 1
+        until = (self.until,) if isinstance(self.until, Until) else self.until
+        if not isinstance(until, list | tuple) or len(until) != count:
+            raise ValueError(
+                f"until must be a list of {count}, one for each stage but the last; got {until!r}"
+            )
+        for i, condition in enumerate(until):
+            checks.instance(f"until[{i}]", condition, Until)
+        object.__setattr__(self, "until", tuple(until))
+        checks.size("window", self.window, maximum=2**24)
+
+    def init(self, key: Key, num_actors: int) -> StagesState:
+        num_actors = checks.count("num_actors", num_actors)
+        own = {"progress": _Progress.none(self.window), "ongoing": Episodes.none(num_actors)}
+        return self._start_state(StagesState, key, num_actors, stage=jnp.int32(0), **own)
+
+    def update(self, state: StagesState, drawn: PartTicket, trajectory: Trajectory) -> StagesState:
+        """Lets each stage learn from its own draws, and moves on if the condition is met."""
+        trajectory = check_rollout(drawn, trajectory, PartTicket, self._own(state)._num_columns)
+        state = super().update(state, drawn, trajectory)
+        owner = Owner(drawn.part, drawn.serial)
+        ongoing, closed = advance(state.ongoing, owner, trajectory.reward, trajectory)
+        counts = (closed.steps > 0) & closed.finished & ~closed.spoiled
+        is_own = jnp.broadcast_to(drawn.part == state.stage, trajectory.reward.shape)
+        steps = jnp.sum(is_own & checks.mask("valid", trajectory.valid, is_own.shape))
+        progress = state.progress.add(steps, closed, counts & (closed.owner.slot == state.stage))
+        state = state.replace(progress=progress, ongoing=ongoing)
+
+        reached, is_over = self._reached(state), jnp.bool_(False)
+        is_full = reached["episodes"] >= self.window
+        for i, condition in enumerate(self.until):
+            for name, goal in vars(condition).items():
+                if goal is not None:
+                    goal = checks.scalar(name, goal)
+                    is_met = reached[name] >= goal
+                    if name in ("mean_return", "success"):  # A mean of 0.7s may round down.
+                        is_met = is_full & (reached[name] >= goal - _TIE * abs(goal))
+                    is_over |= is_met & (state.stage == i)
+        progress = select(is_over, _Progress.none(self.window), progress)
+        return state.replace(stage=state.stage + jnp.int32(is_over), progress=progress)
+
+    def metrics(self, state: StagesState) -> Metrics:
+        """Adds ``stage``, and those of each part as ``NAME/...``.
+
+        ``stage_steps``, ``stage_episodes``, ``stage_mean_return`` and ``stage_success`` are what
+        the present stage's ``Until`` is compared with.
+        """
+        shared, reached = super().metrics(state), self._reached(state)
+        return shared | {"stage": state.stage} | {f"stage_{k}": x for k, x in reached.items()}
+
+    def _reached(self, state: StagesState) -> Metrics:
+        progress = state.progress
+        scouted = jnp.stack([part.scouted_steps.as_float() for part in state.parts])[state.stage]
+        episodes = progress.episodes.as_float()
+        mean_return, success = progress.recent.sum(axis=0) / episodes.clip(1, self.window)
+        steps = progress.steps.as_float() + scouted
+        return {
+            "steps": steps,
+            "episodes": episodes,
+            "mean_return": mean_return,
+            "success": success,
+        }
+
+    def _in_use(self, state: StagesState) -> Bool[Array, "parts"]:
+        return jnp.arange(len(self.curricula), dtype=jnp.int32) == state.stage
+
+    def _choose(self, key: Key, state: StagesState, n: int) -> Int[Array, "n"]:
+        return jnp.full(n, state.stage)
+
+    def _own(self, state: StagesState) -> StagesState:
+        return super()._own(checks.state(state, StagesState, "Stages"))
+
+    def _traits(self) -> Traits:
+        def first(metrics: Numbers) -> dict[str, Traits]:
+            """The pace of a later stage cannot be told from the number of updates."""
+            return {} if metrics.get("stage") else {self._names[0]: self.curricula[0]._traits()}
+
+        return super()._traits()._replace(parts=first)

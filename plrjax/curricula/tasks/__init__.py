@@ -1,0 +1,1 @@
+"""Curricula over a fixed set of tasks."""

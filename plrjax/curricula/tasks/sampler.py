@@ -1,0 +1,353 @@
+"""Prioritized Level Replay over a fixed set of tasks (Jiang et al. 2021, arXiv 2010.03934)."""
+
+import dataclasses
+import warnings
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int
+
+from plrjax._core import checks
+from plrjax._core.arrays import gather_rows, is_last
+from plrjax._core.config import Config, part, static, static_or_part
+from plrjax._core.control import put, select, strongly_typed
+from plrjax._core.counters import tally
+from plrjax._core.types import Key, Metrics, Scalar
+from plrjax.curricula.tasks.draws import DrawRule, share_seen
+from plrjax.curricula.tasks.state import TaskSamplerState as State
+from plrjax.curricula.tasks.updates import ScoreRule
+from plrjax.curricula.traits import Numbers, Traits, WarmUp
+from plrjax.sampling.ranks import Ranks
+from plrjax.sampling.staleness import Clock
+from plrjax.sampling.transforms import Prioritization, summarize
+from plrjax.scoring.episodes import Episodes, Owner, advance
+from plrjax.scoring.scorers import Scorer
+from plrjax.scoring.scores import Score, check_score, signal
+from plrjax.scoring.trajectory import Trajectory, checked
+
+_UNSCORED = ("random", "sequential")
+_MANY_TASKS = 100_000
+_FEW_REPLAYS = 0.1  # The proportionate schedule replays as large a share of the draws as is seen.
+
+
+class TaskSampler(Config):
+    """Draws task indices, favouring high scores and tasks not drawn for long.
+
+    A task is *seen* once it has a score. With the default transforms, one is replayed with::
+
+        P(i) = (1 - staleness_coef) P_S(i) + staleness_coef P_C(i)
+        P_S(i) in proportion to (1 / rank of its score) ** (1 / temperature)
+        P_C(i) in proportion to its staleness, the number of draws since its own last
+
+    >>> sampler = TaskSampler(3, temperature=1.0, staleness_coef=0.0)
+    >>> state = sampler.update_scores(sampler.init(), [0, 1, 2], [3.0, 2.0, 1.0])
+    >>> [round(11 * p) for p in sampler.sample_weights(state).tolist()]
+    [6, 3, 2]
+
+    Attributes:
+        num_tasks: N. Tasks are the integers from 0 to N - 1.
+        num_actors: A, the columns of a trajectory.
+        strategy: A ``Score``: a name, a function ``trajectory -> [T, B]`` or a ``Scorer``.
+            ``"random"`` and ``"sequential"`` draw without scores, and ignore updates.
+        replay_schedule: Once a share s >= rho of the tasks is seen, ``"proportionate"`` replays
+            with probability s, and ``"fixed"`` with probability 1 - nu. Other draws are uniform
+            over the unseen tasks.
+        score_transform: ``"rank"``, ``"power"``, ``"softmax"``, ``"max"``, ``"eps_greedy"``,
+            ``"topk"`` or ``"constant"``.
+        temperature: Of the first three transforms. Lower is greedier.
+        eps: The mass that ``"eps_greedy"`` spreads evenly.
+        rho: The share of tasks to see before any is replayed.
+        nu: See ``replay_schedule``.
+        alpha: Each episode sets ``S = (1 - alpha) S + alpha score``, from S = 0.
+        staleness_coef: The weight of P_C.
+        staleness_transform: As ``score_transform``. Here ``"rank"`` sorts on every call.
+        staleness_temperature: As ``temperature``.
+        learnability_decay: Multiplies a task's counts before each episode or row is added.
+        learnability_prior: Successes, and as many failures, added to every task's counts.
+        top_k: ``"topk"`` is a softmax of this many highest scores.
+
+    References:
+        Jiang et al. 2021, Prioritized Level Replay, arXiv 2010.03934.
+    """
+
+    num_tasks: int = static()
+    num_actors: int = static(default=1)
+    strategy: Score = static_or_part(default="value_l1")
+    _: dataclasses.KW_ONLY
+    replay_schedule: str = static(default="proportionate")
+    score_transform: str = static(default="rank")
+    temperature: Scalar = 0.1
+    eps: Scalar = 0.05
+    rho: Scalar = 1.0
+    nu: Scalar = 0.5
+    alpha: Scalar = 1.0
+    staleness_coef: Scalar = 0.1
+    staleness_transform: str = static(default="power")
+    staleness_temperature: Scalar = 1.0
+    learnability_decay: Scalar = 1.0
+    learnability_prior: Scalar = 0.0
+    top_k: int = static(default=4)
+
+    def __post_init__(self) -> None:
+        checks.size("num_tasks", self.num_tasks)
+        checks.size("num_actors", self.num_actors)
+        check_score("strategy", self.strategy, _UNSCORED)
+        self._draw_rule()  # These two check the other fields.
+        self._score_rule()
+
+    def init(self) -> State:
+        """The state with every task unseen. It warns if 100,000 or more must be seen first."""
+        is_large = self.num_tasks >= _MANY_TASKS and self.strategy not in _UNSCORED
+        if is_large and checks.is_concrete(self.rho) and self.rho == 1:
+            warnings.warn(
+                f"with rho=1, scores decide no draw until all {self.num_tasks:,} tasks have been "
+                "scored; to replay sooner, lower rho and set replay_schedule='fixed'",
+                stacklevel=2,
+            )
+
+        def per_task(value: float, needed: bool) -> jax.Array | None:
+            return jnp.full(self.num_tasks, value, jnp.float32) if needed else None
+
+        ranked = self.score_transform == "rank" and self.strategy not in _UNSCORED
+        scorer = self.strategy if isinstance(self.strategy, Scorer) else None
+        memory = strongly_typed(scorer and scorer.init())
+        return State(
+            scores=jnp.zeros(self.num_tasks, jnp.float32),
+            unseen=jnp.ones(self.num_tasks, bool),
+            best_return=per_task(-jnp.inf, self.strategy == "max_mc" or scorer is not None),
+            successes=per_task(0, self.strategy == "learnability"),
+            trials=per_task(0, self.strategy == "learnability"),
+            last_score=jnp.float32(0),
+            num_rejected=jnp.uint32(0),
+            ongoing=Episodes.none(self.num_actors),
+            clock=Clock.start(self.num_tasks),
+            ranks=Ranks.empty(self.num_tasks) if ranked else None,
+            next_task=jnp.int32(0),
+            memory=jax.tree.map(lambda x: jnp.broadcast_to(x, (self.num_tasks, *x.shape)), memory),
+        )
+
+    def sample(
+        self,
+        key: Key,
+        state: State,
+        n: int,
+        replace: bool = True,
+        exclude: ArrayLike | None = None,
+        strategy: str | None = None,
+        *,
+        where: ArrayLike | None = None,
+    ) -> tuple[State, Int[Array, "n"]]:
+        """Draws n tasks from one P, then moves staleness as if they had come in order.
+
+        If the seen tasks run out, the unseen are drawn, and the other way round. Tasks of weight
+        0 come last. A row is -1 if it is masked, or if no task at all is left. To the updates,
+        -1 is out of range, so give them ``where=tasks >= 0``.
+
+        Args:
+            replace: If false, the tasks are distinct.
+            exclude: [N] a mask of tasks not to draw.
+            strategy: ``"random"`` or ``"sequential"``, to draw that way for this call alone, as
+                for an evaluation. Such draws leave staleness as it is.
+            where: [n] a mask of the rows to draw.
+
+        Returns:
+            The new state, and [n] the tasks.
+        """
+        self._check(state)
+        n = checks.count("n", n)
+        checks.flag("replace", replace)
+        if strategy not in (None, self.strategy):
+            checks.one_of("strategy", strategy, _UNSCORED)
+        chosen = self.strategy if strategy is None else strategy
+        mode = chosen if chosen in _UNSCORED else "scored"
+        allowed = None if exclude is None else ~checks.mask("exclude", exclude, (self.num_tasks,))
+        where = None if where is None else checks.mask("where", where, (n,))
+        return self._draw_rule().draw(key, state, n, replace, mode, allowed, where)
+
+    def update_with_rollouts(
+        self,
+        state: State,
+        tasks: ArrayLike,
+        trajectory: Trajectory,
+        *,
+        actors: ArrayLike | None = None,
+        where: ArrayLike | None = None,
+    ) -> State:
+        """Scores each episode that closes, actor by actor and then in time order.
+
+        An unfinished episode stays open and goes on in the next call, unless its actor turns up
+        on another task, which closes it. An episode with a bad value on any step, or on a task
+        out of range, is skipped and counted in ``state.num_rejected``.
+
+        Args:
+            tasks: [T, B] the task that each step was played on, or [B] for all steps.
+            trajectory: [T, B], with the fields that the score reads.
+            actors: The actor of each column, to update only those. Of a repeated actor, the
+                last column counts.
+            where: [B] or [T, B] a mask of the actors or steps to take.
+        """
+        self._check(state)
+        trajectory = checked(trajectory)
+        shape = trajectory.reward.shape
+        tasks = checks.integers("tasks", tasks)
+        checks.shape("tasks", tasks, shape, shape[1:])
+        if where is not None:
+            trajectory = _masked(trajectory, checks.mask("where", where, shape, shape[1:]))
+        if actors is None and shape[1] != self.num_actors:
+            raise ValueError(
+                f"trajectory has {shape[1]} columns but num_actors is {self.num_actors}; "
+                "arrays are [T, B], and actors= names a subset"
+            )
+        if self.strategy in _UNSCORED:
+            return state
+
+        def play(ongoing: Episodes, trajectory: Trajectory) -> tuple[Episodes, Episodes]:
+            owner = Owner(tasks, jnp.uint32(0))
+            return advance(ongoing, owner, signal(self.strategy, trajectory), trajectory)
+
+        if actors is None:
+            ongoing, closed = play(state.ongoing, trajectory)
+        else:
+            used = jnp.broadcast_to(True if trajectory.valid is None else trajectory.valid, shape)
+            state, rows = self._actor_rows(state, actors, used.any(axis=0))
+            subset = gather_rows(state.ongoing, rows)
+            subset, closed = play(subset, _masked(trajectory, rows < self.num_actors))
+            ongoing = put(state.ongoing, rows, subset)
+        return self._score_rule().add_episodes(state.replace(ongoing=ongoing), closed)
+
+    def update_scores(
+        self, state: State, tasks: ArrayLike, scores: ArrayLike, where: ArrayLike | None = None
+    ) -> State:
+        """Takes the scores of finished episodes, in order: ``S = (1 - alpha) S + alpha score``.
+
+        Args:
+            tasks: [n] the task of each episode. One out of range is skipped, and counted in
+                ``state.num_rejected``.
+            scores: [n] their scores. A NaN or an infinity is skipped and counted too.
+            where: [n] a mask of the rows to take.
+
+        Returns:
+            The new state.
+        """
+        tasks, where = self._rows(state, tasks, where)
+        scores = jnp.asarray(scores, jnp.float32)
+        checks.shape("scores", scores, tasks.shape)
+        if self.strategy in _UNSCORED:
+            return state
+        return self._score_rule().add_scores(state, tasks, scores, where)
+
+    def update_outcomes(
+        self,
+        state: State,
+        tasks: ArrayLike,
+        successes: ArrayLike,
+        trials: ArrayLike,
+        where: ArrayLike | None = None,
+    ) -> State:
+        """Adds counts of successes, for the score ``"learnability"``, which is p (1 - p).
+
+        Args:
+            tasks: [n] the task of each row.
+            successes: [n] how many trials were won. A row without ``0 <= successes <= trials`` is
+                skipped, and counted in ``state.num_rejected``.
+            trials: [n], or one number for all rows.
+            where: [n] a mask of the rows to take.
+
+        Returns:
+            The new state.
+        """
+        tasks, where = self._rows(state, tasks, where)
+        successes, trials = jnp.asarray(successes, jnp.float32), jnp.asarray(trials, jnp.float32)
+        checks.shape("successes", successes, tasks.shape)
+        checks.shape("trials", trials, tasks.shape, ())
+        if self.strategy in _UNSCORED:
+            return state
+        if self.strategy != "learnability":
+            raise ValueError(
+                f"update_outcomes needs strategy='learnability', got {self.strategy!r}"
+            )
+        trials = jnp.broadcast_to(trials, tasks.shape)
+        return self._score_rule().add_outcomes(state, tasks, successes, trials, where)
+
+    def after_update(self, state: State, where: ArrayLike | None = None) -> State:
+        """Closes the open episodes, of all actors or of a [B] mask, and scores their steps.
+
+        An actor's next step starts a new episode. ``max_mc`` and ``learnability`` need whole
+        episodes, so with them call this only if the environments are reset too.
+        """
+        self._check(state)
+        closing = checks.mask("where", where, (self.num_actors,))
+        if self.strategy in _UNSCORED:
+            return state
+        ongoing = select(closing, Episodes.none(self.num_actors), state.ongoing)
+        return self._score_rule().add_episodes(
+            state.replace(ongoing=ongoing), state.ongoing.keep(closing)
+        )
+
+    def sample_weights(self, state: State) -> Float[Array, "N"]:
+        """P, the distribution of a replay: 0 for unseen tasks, summing to 1 if any is seen."""
+        self._check(state)
+        return self._draw_rule().weights(state)
+
+    def metrics(self, state: State) -> Metrics:
+        """Scalars to log. Means and ``top_score`` are over the seen tasks, and 0 without any."""
+        weights = self.sample_weights(state)
+        return {
+            "share_seen": share_seen(state),
+            "last_score": state.last_score,
+            "num_rejected": state.num_rejected,
+            **summarize(weights, state.scores, state.staleness, ~state.unseen),
+        }
+
+    def _traits(self) -> Traits:
+        if self.strategy in _UNSCORED:
+            return Traits()
+
+        def seen(metrics: Numbers) -> int:
+            return round(metrics["share_seen"] * self.num_tasks)
+
+        is_slow = self.replay_schedule == "proportionate"
+        needed = round(max(float(self.rho), _FEW_REPLAYS * is_slow) * self.num_tasks)
+        fields = ("rho", "replay_schedule") if is_slow else ("rho",)
+        return Traits(self.strategy, "strategy", seen, WarmUp(needed, "tasks", seen, fields))
+
+    def _draw_rule(self) -> DrawRule:
+        return part(self, DrawRule, prioritization=part(self, Prioritization))
+
+    def _score_rule(self) -> ScoreRule:
+        return part(self, ScoreRule, score=self.strategy, levels=None)
+
+    def _actor_rows(
+        self, state: State, actors: ArrayLike, used: Bool[Array, "B"]
+    ) -> tuple[State, Int[Array, "B"]]:
+        """Each column's actor, or A for a column that is masked, out of range or repeated later."""
+        actors = jnp.atleast_1d(checks.integers("actors", actors))
+        checks.shape("actors (one for each column of the trajectory)", actors, used.shape)
+        good = (actors >= 0) & (actors < self.num_actors)
+        rows = jnp.where(used & good, actors, self.num_actors)
+        rows = jnp.where(is_last(rows, self.num_actors), rows, self.num_actors)
+        return state.replace(num_rejected=tally(state.num_rejected, used & ~good)), rows
+
+    def _rows(
+        self, state: State, tasks: ArrayLike, where: ArrayLike | None
+    ) -> tuple[jax.Array, jax.Array]:
+        self._check(state)
+        tasks = checks.integers("tasks", tasks)
+        if tasks.ndim > 1:
+            raise ValueError(f"tasks must have shape (n,), got {tasks.shape}")
+        return tasks, checks.mask("where", where, tasks.shape)
+
+    def _check(self, state: State) -> None:
+        checks.state(state, State, "TaskSampler")
+        checks.shape("state.scores (one for each task)", state.scores, (self.num_tasks,))
+        checks.shape("state.partial_steps", state.partial_steps, (self.num_actors,))
+        history = {"max_mc": state.best_return, "learnability": state.trials}
+        name = "max_mc" if isinstance(self.strategy, Scorer) else self.strategy
+        if any(name == each and array is None for each, array in history.items()):
+            raise ValueError(f"state must come from a sampler with the score {self.strategy!r}")
+
+
+def _masked(trajectory: Trajectory, where: jax.Array) -> Trajectory:
+    valid = checks.mask("trajectory.valid", trajectory.valid, trajectory.reward.shape)
+    return trajectory.replace(valid=valid & jnp.broadcast_to(where, valid.shape))

@@ -1,0 +1,57 @@
+"""The state of a ``TaskSampler``."""
+
+import dataclasses
+
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from plrjax._core.nodes import Node
+from plrjax._core.types import Private, PyTree
+from plrjax.sampling.ranks import Ranks
+from plrjax.sampling.staleness import Clock
+from plrjax.scoring.episodes import Episodes
+
+
+class TaskSamplerState(Node):
+    """About 21 bytes a task and 27 an actor. A field that the sampler has no use for is ``None``.
+
+    Attributes:
+        scores: Each task's score; 0 while it is unseen.
+        unseen: True until the task has had a score.
+        best_return: For ``max_mc`` or a ``Scorer``. -inf until an episode on the task has finished.
+        successes: For ``learnability``, with ``trials``.
+        last_score: The score of the latest accepted episode or row.
+        num_rejected: Episodes and rows skipped for a bad value or a task out of range.
+        memory: [N] what a ``Scorer`` remembers of each task.
+    """
+
+    scores: Float[Array, "N"]
+    unseen: Bool[Array, "N"]
+    best_return: Float[Array, "N"] | None
+    successes: Float[Array, "N"] | None
+    trials: Float[Array, "N"] | None
+    last_score: Float[Array, ""]
+    num_rejected: UInt32[Array, ""]
+    ongoing: Private[Episodes]  # [B]
+    clock: Private[Clock]
+    ranks: Private[Ranks | None]
+    next_task: Private[Int[Array, ""]]
+    memory: PyTree = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def staleness(self) -> Float[Array, "N"]:
+        """Draws since each task was last drawn, or since ``init``."""
+        return self.clock.staleness
+
+    @property
+    def partial_scores(self) -> Float[Array, "B"]:
+        """The mean signal of each actor's open episode."""
+        return self.ongoing.mean
+
+    @property
+    def partial_steps(self) -> Int[Array, "B"]:
+        """The length of each actor's open episode."""
+        return self.ongoing.steps
+
+    @property
+    def _num_columns(self) -> int:
+        return len(self.ongoing.steps)

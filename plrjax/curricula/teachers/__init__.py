@@ -1,0 +1,1 @@
+"""Teachers over a box of continuous parameters."""

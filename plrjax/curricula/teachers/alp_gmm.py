@@ -1,0 +1,254 @@
+"""ALP-GMM (Portelas et al. 2019, arXiv 1910.07224): train where returns are changing."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, UInt32
+
+from plrjax._core import checks
+from plrjax._core.config import static
+from plrjax._core.control import when
+from plrjax._core.counters import tally
+from plrjax._core.types import THREEFRY, Key, Metrics, Private, PyTree, Scalar
+from plrjax.curricula.teachers.alp_history import History, Progress
+from plrjax.curricula.teachers.base import UNIFORM, Outcomes, Teacher, TeacherState, TeacherTicket
+from plrjax.curricula.teachers.gmm import em
+from plrjax.curricula.teachers.gmm.family import MAX_COMPONENTS, Family
+from plrjax.curricula.teachers.gmm.gaussians import EXACT, GaussianMixture, Gaussians, empty_mixture
+from plrjax.curricula.traits import Causes, Numbers, Rename, Traits, WarmUp
+from plrjax.sampling import noise
+from plrjax.spaces import as_points, by_dimension, corners
+
+BOOTSTRAP = -2
+"""The origin of a draw before the first fit."""
+
+
+class ALPGMMState(TeacherState):
+    """The state of ``ALPGMM``.
+
+    Attributes:
+        history: The latest outcomes, in no fixed order. The first ``size`` rows of its ``points``,
+            ``returns`` and ``origin`` are filled. The rest of it is private.
+        mixture: Over the unit cube, with ALP as one more, last, dimension. It has
+            ``max_components`` rows, and those not in use have weight 0.
+    """
+
+    history: History
+    mixture: GaussianMixture
+    candidates: Private[Gaussians | None]  # With ``warm_start``, the last fit of every size.
+    num_fits: UInt32[Array, ""]
+    until_fit: Private[Int[Array, ""]]  # The outcomes still needed for the next fit.
+    seed: Private[UInt32[Array, "2"]]  # Of the fits' random starts.
+
+
+class ALPGMM(Teacher[ALPGMMState]):
+    """Draws tasks where the absolute learning progress (ALP) is high.
+
+    A task's ALP is how far its return is from that of the nearest earlier task. Gaussian mixtures
+    are fitted to recent rows of (task, ALP). A draw picks a component in proportion to its mean
+    ALP, evenly if all are 0, samples it, and clips to the box. Its ``origin`` is that component's
+    index, -1 for a uniform draw, or -2 before the first fit.
+
+    In symbols::
+
+        ALP(x) = abs(return(x) - return(nearest earlier task to x))
+        P(component) in proportion to its mean ALP
+
+    >>> import jax, plrjax
+    >>> key = jax.random.key(0)
+    >>> teacher = ALPGMM(plrjax.Box({"gap": (0.0, 3.0)}), return_range=(0, 1))
+    >>> state, drawn = teacher.sample(key, teacher.init(key, num_actors=4), 4)
+    >>> drawn.levels["gap"].shape, drawn.origin.tolist()
+    ((4,), [-2, -2, -2, -2])
+
+    Attributes:
+        fit_rate: Outcomes between fits, and the rows of a fit. An update fits at most once,
+            and of more outcomes than this it keeps an even sample.
+        history_size: How many tasks from earlier updates the nearest is sought among.
+        uniform_prob: The share of draws that are uniform.
+        min_components: With ``max_components``, the sizes of mixture that are tried.
+        criterion: ``"aic"``, ``"bic"`` or ``"aicc"``, which chooses among those.
+        warm_start: Whether EM starts from the last fit of each size.
+        num_restarts: EM's starts for each size, of which the likeliest is kept.
+        num_bootstrap: Outcomes before the first fit; by default ``fit_rate``.
+        bootstrap: (mean, standard deviation) by name, for the draws before the first fit. They
+            are uniform in the other dimensions.
+
+    References:
+        Portelas et al. 2019, Teacher algorithms for curriculum learning of Deep RL in
+        continuously parameterized environments, arXiv 1910.07224.
+    """
+
+    _: dataclasses.KW_ONLY
+    fit_rate: int = static(default=250)
+    history_size: int = static(default=100)
+    uniform_prob: Scalar = 0.2
+    min_components: int = static(default=2)
+    max_components: int = static(default=10)
+    criterion: str = static(default="aic")
+    warm_start: bool = static(default=False)
+    num_restarts: int = static(default=1)
+    num_bootstrap: int | None = static(default=None)
+    bootstrap: Mapping[str, tuple[Scalar, Scalar]] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.size("fit_rate", self.fit_rate, minimum=2, maximum=2**20)
+        checks.size("history_size", self.history_size, maximum=2**24)
+        checks.fraction("uniform_prob", self.uniform_prob)
+        checks.size("min_components", self.min_components, maximum=MAX_COMPONENTS)
+        checks.size("max_components", self.max_components, self.min_components, MAX_COMPONENTS)
+        checks.one_of("criterion", self.criterion, em.CRITERIA)
+        checks.flag("warm_start", self.warm_start)
+        checks.size("num_restarts", self.num_restarts, maximum=1024)
+        if self.num_bootstrap is not None:
+            checks.size("num_bootstrap", self.num_bootstrap)
+        gaussian = by_dimension(self.space, "bootstrap", self.bootstrap)
+        for name, given in gaussian.items():
+            gaussian[name] = checks.pair(
+                f"bootstrap[{name!r}]", given, "(mean, standard deviation)"
+            )
+            checks.within(f"the mean of bootstrap[{name!r}]", given[0], *self.space.bounds[name])
+            checks.non_negative(f"the standard deviation of bootstrap[{name!r}]", given[1])
+        object.__setattr__(self, "bootstrap", gaussian or None)
+
+    def init(self, key: Key, num_actors: int) -> ALPGMMState:
+        size = len(self.space.bounds)
+        num_candidates = len(self._family.owner)
+        return self._start_state(
+            ALPGMMState,
+            num_actors,
+            history=History.empty(self.fit_rate, self.history_size, size),
+            mixture=empty_mixture(self.max_components, size + 1),
+            candidates=Gaussians.empty(num_candidates, size + 1) if self.warm_start else None,
+            num_fits=jnp.uint32(0),
+            until_fit=jnp.int32(self.num_bootstrap or self.fit_rate),
+            seed=jax.random.bits(key, (2,), jnp.uint32),
+        )
+
+    def progress(self, state: ALPGMMState) -> Progress:
+        """The rows that a fit would use now: ``points`` in the unit cube, ``alp`` and ``valid``."""
+        self._check(state)
+        return state.history.progress()
+
+    def sample_weights(self, state: ALPGMMState) -> Float[Array, "C"]:
+        """The chance of each component, for a draw that is not uniform. All 0 before a fit."""
+        self._check(state)
+        in_use = state.mixture.weights > 0
+        alp = jnp.where(in_use, state.mixture.means[:, -1], 0)
+        weights = jnp.where(alp.max() > 0, alp, jnp.float32(in_use))
+        return jnp.where(in_use, weights / weights.sum(), 0)
+
+    def metrics(self, state: ALPGMMState) -> Metrics:
+        """Adds ``num_fits``, and ``num_components``, ``mean_alp`` and ``top_alp`` of the last."""
+        shared = super().metrics(state)
+        weights, alp = state.mixture.weights, state.mixture.means[:, -1]
+        return shared | {
+            "num_fits": state.num_fits,
+            "num_components": jnp.sum(weights > 0, dtype=jnp.int32),
+            "mean_alp": (weights * alp).sum(),
+            "top_alp": alp.max(),
+        }
+
+    def _traits(self) -> Traits:
+        def causes(metrics: Numbers, rename: Rename) -> Causes:
+            message = f"all returns are equal, or clipped alike; see {rename('return_range')}"
+            return {"range": message} if metrics["num_fits"] and not metrics["top_alp"] else {}
+
+        needed = self.num_bootstrap or self.fit_rate
+        warm_up = WarmUp(needed, "draws", lambda x: x["num_outcomes"], ("num_bootstrap",))
+        return super()._traits()._replace(warm_up=warm_up, own_causes=causes)
+
+    def _draws(self, before: ALPGMMState, after: ALPGMMState, drawn: TeacherTicket) -> PyTree:
+        box, fit = self.space, after.mixture
+        widths = jnp.diff(corners(box), axis=0)
+        mixture = {
+            "weight": jnp.where(after.num_fits > before.num_fits, fit.weights, 0),
+            "probability": self.sample_weights(after),
+            "alp": fit.means[:, -1],
+            "mean": as_points(box, box.from_unit(fit.means[:, :-1])),
+            "covariance": fit.covariances[:, :-1, :-1] * widths[None] * widths.T[None],
+        }
+        return super()._draws(before, after, drawn)._replace(mixture=mixture)
+
+    @property
+    def _family(self) -> Family:
+        return Family(self.min_components, self.max_components)
+
+    def _check(self, state: ALPGMMState) -> None:
+        checks.state(state, ALPGMMState, "ALPGMM")
+        history, candidates = state.history, state.candidates
+        made_with = {
+            "the box's dimensions": (history.points.shape[-1], len(self.space.bounds)),
+            "fit_rate": (history.num_rows, self.fit_rate),
+            "history_size": (history.num_earlier, self.history_size),
+            "max_components": (state.mixture.weights.shape[-1], self.max_components),
+            "warm_start": (candidates is not None, self.warm_start),
+        }
+        for name, (old, new) in made_with.items():
+            if old != new:
+                raise ValueError(f"state was made for {name} = {old}, and this teacher has {new}")
+
+    def _draw(
+        self, key: Key, state: ALPGMMState, n: int, explore: bool
+    ) -> tuple[dict[str, jax.Array], Int[Array, "n"]]:
+        uniform_key, normal_key, component_key = jax.random.split(key, 3)
+        size = len(self.space.bounds)
+        normal = noise.normal(normal_key, (n, size))
+        uniform = noise.uniform(uniform_key, (n, size + 1))
+        uniform, coin = uniform[:, :size], uniform[:, size]
+
+        waits = noise.waits(component_key, (n, self.max_components))
+        rates = self.sample_weights(state)[None] / waits
+        origin = jax.lax.argmax(rates, 1, jnp.int32)
+        # The scales are lower-triangular, so leaving out ALP's row and column marginalises it.
+        means, scales = state.mixture.means[:, :size], state.mixture.scales[:, :size, :size]
+        points = means[origin] + jnp.einsum("nij,nj->ni", scales[origin], normal, precision=EXACT)
+        if explore:
+            is_uniform = coin < checks.scalar("uniform_prob", self.uniform_prob)
+            points = jnp.where(is_uniform[:, None], uniform, points)
+            origin = jnp.where(is_uniform, UNIFORM, origin)
+
+        is_fitted = state.num_fits > 0
+        points = jnp.where(is_fitted, points, self._bootstrap(uniform, normal))
+        return self.space.from_unit(points), jnp.where(is_fitted, origin, BOOTSTRAP)
+
+    def _bootstrap(self, uniform: jax.Array, normal: jax.Array) -> Float[Array, "n D"]:
+        if self.bootstrap is None:
+            return uniform
+        levels = self.space.from_unit(uniform)
+        for name, z in zip(self.space.bounds, normal.T, strict=True):
+            if name in self.bootstrap:
+                mean, spread = (checks.scalar("bootstrap", x) for x in self.bootstrap[name])
+                levels[name] = mean + spread * z
+        return self.space.to_unit(levels)
+
+    def _learn(self, state: ALPGMMState, outcomes: Outcomes, drawn: TeacherTicket) -> ALPGMMState:
+        tickets, returns, present, _ = outcomes
+        points = self.space.to_unit(tickets.levels).clip(0, 1)
+        history = state.history.add(points, returns, tickets.origin, present)
+        until_fit = state.until_fit - present.sum(dtype=jnp.int32)
+        is_due = until_fit <= 0
+        state = state.replace(history=history)
+        mixture, candidates = when(
+            is_due, lambda _: self._fit(state), (state.mixture, state.candidates)
+        )
+        return state.replace(
+            mixture=mixture,
+            candidates=candidates,
+            num_fits=tally(state.num_fits, is_due),
+            until_fit=jnp.where(is_due, (until_fit - 1) % self.fit_rate + 1, until_fit),
+        )
+
+    def _fit(self, state: ALPGMMState) -> tuple[GaussianMixture, Gaussians | None]:
+        points, alp, valid = state.history.progress()
+        data = jnp.concatenate([points.T, alp[None]])
+        key = jax.random.fold_in(
+            jax.random.wrap_key_data(state.seed, impl=THREEFRY), state.num_fits
+        )
+        fits = em.fit(key, self._family, data, valid, self.num_restarts, state.candidates)
+        low, high = corners(self.space)
+        mixture = em.choose(self._family, fits, self.criterion, valid.sum(), (high > low).sum() + 1)
+        return mixture, fits.components if self.warm_start else None

@@ -1,0 +1,248 @@
+"""What the teachers over a ``Box`` share: their ticket, and each draw's return."""
+
+import abc
+import dataclasses
+import functools
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from plrjax._core import checks
+from plrjax._core.arrays import broadcasting
+from plrjax._core.control import take
+from plrjax._core.counters import Counter, tally
+from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
+from plrjax.curricula.attribution import attribute, owner_of
+from plrjax.curricula.base import Curriculum, CurriculumState, Ticket, check_rollout
+from plrjax.curricula.traits import Traits
+from plrjax.scoring.episodes import Episodes, advance
+from plrjax.scoring.trajectory import Trajectory
+from plrjax.spaces import Box, as_points
+
+_NUM_LOGGED = 32
+
+UNIFORM = -1
+"""The origin of a uniform draw."""
+
+
+class TeacherTicket(Ticket):
+    """A ticket of ``ALPGMM`` or ``ADR``.
+
+    Attributes:
+        origin: How the level was drawn: -1 for uniformly, or as the teacher's class says.
+    """
+
+    origin: Int[Array, "B"]
+
+
+class TeacherState(CurriculumState):
+    """What both teachers keep.
+
+    Attributes:
+        num_outcomes: The returns learned from.
+    """
+
+    num_outcomes: Counter
+    rejected: Private[UInt32[Array, ""]]
+    ongoing: Private[Episodes]  # Each actor's open episode.
+    playing: Private[TeacherTicket]  # The ticket that each actor last played.
+
+    @property
+    def num_rejected(self) -> jax.Array:
+        """Episodes skipped for a NaN or an infinity."""
+        return self.rejected
+
+    @property
+    def _num_columns(self) -> int:
+        return len(self.ongoing.steps)
+
+
+@broadcasting
+def has_finished(state: TeacherState, serial: UInt32[Array, "... B"]) -> Bool[Array, "... B"]:
+    """Whether each actor was last on this draw, and has finished an episode on it."""
+    return state.ongoing.is_stub & (serial == state.playing.serial) & state.playing.valid
+
+
+class Draws(NamedTuple):
+    """What a teacher drew in one update, in the box's units.
+
+    Attributes:
+        mixture: ALP-GMM's components. Their weights are 0 unless they were fitted in this update.
+    """
+
+    drawn: TeacherTicket
+    is_new: jax.Array
+    box: dict[str, jax.Array]
+    mixture: dict[str, jax.Array] | None = None
+
+    def to_json(self, with_box: bool) -> dict[str, Any]:
+        """On the host."""
+        drawn = take(self.drawn, self.is_new)
+        levels = {name: x.tolist() for name, x in drawn.levels.items()}
+        row: dict[str, Any] = {"levels": levels, "origin": drawn.origin.tolist()}
+        if self.mixture is not None and self.mixture["weight"].any():
+            row["mixture"] = [
+                {"origin": int(i)} | {name: x[i].tolist() for name, x in self.mixture.items()}
+                for i in np.flatnonzero(self.mixture["weight"])
+            ]
+        return row | (
+            {"box": {name: x.tolist() for name, x in self.box.items()}} if with_box else {}
+        )
+
+
+class Outcomes(NamedTuple):
+    """What one update learned: a return for each draw that closed an episode, earliest first.
+
+    Attributes:
+        returns: Scaled. They are 0 in the rows that are not ``present``, which are padding.
+        is_first: Whether the draw had no finished episode in an earlier update.
+    """
+
+    tickets: TeacherTicket
+    returns: Float[Array, "K"]
+    present: Bool[Array, "K"]
+    is_first: Bool[Array, "K"]
+
+
+State = TypeVar("State", bound=TeacherState)
+
+
+class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
+    """A curriculum over a ``Box`` that learns from returns alone.
+
+    An update gives one *outcome* for each draw on which episodes closed: their mean return. Taken
+    one by one, they would favour the levels whose episodes are short. This class is for
+    annotations and ``isinstance``; a teacher of your own subclasses ``Curriculum``.
+
+    Attributes:
+        return_range: (low, high). If given, outcomes are scaled from it to [0, 1], and clipped.
+    """
+
+    space: Box
+    _: dataclasses.KW_ONLY
+    return_range: tuple[Scalar, Scalar] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.space, Box):
+            raise TypeError(
+                f"{type(self).__name__} needs a plrjax.Box as its space, "
+                f"got {type(self.space).__name__}"
+            )
+        if self.return_range is not None:
+            low, high = checks.pair("return_range", self.return_range, "(low, high)")
+            checks.positive("return_range's high minus its low", high - low)
+            object.__setattr__(self, "return_range", (low, high))
+
+    def sample(
+        self, key: Key, state: State, n: int, where: ArrayLike | None = None
+    ) -> tuple[State, TeacherTicket]:
+        self._check(state)
+        n = checks.count("n", n)
+        return self._sample(key, state, n, checks.mask("where", where, (n,)))
+
+    def sample_without_exploration(self, key: Key, state: State, n: int) -> dict[str, jax.Array]:
+        """Draws n levels from what the teacher has settled on, for evaluation. It counts none."""
+        self._check(state)
+        n = checks.count("n", n)
+        return self._draw(key, state, n, explore=False)[0]
+
+    def update(self, state: State, drawn: TeacherTicket, trajectory: Trajectory) -> State:
+        self._check(state)
+        trajectory = check_rollout(drawn, trajectory, TeacherTicket, len(state.playing.serial))
+        return self._update(state, drawn, trajectory)
+
+    def metrics(self, state: State) -> Metrics:
+        """Adds ``num_outcomes``."""
+        self._check(state)
+        return super().metrics(state) | {"num_outcomes": state.num_outcomes.as_float()}
+
+    def _traits(self) -> Traits:
+        return Traits(return_range=self.return_range)
+
+    def _draws(self, before: State, after: State, drawn: TeacherTicket) -> PyTree:
+        """Those of the first actors. Of actors that took the same one, only the first counts."""
+        drawn, old = take(drawn, slice(_NUM_LOGGED)), before.num_draws
+        is_new = drawn.serial - old.low - 1 < (after.num_draws - old).low
+        is_new &= ~jnp.tril(drawn.serial[:, None] == drawn.serial[None], -1).any(axis=1)
+        bounds = jnp.array(list(self.space.bounds.values()), jnp.float32)
+        return Draws(drawn, is_new, dict(zip(self.space.bounds, bounds, strict=True)))
+
+    def _start_state(self, kind: type[State], num_actors: int, **fields: PyTree) -> State:
+        num_actors = checks.count("num_actors", num_actors)
+        levels = {name: jnp.zeros(num_actors, jnp.float32) for name in self.space.bounds}
+        rest = (jnp.zeros(num_actors, dtype) for dtype in (jnp.uint32, bool, jnp.int32))
+        return kind.start(
+            num_outcomes=Counter.zeros(),
+            rejected=jnp.uint32(0),
+            ongoing=Episodes.none(num_actors),
+            playing=TeacherTicket(levels, *rest),
+            **fields,
+        )
+
+    @abc.abstractmethod
+    def _check(self, state: State) -> None:
+        """Refuses a state that this teacher's ``init`` could not have made."""
+
+    @abc.abstractmethod
+    def _draw(
+        self, key: Key, state: State, n: int, explore: bool
+    ) -> tuple[dict[str, jax.Array], Int[Array, "n"]]:
+        """Levels, and their origins."""
+
+    @abc.abstractmethod
+    def _learn(self, state: State, outcomes: Outcomes, drawn: TeacherTicket) -> State:
+        """``state`` has the rollout's episodes already, and ``drawn`` is ``update``'s."""
+
+    @functools.partial(jax.jit, static_argnames="n")
+    def _sample(
+        self, key: Key, state: State, n: int, where: jax.Array
+    ) -> tuple[State, TeacherTicket]:
+        levels, origin = self._draw(key, state, n, explore=True)
+        state, serial = state.count_draws(where)
+        return state, TeacherTicket(levels, serial, where, origin)
+
+    @jax.jit
+    def _update(self, state: State, drawn: TeacherTicket, trajectory: Trajectory) -> State:
+        owner = owner_of(drawn.serial, drawn.valid)
+        ongoing, closed = advance(state.ongoing, owner, trajectory.reward, trajectory)
+        closed = _without_followers(closed, state.ongoing)
+        playing, (tickets, totals, _) = attribute(closed, state.playing, drawn, trajectory.valid)
+
+        returns = totals.returns / jnp.maximum(totals.episodes, 1)
+        points = as_points(self.space, tickets.levels)
+        is_sound = jnp.isfinite(returns) & jnp.isfinite(points).all(axis=1)
+        present = (totals.episodes > 0) & is_sound
+        rejected = totals.rejected + jnp.where(is_sound, 0, totals.episodes)
+        is_first = ~has_finished(state, tickets.serial.reshape(-1, len(playing.serial))).ravel()
+        state = state.replace(
+            num_outcomes=state.num_outcomes + present.sum(),
+            rejected=tally(state.rejected, rejected.astype(jnp.uint32)),
+            ongoing=ongoing,
+            playing=playing,
+        )
+        returns = jnp.where(present, self._scaled(returns), 0)
+        return self._learn(state, Outcomes(tickets, returns, present, is_first), drawn)
+
+    def _scaled(self, returns: jax.Array) -> jax.Array:
+        if self.return_range is None:
+            return returns
+        low, high = (checks.scalar("return_range", bound) for bound in self.return_range)
+        return ((returns - low) / (high - low)).clip(0, 1)
+
+
+@broadcasting
+def _without_followers(closed: Episodes, before: Episodes) -> Episodes:
+    """Leaves out the episodes that follow, on one draw, an episode from an earlier rollout.
+
+    A draw's episodes within one rollout are alike, so their mean is as fair as the first alone.
+    One that was carried over is known to be long. Were it averaged with those after it, long
+    episodes, which are often the successes, would count for less than short ones.
+    """
+    rows = jnp.arange(len(closed.steps))[:, None]
+    is_carried = (before.steps > 0) & (closed.owner.serial == before.owner.serial)
+    follows = is_carried & (rows > jnp.argmax(closed.steps > 0, axis=0))
+    return closed.keep(~follows | closed.spoiled)

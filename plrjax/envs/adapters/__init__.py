@@ -1,0 +1,1 @@
+"""Environments of other libraries, with one module for each suite."""

@@ -1,0 +1,256 @@
+"""gymnax environments, and any with their interface, as an ``Env``."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from plrjax._core import checks
+from plrjax._core.control import kind_of_number, select, strongly_typed, when_or_masked
+from plrjax._core.nodes import Node
+from plrjax._core.types import Key, PyTree
+from plrjax.envs.actions import ActionSpace
+from plrjax.envs.adapters import gymnax_params
+from plrjax.envs.adapters import spaces as foreign_spaces
+from plrjax.envs.base import Env, EnvStep, key_of_seed
+
+_TIME_LIMITS = ("max_steps_in_episode", "max_timesteps")  # gymnax's name, and Craftax's.
+_STEP_KEYS = ("terminated", "truncated", "final_observation")
+_TIME_OUT_KEYS = ("truncated", "TimeLimit.truncated")  # In the `info` of a five-value step.
+_CLOCKS = ("time", "timestep")  # The count of steps in a state, in gymnax and in Craftax.
+_MAX_REPEATS = 1000  # Of an action, by a wrapper.
+
+
+def from_gymnax(
+    env: Any,
+    to_params: Callable[[PyTree], Any] | None = None,
+    *,
+    params: Any = None,
+    time_limit: str | None = None,
+) -> Env:
+    """Makes an ``Env`` of a gymnax environment, with a six-value or a five-value ``step``.
+
+    A level is a dict of parameter values, a ``"seed"`` that fixes the reset, or both. Parameters
+    that gymnax stores but that follow from others, like CartPole's ``total_mass``, are recomputed.
+
+    >>> env = from_gymnax("CartPole-v1")
+    >>> observation, state = env.reset(jax.random.key(0), {"length": 0.8, "seed": 7})
+    >>> float(env.step(jax.random.key(1), state, 1).reward)
+    1.0
+
+    Args:
+        env: A registered name, or an environment, wrapped or not.
+        to_params: ``level -> params``, for levels of any other kind. It runs on every step.
+        params: The values for what a level leaves out; by default ``env.default_params``.
+        time_limit: The name of the parameter that limits an episode's steps, if it is not
+            ``max_steps_in_episode`` or ``max_timesteps``. A five-value ``step`` needs it to tell
+            a time-out from a termination.
+    """
+    import gymnax  # It takes seconds, which only its users should pay.
+
+    if isinstance(env, str):
+        checks.one_of("the gymnax environment", env, gymnax.registered_envs)
+        env, _ = gymnax.make(env)
+    for name in ("reset", "step", "default_params", "action_space"):
+        if not hasattr(env, name):
+            raise TypeError(
+                f"env must be a gymnax environment or its name, got a {type(env).__name__} "
+                f"without {name!r}"
+            )
+    if to_params is not None:
+        checks.function("to_params", to_params, "level -> params")
+    params = env.default_params if params is None else params
+    names = gymnax_params.field_names(params)
+    if time_limit is None:
+        time_limit = next((name for name in _TIME_LIMITS if name in names), None)
+    else:
+        checks.one_of("time_limit", time_limit, names)
+
+    # `step` resets too, at a cost. Its parts can be called instead if they are all gymnax's own.
+    is_builtin = all(
+        getattr(getattr(type(env), name, None), "__module__", "").startswith("gymnax.environments.")
+        for name in ("step", "step_env")
+    )
+    return _GymnaxEnv(env, params, to_params, time_limit, is_builtin)
+
+
+class GymnaxState(Node):
+    """``inner`` is the gymnax environment's own state."""
+
+    inner: PyTree
+    level: PyTree
+    time: jax.Array
+
+
+class _Ending(NamedTuple):
+    observation: PyTree
+    terminated: jax.Array
+    truncated: jax.Array
+    in_doubt: jax.Array  # A still higher limit might let the episode go on.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _GymnaxEnv:
+    env: Any
+    params: Any
+    to_params: Callable[[PyTree], Any] | None
+    time_limit: str | None
+    is_builtin: bool
+
+    @property
+    def action_space(self) -> ActionSpace:
+        return foreign_spaces.convert(self._declared_space)
+
+    @functools.cached_property
+    def _declared_space(self) -> Any:
+        with jax.ensure_compile_time_eval():
+            return self.env.action_space(self.params)
+
+    def reset(self, key: Key, level: PyTree) -> tuple[PyTree, GymnaxState]:
+        params = self._params(level)
+        if self.to_params is None and "seed" in level:
+            key = key_of_seed(level["seed"])
+        observation, inner = self.env.reset(key, params)
+        first = observation, GymnaxState(inner, strongly_typed(level), jnp.int32(0))
+        # A wrapper's bare 0 stays weakly typed, since its steps may add floats to it.
+        return strongly_typed(first) if self.is_builtin else jax.tree.map(jnp.asarray, first)
+
+    def step(self, key: Key, state: GymnaxState, action: PyTree) -> EnvStep:
+        params = self._params(state.level)
+        action = self._foreign(action, params)
+        if self.to_params is None and "seed" in state.level:
+            key = key_of_seed(key)  # A state may hold keys, which must be of the reset's kind.
+        state = state.replace(time=state.time + 1)
+
+        if self.is_builtin:
+            step_key = jax.random.split(key)[0]  # As `step` splits it.
+            observation, inner, reward, terminated, info = self.env.step_env(
+                step_key, state.inner, action, params
+            )
+            truncated = self.env.is_truncated(inner, params)
+        else:
+            observation, inner, reward, terminated, truncated, info = self._step_from_outside(
+                key, state, action, params
+            )
+
+        # gymnax's own reset would have made the two states agree in their dtypes.
+        inner = jax.tree.map(_like, inner, state.inner)
+        return EnvStep(
+            strongly_typed(observation),
+            state.replace(inner=inner),
+            jnp.asarray(reward, jnp.float32).reshape(()),
+            _flag(terminated),
+            _flag(truncated),
+            {name: value for name, value in info.items() if name not in _STEP_KEYS},
+        )
+
+    def _foreign(self, action: PyTree, params: Any) -> PyTree:
+        current = self.env.action_space(params)
+        return foreign_spaces.foreign_action(self._declared_space, current, action)
+
+    def _params(self, level: PyTree) -> Any:
+        defaults = self.env.default_params
+        if self.to_params is not None:
+            return gymnax_params.recompute_derived(self.to_params(level), defaults)
+        if not isinstance(level, Mapping):
+            raise TypeError(
+                f"a level must be a dict of parameter values, got {type(level).__name__}; "
+                "for other levels, give from_gymnax a function from level to params"
+            )
+        values = {name: value for name, value in level.items() if name != "seed"}
+        params = gymnax_params.override(self.params, values)
+        return gymnax_params.recompute_derived(params, defaults, given=values)
+
+    def _step_from_outside(
+        self, key: Key, state: GymnaxState, action: PyTree, params: Any
+    ) -> EnvStep:
+        """Steps through the environment's own ``step``, and undoes what its reset hides.
+
+        A time-out may be folded into ``done``, and wrappers often leave ``final_observation``
+        unchanged. So a step that times out is taken again, with one more step allowed. A
+        wrapper that repeats actions reaches the limit in fewer of our steps than it says. So
+        unless the environment's clock agrees with ours, any ending is put to that test.
+        """
+        step, has_both_flags = self._call_step(key, state, action, params)
+        observation, final = step.observation, step.info.get("final_observation")
+        if final is not None and jax.tree.map(jnp.shape, final) == jax.tree.map(
+            jnp.shape, observation
+        ):
+            observation = select(step.done, final, observation)
+        step = step._replace(observation=observation)
+        if self.time_limit is None:
+            return step
+        limit = getattr(params, self.time_limit)
+
+        def retake(margin: int, ending: _Ending) -> _Ending:
+            longer = dataclasses.replace(params, **{str(self.time_limit): limit + margin})
+            again, _ = self._call_step(key, state, action, longer)
+            observation = select(again.done, ending.observation, again.observation)
+            in_doubt = again.truncated if has_both_flags else again.done
+            return _Ending(observation, again.terminated, ending.truncated | ~again.done, in_doubt)
+
+        ending = _Ending(
+            observation, step.terminated, step.truncated, step.done & (not has_both_flags)
+        )
+        ending = when_or_masked(step.truncated, functools.partial(retake, 1), ending)
+        may_repeat = ending.in_doubt & ~_keeps_our_time(state)
+        ending = when_or_masked(may_repeat, functools.partial(retake, _MAX_REPEATS), ending)
+        observation, terminated, truncated, _ = ending
+        return step._replace(observation=observation, terminated=terminated, truncated=truncated)
+
+    def _call_step(
+        self, key: Key, state: GymnaxState, action: PyTree, params: Any
+    ) -> tuple[EnvStep, bool]:
+        """Either form of ``step``, and whether it had six values.
+
+        ``terminated`` may still include a time-out.
+        """
+        result = self.env.step(key, state.inner, action, params)
+        if len(result) not in (5, 6):
+            raise TypeError(f"env.step must return five or six values, got {len(result)}")
+        observation, inner, reward, *flags, info = result
+        stated = [_flag(info[name]) for name in _TIME_OUT_KEYS if name in info]
+        if len(flags) == 2:
+            terminated, truncated = flags
+        elif self.time_limit is not None or stated:
+            done = _flag(flags[0])
+            truncated = done & functools.reduce(jnp.logical_or, stated, jnp.bool_(False))
+            terminated = done & (~truncated | _flag(info.get("terminated", False)))
+            if self.time_limit is not None:
+                truncated |= done & (state.time >= getattr(params, self.time_limit))
+        else:
+            warnings.warn(
+                "this environment's step returns five values and its time limit is unknown, so "
+                "every ending counts as a termination; if it has a limit, name the parameter "
+                "with from_gymnax(env, time_limit=...)",
+                stacklevel=4,
+            )
+            terminated, truncated = flags[0], False
+        step = EnvStep(observation, inner, reward, _flag(terminated), _flag(truncated), info)
+        return step, len(flags) == 2
+
+
+def _keeps_our_time(state: GymnaxState) -> jax.Array:
+    """Whether the environment has counted as many earlier steps as we have, and at least one."""
+    earlier = state.time - 1
+    agreements = [
+        leaf.astype(jnp.int32) == earlier
+        for path, leaf in jax.tree_util.tree_leaves_with_path(state.inner)
+        if jax.tree_util.keystr(path[-1:], simple=True) in _CLOCKS and not leaf.shape
+    ]
+    return functools.reduce(jnp.logical_and, agreements, (earlier > 0) & bool(agreements))
+
+
+def _flag(value: Any) -> jax.Array:
+    return jnp.asarray(value, bool).reshape(())
+
+
+def _like(new: jax.Array, old: jax.Array) -> jax.Array:
+    """Keeps a leaf's dtype through a step, unless the step makes it a wider kind of number."""
+    new = strongly_typed(new)
+    fits = kind_of_number(new) <= kind_of_number(old)
+    return new.astype(old.dtype) if fits and new.dtype != old.dtype else new

@@ -1,0 +1,119 @@
+"""Building a maze, cell by cell, as an environment for a teacher to learn in."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from plrjax._core import checks
+from plrjax._core.arrays import is_at
+from plrjax._core.nodes import Node
+from plrjax._core.types import Key, Private
+from plrjax.envs.actions import Discrete
+from plrjax.envs.base import EnvStep
+from plrjax.envs.maze.level import MazeLevel
+
+
+class _Draft(Node):
+    """A maze so far. Cells are numbered row by row, and -1 is not placed yet."""
+
+    walls: Private[Bool[Array, "cells"]]
+    goal: Private[Int[Array, ""]]
+    agent: Private[Int[Array, ""]]
+    heading: Private[Int[Array, ""]]
+    noise: Private[Float[Array, "noise"]]
+    time: Private[Int[Array, ""]]
+
+
+@dataclasses.dataclass(frozen=True)
+class MazeDesigner:
+    """The environment of ``PAIRED``'s teacher, in which each action is a cell of the grid.
+
+    An episode places ``num_walls`` walls, then the goal, and then the start, whose heading is
+    random. A wall on a wall changes nothing, so the teacher also chooses how many there are.
+
+    An observation is a dict of the ``"walls"`` so far, the ``"goal"``'s row and column (-1 until
+    it is placed), what it is ``"placing"`` (0 a wall, 1 the goal, 2 the start), a ``"mask"`` of the
+    cells that it may choose, the ``"time"`` from 0 to 1, and the ``"noise"``.
+
+    >>> designer, key = MazeDesigner(2, 3, num_walls=1), jax.random.key(0)
+    >>> _, draft = designer.reset(key, None)
+    >>> for cell in (1, 2, 3):
+    ...     draft = designer.step(key, draft, jnp.int32(cell)).state
+    >>> maze = designer.level(draft)
+    >>> maze.walls.sum().item(), maze.goal.tolist(), maze.agent.tolist()
+    (1, [0, 2], [1, 0])
+
+    Attributes:
+        height: Rows of the grid.
+        width: Its columns.
+        num_walls: Steps that place a wall. They must leave two cells free.
+        noise_size: Uniform numbers that are drawn for each maze and shown at every step, so that
+            even a deterministic teacher builds many mazes.
+    """
+
+    height: int = 13
+    width: int = 13
+    num_walls: int = 60
+    noise_size: int = 8
+
+    def __post_init__(self) -> None:
+        checks.plain_fields(self)
+        checks.size("height", self.height)
+        checks.size("width", self.width)
+        checks.size("height * width", self.height * self.width, minimum=2)
+        checks.size("num_walls", self.num_walls, minimum=0, maximum=self.height * self.width - 2)
+        checks.size("noise_size", self.noise_size, minimum=0)
+
+    @property
+    def action_space(self) -> Discrete:
+        """The cells, row by row."""
+        return Discrete(self.height * self.width)
+
+    @property
+    def num_steps(self) -> int:
+        """The length of every episode."""
+        return self.num_walls + 2
+
+    def reset(self, key: Key, level: object) -> tuple[dict[str, jax.Array], _Draft]:
+        """Starts an empty maze. ``level`` is not read."""
+        heading_key, noise_key = jax.random.split(key)
+        draft = _Draft(
+            walls=jnp.zeros(self.action_space.n, bool),
+            goal=jnp.int32(-1),
+            agent=jnp.int32(-1),
+            heading=jax.random.randint(heading_key, (), 0, 4, jnp.int32),
+            noise=jax.random.uniform(noise_key, (self.noise_size,), jnp.float32, -1, 1),
+            time=jnp.int32(0),
+        )
+        return self._observe(draft), draft
+
+    def step(self, key: Key, state: _Draft, action: jax.Array) -> EnvStep:
+        """Places one thing, for no reward. The last step terminates the episode."""
+        checks.shape("action", action, ())
+        cell, past = jnp.int32(action), state.time - self.num_walls
+        state = state.replace(
+            walls=state.walls | (is_at(cell, len(state.walls)) & (past < 0)),
+            goal=jnp.where(past == 0, cell, state.goal),
+            agent=jnp.where(past == 1, cell, state.agent),
+            time=state.time + 1,
+        )
+        return EnvStep(self._observe(state), state, jnp.float32(0), past >= 1, jnp.bool_(False), {})
+
+    def level(self, state: _Draft) -> MazeLevel:
+        """The maze of a finished episode."""
+        goal, agent = (jnp.stack(jnp.divmod(x, self.width)) for x in (state.goal, state.agent))
+        return MazeLevel(state.walls.reshape(self.height, self.width), agent, state.heading, goal)
+
+    def _observe(self, draft: _Draft) -> dict[str, jax.Array]:
+        shape, placing = (self.height, self.width), (draft.time - self.num_walls + 1).clip(0, 2)
+        is_free = ~draft.walls & ~is_at(draft.goal, len(draft.walls))
+        return {
+            "walls": draft.walls.reshape(shape),
+            "goal": jnp.where(draft.goal >= 0, self.level(draft).goal, -1),
+            "placing": placing,
+            "mask": (is_free | (placing == 0)).reshape(shape),
+            "time": jnp.float32(draft.time) / self.num_steps,
+            "noise": draft.noise,
+        }

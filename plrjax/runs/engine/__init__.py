@@ -1,0 +1,1 @@
+"""Builds, compiles, drives and records a run."""

@@ -1,0 +1,199 @@
+"""Builds the pure functions of a run from its options."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from plrjax import Finite
+from plrjax._core import checks
+from plrjax._core.arrays import MAX_ROWS
+from plrjax._core.control import strongly_typed, take
+from plrjax._core.counters import Counter
+from plrjax._core.types import Key, Metrics, PyTree
+from plrjax.envs.base import key_of_seed
+from plrjax.runs.methods import entries
+from plrjax.runs.methods.base import Setup
+from plrjax.runs.options import budgets, dotted, sweeps
+from plrjax.runs.options.config import RunConfig
+from plrjax.runs.options.presets import make_problem
+from plrjax.runs.options.sweeps import Replica
+from plrjax.runs.reporting.measures import TITLES
+from plrjax.sampling.draws import highest
+from plrjax.saving.snapshots import is_key, without_keys
+from plrjax.training import Learner, Trainer, evaluate
+
+NUM_TOP = 32
+
+
+class Outcome(NamedTuple):
+    """What the host needs of an update.
+
+    Attributes:
+        scouted_steps: The exact count, which the metrics round.
+        is_finite: Whether the parameters are, and any metric named ``agent/loss``.
+        draws: Those of a teacher.
+    """
+
+    metrics: Metrics
+    scouted_steps: Counter
+    is_finite: Any
+    draws: PyTree = None
+
+
+class TopLevels(NamedTuple):
+    """What a curriculum favours now, best first. Rows that are not ``present`` are padding."""
+
+    levels: PyTree
+    scores: jax.Array
+    measures: dict[str, jax.Array]
+    present: jax.Array
+
+
+class Experiment:
+    """One replica's functions. Building it checks the options, and compiles nothing.
+
+    Levels and budgets are arguments and not constants, so that the compiled programs stay small
+    and serve other budgets too.
+
+    Attributes:
+        mesh: The devices that each replica's actors are spread over.
+        steps_per_update: The learner's, as is ``over_actors``.
+    """
+
+    def __init__(self, config: RunConfig, mesh: Mesh | None = None) -> None:
+        _check(config)
+        self.config, self.mesh = config, mesh
+        self.problem = make_problem(config)
+        self.level_shapes = jax.eval_shape(self._draw_levels)
+        jax.eval_shape(self._check_settings, self.level_shapes[1])
+
+    @functools.cached_property
+    def levels(self) -> tuple[PyTree, PyTree]:
+        """The held-out levels, and the training tasks or ``None``. All replicas have the same."""
+        drawn, tasks = jax.jit(self._draw_levels)()
+        return self.problem.held_out(drawn, self.config.level_seed), tasks
+
+    @functools.cached_property
+    def labels(self) -> list[dict[str, Any]]:
+        """Of each replica's rows in the logs."""
+        return sweeps.labels(self.config)
+
+    def state_shapes(self) -> PyTree:
+        """With a leading axis over the replicas."""
+        init = jax.vmap(self.init, (0, None))
+        return jax.eval_shape(init, Replica.shapes(self.config), self.level_shapes[1])
+
+    def learner(self, setting: sweeps.Setting, tasks: PyTree) -> Learner:
+        """What the option ``curriculum`` names, under a ``Trainer`` unless it is a whole loop."""
+        config, problem = dotted.assign(self.config, setting), self.problem
+        sizes = config.num_actors, config.num_steps
+        setup = Setup(
+            problem.env,
+            problem.space if tasks is None else Finite(tasks),
+            problem.space,
+            *sizes,
+            problem.return_range,
+            problem.encoder,
+            problem.network,
+            self.mesh,
+            functools.partial(entries.make, config),
+        )
+        if isinstance(made := setup.make("curriculum"), Learner):
+            return made
+        options = {"pool_size": config.pool_size or None, "scout_steps": made._scout_steps}
+        return Trainer(problem.env, made, setup.make("agent"), *sizes, **options, mesh=self.mesh)
+
+    def params(self, states: PyTree, tasks: PyTree) -> PyTree:
+        """Those of each replica's agent."""
+        return jax.vmap(self.learner({}, tasks).params)(states)
+
+    def init(self, replica: Replica, tasks: PyTree) -> PyTree:
+        learner = self.learner(replica.setting, tasks)
+        state = learner.init(key_of_seed(replica.seed))
+        if replica.params is not None:
+            state = learner.with_params(state, replica.params)
+        return strongly_typed(state)
+
+    def check_score(self, states: PyTree, tasks: PyTree) -> None:
+        self.learner({}, tasks)._check_score(take(states, 0))
+
+    def step(
+        self, replica: Replica, state: PyTree, tasks: PyTree, update: jax.Array, budget: jax.Array
+    ) -> tuple[PyTree, Outcome]:
+        """``budget`` is a ``Budget`` as an array of floats."""
+        learner = self.learner(replica.setting, tasks)
+        learner = learner.with_budget(*jnp.where(budget > 0, budget, jnp.inf))
+        after, metrics = learner.step(_key(replica.seed, update), state)
+        for name, value in metrics.items():
+            checks.shape(f"the metric {name}", value, ())
+        watched = jax.tree.leaves((metrics.get("agent/loss", 0), learner.params(after)))
+        is_finite = jnp.stack([jnp.isfinite(x).all() for x in watched if not is_key(x)]).all()
+        draws = learner._draws(state, after)
+        return after, Outcome(metrics, learner.scouted_steps(after), is_finite, draws)
+
+    def examine(
+        self, replica: Replica, state: PyTree, tasks: PyTree, held_out: PyTree
+    ) -> tuple[Metrics, TopLevels | None]:
+        """Every evaluation has the same levels and the same luck, so that runs compare well."""
+        learner, problem = self.learner(replica.setting, tasks), self.problem
+        policy, limits = (
+            learner.policy(learner.params(state)),
+            (problem.max_steps, self.config.eval_episodes),
+        )
+        evaluation = evaluate(key_of_seed(1), problem.eval_env, policy, held_out, *limits)
+        metrics = {f"eval/{name}": value for name, value in evaluation.metrics().items()}
+        if (kept := learner.scored_levels(state)) is None:
+            return metrics, None
+        top = highest(NUM_TOP, jnp.nan_to_num(kept.scores), kept.present)
+        levels, scores = take(kept[:2], top)
+        return metrics, TopLevels(without_keys(levels), scores, problem.measure(levels), top >= 0)
+
+    def _draw_levels(self) -> tuple[PyTree, PyTree]:
+        space, split = self.problem.space, self.config.eval_levels
+        levels = space.sample_batch(
+            key_of_seed(self.config.level_seed), split + self.config.num_tasks
+        )
+        if isinstance(space, Finite):
+            return take(levels, slice(split)), space.levels
+        tasks = take(levels, slice(split, None)) if self.config.num_tasks else None
+        return take(levels, slice(split)), tasks
+
+    def _check_settings(self, tasks: PyTree) -> None:
+        """Builds each setting's learner from plain numbers, as traced ones escape the checks."""
+
+        def numbers(setting: sweeps.Setting) -> list[Any]:
+            leaves = jax.tree.leaves(self.learner(setting, tasks))
+            return [np.asarray(x).tolist() for x in leaves if checks.is_concrete(x)]
+
+        grid = sweeps.settings(self.config)
+        for setting in grid:
+            learner = self.learner(setting, tasks)
+        self.steps_per_update = checks.count("steps_per_update", learner.steps_per_update, 1, 2**53)
+        self.over_actors = learner.over_actors()
+        for name, (_, *others) in self.config.sweep.items():
+            if others and numbers(grid[0]) == numbers(grid[0] | {name: others[0]}):
+                raise ValueError(f"sweep: {name} has no effect with this agent and curriculum")
+
+
+def _check(config: RunConfig) -> None:
+    for name in ("seeds", "eval_levels", "eval_episodes", "eval_every"):
+        checks.size(name, getattr(config, name))
+    for name in ("num_actors", "pool_size"):  # A batch is written to a buffer in one call.
+        checks.size(
+            name, getattr(config, name), minimum=int(name == "num_actors"), maximum=MAX_ROWS
+        )
+    for name in ("first_seed", "level_seed", "num_tasks", "checkpoint_every"):
+        checks.size(name, getattr(config, name), minimum=0)
+    checks.size("eval_levels times eval_episodes", config.eval_levels * config.eval_episodes)
+    checks.one_of("measure", config.measure, ("auto", *TITLES))
+    checks.non_negative("checkpoint_seconds", config.checkpoint_seconds)
+    budgets.check(config)
+
+
+def _key(seed: jax.Array, update: jax.Array) -> Key:
+    # fold_in(key, i) is split(key)[i], and `init` has used the first of those.
+    return jax.random.fold_in(key_of_seed(seed), ~update.astype(jnp.uint32))

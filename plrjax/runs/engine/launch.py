@@ -1,0 +1,241 @@
+"""Starts or resumes a run, and wraps it up."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from plrjax._core.control import take
+from plrjax.runs import imports
+from plrjax.runs.engine import processes, trackers, troubles
+from plrjax.runs.engine.loop import Loop, untrained
+from plrjax.runs.engine.program import Program
+from plrjax.runs.engine.progress import progress_bar
+from plrjax.runs.engine.recorder import Recorder
+from plrjax.runs.engine.stopping import Signals
+from plrjax.runs.errors import ConfigError, RunStopped, refusing
+from plrjax.runs.options import budgets, dotted, sweeps
+from plrjax.runs.options.config import RunConfig, changed
+from plrjax.runs.reporting import curves, sheet
+from plrjax.runs.storage import files, folder, logs, run, summary
+from plrjax.runs.storage.checkpoints import Checkpoint
+from plrjax.runs.storage.logs import Logs, Row
+from plrjax.runs.storage.run import Run
+from plrjax.saving import snapshots
+from plrjax.saving.descriptions import check_same
+
+
+def train(
+    config: RunConfig,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    progress: bool = True,
+    resume: bool = False,
+) -> Run:
+    """Trains all seeds and settings under one vmap, and fills a run folder.
+
+    A sweep of anything but floats trains one run after another, each in a folder within ``out``.
+
+    Args:
+        config: From ``preset`` or ``read_config``.
+        out: A new or empty folder, or one whose run got no results. By default, a new one under
+            ``runs/``.
+        progress: Whether to show a progress bar on standard error.
+        resume: If ``out`` has this run already, go on with it. So a job that is pre-empted can be
+            started again by the same call.
+
+    Returns:
+        The finished run.
+
+    Raises:
+        ConfigError: Before any training, if an option or the folder cannot be used.
+        RunStopped: For SIGTERM, a NaN or a failed write.
+        KeyboardInterrupt: For Ctrl-C, once a checkpoint is saved.
+    """
+    signals = Signals()
+    with signals.handled():
+        with refusing():
+            if not isinstance(config, RunConfig):
+                raise TypeError(f"config must come from preset() or read_config(), got {config!r}")
+            if resume and out is None:
+                raise ValueError("resume needs out, the folder to go on in")
+            config = changed(config, dotted.values(config), merge_tables=False)  # Checks the types.
+            if idle := sweeps.unused(config.sweep, config):
+                warnings.warn(f"{', '.join(idle)} is not swept: no method uses it", stacklevel=2)
+            config = sweeps.without(config, idle)
+            trackers.check(config)
+            parts = {name: part for name, (_, part) in sweeps.split(config).items()}
+        if not parts:
+            return _train(config, out, progress, resume, signals)
+        for name, part in parts.items():
+            with refusing(f"with {name}: "):
+                Program(part)
+        with _claimed(config, out, resume) as path:
+            processes.from_leader(lambda: _check_same(path, config))
+            processes.from_leader(lambda: folder.write_config(path, config))
+            runs = [_train(x, path / k, progress, True, signals, path) for k, x in parts.items()]
+            processes.from_leader(lambda: curves.plot_curves(runs, path / "curves.png"))
+        return run.of_runs(config, path, runs)
+
+
+@contextlib.contextmanager
+def _claimed(config: RunConfig, out: str | os.PathLike[str] | None, resume: bool) -> Iterator[Path]:
+    with contextlib.ExitStack() as stack:
+        yield processes.from_leader(
+            lambda: stack.enter_context(folder.claimed(config, out, resume))
+        )
+
+
+def _train(
+    config: RunConfig,
+    out: str | os.PathLike[str] | None,
+    progress: bool,
+    resume: bool,
+    signals: Signals,
+    home: Path | None = None,
+) -> Run:
+    began = time.perf_counter()
+    with refusing():
+        program = Program(config)
+    with _claimed(config, out, resume) as path:
+        config, checkpoint = processes.from_leader(lambda: _starting_point(path, config))
+        is_finished = checkpoint is not None and _is_finished(path, config, checkpoint)
+        needs_agents = config.init_from and checkpoint is None
+        trained = processes.from_leader(lambda: _trained(config)) if needs_agents else None
+        with imports.locating():
+            like = program.trace(trained)
+        state = None if checkpoint is None else run.state_of(path, checkpoint, like)
+        saved = None if checkpoint is None else checkpoint.number
+        times = {"compile": 0.0, "train": checkpoint.notes["seconds"] if checkpoint else 0.0}
+        del checkpoint  # It is as large as the state.
+
+        recorder, results = Recorder(path, saved, home or path), None
+        if is_finished:
+            results = processes.from_leader(lambda: _standing_summary(path, config))
+            if results is None:
+                with recorder.opened(config):
+                    recorder.finish()
+        else:
+            with _shown(program, config, progress) as show:
+                first = program.compile(lambda: untrained(program, show) if state is None else None)
+                signals.check()
+                times["compile"] = time.perf_counter() - began
+                with recorder.opened(config):
+                    loop = Loop(config, program, recorder, times["train"], show, signals)
+                    state = state if first is None else loop.begin(*first)
+                    assert state is not None
+                    state = loop.train(state, saved or 0)
+                    times["train"] = loop.seconds
+        assert state is not None
+        finished = Run(config, path, {}, state)
+        results = results or processes.from_leader(lambda: _wrap_up(finished, times))
+        return dataclasses.replace(finished, summary=results)
+
+
+@contextlib.contextmanager
+def _shown(
+    program: Program, config: RunConfig, progress: bool
+) -> Iterator[Callable[[list[Row]], None]]:
+    """Yields what takes each update's rows, for the progress bar and for warnings."""
+    if not processes.is_leader():
+        yield lambda rows: None
+        return
+    watch = troubles.Watch(program.experiment, config)
+    watch.before_training()
+    with progress_bar(config, progress) as report:
+
+        def show(rows: list[Row]) -> None:
+            report(rows)
+            if rows[0]["update"]:
+                watch.after_update(rows)
+
+        yield show
+
+
+def resume(run_folder: str | os.PathLike[str], *, progress: bool = True, **changes: Any) -> Run:
+    """Goes on from a run's last checkpoint, as ``train`` would have on the same devices.
+
+    Args:
+        progress: Whether to show a progress bar on standard error.
+        changes: A new budget, which extends a finished run; options for checkpoints, devices,
+            TensorBoard and W&B; or the ``measure``.
+
+    Returns:
+        The finished run.
+    """
+    stored = processes.from_leader(lambda: folder.stored_config(files.local(run_folder)))
+    with refusing():
+        config = stored.replace(**changes)
+    return train(config, run_folder, progress=progress, resume=True)
+
+
+def _trained(config: RunConfig) -> snapshots.Snapshot:
+    """The parameters that ``init_from`` gives each replica: those of its seeds, in turn."""
+    with refusing("init_from: "):
+        source, params = run.agents(config.init_from)
+        if source.config.sweep:
+            raise ValueError(f"{config.init_from} is a sweep; name a run with one setting")
+    seeds = np.arange(sweeps.num_replicas(config)) % config.seeds
+    return snapshots.take(take(params, seeds % source.config.seeds))
+
+
+def _check_same(path: Path, config: RunConfig) -> RunConfig:
+    stored = folder.stored_config(path)
+    with refusing(f"{path} has another run: "):
+        check_same(run.identity(stored), run.identity(config))
+    return stored
+
+
+def _starting_point(path: Path, config: RunConfig) -> tuple[RunConfig, Checkpoint | None]:
+    stored = _check_same(path, config)
+    checkpoint = run.last_checkpoint(path, config)
+    if checkpoint is not None:
+        used = budgets.Budget(*checkpoint.notes["budget"])
+        return budgets.continued(config, stored, checkpoint.number, used), checkpoint
+    if any(row["update"] for row in Logs(config, path).metrics()):
+        raise ConfigError(f"{path} has results and no checkpoint, so it cannot be resumed")
+    return config, None
+
+
+def _is_finished(path: Path, config: RunConfig, checkpoint: Checkpoint) -> bool:
+    """Raises if a new budget leaves nothing to do."""
+    update = checkpoint.number
+    budget = budgets.at(config, update + 1)
+    steps = checkpoint.notes["env_steps"]
+    if not budget.is_spent(update, lambda: steps):
+        return False
+    if list(budget) != checkpoint.notes["budget"]:
+        raise ConfigError(
+            f"{path} has made {update:,} updates and {min(steps):,} steps, so the budget must "
+            "be larger than that"
+        )
+    return True
+
+
+def _standing_summary(path: Path, config: RunConfig) -> dict[str, Any] | None:
+    """That of a finished run, if it has one and no option has changed."""
+    with contextlib.suppress(OSError, ValueError):
+        if folder.stored_config(path) == config:
+            return json.loads((path / folder.SUMMARY).read_bytes())
+    return None
+
+
+def _wrap_up(finished: Run, seconds: dict[str, float]) -> dict[str, Any]:
+    """``summary.json`` comes last, so a folder that has it has everything."""
+    try:
+        rows = summary.last_rows(finished)
+        curves.plot_curves([finished], finished.folder / "curves.png")
+        sheet.plot_levels(finished, finished.folder / "levels.png")
+    except ConfigError as error:
+        raise RunStopped(f"the run is trained and saved, but {error}", "files") from error
+    text = logs.to_json(summary.summarise(finished.config, rows, seconds), indent=2)
+    files.replace(finished.folder / folder.SUMMARY, f"{text}\n".encode())
+    troubles.warn_of_trouble(finished.config, rows)
+    return json.loads(text)

@@ -1,0 +1,130 @@
+"""Refuses a run that cannot fit in memory: roughly before compiling, and exactly after it."""
+
+import collections
+import contextlib
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import psutil
+from jax.sharding import Mesh
+
+from plrjax._core.types import PyTree
+from plrjax.runs.engine.experiment import Experiment
+from plrjax.runs.errors import ConfigError
+
+_CGROUPS = Path("/sys/fs/cgroup")
+
+# What takes up memory, and the options that set its size. A Trainer's state has these fields.
+_LEVELS, _REST = (
+    ("the tasks and held-out levels", "num_tasks, eval_levels"),
+    ("the state", "a size"),
+)
+_PARTS = {
+    ".agent": ("the agents and any replay buffers", "hidden_sizes, memory_size, replay.capacity"),
+    ".curriculum": ("the curricula", "num_tasks, a capacity"),
+    ".actors": ("the actors", "num_actors"),
+}
+
+
+class _Words(NamedTuple):
+    how: str
+    detail: str
+    options: str
+
+
+def check_shapes(experiment: Experiment, state: PyTree, mesh: Mesh, sharers: int = 1) -> None:
+    """By a lower bound: what is stored, and the observations of one rollout.
+
+    Args:
+        sharers: The run's processes on this machine, each of which needs as much as this one.
+    """
+    parts = collections.Counter({_LEVELS: _bytes(experiment.level_shapes)})
+    for path, leaf in jax.tree_util.tree_leaves_with_path(state):
+        parts[_PARTS.get(jax.tree_util.keystr(path[:1]), _REST)] += _bytes(leaf)
+        if jax.tree_util.keystr(path[:2]) == ".actors.observation":
+            parts["a rollout", "num_actors, num_steps"] += (
+                _bytes(leaf) * experiment.config.num_steps
+            )
+    largest, options = key = max(parts, key=parts.__getitem__)
+    detail = f"of which {_gigabytes(parts[key])} for {largest}"
+    _check(sum(parts.values()), state, mesh, sharers, _Words("at least", detail, options))
+
+
+def check_compiled(programs: Sequence[Any], state: PyTree, mesh: Mesh, sharers: int = 1) -> None:
+    """By XLA's own plan, which has the networks' activations too."""
+    plans = [plan for program in programs if (plan := program.memory_analysis()) is not None]
+    peaks = [
+        plan.argument_size_in_bytes
+        + plan.output_size_in_bytes
+        + plan.temp_size_in_bytes
+        - plan.alias_size_in_bytes
+        for plan in plans
+    ]
+    options = "num_actors, num_steps, eval_levels, a network's or a batch's size"
+    words = _Words("about", "by the compiler's plan", options)
+    _check(max(peaks, default=0), state, mesh, sharers, words)
+
+
+def _check(each_device: int, state: PyTree, mesh: Mesh, sharers: int, words: _Words) -> None:
+    device, on_host = mesh.local_devices[0], _bytes(state, whole=True)  # A checkpoint is one copy.
+    needs = {}
+    if device.platform == "cpu":
+        on_host += each_device * len(mesh.local_devices)
+    elif limit := (device.memory_stats() or {}).get("bytes_limit"):
+        needs[f"one {device.device_kind}"] = each_device, limit
+    if sharers > 1:
+        needs[f"this machine, which {sharers} of its processes share,"] = (
+            on_host * sharers,
+            host_limit(shared=True),
+        )
+    needs["this machine"] = on_host, host_limit()
+    for place, (needed, limit) in needs.items():
+        if needed > limit:
+            raise ConfigError(
+                f"the run needs {words.how} {_gigabytes(needed)} of memory, {words.detail}, and "
+                f"{place} has {_gigabytes(limit)}; lower {words.options} or seeds"
+            )
+
+
+def host_limit(shared: bool = False) -> int:
+    """The machine's memory, or less where a container or a Slurm job sets a limit.
+
+    Args:
+        shared: Whether it is for all the run's processes here. The limit of a control group that
+            has this process alone, as Slurm can give each task, then does not apply.
+    """
+    files = [_CGROUPS / "memory.max", _CGROUPS / "memory/memory.limit_in_bytes"]
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            own = Path(line.split(":", 2)[-1].lstrip("/"))
+            for group in (own, *own.parents):
+                files += [file.parent / group / file.name for file in files[:2]]
+    limits = [psutil.virtual_memory().total]
+    for file in files:
+        with contextlib.suppress(OSError, ValueError):  # A file that sets no limit says "max".
+            limit = int(file.read_text())
+            if not (shared and _is_ours_alone(file.parent)):
+                limits.append(limit)
+    return min(limits)
+
+
+def _is_ours_alone(group: Path) -> bool:
+    members = {pid for file in group.rglob("cgroup.procs") for pid in file.read_text().split()}
+    return members == {str(os.getpid())}
+
+
+def _bytes(shapes: PyTree, whole: bool = False) -> int:
+    """On one device, unless ``whole``."""
+    return sum(
+        math.prod(x.shape if whole or x.sharding is None else x.sharding.shard_shape(x.shape))
+        * x.dtype.itemsize
+        for x in jax.tree.leaves(shapes)
+    )
+
+
+def _gigabytes(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB"

@@ -1,0 +1,169 @@
+"""An experiment's functions over all replicas and devices: traced, sized, and then compiled."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from plrjax._core import checks
+from plrjax._core.types import Metrics, PyTree
+from plrjax.runs import imports
+from plrjax.runs.engine import memory, processes
+from plrjax.runs.engine.experiment import Experiment, Outcome, TopLevels
+from plrjax.runs.errors import refusing
+from plrjax.runs.options.budgets import Budget
+from plrjax.runs.options.config import RunConfig
+from plrjax.runs.options.sweeps import Replica, num_replicas
+from plrjax.saving import snapshots
+
+_AXIS = "devices"
+
+Result = TypeVar("Result")
+
+
+class Program:
+    """Call ``trace`` and then ``compile``. Both raise the errors that no constructor can find.
+
+    Devices that share out the seeds each run the whole program on their own, so one does not wait
+    while another's curriculum scouts or refits.
+    """
+
+    def __init__(self, config: RunConfig) -> None:
+        checks.one_of("shard", config.shard, ("seeds", "actors"))
+        self.mesh = _mesh(config.devices)
+        self._sharers = processes.most_on_one_machine()
+        is_split = self.mesh.size > 1
+        self._by_replica = is_split and config.shard == "seeds"
+        by_actor = is_split and config.shard == "actors"
+        self.experiment = Experiment(config, self.mesh if by_actor else None)
+
+        count = num_replicas(config)
+        if self._by_replica and count % self.mesh.size:
+            raise ValueError(
+                f"seeds, times any sweep's settings, must be a multiple of the {self.mesh.size} "
+                f"devices, got {count}; shard = actors spreads each agent over them instead"
+            )
+        self._whole = self._sharding()
+        self._replicas = self._sharding(_AXIS) if self._by_replica else self._whole
+        actors = self._sharding(None, _AXIS) if by_actor else self._replicas
+        marks = self.experiment.over_actors
+        self._state = jax.tree.map(lambda mark: actors if mark else self._replicas, marks)
+        self._params: PyTree = None
+
+    def trace(self, trained: snapshots.Snapshot | None = None) -> PyTree:
+        """Returns the state's shapes and shardings. Raises if the run is plainly too large.
+
+        Args:
+            trained: The parameters that each replica is to start from.
+        """
+        experiment = self.experiment
+        replicas, (drawn, tasks) = Replica.shapes(experiment.config), experiment.level_shapes
+        init = self._jit(experiment.init, 1, 1, self._state)
+        self._init = init.trace(replicas, tasks)
+        if trained is not None:
+            like = jax.eval_shape(experiment.params, self._init.out_info, tasks)
+            with refusing(f"the agents of {experiment.config.init_from} do not fit this run: "):
+                self._params = trained.to_tree(_placed_like(like, self._replicas))
+            self._init = init.trace(replicas._replace(params=self._params), tasks)
+        self._like = _placed_like(self._init.out_info, self._state)
+        memory.check_shapes(experiment, self._like, self.mesh, self._sharers)
+        jax.eval_shape(experiment.check_score, self._init.out_info, tasks)
+        experiment.problem.has_success  # noqa: B018 (it traces, which other threads must not)
+        held_out = experiment.problem.held_out(drawn, experiment.config.level_seed)
+        held_out = _placed_like(held_out, self._whole)
+        examine = self._jit(experiment.examine, 2, 2, self._whole)
+        self._examine = examine.trace(replicas, self._like, tasks, held_out)
+        return self._like
+
+    def trace_step(self) -> jax.stages.Traced:
+        """The update, which takes several times longer to trace and compile than the rest."""
+        replicas, tasks = Replica.shapes(self.experiment.config), self.experiment.level_shapes[1]
+        step = self._jit(self.experiment.step, 2, 3, (self._state, self._whole), donate_argnums=1)
+        with imports.locating():
+            return step.trace(replicas, self._like, tasks, np.int32(0), np.zeros(2, np.float32))
+
+    def compile(self, meanwhile: Callable[[], Result] | None = None) -> Result | None:
+        """Returns ``meanwhile()``, which is called as soon as ``init`` and ``examine`` can be.
+
+        That is on another thread. All tracing stays on this one, which has JAX's local settings.
+        """
+
+        def begin() -> Result | None:
+            self._examine, self._init = (each.result() for each in compiling)
+            memory.check_compiled([self._init, self._examine], self._like, self.mesh, self._sharers)
+            return None if meanwhile is None else meanwhile()
+
+        pool = ThreadPoolExecutor(4)  # Much of XLA's work on one function uses one core.
+        try:
+            compiling = [pool.submit(f.lower().compile) for f in (self._examine, self._init)]
+            self.set_replicas(Replica.stacked(self.experiment.config))
+            self._held_out, self._tasks = self._put(self.experiment.levels, self._whole)
+            begun = pool.submit(begin)
+            # Not on this thread, where a signal's handler would have to wait for the compiler.
+            self._step = pool.submit(self.trace_step().lower().compile).result()
+        except Exception:
+            pool.shutdown()  # So that `meanwhile` prints nothing after the error.
+            raise
+        finally:
+            pool.shutdown(wait=False)
+        memory.check_compiled([self._step], self._like, self.mesh, self._sharers)
+        return begun.result()
+
+    def set_replicas(self, replicas: Replica) -> None:
+        """Takes other seeds and swept values, as many as the config has."""
+        self._replica = self._put(replicas, self._replicas)
+
+    def init(self) -> PyTree:
+        return self._init(self._replica._replace(params=self._params), self._tasks)
+
+    def step(self, state: PyTree, update: int, budget: Budget) -> tuple[PyTree, Outcome]:
+        """The old state is given up."""
+        return self._step(
+            self._replica, state, self._tasks, np.int32(update), np.array(budget, np.float32)
+        )
+
+    def examine(self, state: PyTree) -> tuple[Metrics, TopLevels | None]:
+        return self._examine(self._replica, state, self._tasks, self._held_out)
+
+    def _jit(
+        self, function: Callable, num_own: int, num_shared: int, out: PyTree, **options: Any
+    ) -> Any:
+        """For a function of a replica, then perhaps its state, then what all replicas share."""
+        function = jax.vmap(function, (0,) * num_own + (None,) * num_shared)
+        if self._by_replica:
+            own, shared = PartitionSpec(_AXIS), PartitionSpec()
+            specs = (own,) * num_own + (shared,) * num_shared
+            function = jax.shard_map(
+                function, mesh=self.mesh, in_specs=specs, out_specs=own, check_vma=False
+            )
+        given = (self._replicas, self._state)[:num_own] + (self._whole,) * num_shared
+        return jax.jit(function, in_shardings=given, out_shardings=out, **options)
+
+    def _sharding(self, *axes: str | None) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(*axes))
+
+    @staticmethod
+    def _put(tree: PyTree, sharding: NamedSharding) -> PyTree:
+        return snapshots.take(tree).to_tree(_placed_like(tree, sharding))
+
+
+def _placed_like(tree: PyTree, shardings: PyTree) -> PyTree:
+    """Shapes with their shardings, of which one may stand for a whole branch."""
+    return jax.tree.map(
+        lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+        tree,
+        jax.tree.broadcast(shardings, tree),
+    )
+
+
+def _mesh(count: int) -> Mesh:
+    devices = jax.devices()
+    checks.size("devices", count, minimum=0)
+    if count > len(devices):
+        raise ValueError(f"devices must be at most the {len(devices)} that JAX sees, got {count}")
+    if jax.process_count() > 1 and count not in (0, len(devices)):
+        raise ValueError(f"devices must be 0, for all, in a run of several processes; got {count}")
+    return Mesh(devices[: count or None], (_AXIS,))

@@ -1,0 +1,55 @@
+"""The progress bar of a run."""
+
+import contextlib
+import statistics
+from collections.abc import Callable, Iterator
+
+from rich import progress
+from rich.console import Console
+
+from plrjax.runs.options.config import RunConfig
+from plrjax.runs.reporting.measures import TITLES, Judging, number
+from plrjax.runs.storage.logs import Row
+
+
+@contextlib.contextmanager
+def progress_bar(config: RunConfig, shown: bool) -> Iterator[Callable[[list[Row]], None]]:
+    """Yields ``report(one row a replica)``. Without a terminal, evaluations print a line."""
+    console = Console(stderr=True, quiet=not shown, highlight=False, markup=False, emoji=False)
+    columns = (
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.fields[status]}"),
+    )
+    with progress.Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+        task = bar.add_task(config.curriculum, total=1, status="")
+
+        def say(status: str, prefix: str = "") -> None:
+            bar.update(task, status=status)
+            if not console.is_terminal:
+                console.print(f"{config.curriculum}: {prefix}{status}")
+
+        def report(rows: list[Row]) -> None:
+            update, steps = rows[0]["update"], rows[0]["env_steps"]
+            budgets = (update, config.updates), (steps, config.env_steps)
+            share = min(max(spent / total for spent, total in budgets if total), 1)
+            bar.update(task, completed=share, description=config.curriculum)
+            if "eval/success" in rows[0]:
+                measure = Judging.of_row(config, rows[0]).measure
+                mean = statistics.fmean(row[f"eval/{measure}"] for row in rows)
+                say(
+                    f"held-out {TITLES[measure]} {number(mean, measure)}",
+                    f"update {update} ({share:.0%}), ",
+                )
+            if not update:  # Its evaluation comes while the update itself is being compiled.
+                bar.update(task, description=f"{config.curriculum}, compiling")
+
+        say("compiling")
+        try:
+            yield report
+        except BaseException:
+            console.quiet = not console.is_terminal  # An evaluation may still be under way.
+            raise

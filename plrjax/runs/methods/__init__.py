@@ -1,0 +1,1 @@
+"""The curricula, agents and scores that options can name."""

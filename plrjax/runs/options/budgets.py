@@ -1,0 +1,59 @@
+"""How long a run is to be, which may change when it is resumed.
+
+The learning rate follows the budget, so a config lists the budgets that its run had earlier. That
+is what lets it reproduce a run that was extended.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+from plrjax._core import checks
+from plrjax.runs.options.config import RunConfig
+
+
+class Budget(NamedTuple):
+    """Each is 0 if it sets no limit."""
+
+    updates: int
+    env_steps: int
+
+    def is_spent(self, update: int, env_steps: Callable[[], list[int]]) -> bool:
+        """By every replica. ``env_steps`` waits for the device, so it is seldom called."""
+        if 0 < self.updates <= update:
+            return True
+        return self.env_steps > 0 and min(env_steps()) >= self.env_steps
+
+
+def check(config: RunConfig) -> None:
+    for entry in config.earlier_budgets:
+        if len(entry) != 3 or min(entry) < 0 or not any(entry[1:]) or max(entry) > 2**53:
+            raise ValueError(
+                f"each of earlier_budgets must be [last update, updates, env_steps], got {entry}"
+            )
+    checks.size("updates", config.updates, minimum=0)
+    checks.size("env_steps", config.env_steps, minimum=0, maximum=2**53)
+    if not config.updates and not config.env_steps:
+        raise ValueError("the run needs a budget: updates or env_steps must be at least 1")
+
+
+def at(config: RunConfig, update: int) -> Budget:
+    """The budget that an update is made under."""
+    earlier = (Budget(*budget) for last, *budget in config.earlier_budgets if update <= last)
+    return next(earlier, Budget(config.updates, config.env_steps))
+
+
+def is_final(config: RunConfig, update: int) -> bool:
+    """Whether no other budget follows that of this update."""
+    return all(update > last for last, *_ in config.earlier_budgets)
+
+
+def continued(config: RunConfig, stored: RunConfig, update: int, used: Budget) -> RunConfig:
+    """``config`` with the history of a run that has made ``update`` under the budget ``used``."""
+    history = stored.earlier_budgets
+    if (config.updates, config.env_steps) != (stored.updates, stored.env_steps):
+        history = tuple(entry for entry in history if entry[0] < update)
+    config = dataclasses.replace(config, earlier_budgets=history)
+    if update and at(config, update) != used:
+        history = (*(entry for entry in history if entry[0] < update), (update, *used))
+    return dataclasses.replace(config, earlier_budgets=history)

@@ -1,0 +1,247 @@
+"""Every option of a run. The command line's flags and ``config.toml`` are made from these."""
+
+import dataclasses
+from collections.abc import Mapping
+from types import GenericAlias
+from typing import Any, Self, TypeVar
+
+import jax
+
+from plrjax.runs.errors import refusing
+from plrjax.runs.methods import entries
+from plrjax.runs.methods.base import option
+from plrjax.runs.methods.dqn import DQNOptions, ReplayOptions
+from plrjax.runs.methods.plr import ACCELOptions, PLROptions
+from plrjax.runs.methods.ppo import MultiTaskOptions, PPOOptions
+from plrjax.runs.methods.sfl import SFLOptions
+from plrjax.runs.methods.teachers import ADROptions, ALPGMMOptions
+from plrjax.runs.options import dotted
+
+Config = TypeVar("Config", bound="RunConfig")
+
+# The options that may differ between the stretches of a resumed run.
+BUDGETS = ("updates", "env_steps", "earlier_budgets")
+HOUSEKEEPING = (
+    *("checkpoint_seconds", "checkpoint_every", "devices", "shard"),
+    *("tensorboard", "wandb", "wandb_project", "measure"),
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MazeOptions:
+    """The options of ``Maze``, ``RandomMazes`` and ``MazeEncoder``, for the maze presets."""
+
+    size: int = option(13, "side of a training maze")
+    num_walls: int = option(60, "wall positions drawn for a training maze, with replacement")
+    max_steps: int = option(250, "time limit of an episode")
+    encoder: str = option("dense", "the network's first layer: dense (64) or conv (3x3, 16)")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BitOptions:
+    """The options of ``BitFlipping`` and ``RandomBits``, for the bit-flipping preset."""
+
+    num_bits: int = option(12, "bits in a level, and the time limit of an episode")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    """One experiment. Start from ``plrjax.runs.preset(name)``, and ``replace`` what differs.
+
+    The defaults here and in the sections are those of the preset ``custom``. They suit short runs,
+    and so differ in places from those of the classes that they configure.
+
+    Attributes:
+        sections: Those of the methods in use that have no field here, such as ``mixture`` or a
+            method of your own. They are read and replaced as the others are: ``config.mixture``.
+    """
+
+    preset: str
+    env: str = option("", "your environment as module:attribute, or a gymnax name", caseless=False)
+    space: str = option("", "your space of levels, as module:attribute", caseless=False)
+    network: str = option("", "your network, as module:attribute", caseless=False)
+    return_range: tuple[float, ...] = option(
+        (), "alp-gmm, adr: the returns of a useless and a perfect agent; none: the preset's"
+    )
+    curriculum: str = option(
+        "robust-plr", f"{', '.join(entries.CURRICULA)}, or module:attribute", names="curriculum"
+    )
+    agent: str = option("ppo", f"{', '.join(entries.AGENTS)}, or module:attribute", names="agent")
+    init_from: str = option("", "a run folder whose trained agents to start from", caseless=False)
+    seeds: int = option(4, "agents to train side by side, under one vmap")
+    first_seed: int = option(0, "the seeds count up from this one")
+    sweep: dict[str, tuple[Any, ...]] = option(
+        {},
+        "values of options to combine, as in ppo.gamma=0.9,0.99 curriculum=uniform,plr",
+    )
+    updates: int = option(100, "budget in rollouts to learn from; 0: none")
+    env_steps: int = option(0, "budget in environment steps, scouted ones included; 0: none")
+    earlier_budgets: tuple[tuple[int, ...], ...] = ()  # See `budgets.at`.
+    num_actors: int = option(32, "environments that each agent plays at once")
+    num_steps: int = option(128, "steps of each actor in a rollout")
+    pool_size: int = option(0, "draws an update, shared out at episodes' ends; 0: one an actor")
+    num_tasks: int = option(1024, "fixed training levels; 0, accel, alp-gmm and adr: endless")
+    level_seed: int = option(0, "of the held-out levels and any fixed ones; tune on another")
+    eval_levels: int = option(256, "held-out levels")
+    eval_episodes: int = option(2, "episodes on each held-out level")
+    eval_max_steps: int = option(0, "steps at most in one of them; 0: the preset's time limit")
+    eval_every: int = option(10, "updates between evaluations")
+    measure: str = option(
+        "auto",
+        "to judge by: success, return, worst_decile_success or worst_decile_return; "
+        "auto: success if the environment flags it, else return",
+    )
+    success_at: str = option("last", "the step of an episode whose success counts: last or any")
+    checkpoint_seconds: float = option(60.0, "time between checkpoints; 0: not by time")
+    checkpoint_every: int = option(0, "updates between checkpoints; 0: not by updates")
+    devices: int = option(1, "devices to train on; 0: all")
+    shard: str = option("seeds", "what the devices share out: seeds, or each agent's actors")
+    tensorboard: bool = option(False, "also log for TensorBoard, in the run folder")
+    wandb: str = option("off", "also log for Weights & Biases: off, offline or online")
+    wandb_project: str = option("plrjax", "the project to log to there", caseless=False)
+    ppo: PPOOptions = PPOOptions()
+    dqn: DQNOptions = DQNOptions()
+    replay: ReplayOptions = ReplayOptions()
+    plr: PLROptions = PLROptions()
+    accel: ACCELOptions = ACCELOptions()
+    sfl: SFLOptions = SFLOptions()
+    alp_gmm: ALPGMMOptions = ALPGMMOptions()
+    adr: ADROptions = ADROptions()
+    maze: MazeOptions = MazeOptions()
+    bits: BitOptions = BitOptions()
+    multi_task: MultiTaskOptions = MultiTaskOptions()
+    sections: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+
+    def __getattr__(self, name: str) -> Any:
+        found = {dotted.SECTIONS: {}} | vars(self).get(dotted.SECTIONS, {})  # Old pickles lack it.
+        if name not in found:
+            raise AttributeError(f"this RunConfig has no {name!r}")
+        return found[name]
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some options changed. A section, such as ``ppo``, takes a dict of changes.
+
+        So does a table, such as ``adr.start`` or ``sweep``, which an empty dict clears. An option
+        that is given a value is no longer swept. A budget in ``updates`` or ``env_steps`` replaces
+        the old one. If both are given, the run ends at the first that it reaches.
+        """
+        config = changed(self, changes)
+        if config.preset != self.preset:
+            raise ValueError(f"preset cannot be replaced; start from preset({config.preset!r})")
+        return config
+
+
+def changed(
+    config: Config, changes: Mapping[str, Any], merge_tables: bool = True, imports: bool = True
+) -> Config:
+    """What ``replace`` does, for names that need not be identifiers.
+
+    Args:
+        imports: If false, the sections of a user's methods stay as plain tables.
+    """
+    config = with_sections(config, entries.SECTIONS)
+    loose = _assigned(config, changes, merge_tables, strict=False)  # It says which are in use.
+    if not imports:
+        return loose
+    used = sections_in_use(loose)
+    config = _assigned(with_sections(config, used), changes, merge_tables, strict=True)
+    kept = {
+        name: section
+        for name, section in config.sections.items()
+        if name in used or (name in entries.SECTIONS and section != type(section)())
+    }
+    gone = tuple(f"{name}." for name in config.sections.keys() - kept - entries.SECTIONS.keys())
+    sweep = {name: x for name, x in config.sweep.items() if not name.startswith(gone)}
+    return dataclasses.replace(config, sections=kept, sweep=sweep)
+
+
+def sections_in_use(config: RunConfig) -> dict[str, type]:
+    """Those of the run's methods, and of the methods that their options name. This imports them."""
+    known, used = dotted.options(with_sections(config, entries.SECTIONS)), dict[str, type]()
+
+    def follow(name: str) -> None:
+        kind = known[name].metadata.get("names", "")
+        for word in jax.tree.leaves(config.sweep.get(name, known[name].value)) if kind else ():
+            if ":" in word or word in entries.TABLES[kind]:  # Building it says what else is wrong.
+                for section, cls in entries.find(kind, word).options.items():
+                    if (entries.SECTIONS | used).get(section, cls) is not cls:
+                        raise ValueError(f"{kind} {word}: another method has a section {section!r}")
+                    if section not in used:
+                        used[section] = cls
+                        any(map(follow, (x for x in known if x.startswith(f"{section}."))))
+
+    any(map(follow, ("curriculum", "agent")))
+    return used
+
+
+def with_sections(config: Config, kinds: Mapping[str, type]) -> Config:
+    """With the defaults of any of these sections that it lacks."""
+    new = {}
+    for name, cls in kinds.items():
+        if not isinstance(getattr(config, name, None), cls):
+            with refusing(f"the section {name!r}: "):
+                words = [name, *(field.name for field in dataclasses.fields(cls))]
+                if hasattr(RunConfig(preset=""), name) or not all(map(_is_plain, words)):
+                    raise ValueError("it needs a name of its own, and all names in lower case")
+                new[name] = cls()
+    return dataclasses.replace(config, sections=config.sections | new)
+
+
+def _assigned(config: Config, changes: Mapping, merge_tables: bool, strict: bool) -> Config:
+    known = dotted.options(config)
+    given = dotted.flatten(changes, known, strict)
+    implied: dict[str, Any] = {"sweep": {k: v for k, v in config.sweep.items() if k not in given}}
+    for name in given.keys() & known.keys():
+        given[name] = _converted(name, given[name], known[name])
+    if "sweep" in given:
+        given["sweep"] = _swept(given["sweep"], known, strict)
+    if given.get("updates") or given.get("env_steps"):
+        implied |= {"updates": 0, "env_steps": 0, "earlier_budgets": ()}
+    if given.get("space", config.space) != config.space:
+        implied["adr.start"] = {}  # Its names were the old space's.
+    for name, value in given.items():
+        if isinstance(value, dict) and value and merge_tables and name in known:
+            given[name] = implied.get(name, known[name].value) | value
+    return dotted.assign(
+        config, implied | {k: x for k, x in given.items() if k in known or _is_foreign(k)}
+    )
+
+
+def _converted(name: str, value: Any, option: dotted.Option) -> Any:
+    def lower(x: Any) -> Any:
+        return x.lower() if isinstance(x, str) and ":" not in x else x
+
+    if name == "sweep":  # Each of its lists has the type of another option.
+        return dotted.convert(name, value, dict[str, Any])
+    value = dotted.convert(name, value, option.kind)
+    is_caseless = option.metadata.get("caseless") and not isinstance(value, dict)
+    return jax.tree.map(lower, value) if is_caseless or name == "preset" else value
+
+
+def _swept(sweep: Mapping, known: dict[str, dotted.Option], strict: bool) -> dict[str, Any]:
+    with refusing("sweep: "):
+        flat = dotted.flatten(sweep, known, strict)
+    for name, values in flat.items():
+        if name in ("preset", "sweep", "earlier_budgets", *HOUSEKEEPING):
+            raise TypeError(f"sweep: {name} cannot be swept; give each value a run of its own")
+        option = known.get(name, dotted.Option(None, Any, {}))
+        flat[name] = _converted(
+            f"sweep.{name}", values, option._replace(kind=GenericAlias(tuple, (option.kind, ...)))
+        )
+    return flat
+
+
+def _is_plain(name: str) -> bool:
+    return name.isidentifier() and name == name.lower()
+
+
+def _is_foreign(name: str) -> bool:
+    """Whether an unknown option may be one of a method that has not been imported."""
+    section = name.partition(".")[0]
+    return name.count(".") == 1 and section not in (
+        *entries.SECTIONS,
+        *dir(RunConfig),
+        "preset",
+        "sweep",
+        "sections",
+    )

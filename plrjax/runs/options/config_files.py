@@ -1,0 +1,94 @@
+"""Options as TOML: the files that users write, and a run folder's ``config.toml``."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from plrjax._core.checks import describe_character
+from plrjax.runs.errors import ConfigError, refusing
+from plrjax.runs.options import dotted
+from plrjax.runs.options.config import RunConfig, changed
+from plrjax.runs.options.presets import preset
+from plrjax.runs.storage import files
+
+FORMAT_VERSION = 1  # Of config.toml and the logs. Checkpoints have a number of their own.
+
+
+def read_config(path: str | os.PathLike[str]) -> RunConfig:
+    """Reads a TOML file of up to 1 MB. What it leaves out comes from the ``preset`` that it names.
+
+    Raises:
+        ConfigError: With the file's name, the key and the cause.
+    """
+    return _read(path, preset)
+
+
+def read_stored(path: Path, imports: bool = True) -> RunConfig:
+    """A run's own file. An option that it lacks is newer than the run, and keeps its default."""
+    return _read(path, lambda name: RunConfig(preset=preset(name).preset), imports)
+
+
+def _read(
+    path: str | os.PathLike[str], start: Callable[[str], RunConfig], imports: bool = True
+) -> RunConfig:
+    text = read_text(path, max_megabytes=1)
+    with refusing(f"{path}: "):
+        try:
+            options = tomllib.loads(text)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+        except tomllib.TOMLDecodeError as error:
+            raise ValueError(f"{error}{_odd_character(text, str(error))}") from None
+        if (version := _pop(options, "format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise ValueError(f"format_version is {version!r}; this plrjax reads {FORMAT_VERSION}")
+        name = dotted.convert("preset", _pop(options, "preset", "custom"), str)
+        return changed(start(name.lower()), options, merge_tables=False, imports=imports)
+
+
+def to_toml(config: RunConfig) -> str:
+    """Has every option, so that it means the same whatever becomes of the preset's."""
+    return tomli_w.dumps({"format_version": FORMAT_VERSION, **dotted.tables(config)})
+
+
+def is_as_written(path: Path) -> bool:
+    """Whether a file has the very form that ``to_toml`` gives, and so no comment of a user's."""
+    text = read_text(path, max_megabytes=1)
+    try:
+        return text.startswith("format_version = ") and tomli_w.dumps(tomllib.loads(text)) == text
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return False
+
+
+def read_text(path: str | os.PathLike[str], max_megabytes: int) -> str:
+    """A file in UTF-8, UTF-16 or UTF-32. A byte that is not text becomes U+FFFD."""
+    try:
+        with open(files.local(path), "rb") as file:
+            data = file.read(max_megabytes * 10**6 + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from error
+    if len(data) > max_megabytes * 10**6:
+        raise ConfigError(f"{path}: such a file can have at most {max_megabytes} MB")
+    return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def _odd_character(text: str, error: str) -> str:
+    """Names what a word processor or a web page has left at a fault, which may be invisible."""
+    lines, place = text.split("\n"), re.search(r"line (\d+), column (\d+)", error)
+    if place is None:
+        return ""
+    line, column = lines[int(place[1]) - 1].removesuffix("\r"), int(place[2]) - 1
+    found = re.search(r"[^\t -~]", line[column:].partition("#")[0] or line[column:])
+    return f": it has {describe_character(found[0])}; type that line anew" if found else ""
+
+
+def _pop(options: dict[str, Any], name: str, default: Any) -> Any:
+    keys = [key for key in options if dotted.tidy(key) == name]
+    if len(keys) > 1:
+        raise ValueError(f"{name} is given twice")
+    return options.pop(keys[0]) if keys else default

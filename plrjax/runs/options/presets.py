@@ -1,0 +1,174 @@
+"""The tasks that ``plrjax train`` knows by name."""
+
+import dataclasses
+from collections.abc import Callable
+
+from plrjax._core import checks
+from plrjax.envs import SuccessAtAnyStep
+from plrjax.envs.base import SUCCESS_RULES
+from plrjax.runs import imports, problems
+from plrjax.runs.options.config import RunConfig
+
+
+@dataclasses.dataclass(frozen=True)
+class Preset:
+    """What to train on, and options that suit it."""
+
+    make_problem: Callable[[RunConfig], problems.Problem]
+    config: RunConfig
+
+
+_MOUNTAIN_CAR = RunConfig(preset="mountain-car").replace(
+    curriculum="plr",
+    ppo={"learning_rate": 0.012, "entropy_coef": 0.003, "gamma": 0.98},
+    plr={"score": "max_mc"},
+    adr={
+        "start": {"force": 0.0015, "goal_position": -0.3},
+        "low_threshold": 0.2,
+        "high_threshold": 0.5,
+        "step_size": 0.2,
+    },
+)
+
+_CARTPOLE = RunConfig(preset="cartpole").replace(sfl={"search_steps": 1500})
+
+_PENDULUM = RunConfig(preset="pendulum").replace(
+    curriculum="alp-gmm",
+    updates=200,
+    num_steps=200,
+    eval_every=20,
+    ppo={"learning_rate": 0.012, "gamma": 0.97, "gae_lambda": 0.9, "entropy_coef": 0.0},
+    adr={"start": {"l": 0.7, "m": 0.7}},
+)
+
+_CARTPOLE_DQN = dataclasses.replace(_CARTPOLE, preset="cartpole-dqn").replace(
+    curriculum="uniform",
+    agent="dqn",
+    updates=300,
+    num_actors=16,
+    num_steps=32,
+    num_tasks=0,
+    eval_levels=128,
+    eval_episodes=1,
+    eval_every=30,
+    dqn={"normalize_observations": True, "scale_rewards": True},
+)
+
+_MAZE = RunConfig(preset="maze").replace(
+    curriculum="accel",
+    seeds=1,
+    updates=1000,
+    num_actors=64,
+    pool_size=64,
+    num_tasks=0,
+    eval_levels=512,
+    eval_episodes=1,
+    eval_every=100,
+    ppo={
+        "hidden_sizes": (32,),
+        "cell": "gru",
+        "gamma": 0.995,
+        "gae_lambda": 0.98,
+        "entropy_coef": 0.007,
+        "num_epochs": 1,
+    },
+    plr={"score": "learnability", "learnability_prior": 0.3},
+    accel={"robust": False},
+    sfl={"num_candidates": 2048, "capacity": 256, "search_every": 100, "search_steps": 1000},
+)
+
+# The defaults of jaxued's examples/maze_plr.py, and for SFL those of its paper's maze run.
+_MAZE_PUBLISHED = dataclasses.replace(_MAZE, preset="maze-published").replace(
+    curriculum="robust-plr",
+    env_steps=30_000 * 32 * 256,
+    pool_size=0,
+    num_actors=32,
+    num_steps=256,
+    eval_every=250,
+    ppo={
+        "cell": "lstm",
+        "memory_size": 256,
+        "learning_rate": 1e-4,
+        "entropy_coef": 1e-3,
+        "num_epochs": 5,
+        "num_minibatches": 1,
+    },
+    plr={"score": "max_mc", "temperature": 0.3, "evict": "lowest_weight"},
+    accel={"robust": True},
+    sfl={"num_candidates": 25_000, "capacity": 1000, "search_steps": 2000, "num_scouts": 1000},
+    maze={"num_walls": 25, "encoder": "conv"},
+)
+
+_BITS = RunConfig(preset="bit-flipping").replace(
+    curriculum="plr",
+    env_steps=1_500_000,
+    num_tasks=0,
+    num_actors=256,
+    num_steps=16,
+    eval_levels=1024,
+    eval_episodes=1,
+    eval_every=20,
+    ppo={"hidden_sizes": (64,), "gamma": 0.9, "learning_rate": 0.045, "entropy_coef": 0.06},
+    plr={"score": "max_mc", "capacity": 2000, "replay_prob": 0.7},
+    accel={"robust": False, "num_edits": 1},
+    sfl={"num_candidates": 4096, "capacity": 64, "search_steps": 24, "search_every": 50},
+)
+
+_MULTI_TASK = RunConfig(preset="multi-task").replace(
+    curriculum="plr",
+    updates=60,
+    eval_every=5,
+    num_actors=64,
+    num_steps=32,
+    num_tasks=8,
+    ppo={"gamma": 0.9, "gae_lambda": 0.8},
+    plr={"rho": 1.0},
+    multi_task={"sharing": "splitting"},
+)
+
+PRESETS = {
+    "mountain-car": Preset(problems.mountain_car, _MOUNTAIN_CAR),
+    "cartpole": Preset(problems.cartpole, _CARTPOLE),
+    "cartpole-dqn": Preset(problems.PlainCartPole.of, _CARTPOLE_DQN),
+    "pendulum": Preset(problems.pendulum, _PENDULUM),
+    "maze": Preset(problems.Mazes.of, _MAZE),
+    "maze-published": Preset(problems.Mazes.of, _MAZE_PUBLISHED),
+    "bit-flipping": Preset(problems.Bits.of, _BITS),
+    "multi-task": Preset(problems.crossed_controls, _MULTI_TASK),
+    "custom": Preset(problems.own, RunConfig(preset="custom", num_tasks=0)),
+}
+
+
+def preset(name: str) -> RunConfig:
+    """The options of a preset, such as ``"mountain-car"``, ``"cartpole-dqn"`` or ``"maze"``.
+
+    >>> preset("maze").replace(curriculum="plr", plr={"capacity": 500}).plr.capacity
+    500
+    """
+    checks.one_of("preset", name, PRESETS)
+    return PRESETS[name].config
+
+
+def make_problem(config: RunConfig) -> problems.Problem:
+    """The preset's, with whatever the options put in its place."""
+    checks.one_of("preset", config.preset, PRESETS)
+    problem = PRESETS[config.preset].make_problem(config)
+    if config.preset != "custom" and (config.env or config.space):
+        problem = problems.own(config, problem)
+    checks.size("eval_levels", config.eval_levels, maximum=problem.max_held_out)
+    checks.size("eval_max_steps", config.eval_max_steps, minimum=0)
+    low, high = checks.pair(
+        "return_range", config.return_range or problem.return_range, "the lowest and the highest"
+    )
+    if low >= high:
+        raise ValueError(f"return_range must go from low to high, got {low} and {high}")
+    checks.one_of("success_at", config.success_at, SUCCESS_RULES)
+    return dataclasses.replace(
+        problem,
+        env=SuccessAtAnyStep(problem.env) if config.success_at == "any" else problem.env,
+        max_steps=config.eval_max_steps or problem.max_steps,
+        return_range=(low, high),
+        network=imports.network(config.network, problem.env.action_space)
+        if config.network
+        else None,
+    )

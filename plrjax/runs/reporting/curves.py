@@ -1,0 +1,68 @@
+"""A run's learning curves, and the look that its other pictures share."""
+
+import collections
+import os
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plrjax.runs.options import sweeps
+from plrjax.runs.reporting.measures import Judging
+from plrjax.runs.storage import logs
+from plrjax.runs.storage.logs import Row
+from plrjax.runs.storage.run import Run, by_setting, opened_up
+
+MAX_CURVES = 10  # As many as there are colours.
+
+
+def plot_curves(runs: Sequence[Run], path: str | os.PathLike[str]) -> None:
+    """Saves the held-out measure against all environment steps: the mean bold, each seed faint.
+
+    Of more than ten runs or settings, it shows the ten that end highest.
+    """
+    # Loaded late, as it is slow. A bare Figure needs no display and leaves pyplot's state alone.
+    from matplotlib.figure import Figure
+
+    runs, figure = opened_up(runs), Figure(figsize=(9, 3.6), layout="constrained")
+    figure.suptitle(", ".join(dict.fromkeys(run.config.preset for run in runs)))
+    judging = Judging.of_runs(runs)
+    names = (f"eval/{name}" for name in judging.pair)
+    panels = dict(zip(names, ("All held-out levels", "Worst 10% of them"), strict=True))
+    axes = figure.subplots(1, 2, sharey=True)
+    groups = by_setting(runs, [run.evaluations() for run in runs], sweeps.describe)
+    if len(groups) > MAX_CURVES:
+        groups = sorted(groups, key=lambda group: -_last(group[1], judging.measure))[:MAX_CURVES]
+    for i, (label, rows) in enumerate(groups):
+        by_seed = collections.defaultdict(list)
+        for row in rows:
+            by_seed[row["seed"]].append([row[name] for name in ("env_steps", *panels)])
+        steps, *measures = np.array(list(by_seed.values()), float).T  # [evaluations, seeds] each.
+        for axis, values in zip(axes, measures, strict=True):
+            axis.plot(steps, values, color=f"C{i}", linewidth=0.7, alpha=0.35)
+            mean = steps.mean(axis=1), values.mean(axis=1)
+            axis.plot(*mean, color=f"C{i}", linewidth=2.2, label=label.replace("$", r"\$"))
+    for axis, title in zip(axes, panels.values(), strict=True):
+        if judging.base == "success":
+            axis.set(ylim=(-0.02, 1.02))
+        style_against_steps(axis, title)
+    axes[0].set_ylabel("success rate" if judging.base == "success" else "return")
+    axes[0].legend(loc="lower right", frameon=False, fontsize="small")
+    figure.savefig(path, dpi=130)
+
+
+def style_against_steps(axis: Any, title: str) -> None:
+    """Dresses matplotlib axes that have environment steps on x."""
+    from matplotlib.ticker import EngFormatter
+
+    axis.set_title(title, parse_math=False)
+    axis.set_xlabel("environment steps, scouted ones included")
+    axis.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axis.grid(alpha=0.25)
+    axis.spines[["top", "right"]].set_visible(False)
+
+
+def _last(rows: list[Row], measure: str) -> float:
+    last = (row for row in rows if row["update"] == rows[-1]["update"])
+    return statistics.fmean(logs.number(row[f"eval/{measure}"]) for row in last)

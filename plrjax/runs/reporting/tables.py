@@ -1,0 +1,85 @@
+"""The tables that the command line prints."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from plrjax.runs.options import sweeps
+from plrjax.runs.reporting.measures import HAS_SUCCESS, TITLES, Judging, number
+from plrjax.runs.storage.logs import Row
+from plrjax.runs.storage.run import Run, by_setting, opened_up
+
+
+def results_table(runs: Sequence[Run]) -> Table:
+    """Final results on the held-out levels: a row a run or setting; if one, a row a seed too."""
+    runs = opened_up(runs)
+    table = Table(
+        title="Held-out levels", caption="mean ± standard deviation over seeds", box=box.SIMPLE_HEAD
+    )
+    swept = dict.fromkeys(name for run in runs for name in sorted(run.config.sweep))
+    table.add_column(",\n".join(swept).replace(".", ".\n"), overflow="fold")
+    shown = Judging.of_runs(runs).shown
+    for heading in ("steps (scouted)", *(TITLES[name] for name in shown)):
+        table.add_column(
+            heading.replace(" (", "\n(").replace(", ", "\n"), justify="right", no_wrap=True
+        )
+    if unfinished := [run.folder for run in runs if not run.summary]:
+        raise ValueError(f"{unfinished[0]} has not finished; plrjax.runs.report shows such runs")
+    groups = by_setting(runs, [run.summary["by_seed"] for run in runs], _values)
+    for label, seeds in groups:
+        if len(groups) == 1 and len(seeds) > 1:
+            for row in seeds:
+                table.add_row(f"seed {row['seed']}", *_cells([row], shown))
+        table.add_row(Text(label), *_cells(seeds, shown), style="bold")
+    return table
+
+
+def _values(setting: sweeps.Setting) -> str:
+    return ", ".join(f"{value:.10g}" for value in setting.values())
+
+
+def _cells(rows: list[Row], shown: list[str]) -> Iterator[str]:
+    steps, scouted = np.mean(
+        [[r["env_steps"], r["curriculum/scouted_steps"]] for r in rows], axis=0
+    )
+    yield f"{steps / 1e6:.2f}M ({scouted / steps:.0%})"
+    for name in shown:
+        yield _mean_and_spread([row[f"eval/{name}"] for row in rows], shown[0])
+
+
+def _mean_and_spread(values: list[float], measure: str) -> str:
+    array = np.array(values, float)
+    spread = f"±{number(array.std(ddof=1), measure)}" if len(array) > 1 else ""
+    return number(array.mean(), measure) + spread
+
+
+def evaluation_table(rows: Sequence[Row]) -> Table:
+    """The rows from ``plrjax.runs.evaluate``, with a rule between their groups."""
+    several = len(rows[0]["success"]) > 1
+    caption = "mean ± standard deviation over seeds" if several else None
+    table = Table(caption=caption, box=box.SIMPLE_HEAD)
+    table.add_column("levels", overflow="fold")
+    counted = {"unsolvable": "num_unsolvable"}
+    if any(row.get("num_too_long") for row in rows):
+        counted["over the\ntime limit"] = "num_too_long"
+    judging = Judging.of(rows[0].get("measure", "auto"), rows[0].get(HAS_SUCCESS, True))
+    shown = [name for name in ("success", "return") if name in judging.shown]
+    for heading in ("number", *counted, *shown):
+        table.add_column(heading, justify="right", no_wrap=True)
+    setting = None
+    for row, following in itertools.zip_longest(rows, rows[1:]):
+        if row.get("sweep") != setting:
+            setting = row["sweep"]
+            table.add_row(Text(sweeps.describe(setting)), style="bold")
+        table.add_row(
+            Text(row["name"]),
+            f"{row['num_levels']:,}",
+            *(f"{row[name]:,}" if row.get(name) else "" for name in counted.values()),
+            *(_mean_and_spread(row[name], judging.measure) for name in shown),
+            end_section=following is not None and following["group"] != row["group"],
+        )
+    return table

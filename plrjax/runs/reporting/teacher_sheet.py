@@ -1,0 +1,136 @@
+"""A picture of what a teacher taught: its draws over time, and its mixtures or its bounds."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from plrjax.runs.reporting.curves import style_against_steps
+from plrjax.runs.storage.logs import Logs, Row, thinned
+
+Box = dict[str, list[float]]
+
+_MAX_DIMENSIONS, _MAX_PAIRS, _MAX_UPDATES = 4, 3, 250
+_NUM_TIMES = 5
+_CHOSEN, _UNIFORM, _OUTLINE = "C0", "0.7", "C3"
+
+
+def teacher_figure(run: Logs, setting: int) -> Any:
+    """The first seed's draws: each dimension against steps, and each pair at five times."""
+    from matplotlib.figure import Figure  # Loaded late, as it is slow.
+
+    config, seed = run.config, run.config.first_seed
+    draws = _draws(run, setting)
+    box = draws[0].get("box") if draws else None
+    if not box:
+        figure = Figure(figsize=(11, 1))
+        figure.suptitle(f"{config.preset}, {config.curriculum}: no draws are logged")
+        return figure
+    names = list(box)[:_MAX_DIMENSIONS]
+    pairs = list(itertools.combinations(names, 2))[:_MAX_PAIRS]
+    is_adr = f"curriculum/low/{names[0]}" in draws[0]
+
+    heights = [2.8] + [2.5] * len(pairs)
+    figure = Figure(figsize=(11, sum(heights) + 0.6), layout="constrained")
+    key = (
+        "blue: pinned to a bound; red: the bounds"
+        if is_adr
+        else ("blue: from the mixture; red: its components at 2 sigma, darker if drawn more")
+    )
+    figure.suptitle(
+        f"{config.preset}, {config.curriculum}: draws of seed {seed}\ngrey: uniform; {key}",
+        fontsize=10,
+    )
+    top, *strips = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat
+    for axis, name in zip(top.subplots(1, len(names), squeeze=False).flat, names, strict=True):
+        steps = np.concatenate([[row["env_steps"]] * len(row["origin"]) for row in draws])
+        _scatter(axis, steps, _values(draws, name), draws, size=3)
+        if is_adr:
+            bounds = [_bounds(row, name) for row in draws]
+            axis.plot([row["env_steps"] for row in draws], bounds, color=_OUTLINE)
+        axis.set_ylim(*_limits(box, name))
+        style_against_steps(axis, name)
+    for strip, pair in zip(strips, pairs, strict=True):
+        _draw_times(strip, box, pair, draws, is_adr)
+    return figure
+
+
+def _draws(run: Logs, setting: int) -> list[Row]:
+    """The first seed's, each with its metrics, and the mixture that was in force after it."""
+    replica = run.config.first_seed, setting
+
+    def own(rows: Iterable[Row]) -> Iterator[Row]:
+        return (row for row in rows if (row["seed"], row.get("setting", 0)) == replica)
+
+    def with_mixtures(rows: Iterable[Row]) -> Iterator[Row]:
+        latest: Row = {}
+        for row in rows:
+            if "mixture" in row:
+                latest = {"mixture": row["mixture"], "fitted": row["update"]}
+            if row["origin"] or "mixture" in row:
+                yield row | latest
+
+    draws = {r["update"]: r for r in thinned(with_mixtures(own(run.lessons())), _MAX_UPDATES)}
+    return [row | draws[row["update"]] for row in own(run.metrics()) if row["update"] in draws]
+
+
+def _draw_times(
+    strip: Any, box: Box, pair: tuple[str, str], draws: list[Row], is_adr: bool
+) -> None:
+    """Each panel has the outline as it was at one update, and the draws that it led to."""
+    from matplotlib.patches import Rectangle
+
+    fits = np.flatnonzero(np.diff([0, *(row.get("fitted", 0) for row in draws)])).tolist()
+    starts = fits or list(range(len(draws)))
+    times = np.unique(np.linspace(0, len(starts) - 1, _NUM_TIMES).round().astype(int))
+    axes = strip.subplots(1, _NUM_TIMES, sharex=True, sharey=True)
+    for axis in axes[len(times) :]:
+        axis.set_visible(False)
+    for axis, time in zip(axes, times, strict=False):
+        first = starts[time]
+        last = starts[time + 1] if time + 1 < len(starts) else len(draws)
+        row, drawn = draws[first], draws[first + 1 : last + 1] or draws[first:]
+        _scatter(axis, _values(drawn, pair[0]), _values(drawn, pair[1]), drawn, size=8)
+        if is_adr:
+            low, high = np.transpose([_bounds(row, name) for name in pair])
+            axis.add_patch(Rectangle(tuple(low), *(high - low), fill=False, color=_OUTLINE))
+        _draw_mixture(axis, row.get("mixture", []), [list(box).index(name) for name in pair])
+        axis.set(xlim=_limits(box, pair[0]), ylim=_limits(box, pair[1]))
+        axis.set_xlabel(pair[0], parse_math=False)
+        axis.set_title(f"update {row['update']:,}", fontsize=9)
+        axis.locator_params(nbins=3)
+    axes[0].set_ylabel(pair[1], parse_math=False)
+
+
+def _draw_mixture(axis: Any, components: list[Row], dims: list[int]) -> None:
+    angles = np.linspace(0, 2 * np.pi, 60)
+    circle = np.array([np.cos(angles), np.sin(angles)])
+    top = max((component["probability"] for component in components), default=1)
+    for component in components:
+        variances, directions = np.linalg.eigh(
+            np.array(component["covariance"])[np.ix_(dims, dims)]
+        )
+        outline = directions * 2 * np.sqrt(variances.clip(0)) @ circle
+        centre = np.array(component["mean"])[dims, None]
+        axis.plot(*centre + outline, color=_OUTLINE, alpha=max(component["probability"] / top, 0.1))
+
+
+def _scatter(axis: Any, x: np.ndarray, y: np.ndarray, draws: list[Row], size: float) -> None:
+    is_chosen = np.concatenate([row["origin"] for row in draws]) >= 0
+    for rows, colour in ((~is_chosen, _UNIFORM), (is_chosen, _CHOSEN)):
+        axis.scatter(x[rows], y[rows], s=size, color=colour, alpha=0.6, linewidths=0)
+
+
+def _values(draws: list[Row], name: str) -> np.ndarray:
+    return np.concatenate([row["levels"][name] for row in draws])
+
+
+def _bounds(row: Row, name: str) -> list[float]:
+    return [row[f"curriculum/{side}/{name}"] for side in ("low", "high")]
+
+
+def _limits(box: Box, name: str) -> tuple[float, float]:
+    low, high = box[name]
+    margin = 0.04 * (high - low) or 1.0
+    return low - margin, high + margin

@@ -1,0 +1,124 @@
+"""Claims a run folder, so that a run has it to itself and writes over nothing."""
+
+import contextlib
+import itertools
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from plrjax.runs.errors import ConfigError
+from plrjax.runs.options.config import RunConfig
+from plrjax.runs.options.config_files import is_as_written, read_stored, to_toml
+from plrjax.runs.storage import checkpoints, files, logs
+
+CONFIG, SUMMARY, CHECKPOINTS = "config.toml", "summary.json", "checkpoints"
+
+_LEFTOVERS = {files.LOCK, CONFIG + files.PARTIAL}  # Of a run killed in its first moment.
+_RECORDS = (*logs.ALL, CHECKPOINTS, "tensorboard", "wandb")
+
+
+@contextlib.contextmanager
+def claimed(config: RunConfig, out: str | os.PathLike[str] | None, resume: bool) -> Iterator[Path]:
+    """Yields a locked folder that has a ``config.toml``: a new one, or with ``resume`` an old one.
+
+    If a new run fails before its first checkpoint, all that was made for it is removed. If it is
+    killed before its first update, the next run takes its place.
+    """
+    if out == "":
+        raise ConfigError("out must name a folder, got an empty string")
+    made: list[Path] = []
+    path = files.local(out or "runs")
+    try:
+        with contextlib.ExitStack() as stack:
+            try:
+                if out is None:
+                    name = "sweep" if "curriculum" in config.sweep else config.curriculum
+                    name = name.rpartition(":")[2]
+                    path = _unused(path / f"{config.preset}-{name}", made)
+                _is_new(path, config, resume)  # Before the lock's file is made there.
+                _make(path, made)
+                stack.enter_context(files.locked(path))
+                if is_new := _is_new(path, config, resume):
+                    _remove(path, _RECORDS)
+                    write_config(path, config)
+            except OSError as error:
+                raise ConfigError(f"cannot write to {path}: {error.strerror}") from error
+            try:
+                yield path
+            except BaseException:
+                if is_new and not any(path.glob(f"**/{CHECKPOINTS}/checkpoint-*")):
+                    _remove(path, (*_RECORDS, CONFIG, files.LOCK))
+                raise
+    except BaseException:
+        with contextlib.suppress(OSError):
+            for each in reversed(made):
+                each.rmdir()
+        raise
+
+
+def stored_config(path: Path, imports: bool = True) -> RunConfig:
+    if not (path / CONFIG).is_file():
+        raise ConfigError(f"{path} is not a run folder: it has no {CONFIG}")
+    return read_stored(path / CONFIG, imports)
+
+
+def members(path: Path) -> list[Path]:
+    """The runs that have begun in a sweep's folder; or else the folder itself."""
+    return sorted(file.parent for file in path.glob(f"*=*/{CONFIG}")) or [path]
+
+
+def write_config(path: Path, config: RunConfig) -> None:
+    files.replace(path / CONFIG, to_toml(config).encode())
+
+
+def _is_new(path: Path, config: RunConfig, resume: bool) -> bool:
+    if not path.exists() or (path.is_dir() and set(os.listdir(path)) <= _LEFTOVERS):
+        return True
+    if not (path / CONFIG).is_file():
+        raise ConfigError(f"{path} exists and is not an empty folder; choose another")
+    if _is_abandoned(path):
+        return not (resume and stored_config(path) == config)
+    if not resume:
+        raise ConfigError(f"{path} has a run already; choose another folder, or resume that run")
+    return False
+
+
+def _is_abandoned(path: Path) -> bool:
+    """Whether a run began here and made no update, and nothing in the folder is the user's own."""
+    names, saved = set(os.listdir(path)), path / CHECKPOINTS
+    if not names & {files.LOCK, CHECKPOINTS} or not is_as_written(path / CONFIG):
+        return False
+    config = stored_config(path, imports=False)
+    own = {CONFIG, CHECKPOINTS, logs.METRICS, logs.CLOCK, *_LEFTOVERS}
+    own |= {"tensorboard"} if config.tensorboard else set()
+    own |= {"wandb"} if config.wandb != "off" else set()
+    first = {checkpoints.path_of(saved, 0).name, files.PARTIAL}
+    if not names <= own or (saved.exists() and not set(os.listdir(saved)) <= first):
+        return False
+    return not any(row["update"] for row in logs.read(path / logs.METRICS))
+
+
+def _remove(path: Path, names: Iterable[str]) -> None:
+    for entry in (path / name for name in names):
+        shutil.rmtree(entry) if entry.is_dir() else entry.unlink(missing_ok=True)
+
+
+def _make(path: Path, made: list[Path]) -> None:
+    missing = [each for each in (path, *path.parents) if not each.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    made += reversed(missing)
+
+
+def _unused(stem: Path, made: list[Path]) -> Path:
+    """Makes the first of a series of folders that nobody else has."""
+    _make(stem.parent, made)
+    path, suffixes = stem, itertools.count(2)
+    while True:
+        try:
+            path.mkdir()
+        except FileExistsError:
+            path = stem.with_name(f"{stem.name}-{next(suffixes)}")
+        else:
+            made.append(path)
+            return path

@@ -1,0 +1,75 @@
+"""A config as flat text, so that a checkpoint can tell whether it belongs to it."""
+
+import argparse
+import dataclasses
+import hashlib
+import numbers
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from plrjax.saving import snapshots
+
+Description = dict[str, str]
+
+
+def describe(config: Any) -> Description:
+    """Static fields count too. A function is known by its name, and other objects by their type."""
+    return dict(_fields("config", config))
+
+
+def check_same(stored: Description, given: Description) -> None:
+    """A field that only one has is passed over, so that a release may add one."""
+    if stored and not stored.keys() & given.keys():
+        raise ValueError("it was saved with a config of another kind")
+    for name, value in stored.items():
+        if given.get(name, value) != value:
+            raise ValueError(f"it was saved with {name} = {value}, not {given[name]}")
+
+
+def _fields(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield name, _name(type(value))
+        for field in dataclasses.fields(value):
+            if field.name != "mesh":  # A state may move to other devices.
+                yield from _fields(f"{name}.{field.name}", getattr(value, field.name, None))
+    elif isinstance(value, argparse.Namespace | types.SimpleNamespace):
+        yield from _fields(name, vars(value))
+    elif isinstance(value, Mapping):
+        yield name, f"the keys {sorted(map(str, value))}"
+        for key, item in value.items():
+            yield from _fields(f"{name}[{key!r}]", item)
+    elif isinstance(value, list | tuple):
+        yield name, f"{len(value)} items"
+        for label, item in zip(getattr(value, "_fields", range(len(value))), value, strict=True):
+            yield from _fields(f"{name}[{label!r}]", item)
+    else:
+        yield name, _text(value)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        (array,) = snapshots.take(value, share_from=0).arrays
+        if array.ndim:
+            digest = hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).hexdigest()[
+                :16
+            ]
+            return f"{array.dtype}{list(array.shape)} with checksum {digest}"
+        value = array.item()
+    if value is None or isinstance(value, bool | str):
+        return repr(value)
+    if isinstance(value, numbers.Integral):
+        return str(value)
+    if isinstance(value, float):  # A number is the same after a trip through jit, and 1.0 is 1.
+        with np.errstate(over="ignore"):
+            return str(int(value)) if value.is_integer() else str(np.float32(value))
+    return _name(value if hasattr(value, "__name__") else type(value))
+
+
+def _name(thing: Any) -> str:
+    """The library's private names are not stored, so that they can change."""
+    is_own = str(getattr(thing, "__module__", "")).startswith("plrjax.")
+    return "built in" if is_own and thing.__name__.startswith("_") else thing.__name__

@@ -1,0 +1,58 @@
+"""How the arrays of a state that an earlier release saved become those of today's state.
+
+Arrays are known by their paths, such as ``state.curriculum.buffer.scores``. To rename or add a
+field, raise ``FORMAT_VERSION`` if its number has been released, and list the change under it. A
+field that is ``None`` has no array, and so needs no entry.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+FORMAT_VERSION = 2
+"""Of checkpoints, and of a ``Stateful``'s ``state_dict``."""
+
+
+class Renamed(NamedTuple):
+    """A field, with all that is in it, by a part of its path."""
+
+    old: str
+    new: str
+
+
+class Added(NamedTuple):
+    """A field, by a part of its path, and the number that each of its arrays is filled with."""
+
+    path: str
+    fill: float
+
+
+CHANGES: dict[int, tuple[Renamed | Added, ...]] = {
+    2: (Renamed(".parents", ".proposer.parents"), Renamed(".num_born", ".proposer.num_born")),
+}
+
+
+def check(version: Any) -> None:
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(f"format_version is {version!r}; this plrjax reads 1 to {FORMAT_VERSION}")
+
+
+def source_of(path: str, saved: Mapping[str, Any], version: int) -> str | float:
+    """The path that an array of today had in that format, or its fill if it had none.
+
+    A change counts only where the array is missing without it, so a user's own field that happens
+    to have one of these names is left alone.
+    """
+    for number in range(FORMAT_VERSION, version, -1):
+        for change in reversed(CHANGES[number]):
+            if path in saved:
+                return path
+            if isinstance(change, Renamed):
+                path = _swapped(path, change.new, change.old)
+            elif _swapped(path, change.path, "") != path:
+                return change.fill
+    return path
+
+
+def _swapped(path: str, part: str, other: str) -> str:
+    return re.sub(re.escape(part) + r"(?!\w)", lambda _: other, path, count=1)

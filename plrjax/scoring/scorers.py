@@ -1,0 +1,81 @@
+"""Scorers: scores that are made of all of a level's episodes, and may remember its past."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from plrjax._core import checks
+from plrjax._core.config import Config
+from plrjax._core.types import PyTree
+from plrjax.scoring.totals import Totals
+from plrjax.scoring.trajectory import Trajectory
+
+
+class Scorer(Config):
+    """A score that can read the level, pool its episodes, and keep a memory for each level.
+
+    Give one as the ``score`` of ``PLR``, ``ACCEL`` or ``TaskPLR``, or as the ``strategy`` of a
+    ``TaskSampler``. Its floats are leaves, so ``vmap`` sweeps them. In each update::
+
+        signal = scorer.signal(trajectory)                      # for every step
+        memory, scores = scorer.score(memory, totals, levels)   # for every level played
+
+    This one scores a level by how far its return has moved since it was last played:
+
+    >>> import plrjax
+    >>> class Change(Scorer):
+    ...     def init(self):
+    ...         return jnp.float32(0)
+    ...     def score(self, memory, totals, levels):
+    ...         mean = totals.returns / totals.episodes
+    ...         return mean, abs(mean - memory)
+    >>> sampler = plrjax.TaskSampler(2, num_actors=2, strategy=Change())
+    >>> state = sampler.init()
+    >>> for returns in ([1.0, 5.0], [4.0, 5.0]):
+    ...     state = sampler.update_with_rollouts(state, [0, 1], Trajectory.from_episodes(returns))
+    >>> state.scores.tolist()
+    [3.0, 0.0]
+    """
+
+    def init(self) -> PyTree:
+        """One level's memory before it is first played. By default, ``None``."""
+        return None
+
+    def signal(self, trajectory: Trajectory) -> Float[Array, "T B"]:
+        """A number for each step, which ``totals.signal`` sums up. By default, the reward.
+
+        An episode with a NaN or an infinity in it is skipped, and counted in ``num_rejected``.
+        """
+        return trajectory.reward
+
+    def score(
+        self, memory: PyTree, totals: Totals, levels: PyTree
+    ) -> tuple[PyTree, Float[Array, "K"]]:
+        """Scores K levels. By default, by the mean over their episodes of the mean signal.
+
+        Some rows are padding or repeats, and their results are dropped. ``totals.episodes`` is at
+        least 1 in every row.
+
+        Args:
+            memory: [K] each level's, from ``init`` if it is new.
+            totals: [K] the episodes that closed on each level in this update. ``best_return`` is
+                the level's highest ever.
+            levels: [K] the levels. For a ``TaskSampler``, they are the tasks' indices.
+
+        Returns:
+            The new memory, and the scores. A score that is not finite is skipped and counted.
+        """
+        return memory, totals.signal / totals.episodes
+
+
+def apply(
+    scorer: Scorer, memory: PyTree, totals: Totals, levels: PyTree
+) -> tuple[PyTree, Float[Array, "K"]]:
+    """``scorer.score``, with its arguments as promised and its results checked."""
+    totals, count = totals.replace(episodes=jnp.maximum(totals.episodes, 1)), len(totals.episodes)
+    result = scorer.score(memory, totals, levels)
+    name = f"{type(scorer).__name__}.score"
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise TypeError(f"{name} must return (memory, scores), got a {type(result).__name__}")
+    scores = jnp.asarray(result[1], jnp.float32)
+    checks.shape(f"the scores from {name}", scores, (count,))
+    return checks.rows_like(f"the memory from {name}", result[0], memory, count), scores
