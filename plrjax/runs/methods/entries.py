@@ -6,7 +6,7 @@ from plrjax import Curriculum, Scorer
 from plrjax._core import checks
 from plrjax.agents import Agent
 from plrjax.runs import imports
-from plrjax.runs.methods import baselines, combined, dqn, plr, ppo, sfl, teachers
+from plrjax.runs.methods import baselines, combined, dqn, paired, plr, ppo, sfl, teachers
 from plrjax.runs.methods.base import Method, Setup
 from plrjax.scoring.scores import SCORES
 from plrjax.training import Learner
@@ -20,6 +20,7 @@ CURRICULA = {
     "sfl": sfl.METHOD,
     "alp-gmm": teachers.ALP_GMM,
     "adr": teachers.AUTOMATIC,
+    "paired": paired.METHOD,
     "mixture": combined.MIXTURE,
     "stages": combined.STAGES,
 }

@@ -99,6 +99,10 @@ _MAZE_PUBLISHED = dataclasses.replace(_MAZE, preset="maze-published").replace(
     maze={"num_walls": 25, "encoder": "conv"},
 )
 
+_MAZE_PAIRED = dataclasses.replace(_MAZE, preset="maze-paired").replace(
+    curriculum="paired", updates=500, eval_every=50
+)
+
 _BITS = RunConfig(preset="bit-flipping").replace(
     curriculum="plr",
     env_steps=1_500_000,
@@ -133,6 +137,7 @@ PRESETS = {
     "pendulum": Preset(problems.pendulum, _PENDULUM),
     "maze": Preset(problems.Mazes.of, _MAZE),
     "maze-published": Preset(problems.Mazes.of, _MAZE_PUBLISHED),
+    "maze-paired": Preset(problems.Mazes.of, _MAZE_PAIRED),
     "bit-flipping": Preset(problems.Bits.of, _BITS),
     "multi-task": Preset(problems.crossed_controls, _MULTI_TASK),
     "custom": Preset(problems.own, RunConfig(preset="custom", num_tasks=0)),
