@@ -11,8 +11,7 @@ from pathlib import Path
 import chex
 
 from plrjax import runs
-from plrjax.runs.storage import checkpoints
-from plrjax.saving import snapshots
+from plrjax.saving import checkpoints, snapshots
 
 OPTIONS = "cartpole-dqn --curriculum robust-plr --seeds 2 --updates 400 --checkpoint-every 7"
 

@@ -14,8 +14,8 @@ import rich
 
 import plrjax
 from plrjax import runs
+from plrjax._core.errors import refusing
 from plrjax.runs.engine import processes
-from plrjax.runs.errors import refusing
 from plrjax.runs.options import dotted, flags
 from plrjax.runs.options.presets import PRESETS
 from plrjax.runs.reporting.measures import TITLES

@@ -13,8 +13,7 @@ from flax import serialization
 import plrjax
 from plrjax import Trajectory, runs
 from plrjax.host import Stateful
-from plrjax.runs.storage import checkpoints
-from plrjax.saving import migrations, snapshots
+from plrjax.saving import checkpoints, migrations, snapshots
 from plrjax.saving.migrations import Added, Renamed
 from tests.helpers import KEY
 

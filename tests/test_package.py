@@ -9,8 +9,8 @@ from docs import reference
 from tests import stored_layouts
 
 LAYERS = (
-    "_core _moved saving sampling scoring spaces replay curricula envs rollouts agents training "
-    "host runs cli __main__"
+    "_core _moved sampling scoring spaces replay curricula envs rollouts agents training "
+    "saving host runs cli __main__"
 )
 ROOT = Path(plrjax.__file__).parent
 SOURCES = {

@@ -10,7 +10,7 @@ from bench.learning import tuning
 from bench.learning.tasks import TASKS
 from plrjax import runs, training
 from plrjax.runs.engine.experiment import Experiment
-from plrjax.runs.storage import files
+from plrjax.saving import files
 
 RESULTS, PUBLISHED = "results.json", "published.txt"
 NUM_SEEDS = 10

@@ -1,9 +1,9 @@
 """The host side of training: options, run folders, checkpoints, evaluation and reports."""
 
 from plrjax import _moved
+from plrjax._core.errors import ConfigError, RunStopped
 from plrjax.runs.engine.evaluation import evaluate, read_mazes
 from plrjax.runs.engine.launch import resume, train
-from plrjax.runs.errors import ConfigError, RunStopped
 from plrjax.runs.methods.base import Method, Setup
 from plrjax.runs.methods.dqn import DQNOptions, ReplayOptions
 from plrjax.runs.methods.plr import ACCELOptions, PLROptions

@@ -13,10 +13,10 @@ import flax.linen as nn
 
 from plrjax import Space
 from plrjax._core import checks
+from plrjax._core.errors import ConfigError
 from plrjax.envs import Env, from_gymnax
 from plrjax.envs.actions import ActionSpace
 from plrjax.envs.base import check_env
-from plrjax.runs.errors import ConfigError
 from plrjax.runs.options import dotted
 
 

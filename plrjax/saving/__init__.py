@@ -1,1 +1,1 @@
-"""A state as host arrays, the config that it belongs to, and migrations of older formats."""
+"""Checkpoints: a state as host arrays, the config that it belongs to, migrations, and the disk."""

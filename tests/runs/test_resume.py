@@ -16,7 +16,8 @@ from plrjax import cli, runs
 from plrjax.runs.engine.program import Program
 from plrjax.runs.options import budgets
 from plrjax.runs.options.config_files import to_toml
-from plrjax.runs.storage import checkpoints, files, folder, logs
+from plrjax.runs.storage import folder, logs
+from plrjax.saving import checkpoints, files
 from tests.runs.helpers import TINY, arrays, rows, start
 
 

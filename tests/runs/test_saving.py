@@ -15,7 +15,8 @@ import pytest
 
 import plrjax
 from plrjax import runs
-from plrjax.runs.storage import array_store, checkpoints, files, logs
+from plrjax.runs.storage import logs
+from plrjax.saving import array_store, checkpoints, files
 from tests.helpers import KEY
 from tests.runs.helpers import BOX, arrays, finish, start, three
 

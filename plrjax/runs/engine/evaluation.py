@@ -12,18 +12,18 @@ import numpy as np
 from plrjax import training
 from plrjax._core import checks
 from plrjax._core.control import take
+from plrjax._core.errors import ConfigError, refusing
 from plrjax._core.types import Key, PyTree
 from plrjax.envs import maze
 from plrjax.envs.base import key_of_seed
 from plrjax.runs.engine.experiment import Experiment
-from plrjax.runs.errors import ConfigError, refusing
 from plrjax.runs.options import sweeps
 from plrjax.runs.options.config_files import read_text
 from plrjax.runs.problems import Problem
 from plrjax.runs.reporting.measures import HAS_SUCCESS, Judging
 from plrjax.runs.storage import run
-from plrjax.runs.storage.files import local
 from plrjax.runs.storage.logs import Row
+from plrjax.saving.files import local
 from plrjax.saving.snapshots import with_key_of, without_keys
 from plrjax.training import Evaluation
 

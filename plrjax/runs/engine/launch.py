@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from plrjax._core.control import take
+from plrjax._core.errors import ConfigError, RunStopped, refusing
 from plrjax.runs import imports
 from plrjax.runs.engine import processes, trackers, troubles
 from plrjax.runs.engine.loop import Loop, untrained
@@ -20,15 +21,14 @@ from plrjax.runs.engine.program import Program
 from plrjax.runs.engine.progress import progress_bar
 from plrjax.runs.engine.recorder import Recorder
 from plrjax.runs.engine.stopping import Signals
-from plrjax.runs.errors import ConfigError, RunStopped, refusing
 from plrjax.runs.options import budgets, dotted, sweeps
 from plrjax.runs.options.config import RunConfig, changed
 from plrjax.runs.reporting import curves, sheet
-from plrjax.runs.storage import files, folder, logs, run, summary
-from plrjax.runs.storage.checkpoints import Checkpoint
+from plrjax.runs.storage import folder, logs, run, summary
 from plrjax.runs.storage.logs import Logs, Row
 from plrjax.runs.storage.run import Run
-from plrjax.saving import snapshots
+from plrjax.saving import files, snapshots
+from plrjax.saving.checkpoints import Checkpoint
 from plrjax.saving.descriptions import check_same
 
 

@@ -9,20 +9,20 @@ import jax
 import numpy as np
 
 from plrjax._core.counters import Counter
+from plrjax._core.errors import RunStopped
 from plrjax._core.types import PyTree
 from plrjax.runs.engine import processes, rows, stopping
 from plrjax.runs.engine.experiment import Outcome
 from plrjax.runs.engine.program import Program
 from plrjax.runs.engine.recorder import Recorder
 from plrjax.runs.engine.rows import Update
-from plrjax.runs.errors import RunStopped
 from plrjax.runs.options import budgets, sweeps
 from plrjax.runs.options.config import RunConfig
 from plrjax.runs.storage import logs
-from plrjax.runs.storage.checkpoints import Checkpoint
 from plrjax.runs.storage.logs import Row
 from plrjax.runs.storage.run import identity
 from plrjax.saving import snapshots
+from plrjax.saving.checkpoints import Checkpoint
 
 _AGREE_EVERY = 10  # Updates between the times that several processes ask each other to stop.
 

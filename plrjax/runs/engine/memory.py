@@ -12,9 +12,9 @@ import jax
 import psutil
 from jax.sharding import Mesh
 
+from plrjax._core.errors import ConfigError
 from plrjax._core.types import PyTree
 from plrjax.runs.engine.experiment import Experiment
-from plrjax.runs.errors import ConfigError
 
 _CGROUPS = Path("/sys/fs/cgroup")
 

@@ -9,11 +9,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from plrjax._core import checks
+from plrjax._core.errors import refusing
 from plrjax._core.types import Metrics, PyTree
 from plrjax.runs import imports
 from plrjax.runs.engine import memory, processes
 from plrjax.runs.engine.experiment import Experiment, Outcome, TopLevels
-from plrjax.runs.errors import refusing
 from plrjax.runs.options.budgets import Budget
 from plrjax.runs.options.config import RunConfig
 from plrjax.runs.options.sweeps import Replica, num_replicas

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+from plrjax._core.errors import RunStopped
 from plrjax.runs.engine import processes, trackers
-from plrjax.runs.errors import RunStopped
 from plrjax.runs.options.config import RunConfig
-from plrjax.runs.storage import checkpoints, files, folder, logs
-from plrjax.runs.storage.checkpoints import Checkpoint
+from plrjax.runs.storage import folder, logs
 from plrjax.runs.storage.logs import Row
+from plrjax.saving import checkpoints, files
+from plrjax.saving.checkpoints import Checkpoint
 
 
 class Recorder:

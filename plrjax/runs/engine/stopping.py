@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 import jax
 
+from plrjax._core.errors import RunStopped
 from plrjax.runs.engine import processes
-from plrjax.runs.errors import RunStopped
 
 
 class _Terminated(BaseException):

@@ -15,11 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from plrjax._core import checks
-from plrjax.runs.errors import ConfigError
+from plrjax._core.errors import ConfigError
 from plrjax.runs.options import dotted, sweeps
 from plrjax.runs.options.config import RunConfig
-from plrjax.runs.storage import files, logs
+from plrjax.runs.storage import logs
 from plrjax.runs.storage.logs import Row
+from plrjax.saving import files
 
 _EVERY = 10  # They get every evaluation, and of the other updates one in this many.
 

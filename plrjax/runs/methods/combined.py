@@ -5,9 +5,9 @@ from typing import Any
 
 from plrjax import Mixture, Stages, Until
 from plrjax._core import checks
+from plrjax._core.errors import refusing
 from plrjax.curricula.combined import distinct
 from plrjax.runs import imports
-from plrjax.runs.errors import refusing
 from plrjax.runs.methods.base import Method, Setup, option
 
 

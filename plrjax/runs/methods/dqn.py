@@ -13,8 +13,8 @@ from plrjax import (
 )
 from plrjax._core import checks
 from plrjax._core.config import part
+from plrjax._core.errors import refusing
 from plrjax.agents import DQN, QNetwork
-from plrjax.runs.errors import refusing
 from plrjax.runs.methods.base import Method, Setup, option
 
 BUFFERS: dict[str, Any] = {

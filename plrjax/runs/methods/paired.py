@@ -2,9 +2,9 @@
 
 import dataclasses
 
+from plrjax._core.errors import refusing
 from plrjax.agents import PPO, MazeTeacherNetwork
 from plrjax.envs.maze import MazeDesigner, RandomMazes
-from plrjax.runs.errors import refusing
 from plrjax.runs.methods.base import Method, Setup, option
 from plrjax.training import PAIRED
 

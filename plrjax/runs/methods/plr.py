@@ -6,8 +6,8 @@ from functools import partial
 from plrjax import ACCEL, PLR, Finite, TaskPLR
 from plrjax._core import checks
 from plrjax._core.config import part
+from plrjax._core.errors import refusing
 from plrjax.curricula.levels.edits import check_can_mutate
-from plrjax.runs.errors import refusing
 from plrjax.runs.methods.base import Method, Setup, option
 
 

@@ -5,10 +5,10 @@ import dataclasses
 from plrjax import Finite
 from plrjax._core import checks
 from plrjax._core.config import part
+from plrjax._core.errors import refusing
 from plrjax.agents import PPO, ActorCritic, MultiTaskPPO, SplittingNetwork, TrunkNetwork
 from plrjax.agents.cells import CELLS
 from plrjax.envs import Discrete
-from plrjax.runs.errors import refusing
 from plrjax.runs.methods.base import Method, Setup, option
 
 

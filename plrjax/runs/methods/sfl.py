@@ -4,7 +4,7 @@ import dataclasses
 
 from plrjax import SFL
 from plrjax._core import checks
-from plrjax.runs.errors import refusing
+from plrjax._core.errors import refusing
 from plrjax.runs.methods.base import Method, Setup, option
 
 

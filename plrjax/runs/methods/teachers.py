@@ -5,7 +5,7 @@ import dataclasses
 from plrjax import ADR, ALPGMM, Box
 from plrjax._core import checks
 from plrjax._core.config import part
-from plrjax.runs.errors import refusing
+from plrjax._core.errors import refusing
 from plrjax.runs.methods.base import Method, Setup, option
 from plrjax.spaces import by_dimension
 

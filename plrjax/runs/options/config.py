@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import jax
 
-from plrjax.runs.errors import refusing
+from plrjax._core.errors import refusing
 from plrjax.runs.methods import entries
 from plrjax.runs.methods.base import option
 from plrjax.runs.methods.dqn import DQNOptions, ReplayOptions

@@ -11,11 +11,11 @@ from typing import Any
 import tomli_w
 
 from plrjax._core.checks import describe_character
-from plrjax.runs.errors import ConfigError, refusing
+from plrjax._core.errors import ConfigError, refusing
 from plrjax.runs.options import dotted
 from plrjax.runs.options.config import RunConfig, changed
 from plrjax.runs.options.presets import preset
-from plrjax.runs.storage import files
+from plrjax.saving import files
 
 FORMAT_VERSION = 1  # Of config.toml and the logs. Checkpoints have a number of their own.
 

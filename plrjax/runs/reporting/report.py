@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from plrjax._core import checks
-from plrjax.runs.errors import ConfigError, refusing
+from plrjax._core.errors import ConfigError, refusing
 from plrjax.runs.options import dotted, sweeps
 from plrjax.runs.reporting import figures, page, sheet
 from plrjax.runs.reporting.curves import MAX_CURVES
 from plrjax.runs.reporting.estimates import Estimate
 from plrjax.runs.reporting.measures import TITLES
 from plrjax.runs.reporting.variants import MEASURES, Comparison, compare
-from plrjax.runs.storage import files, logs
+from plrjax.runs.storage import logs
+from plrjax.saving import files
 
 FORMAT_VERSION = 1
 _PAGE, _NUMBERS = "index.html", "report.json"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plrjax.runs.errors import ConfigError, refusing
+from plrjax._core.errors import ConfigError, refusing
 from plrjax.runs.options import dotted, sweeps
 from plrjax.runs.options.config import HOUSEKEEPING
 from plrjax.runs.reporting.estimates import Estimate, estimate

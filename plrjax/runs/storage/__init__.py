@@ -1,1 +1,1 @@
-"""What is on disk: run folders, their logs, and checkpoints."""
+"""Run folders: their options, logs, summary and last state."""

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import jax
 
-from plrjax.runs.errors import ConfigError
-from plrjax.runs.storage import files
+from plrjax._core.errors import ConfigError
+from plrjax.saving import files
 
 _MAX_BYTES = 2 * 10**9
 _ENTRY, _TIME, _LOCK = "-cache", "-atime", ".lockfile"  # JAX's names.

@@ -7,10 +7,11 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from plrjax.runs.errors import ConfigError
+from plrjax._core.errors import ConfigError
 from plrjax.runs.options.config import RunConfig
 from plrjax.runs.options.config_files import is_as_written, read_stored, to_toml
-from plrjax.runs.storage import checkpoints, files, logs
+from plrjax.runs.storage import logs
+from plrjax.saving import checkpoints, files
 
 CONFIG, SUMMARY, CHECKPOINTS = "config.toml", "summary.json", "checkpoints"
 

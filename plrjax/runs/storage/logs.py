@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from plrjax.runs.errors import ConfigError
+from plrjax._core.errors import ConfigError
 from plrjax.runs.options.config import RunConfig
-from plrjax.runs.storage import files
+from plrjax.saving import files
 
 METRICS, LEVELS, LESSONS, CLOCK = "metrics.jsonl", "levels.jsonl", "lessons.jsonl", "clock.jsonl"
 ALL = (METRICS, LEVELS, LESSONS, CLOCK)

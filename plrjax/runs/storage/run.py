@@ -10,14 +10,15 @@ from typing import Any
 
 from plrjax._core import checks
 from plrjax._core.control import take
+from plrjax._core.errors import ConfigError, refusing
 from plrjax._core.types import PyTree
 from plrjax.runs.engine.experiment import Experiment
-from plrjax.runs.errors import ConfigError, refusing
 from plrjax.runs.options import dotted, sweeps
 from plrjax.runs.options.config import BUDGETS, HOUSEKEEPING, RunConfig
-from plrjax.runs.storage import checkpoints, files, folder
-from plrjax.runs.storage.checkpoints import Checkpoint
+from plrjax.runs.storage import folder
 from plrjax.runs.storage.logs import Logs, Row
+from plrjax.saving import checkpoints, files
+from plrjax.saving.checkpoints import Checkpoint
 from plrjax.saving.descriptions import Description, check_same
 
 

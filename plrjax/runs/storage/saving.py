@@ -4,10 +4,9 @@ import errno
 import os
 from typing import Any, TypeVar
 
+from plrjax._core.errors import ConfigError, refusing
 from plrjax.runs.engine import processes
-from plrjax.runs.errors import ConfigError, refusing
-from plrjax.runs.storage import checkpoints, files
-from plrjax.saving import snapshots
+from plrjax.saving import checkpoints, files, snapshots
 from plrjax.saving.descriptions import check_same, describe
 
 State = TypeVar("State")

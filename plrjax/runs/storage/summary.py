@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 import plrjax
-from plrjax.runs.errors import ConfigError
+from plrjax._core.errors import ConfigError
 from plrjax.runs.options import sweeps
 from plrjax.runs.options.config import RunConfig
 from plrjax.runs.options.config_files import FORMAT_VERSION

@@ -17,9 +17,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from plrjax.runs.errors import ConfigError, refusing
-from plrjax.runs.storage import array_store, files
-from plrjax.saving import migrations
+from plrjax._core.errors import ConfigError, refusing
+from plrjax.saving import array_store, files, migrations
 from plrjax.saving.descriptions import Description
 from plrjax.saving.snapshots import Leaf, Snapshot
 

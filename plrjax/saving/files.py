@@ -9,7 +9,7 @@ from pathlib import Path
 
 import filelock
 
-from plrjax.runs.errors import ConfigError
+from plrjax._core.errors import ConfigError
 
 LOCK, PARTIAL = ".lock", ".partial"
 
