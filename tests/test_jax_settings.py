@@ -37,6 +37,7 @@ MORE_CURRICULA = {
         BOX, warm_start=True, criterion="aicc", num_restarts=2, bootstrap={"x": (0.5, x)}
     ),
     "few-parents": lambda x: plrjax.ACCEL(BOX, num_parents=2, evict="lowest_weight_parallel"),
+    "scorer": lambda x: plrjax.TaskPLR(FINITE, score=plrjax.Scorer()),
     "learnability": lambda x: plrjax.TaskPLR(FINITE, score="learnability"),
 }
 
@@ -106,6 +107,7 @@ def test_trees_need_no_promotion(kind):
     ("preset", "changes"),
     [
         ("maze", {"maze": {"encoder": "conv"}}),
+        ("maze-paired", {}),
         ("multi-task", {}),
         ("multi-task", {"multi_task": {"sharing": "trunk", "task_input": True}}),
         ("bit-flipping", {"agent": "dqn", "dqn": {"normalize_observations": True}}),

@@ -4,12 +4,12 @@ import abc
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Int
 
 from plrjax._core import checks
 from plrjax._core.config import static
@@ -17,7 +17,7 @@ from plrjax._core.control import select, when
 from plrjax._core.counters import Counter, tally
 from plrjax._core.types import Key, Metrics, Private, PyTree
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket, check_rollout
-from plrjax.curricula.scouting import OnHost, Play
+from plrjax.curricula.scouting import Play
 from plrjax.curricula.traits import Traits
 from plrjax.scoring.trajectory import Trajectory
 from plrjax.spaces import Space
@@ -91,7 +91,7 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
         """Lets each part that is in use scout, as much as it would alone."""
         keys, in_use = jax.random.split(key, len(self.curricula)), self._in_use(self._own(state))
         parts = [
-            _only_if(in_use[i], functools.partial(part.scout, keys[i], play=play), old, play)
+            _only_if(in_use[i], functools.partial(part.scout, keys[i], play=play), old)
             for i, (part, old) in enumerate(zip(self.curricula, state.parts, strict=True))
         ]
         return state._with_parts(parts)
@@ -120,7 +120,8 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
         for i, (part, old) in enumerate(zip(self.curricula, state.parts, strict=True)):
             own = drawn.tickets[i].replace(levels=drawn.levels)
             learn = functools.partial(part.update, drawn=own, trajectory=trajectory)
-            parts.append(when(in_use[i] | own.valid.any(), learn, old))
+            is_sure = checks.is_concrete(in_use[i]) and in_use[i]
+            parts.append(_only_if(is_sure or in_use[i] | own.valid.any(), learn, old))
         return state._with_parts(parts)
 
     def metrics(self, state: State) -> Metrics:
@@ -141,8 +142,8 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
         return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *kept) if kept else None
 
     @abc.abstractmethod
-    def _in_use(self, state: State) -> Bool[Array, "parts"]:
-        """Whether each part may be drawn from now."""
+    def _in_use(self, state: State) -> list[Any]:
+        """Whether each part may be drawn from now: a Python flag, where that is known."""
 
     @abc.abstractmethod
     def _choose(self, key: Key, state: State, n: int) -> Int[Array, "n"]:
@@ -192,6 +193,8 @@ def _form(levels: PyTree) -> str:
     return str(jax.tree.map(lambda x: f"{x.dtype}{list(x.shape[1:])}", levels))
 
 
-def _only_if(needed: jax.Array, change: Callable, state: PyTree, play: Play) -> PyTree:
-    """``when``, for a change that calls ``play``, which may need real arrays."""
-    return change(state) if isinstance(play, OnHost) and needed else when(needed, change, state)
+def _only_if(needed: Any, change: Callable, state: PyTree) -> PyTree:
+    """``when``, with no branch if the flag is known. A ``play`` on the host relies on that."""
+    if checks.is_concrete(needed):
+        return change(state) if needed else state
+    return when(needed, change, state)

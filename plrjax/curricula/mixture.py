@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
 from plrjax._core.types import Key, Scalar
@@ -66,8 +66,9 @@ class Mixture(Combined[CombinedState]):
     def init(self, key: Key, num_actors: int) -> CombinedState:
         return self._start_state(CombinedState, key, num_actors)
 
-    def _in_use(self, state: CombinedState) -> Bool[Array, "parts"]:
-        return self._weights() > 0
+    def _in_use(self, state: CombinedState) -> list[Any]:
+        assert self.weights is not None
+        return [weight > 0 for weight in self.weights]
 
     def _choose(self, key: Key, state: CombinedState, n: int) -> Int[Array, "n"]:
         rates = self._weights()[None] / noise.waits(key, (n, len(self.curricula)))

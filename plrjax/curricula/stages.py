@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
 from plrjax._core.config import Config, static
@@ -192,8 +193,8 @@ class Stages(Combined[StagesState]):
             "success": success,
         }
 
-    def _in_use(self, state: StagesState) -> Bool[Array, "parts"]:
-        return jnp.arange(len(self.curricula), dtype=jnp.int32) == state.stage
+    def _in_use(self, state: StagesState) -> list[Any]:
+        return [state.stage == i for i in range(len(self.curricula))]
 
     def _choose(self, key: Key, state: StagesState, n: int) -> Int[Array, "n"]:
         return jnp.full(n, state.stage)

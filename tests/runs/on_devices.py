@@ -41,6 +41,13 @@ def one_process(folder):
     assert shard_shapes(by_seed) == [(1, 8, 2), (1, 8)]
 
 
+def started_from(folder):
+    """A sweep of curricula, from trained agents, on all devices."""
+    config = ACTORS.replace(devices=0, updates=1, init_from=str(folder / "actors"))
+    config = config.replace(ppo={"learning_rate": 0}, sweep={"curriculum": ["uniform", "plr"]})
+    return runs.train(config, folder / "started")
+
+
 def two_processes(folder, port, number):
     """Only the second process gets SIGTERM, and only the first is told the real folder."""
     step = Program.step
@@ -50,11 +57,11 @@ def two_processes(folder, port, number):
             signal.raise_signal(signal.SIGTERM)
         return step(self, state, update, budget)
 
-    def trace(self):
+    def trace(self, trained):
         Program.trace = real_trace
         if number == 1:
             signal.raise_signal(signal.SIGTERM)
-        return real_trace(self)
+        return real_trace(self, trained)
 
     real_trace, Program.trace, Program.step = Program.trace, trace, hooked
     (toml := folder / f"{number}.toml").write_text(to_toml(ACTORS))
@@ -69,6 +76,10 @@ def two_processes(folder, port, number):
         runs.train(ACTORS.replace(devices=0), out)
     run = runs.resume(out)
     assert shard_shapes(run) == [(1, 2, 2), (1, 8)]
+
+    for each in started_from(folder).runs:
+        pairs = (jax.tree.leaves(x.state.agent.params) for x in (each, run))
+        assert all(map(np.array_equal, *pairs))
 
     runs.save(folder / "own", None, run.state.actors)
     back = runs.restore(folder / "own", None, run.state.actors).observation

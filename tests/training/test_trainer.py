@@ -151,3 +151,16 @@ def test_the_rate_decays_over_all_steps_scouted_ones_included():
     assert metrics["agent/progress"][:4].tolist() == [0.5, 0.75, 1, 1.25]
     assert (np.diff(metrics["agent/moved"][:4]) < 0).tolist() == [True, True, False]
     assert metrics["agent/moved"][2] == 0
+
+
+@pytest.mark.parametrize("pool_size", [None, 3])
+def test_an_empty_subclass_of_uniform_trains_as_uniform_does(pool_size):
+    class Empty(Uniform):
+        pass
+
+    space = Finite(countdowns([1, 2, 3], [1, 2, 3]))
+    trainers = (
+        Trainer(Countdown(), x(space), AGENT, 2, 4, pool_size=pool_size) for x in (Uniform, Empty)
+    )
+    programs = [str(jax.make_jaxpr(x.step)(KEY, jax.eval_shape(x.init, KEY))) for x in trainers]
+    assert programs[0] == programs[1]
