@@ -17,6 +17,7 @@ from plrjax import runs
 from plrjax._core.errors import refusing
 from plrjax.runs.engine import processes
 from plrjax.runs.options import dotted, flags
+from plrjax.runs.options.config_files import read_with_flags
 from plrjax.runs.options.presets import PRESETS
 from plrjax.runs.reporting.measures import TITLES
 from plrjax.runs.storage import compilation_cache, logs
@@ -142,7 +143,7 @@ def _train(
         run = runs.resume(str(resume), **options)
     else:
         with refusing():
-            config = _config(source).replace(**options)
+            config = _config(source, options)
         run = runs.train(config, out if resume is None else resume, resume=resume is not None)
     if processes.is_leader():
         rich.print(runs.results_table([run]))
@@ -159,13 +160,13 @@ def _read(name: str, words: dotted.Words, kind: type) -> Any:
         return dotted.convert(flags.flag(name), words, kind)
 
 
-def _config(source: str) -> runs.RunConfig:
+def _config(source: str, options: dict[str, Any]) -> runs.RunConfig:
     name = source.strip().lower()
     if name not in PRESETS and (name.endswith(".toml") or os.path.exists(source)):
         if os.path.isdir(source):
             raise ValueError(f"{source} is a folder; give a TOML file, or --resume {source}")
-        return runs.read_config(source)
-    return runs.preset(name)
+        return read_with_flags(source, options)
+    return runs.preset(name).replace(**options)
 
 
 def _evaluate(folder: str, levels: list[str], **options: Any) -> None:

@@ -55,8 +55,9 @@ def test_a_state_dict_loads(stored):
 
 
 def test_a_state_that_flax_serialised_loads(stored):
-    plr, state, _ = stored["curricula"]["plr"]
-    chex.assert_trees_all_equal(serialization.from_bytes(plr.init(KEY, 4), stored["flax"]), state)
+    for name, data in stored["flax"].items():
+        curriculum, state, _ = stored["curricula"][name]
+        chex.assert_trees_all_equal(serialization.from_bytes(curriculum.init(KEY, 4), data), state)
 
 
 def test_a_runs_renamed_arrays_keep_their_values():

@@ -27,3 +27,14 @@ def refusing(prefix: str = "") -> Iterator[None]:
         yield
     except (ValueError, TypeError) as error:
         raise ConfigError(f"{prefix}{error}") from error
+
+
+@contextlib.contextmanager
+def blaming(option: str, name: str) -> Iterator[None]:
+    """The user's code may raise anything."""
+    try:
+        yield
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"{option} {name}: {type(error).__name__}: {error}") from error

@@ -43,6 +43,7 @@ class Node(struct.PyTreeNode):
 
         def restore(node: Node, saved: dict[str, Any]) -> Node:
             """A field that is ``None`` may be newer than what was saved."""
+            saved = node._upgraded(saved)
             fields = {k: x for k, x in as_dict(node).items() if x is not None or k in saved}
             return node.replace(**serialization.from_state_dict(fields, saved))
 
@@ -52,6 +53,10 @@ class Node(struct.PyTreeNode):
             lambda node: serialization.to_state_dict(as_dict(node)),
             restore,
         )
+
+    def _upgraded(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """What flax serialised of it in an earlier release, with today's fields."""
+        return saved
 
 
 def split_fields(cls: type) -> tuple[list[str], list[str]]:

@@ -118,7 +118,8 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
         trajectory = check_rollout(drawn, trajectory, PartTicket)
         in_use, parts = self._in_use(self._own(state)), []
         for i, (part, old) in enumerate(zip(self.curricula, state.parts, strict=True)):
-            own = drawn.tickets[i].replace(levels=drawn.levels)
+            own = drawn.tickets[i]
+            own = own.replace(levels=drawn.levels, valid=own.valid & drawn.valid)
             learn = functools.partial(part.update, drawn=own, trajectory=trajectory)
             is_sure = checks.is_concrete(in_use[i]) and in_use[i]
             parts.append(_only_if(is_sure or in_use[i] | own.valid.any(), learn, old))
@@ -158,9 +159,7 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
         return max(part._scout_steps or 0 for part in self.curricula) or None
 
     def _traits(self) -> Traits:
-        return Traits(
-            reads_whole_rollouts=any(x._traits().reads_whole_rollouts for x in self.curricula)
-        )
+        return Traits(needs_rollouts=max(x._traits().needs_rollouts for x in self.curricula))
 
     def _start_state(self, kind: type[State], key: Key, num_actors: int, **own: PyTree) -> State:
         keys = jax.random.split(key, len(self.curricula))

@@ -29,7 +29,8 @@ class Until(Config):
     So ``Until(success=0.8, steps=1e6)`` waits for success, but for a million steps at most.
 
     Attributes:
-        steps: Environment steps on the stage's own draws, its scouted ones included.
+        steps: Environment steps on the stage's own draws, its scouted ones included. An outcome
+            from ``Trajectory.from_episodes`` is one step.
         episodes: Episodes finished on its own draws.
         mean_return: Of the last ``window`` of those episodes, once there are that many.
         success: Likewise. Without ``trajectory.success``, a positive return is a success.
@@ -150,10 +151,10 @@ class Stages(Combined[StagesState]):
         """Lets each stage learn from its own draws, and moves on if the condition is met."""
         trajectory = check_rollout(drawn, trajectory, PartTicket, self._own(state)._num_columns)
         state = super().update(state, drawn, trajectory)
-        owner = Owner(drawn.part, drawn.serial)
+        owner = Owner(jnp.where(drawn.valid, drawn.part, -1), drawn.serial)
         ongoing, closed = advance(state.ongoing, owner, trajectory.reward, trajectory)
         counts = (closed.steps > 0) & closed.finished & ~closed.spoiled
-        is_own = jnp.broadcast_to(drawn.part == state.stage, trajectory.reward.shape)
+        is_own = jnp.broadcast_to(owner.slot == state.stage, trajectory.reward.shape)
         steps = jnp.sum(is_own & checks.mask("valid", trajectory.valid, is_own.shape))
         progress = state.progress.add(steps, closed, counts & (closed.owner.slot == state.stage))
         state = state.replace(progress=progress, ongoing=ongoing)
@@ -207,4 +208,7 @@ class Stages(Combined[StagesState]):
             """The pace of a later stage cannot be told from the number of updates."""
             return {} if metrics.get("stage") else {self._names[0]: self.curricula[0]._traits()}
 
-        return super()._traits()._replace(parts=first)
+        traits = super()._traits()._replace(parts=first)
+        if any(condition.steps is not None for condition in self.until):
+            return traits._replace(needs_rollouts="Until(steps=...) counts a rollout's steps")
+        return traits

@@ -57,7 +57,7 @@ class Traits(NamedTuple):
         num_scores: Reads from the metrics how many scores it has that ought to differ.
         replay_prob: Its field of that name.
         return_range: What it clips returns to.
-        reads_whole_rollouts: Whether an update with one episode at a time would defeat it.
+        needs_rollouts: Why an update with only the outcome of one episode would defeat it, if so.
         own_causes: Those that only it can have, once it has warmed up.
         parts: Reads from the metrics which of its parts are in use, by their names.
     """
@@ -69,7 +69,7 @@ class Traits(NamedTuple):
     scouting: Scouting | None = None
     replay_prob: Scalar = 1.0
     return_range: tuple[Scalar, Scalar] | None = None
-    reads_whole_rollouts: bool = False
+    needs_rollouts: str = ""
     own_causes: Callable[[Numbers, Rename], Causes] = lambda metrics, rename: {}
     parts: Callable[[Numbers], dict[str, "Traits"]] = lambda metrics: {}
 

@@ -190,8 +190,8 @@ def _check_fit(curriculum: Stateful, num_envs: int, report: bool) -> None:
         raise ValueError(f"the curriculum has {num_actors} actors, and needs {num_envs}")
     if not report:
         return
-    if config._traits().reads_whole_rollouts:
-        raise ValueError("ACCEL breeds from a whole rollout's levels, so it needs report=False")
+    if reason := config._traits().needs_rollouts:
+        raise ValueError(f"{reason}, so it needs report=False")
 
     def once(state: PyTree) -> PyTree:
         state, drawn = config.sample(jax.random.key(0), state, num_actors)

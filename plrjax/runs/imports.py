@@ -13,7 +13,7 @@ import flax.linen as nn
 
 from plrjax import Space
 from plrjax._core import checks
-from plrjax._core.errors import ConfigError
+from plrjax._core.errors import ConfigError, blaming
 from plrjax.envs import Env, from_gymnax
 from plrjax.envs.actions import ActionSpace
 from plrjax.envs.base import check_env
@@ -70,17 +70,6 @@ def find(option: str, name: str) -> Any:
             raise ValueError(f"{option} {name}: there is no {attribute!r}; did you mean {hint!r}?")
         found = getattr(found, attribute)
     return found
-
-
-@contextlib.contextmanager
-def blaming(option: str, name: str) -> Iterator[None]:
-    """The user's code may raise anything."""
-    try:
-        yield
-    except ConfigError:
-        raise
-    except Exception as error:
-        raise ConfigError(f"{option} {name}: {type(error).__name__}: {error}") from error
 
 
 @contextlib.contextmanager

@@ -75,6 +75,12 @@ def take(tree: PyTree, share_from: float = math.inf) -> Snapshot:
     return Snapshot(leaves, [x if x.nbytes >= share_from else x.copy() for x in arrays])
 
 
+def leaves_of(tree: PyTree) -> list[str]:
+    """Each leaf's name, dtype and shape, for a message. They may be traced."""
+    found = jax.tree_util.tree_leaves_with_path(tree)
+    return [f"state{jax.tree_util.keystr(path)} ({x.dtype}{list(x.shape)})" for path, x in found]
+
+
 def is_key(leaf: Any) -> bool:
     return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 

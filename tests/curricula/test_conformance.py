@@ -202,6 +202,19 @@ def test_masked_rows_change_nothing(name):
     )
 
 
+def test_the_episodes_in_masked_rows_teach_nothing(name):
+    curriculum, state = CURRICULA[name](1.0), runs(name).separate[2][0]
+
+    @jax.jit
+    def after(pay):
+        before, drawn = curriculum.sample(KEY, state, NUM_ACTORS)
+        masked = drawn.replace(valid=~drawn.valid)
+        trajectory = play(KEY, drawn.levels, lambda x: pay * x)
+        return curriculum.metrics(curriculum.update(before, masked, trajectory))
+
+    chex.assert_trees_all_equal(after(1.0), after(-9.0), after(jnp.nan))
+
+
 def test_update_takes_a_ticket_per_step_and_refuses_other_shapes(name):
     curriculum = CURRICULA[name](1.0)
 

@@ -177,3 +177,17 @@ def test_success_may_count_on_any_step(mode, success_at, lengths):
     ended, _ = play(CurriculumEnvs(envs, curriculum, success_at=success_at), mode, 40)
     expected = [ended[n] * (n in lengths) for n in LENGTHS]
     assert curriculum.state.sampler.successes.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("combine", "reason"),
+    [
+        (lambda x: plrjax.Mixture([x, plrjax.ACCEL(x.space)]), "ACCEL breeds"),
+        (lambda x: plrjax.Stages([x, x], [plrjax.Until(steps=100)]), "counts a rollout's steps"),
+    ],
+)
+def test_what_outcomes_alone_would_defeat_needs_rollouts(combine, reason):
+    curriculum = combine(plrjax.Uniform(plrjax.Box({"length": (0.5, 1.0)})))
+    envs = gymnasium.vector.SyncVectorEnv([lambda: LevelEnv(gymnasium.make("CartPole-v1"))])
+    with pytest.raises(ValueError, match=f"{reason}.*needs report=False"):
+        CurriculumEnvs(envs, Stateful(curriculum, curriculum.init(KEY, 1)))

@@ -107,3 +107,35 @@ class Odd:
 odd = runs.Method(_near, {"odd": Odd})
 clash = runs.Method(_near, {"ppo": NearOptions})
 shadow = runs.Method(_near, {"seeds": NearOptions})
+
+
+@dataclasses.dataclass(frozen=True)
+class PowerOptions:
+    power: float = 1.0
+
+    def __post_init__(self):
+        assert self.power > 0, "it must be positive"
+
+
+power = runs.Method(
+    lambda setup, options: lambda t: seven(t) ** options.power, {"power": PowerOptions}
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Unreadable:
+    size: Nowhere = 1  # noqa: F821
+
+
+class Stamping(Counting):
+    def step(self, key, state):
+        return state, {"update": state["chance"]}
+
+
+class Growing(Counting):
+    def step(self, key, state):
+        return {"chance": jnp.zeros(2)}, {}
+
+
+unreadable = runs.Method(_near, {"unreadable": Unreadable})
+stamping, growing = Stamping(), Growing()

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import signal
 import sys
 import tomllib
@@ -19,6 +20,7 @@ from plrjax.runs.engine.loop import Loop
 from plrjax.runs.methods import entries
 from plrjax.runs.options import sweeps
 from plrjax.runs.options.config_files import to_toml
+from plrjax.runs.options.dotted import Words
 from tests.runs.helpers import TINY, arrays, traced
 
 OWN = "tests.runs.own_methods"
@@ -82,6 +84,19 @@ def test_a_scores_own_options_are_swept(tmp_path):
     np.testing.assert_allclose(buffer.scores / buffer.levels["distance"], [[1] * 8, [10] * 8], 1e-6)
 
 
+def test_a_float_that_a_closure_holds_is_swept_and_one_with_no_effect_is_not(tmp_path):
+    sweep = {"power.power": [1, 2], "plr.alpha": [0.5, 1]}
+    config = HASTY.replace(plr={"score": f"{OWN}:power"}, sweep=sweep, seeds=1)
+    with pytest.warns(UserWarning, match="plr.alpha is not swept, as it has no effect on plr"):
+        run = runs.train(config, tmp_path, progress=False)
+    np.testing.assert_allclose(run.state.curriculum.buffer.scores[:, 0], [7, 49], rtol=1e-5)
+
+
+def test_a_file_may_have_the_section_of_a_method_that_a_flag_names(tmp_path):
+    (path := tmp_path / "a.toml").write_text("curriculum = 'plr'\n[near]\nreach = 4")
+    assert cli._config(str(path), {"curriculum": Words([f"{OWN}:Near"])}).near.reach == 4
+
+
 def test_a_whole_loop_of_a_users_own(tmp_path, capsys):
     assert command(TINY.replace(curriculum=f"{OWN}:counting", env_steps=12), tmp_path) == 0
     run = runs.resume(tmp_path / "run", env_steps=20)
@@ -125,6 +140,10 @@ def test_a_sweep_of_curricula_trains_stops_resumes_and_reports(tmp_path, monkeyp
     )
     with pytest.raises(runs.ConfigError, match="has another run"):
         runs.resume(out, seeds=3)
+    with pytest.raises(runs.ConfigError, match="the budget must be larger"):
+        runs.resume(out, updates=2)
+    runs.resume(out / names[0], updates=5)
+    assert [x.summary["update"] for x in runs.resume(out).runs] == [5, 4, 4]
     with pytest.raises(runs.ConfigError, match="has several runs; name one"):
         Actor.from_run(out)
 
@@ -139,6 +158,10 @@ def test_a_sweep_of_sizes_and_names_skips_the_runs_that_would_be_the_same():
     ]
     assert [(x.plr.capacity, x.sweep) for _, x in list(parts.values())[1:]] == [(4, {}), (8, {})]
 
+    sweep = {"space": [TINY.space, "a:" + "b" * 300]}
+    parts = sweeps.split(TINY.replace(curriculum="adr", adr={"start": {"x": 2}}, sweep=sweep))
+    assert [(len(k) < 255, x.adr.start) for k, (_, x) in parts.items()] == [(True, {"x": 2})] * 2
+
 
 def test_the_options_of_methods_that_are_not_in_use_refuse_no_run(tmp_path):
     def nonsense(cls):
@@ -146,7 +169,7 @@ def test_the_options_of_methods_that_are_not_in_use_refuse_no_run(tmp_path):
 
     changes = {name: nonsense(cls) for name, cls in entries.SECTIONS.items()}
     config = HASTY.replace(curriculum="uniform", **changes, sweep={"dqn.gamma": [0.1, 0.2]})
-    with pytest.warns(UserWarning, match="dqn.gamma is not swept: no method uses it"):
+    with pytest.warns(UserWarning, match="dqn.gamma is not swept, as it has no effect on uniform"):
         run = runs.train(config.replace(multi_task={"sharing": "trunk"}), tmp_path, progress=False)
     assert [row["seed"] for row in run.summary["by_seed"]] == [0, 1]
 
@@ -207,7 +230,10 @@ def test_a_run_starts_from_anothers_agents(tmp_path):
         (f"--plr.score {OWN}:NEAR", "plr.score must be one of"),
         (f"--curriculum {OWN}:odd", "odd.where has the type <class 'set'>, which no option can"),
         (f"--curriculum {OWN}:clash", "another method has a section 'ppo'"),
-        (f"--curriculum {OWN}:shadow", "the section 'seeds': it needs a name of its own"),
+        (
+            f"--curriculum {OWN}:shadow",
+            "the section 'seeds': ValueError: it needs a name of its own",
+        ),
         ("--sweep curriculum=plr,acel", "with curriculum=acel: curriculum must be one of"),
         ("--sweep devices=1,2", "devices cannot be swept"),
         ("--curriculum mixture", "mixture.curricula must name curricula"),
@@ -215,11 +241,21 @@ def test_a_run_starts_from_anothers_agents(tmp_path):
         ("--curriculum mixture --mixture.curricula plr --mixture.weights 1 2", "a list of 1"),
         ("--curriculum stages --stages.curricula plr sfl --stages.until step=1", "mean 'steps'"),
         ("--curriculum stages --stages.curricula plr sfl --stages.until steps", "NAME=NUMBER"),
+        (f"--plr.score {OWN}:power --power.power 0", "AssertionError: it must be positive"),
+        (f"--curriculum {OWN}:unreadable", "'unreadable': NameError: name 'Nowhere'"),
+        (f"--curriculum {OWN}:stamping", "the logs have a 'update' of their own"),
+        (
+            f"--curriculum {OWN}:growing",
+            "['chance'] (float32[]) became state['chance'] (float32[2])",
+        ),
+        ("--sweep plr.score=max_mc,given", "with plr.score=given: the score 'given' needs"),
+        ("--sweep init_from=,nowhere", "nowhere is not a run folder"),
         ("--init-from nowhere", "init_from: nowhere is not a run folder"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(flags, cause, tmp_path, capsys):
     assert command(TINY, tmp_path, *flags.split(), "--seeds=1") == 2
-    (line,) = capsys.readouterr().err.splitlines()
+    *before, line = capsys.readouterr().err.splitlines()
+    assert not [x for x in before if not re.search("compiling|update 0|warning", x)]
     assert cause in line
     assert not (tmp_path / "run").exists()

@@ -54,6 +54,13 @@ def test_an_option_chooses_the_network(options, expected):
     assert agent_of(config).network == expected
 
 
+def test_a_threshold_that_nothing_reads_is_not_swept_and_dqn_ignores_the_sharing():
+    sweep = {"multi_task.split_threshold": [1, 2]}
+    assert Experiment(PRESET.replace(sweep=sweep)).idle == []
+    assert Experiment(PRESET.replace(sweep=sweep, multi_task={"sharing": "trunk"})).idle == [*sweep]
+    assert type(agent_of(PRESET.replace(agent="dqn"))).__name__ == "DQN"
+
+
 def test_the_plain_agent_serves_it_too():
     experiment = Experiment(PRESET.replace(multi_task={"sharing": "none"}))
     assert isinstance(agent_of(experiment.config).network, ActorCritic)
@@ -68,14 +75,9 @@ def test_the_plain_agent_serves_it_too():
         ("multi-task --multi-task.head-layers 3", "multi_task.head_layers must be at most 2"),
         ("multi-task --multi-task.split-threshold nan", "multi_task.split_threshold must be"),
         ("multi-task --num-tasks 0", "num_tasks must be at least 1"),
-        ("multi-task --agent dqn", "needs the agent ppo"),
-        ("multi-task --ppo.cell gru", "without a ppo.cell"),
+        ("multi-task --ppo.cell gru", "no ppo.cell"),
         ("maze --ppo.cell none --multi-task.sharing trunk", "needs a Finite space"),
         (f"multi-task --env {HERE}:Walk --space {HERE}:three", "a dict of features and task"),
-        (
-            "multi-task --multi-task.sharing trunk --sweep multi_task.split_threshold=1,2",
-            "has no effect",
-        ),
     ],
 )
 def test_bad_input_gets_one_line(arguments, cause, tmp_path, monkeypatch, capsys):

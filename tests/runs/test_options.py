@@ -181,7 +181,7 @@ MANY = list(np.linspace(0.1, 0.9, 33).tolist())
         (OWN + "sweep.ppo.gamma = [0.9, 2]", "ppo.gamma must be between 0 and 1, got 2"),
         (OWN + "sweep.ppo.gamma = [1, 1]", "needs values that differ"),
         (OWN + "sweep.ppo.gamma = 1", "sweep.ppo.gamma must be a list"),
-        (OWN + "sweep.plr.alpha = [0.9, 1]", "plr.alpha has no effect with this agent"),
+        (OWN + "sweep.updates = [1, 2]", "sweep: updates cannot be swept"),
         pytest.param(
             OWN + f"sweep.ppo.gamma = {MANY}\nsweep.ppo.clip = {MANY}", "1,024 settings", id="many"
         ),

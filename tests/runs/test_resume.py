@@ -28,8 +28,13 @@ def _one_program():
     like = program.trace()
     program.compile()
     program.trace, program.compile = lambda trained: like, lambda meanwhile: meanwhile()
+
+    def shared(config):
+        program.experiment.config = config
+        return program
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("plrjax.runs.engine.launch.Program", lambda config: program)
+        patch.setattr("plrjax.runs.engine.launch.Program", shared)
         for name in ("curves.plot_curves", "sheet.plot_levels"):
             patch.setattr(f"plrjax.runs.reporting.{name}", lambda *arguments: None)
         yield

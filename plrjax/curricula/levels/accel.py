@@ -18,6 +18,10 @@ class ACCELState(PLRState):
             fields["proposer"] = from_format_1(fields.pop("parents"), fields.pop("num_born"))
         vars(self).update(fields)
 
+    def _upgraded(self, saved: dict[str, Any]) -> dict[str, Any]:
+        moved = {name: saved[name] for name in ("parents", "num_born") if name in saved}
+        return {"proposer": moved} | {name: x for name, x in saved.items() if name not in moved}
+
 
 class ACCEL(PLR):
     """PLR that also scores children of the levels that were just replayed.

@@ -51,7 +51,7 @@ class Edits(Proposer):
     num_parents: int | None = static(default=None)
     fresh: Proposer = dataclasses.field(default_factory=Proposer)
 
-    _reads_whole_rollouts = True
+    _needs_rollouts = "ACCEL breeds from a whole rollout's levels"
 
     def __post_init__(self) -> None:
         checks.fraction("edit_prob", self.edit_prob)

@@ -219,7 +219,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
     def _traits(self) -> Traits:
         needed, fields = round(float(self.min_fill) * self.capacity), ("min_fill", "capacity")
         traits = Traits(self.score, num_scores=lambda x: x["size"], replay_prob=self.replay_prob)
-        traits = traits._replace(reads_whole_rollouts=self.make_proposer()._reads_whole_rollouts)
+        traits = traits._replace(needs_rollouts=self.make_proposer()._needs_rollouts)
         if self.robust:
             return traits._replace(scouting=Scouting(needed, None, "min_fill"))
         warm_up = WarmUp(needed, "new levels", lambda x: max(x["num_offers"], x["size"]), fields)

@@ -60,7 +60,7 @@ class Proposer(Config):
     0.7
     """
 
-    _reads_whole_rollouts: ClassVar[bool] = False
+    _needs_rollouts: ClassVar[str] = ""
 
     def init(self, key: Key, space: Space, num_actors: int) -> PyTree:
         """The state before any level is proposed. By default, ``None``."""

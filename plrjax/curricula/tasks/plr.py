@@ -149,7 +149,7 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
         self, state: TaskPLRState, drawn: TaskTicket, trajectory: Trajectory
     ) -> TaskPLRState:
         trajectory = check_rollout(drawn, trajectory, TaskTicket, _num_actors(state))
-        owner = Owner(drawn.task, drawn.serial)
+        owner = Owner(jnp.where(drawn.valid, drawn.task, -1), drawn.serial)
         sampler, ongoing = self._add_rollout(
             state.sampler, state.sampler.ongoing, owner, trajectory
         )

@@ -1,6 +1,7 @@
 """Builds the pure functions of a run from its options."""
 
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +24,7 @@ from plrjax.runs.options.presets import make_problem
 from plrjax.runs.options.sweeps import Replica
 from plrjax.runs.reporting.measures import TITLES
 from plrjax.sampling.draws import highest
-from plrjax.saving.snapshots import is_key, without_keys
+from plrjax.saving.snapshots import is_key, leaves_of, without_keys
 from plrjax.training import Learner, Trainer, evaluate
 
 NUM_TOP = 32
@@ -62,6 +63,7 @@ class Experiment:
     Attributes:
         mesh: The devices that each replica's actors are spread over.
         steps_per_update: The learner's, as is ``over_actors``.
+        idle: The swept options that have no effect.
     """
 
     def __init__(self, config: RunConfig, mesh: Mesh | None = None) -> None:
@@ -128,8 +130,7 @@ class Experiment:
         learner = self.learner(replica.setting, tasks)
         learner = learner.with_budget(*jnp.where(budget > 0, budget, jnp.inf))
         after, metrics = learner.step(_key(replica.seed, update), state)
-        for name, value in metrics.items():
-            checks.shape(f"the metric {name}", value, ())
+        _check_step(state, after := strongly_typed(after), metrics)
         watched = jax.tree.leaves((metrics.get("agent/loss", 0), learner.params(after)))
         is_finite = jnp.stack([jnp.isfinite(x).all() for x in watched if not is_key(x)]).all()
         draws = learner._draws(state, after)
@@ -174,9 +175,12 @@ class Experiment:
             learner = self.learner(setting, tasks)
         self.steps_per_update = checks.count("steps_per_update", learner.steps_per_update, 1, 2**53)
         self.over_actors = learner.over_actors()
-        for name, (_, *others) in self.config.sweep.items():
-            if others and numbers(grid[0]) == numbers(grid[0] | {name: others[0]}):
-                raise ValueError(f"sweep: {name} has no effect with this agent and curriculum")
+        self.idle = [  # A user's method may keep a float where it cannot be seen.
+            name
+            for name, (_, *others) in self.config.sweep.items()
+            if others and name.partition(".")[0] in entries.SECTIONS
+            if numbers(grid[0]) == numbers(grid[0] | {name: others[0]})
+        ]
 
 
 def _check(config: RunConfig) -> None:
@@ -192,6 +196,18 @@ def _check(config: RunConfig) -> None:
     checks.one_of("measure", config.measure, ("auto", *TITLES))
     checks.non_negative("checkpoint_seconds", config.checkpoint_seconds)
     budgets.check(config)
+
+
+def _check_step(before: PyTree, after: PyTree, metrics: Metrics) -> None:
+    for old, new in itertools.zip_longest(leaves_of(before), leaves_of(after)):
+        if old != new:
+            raise TypeError(f"step must keep the state's shapes and dtypes, but {old} became {new}")
+    for name, value in metrics.items():
+        checks.shape(f"the metric {name}", value, ())
+        if name in ("update", "seed", "setting", "env_steps") or name.startswith(
+            ("eval/", "sweep/")
+        ):
+            raise ValueError(f"the logs have a {name!r} of their own; rename that metric")
 
 
 def _key(seed: jax.Array, update: jax.Array) -> Key:

@@ -14,6 +14,7 @@ import numpy as np
 
 from plrjax._core.control import take
 from plrjax._core.errors import ConfigError, RunStopped, refusing
+from plrjax._core.types import PyTree
 from plrjax.runs import imports
 from plrjax.runs.engine import processes, trackers, troubles
 from plrjax.runs.engine.loop import Loop, untrained
@@ -27,7 +28,7 @@ from plrjax.runs.reporting import curves, sheet
 from plrjax.runs.storage import folder, logs, run, summary
 from plrjax.runs.storage.logs import Logs, Row
 from plrjax.runs.storage.run import Run
-from plrjax.saving import files, snapshots
+from plrjax.saving import checkpoints, files, snapshots
 from plrjax.saving.checkpoints import Checkpoint
 from plrjax.saving.descriptions import check_same
 
@@ -67,22 +68,58 @@ def train(
             if resume and out is None:
                 raise ValueError("resume needs out, the folder to go on in")
             config = changed(config, dotted.values(config), merge_tables=False)  # Checks the types.
-            if idle := sweeps.unused(config.sweep, config):
-                warnings.warn(f"{', '.join(idle)} is not swept: no method uses it", stacklevel=2)
-            config = sweeps.without(config, idle)
+            config = _without(config, sweeps.unused(config.sweep, config))
             trackers.check(config)
             parts = {name: part for name, (_, part) in sweeps.split(config).items()}
         if not parts:
             return _train(config, out, progress, resume, signals)
-        for name, part in parts.items():
-            with refusing(f"with {name}: "):
-                Program(part)
         with _claimed(config, out, resume) as path:
-            processes.from_leader(lambda: _check_same(path, config))
+            stored = processes.from_leader(lambda: _check_same(path, config))
+            keeps_budget = (stored.updates, stored.env_steps) == (config.updates, config.env_steps)
+            for name, part in parts.items():
+                with refusing(f"with {name}: "):
+                    parts[name] = _checked_part(path / name, part, keeps_budget)
             processes.from_leader(lambda: folder.write_config(path, config))
             runs = [_train(x, path / k, progress, True, signals, path) for k, x in parts.items()]
             processes.from_leader(lambda: curves.plot_curves(runs, path / "curves.png"))
         return run.of_runs(config, path, runs)
+
+
+def _checked_part(path: Path, config: RunConfig, keeps_budget: bool) -> RunConfig:
+    """Raises what one run of a sweep would before it trains. It may have been extended alone."""
+    program = _program(config)
+    config = program.experiment.config
+    if not processes.from_leader(lambda: checkpoints.numbers(path / folder.CHECKPOINTS)):
+        _traced(program, is_new=True)
+        return config
+    if keeps_budget:
+        own = processes.from_leader(lambda: folder.stored_config(path))
+        return dataclasses.replace(config, updates=own.updates, env_steps=own.env_steps)
+    processes.from_leader(lambda: _is_finished(path, *_starting_point(path, config)))
+    return config
+
+
+def _program(config: RunConfig) -> Program:
+    with refusing():
+        program = Program(config)
+        return Program(_without(config, idle)) if (idle := program.experiment.idle) else program
+
+
+def _without(config: RunConfig, idle: list[str]) -> RunConfig:
+    for name in idle:
+        warnings.warn(
+            f"{name} is not swept, as it has no effect on {config.curriculum}", stacklevel=1
+        )
+    return sweeps.without(config, idle)
+
+
+def _traced(program: Program, is_new: bool) -> PyTree:
+    config = program.experiment.config
+    trained = (
+        processes.from_leader(lambda: _trained(config)) if is_new and config.init_from else None
+    )
+    with imports.locating():
+        return program.trace(trained)
 
 
 @contextlib.contextmanager
@@ -102,15 +139,12 @@ def _train(
     home: Path | None = None,
 ) -> Run:
     began = time.perf_counter()
-    with refusing():
-        program = Program(config)
+    program = _program(config)
+    config = program.experiment.config
     with _claimed(config, out, resume) as path:
         config, checkpoint = processes.from_leader(lambda: _starting_point(path, config))
-        is_finished = checkpoint is not None and _is_finished(path, config, checkpoint)
-        needs_agents = config.init_from and checkpoint is None
-        trained = processes.from_leader(lambda: _trained(config)) if needs_agents else None
-        with imports.locating():
-            like = program.trace(trained)
+        is_finished = _is_finished(path, config, checkpoint)
+        like = _traced(program, is_new=checkpoint is None)
         state = None if checkpoint is None else run.state_of(path, checkpoint, like)
         saved = None if checkpoint is None else checkpoint.number
         times = {"compile": 0.0, "train": checkpoint.notes["seconds"] if checkpoint else 0.0}
@@ -204,8 +238,10 @@ def _starting_point(path: Path, config: RunConfig) -> tuple[RunConfig, Checkpoin
     return config, None
 
 
-def _is_finished(path: Path, config: RunConfig, checkpoint: Checkpoint) -> bool:
+def _is_finished(path: Path, config: RunConfig, checkpoint: Checkpoint | None) -> bool:
     """Raises if a new budget leaves nothing to do."""
+    if checkpoint is None:
+        return False
     update = checkpoint.number
     budget = budgets.at(config, update + 1)
     steps = checkpoint.notes["env_steps"]

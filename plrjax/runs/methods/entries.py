@@ -4,6 +4,7 @@ from typing import Any
 
 from plrjax import Curriculum, Scorer
 from plrjax._core import checks
+from plrjax._core.errors import blaming
 from plrjax.agents import Agent
 from plrjax.runs import imports
 from plrjax.runs.methods import baselines, combined, dqn, paired, plr, ppo, sfl, teachers
@@ -59,7 +60,7 @@ def make(config: Any, setup: Setup, kind: str, name: str | None) -> Any:
     options = [getattr(config, k, None) or cls() for k, cls in method.options.items()]
     if ":" not in name:
         return method.build(setup, *options)
-    with imports.blaming(kind, name):
+    with blaming(kind, name):
         made = method.build(setup, *options)
     if not isinstance(made, kinds := _RESULTS.get(kind, (object,))):
         got = type(made).__name__

@@ -1,10 +1,11 @@
 """The entry of PAIRED, on mazes."""
 
 import dataclasses
+from typing import Any
 
 from plrjax._core.errors import refusing
 from plrjax.agents import PPO, MazeTeacherNetwork
-from plrjax.envs.maze import MazeDesigner, RandomMazes
+from plrjax.envs.maze import MazeDesigner
 from plrjax.runs.methods.base import Method, Setup, option
 from plrjax.training import PAIRED
 
@@ -21,8 +22,9 @@ class PAIREDOptions:
 
 
 def _build(setup: Setup, options: PAIREDOptions) -> PAIRED:
-    if not isinstance(mazes := setup.endless, RandomMazes):
-        raise ValueError("paired builds mazes, so it needs RandomMazes, as the maze presets have")
+    sizes: Any = [getattr(setup.endless, name, None) for name in ("height", "width", "num_walls")]
+    if None in sizes:
+        raise ValueError("paired builds mazes, so it needs a space like that of the preset maze")
     student = setup.make("agent")
     with refusing("paired: "):
         teacher = PPO(
@@ -34,7 +36,7 @@ def _build(setup: Setup, options: PAIREDOptions) -> PAIRED:
             num_epochs=1,
             num_minibatches=1,
         )
-        designer = MazeDesigner(mazes.height, mazes.width, mazes.num_walls, options.noise_size)
+        designer = MazeDesigner(*sizes, options.noise_size)  # type: ignore[call-arg]
         parts = setup.env, designer, student, teacher, setup.num_actors, setup.num_steps
         return PAIRED(*parts, num_episodes=options.num_episodes, mesh=setup.mesh)
 

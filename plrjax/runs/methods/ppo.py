@@ -74,7 +74,7 @@ def _build(setup: Setup, options: PPOOptions, multi_task: MultiTaskOptions) -> P
             "trunk": TrunkNetwork(*shape, sizes[:cut], sizes[cut:], multi_task.task_input),
             "splitting": SplittingNetwork(*shape, sizes, multi_task.max_copies),
         }
-        # Left at 0 where it does nothing, so that a sweep of it is refused.
+        # Left at 0 where it does nothing, so that it is not swept for nothing.
         threshold = multi_task.split_threshold if sharing == "splitting" else 0.0
         return part(ppo, MultiTaskPPO, network=networks[sharing], split_threshold=threshold)
 

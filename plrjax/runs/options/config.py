@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import jax
 
-from plrjax._core.errors import refusing
+from plrjax._core.errors import blaming, refusing
 from plrjax.runs.methods import entries
 from plrjax.runs.methods.base import option
 from plrjax.runs.methods.dqn import DQNOptions, ReplayOptions
@@ -132,18 +132,25 @@ class RunConfig:
 
 
 def changed(
-    config: Config, changes: Mapping[str, Any], merge_tables: bool = True, imports: bool = True
+    config: Config,
+    changes: Mapping[str, Any],
+    merge_tables: bool = True,
+    imports: bool = True,
+    later: Mapping[str, Any] | None = None,
 ) -> Config:
     """What ``replace`` does, for names that need not be identifiers.
 
     Args:
         imports: If false, the sections of a user's methods stay as plain tables.
+        later: Changes that are to follow. The methods that they name count as in use.
     """
     config = with_sections(config, entries.SECTIONS)
     loose = _assigned(config, changes, merge_tables, strict=False)  # It says which are in use.
     if not imports:
         return loose
     used = sections_in_use(loose)
+    if later:
+        used |= sections_in_use(_assigned(loose, later, merge_tables=True, strict=False))
     config = _assigned(with_sections(config, used), changes, merge_tables, strict=True)
     kept = {
         name: section
@@ -179,11 +186,12 @@ def with_sections(config: Config, kinds: Mapping[str, type]) -> Config:
     new = {}
     for name, cls in kinds.items():
         if not isinstance(getattr(config, name, None), cls):
-            with refusing(f"the section {name!r}: "):
+            with blaming("the section", repr(name)):
                 words = [name, *(field.name for field in dataclasses.fields(cls))]
                 if hasattr(RunConfig(preset=""), name) or not all(map(_is_plain, words)):
                     raise ValueError("it needs a name of its own, and all names in lower case")
                 new[name] = cls()
+                dotted.options(new[name])  # Its annotations must be readable.
     return dataclasses.replace(config, sections=config.sections | new)
 
 
@@ -222,7 +230,7 @@ def _swept(sweep: Mapping, known: dict[str, dotted.Option], strict: bool) -> dic
     with refusing("sweep: "):
         flat = dotted.flatten(sweep, known, strict)
     for name, values in flat.items():
-        if name in ("preset", "sweep", "earlier_budgets", *HOUSEKEEPING):
+        if name in ("preset", "sweep", *BUDGETS, *HOUSEKEEPING):
             raise TypeError(f"sweep: {name} cannot be swept; give each value a run of its own")
         option = known.get(name, dotted.Option(None, Any, {}))
         flat[name] = _converted(

@@ -29,14 +29,19 @@ def read_config(path: str | os.PathLike[str]) -> RunConfig:
     return _read(path, preset)
 
 
+def read_with_flags(path: str, flags: dict[str, Any]) -> RunConfig:
+    """The file may have the section of a method that only a flag names."""
+    naming = {k: x for k, x in flags.items() if any(":" in word for word in x)}
+    with refusing():
+        return _read(path, preset, later=naming).replace(**flags)
+
+
 def read_stored(path: Path, imports: bool = True) -> RunConfig:
     """A run's own file. An option that it lacks is newer than the run, and keeps its default."""
-    return _read(path, lambda name: RunConfig(preset=preset(name).preset), imports)
+    return _read(path, lambda name: RunConfig(preset=preset(name).preset), imports=imports)
 
 
-def _read(
-    path: str | os.PathLike[str], start: Callable[[str], RunConfig], imports: bool = True
-) -> RunConfig:
+def _read(path: str | os.PathLike[str], start: Callable[[str], RunConfig], **how: Any) -> RunConfig:
     text = read_text(path, max_megabytes=1)
     with refusing(f"{path}: "):
         try:
@@ -48,7 +53,7 @@ def _read(
         if (version := _pop(options, "format_version", FORMAT_VERSION)) != FORMAT_VERSION:
             raise ValueError(f"format_version is {version!r}; this plrjax reads {FORMAT_VERSION}")
         name = dotted.convert("preset", _pop(options, "preset", "custom"), str)
-        return changed(start(name.lower()), options, merge_tables=False, imports=imports)
+        return changed(start(name.lower()), options, merge_tables=False, **how)
 
 
 def to_toml(config: RunConfig) -> str:

@@ -1,6 +1,7 @@
 """Reads and changes nested options by their dotted names, and checks their types."""
 
 import contextlib
+import copy
 import dataclasses
 import difflib
 import functools
@@ -13,6 +14,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+
+from plrjax._core import checks
+from plrjax._core.errors import blaming
 
 Options = TypeVar("Options")
 
@@ -141,7 +145,13 @@ def assign(config: Any, flat: Mapping[str, Any]) -> Any:
         (grouped.setdefault(section, {}) if section else changes)[key] = value
     for name, own in grouped.items():
         old = getattr(config, name, {})
-        new = old | own if isinstance(old, dict) else dataclasses.replace(old, **own)
+        if isinstance(old, dict):
+            new = old | own
+        elif all(map(checks.is_concrete, own.values())):
+            with blaming("the section", repr(name)):
+                new = dataclasses.replace(old, **own)
+        else:  # Any `__post_init__` has seen each swept value as a plain number.
+            vars(new := copy.copy(old)).update(own)
         (changes if name in config.__dataclass_fields__ else changes[SECTIONS])[name] = new
     return dataclasses.replace(config, **changes)
 

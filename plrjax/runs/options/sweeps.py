@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import urllib.parse
+import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +15,7 @@ from plrjax.runs.methods import entries
 from plrjax.runs.options import dotted
 from plrjax.runs.options.config import RunConfig, changed, sections_in_use
 
-_MAX_SETTINGS = 1024
+_MAX_SETTINGS, _MAX_NAME = 1024, 200
 
 Setting = dict[str, Any]
 
@@ -67,11 +68,15 @@ def split(config: RunConfig) -> dict[str, tuple[Setting, RunConfig]]:
     known, runs = dotted.options(config), dict[str, tuple[Setting, RunConfig]]()
     names = [name for name in config.sweep if known[name].kind is not float]
     for whole in settings(config) if names else ():
-        part = changed(config, {name: whole[name] for name in names}, merge_tables=False)
+        part = changed(
+            dotted.assign(without(config, names), {name: whole[name] for name in names}), {}
+        )
         idle = unused(config.sweep, part)
         setting = {name: whole[name] for name in sorted(names) if name not in idle}
         folder = describe(setting).replace(", ", ",").replace(":", "@").replace(" ", "+")
-        runs.setdefault(urllib.parse.quote(folder, safe="=,+@"), (setting, without(part, idle)))
+        if len(folder := urllib.parse.quote(folder, safe="=,+@")) > _MAX_NAME:
+            folder = f"{folder[:_MAX_NAME]}-{zlib.crc32(folder.encode()):08x}"
+        runs.setdefault(folder, (setting, without(part, idle)))
     return runs
 
 
