@@ -38,7 +38,7 @@ def main():
     parser.add_argument("--out", default="runs/paired")
     parser.add_argument("--seeds", type=int, default=8)
     options = parser.parse_args()
-    config = runs.preset("maze-paired").replace(seeds=options.seeds, first_seed=100)
+    config = runs.preset("maze-paired").replace(seeds=options.seeds, first_seed=200)
     run = runs.train(config, options.out, resume=True)
     paired = Experiment(config).learner({}, None)
 

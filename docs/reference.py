@@ -106,6 +106,7 @@ def _constructor(cls):
         for field in (dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ())
         if callable(field.default_factory)
     }
+    parameters = [each for each in parameters if not each.name.startswith("_")]
     return _call([x.replace(default=factories.get(x.name, x.default)) for x in parameters])
 
 

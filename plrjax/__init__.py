@@ -41,8 +41,10 @@ from plrjax.replay.unreal import UnrealReplay
 from plrjax.rollouts import Actors, Decision, Policy, Steps, restart, rollout, start
 from plrjax.sampling.handles import Handle
 from plrjax.sampling.trees import MaxTree, MinTree, SumTree
+from plrjax.scoring.regret import MNA, Regret
 from plrjax.scoring.scorers import Scorer
 from plrjax.scoring.scores import Score
+from plrjax.scoring.spread import Spread
 from plrjax.scoring.totals import Totals
 from plrjax.scoring.trajectory import Trajectory, add_advantages
 from plrjax.spaces import Box, Finite, Generated, Nested, Space
@@ -55,6 +57,7 @@ __all__ = [
     "ACCEL",
     "ADR",
     "ALPGMM",
+    "MNA",
     "PLR",
     "SFL",
     "ACCELState",
@@ -94,6 +97,7 @@ __all__ = [
     "Proposal",
     "Proposer",
     "RankedReplay",
+    "Regret",
     "Replay",
     "ReplayBatch",
     "ReplayState",
@@ -106,6 +110,7 @@ __all__ = [
     "Sequential",
     "SequentialState",
     "Space",
+    "Spread",
     "Stages",
     "StagesState",
     "Steps",

@@ -24,7 +24,7 @@ class MazeTeacherNetwork(nn.Module):
         hidden_size: The width of that layer.
     """
 
-    hidden_size: int = 16
+    hidden_size: int = 8
 
     def __post_init__(self) -> None:
         checks.plain_fields(self)
@@ -46,8 +46,11 @@ class MazeTeacherNetwork(nn.Module):
         whole = jnp.concatenate([observation["time"][..., None], observation["noise"]], axis=-1)
         hidden = nn.Dense(self.hidden_size, use_bias=False, name="cells")(cells)
         hidden = nn.relu(hidden + nn.Dense(self.hidden_size, name="whole")(whole)[..., None, :])
-        kernel = self.param("policy", nn.initializers.zeros, (3, self.hidden_size), jnp.float32)
-        logits = (hidden * (jnp.float32(placing) @ kernel)[..., None, :]).sum(axis=-1)
+        # The features also reach the logits directly, where the many walls' noise cannot blur them.
+        logits = jnp.float32(0)
+        for name, inputs in (("policy", hidden), ("shortcut", cells)):
+            kernel = self.param(name, nn.initializers.zeros, (3, inputs.shape[-1]), jnp.float32)
+            logits += (inputs * (jnp.float32(placing) @ kernel)[..., None, :]).sum(axis=-1)
         logits = jnp.where(observation["mask"].reshape(logits.shape), logits, -jnp.inf)
 
         summary = jnp.concatenate([cells.mean(axis=-2), jnp.float32(placing), whole], axis=-1)

@@ -1,7 +1,9 @@
 """Scorers: scores that are made of all of a level's episodes, and may remember its past."""
 
+from typing import Self
+
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
 from plrjax._core.config import Config
@@ -46,6 +48,15 @@ class Scorer(Config):
         An episode with a NaN or an infinity in it is skipped, and counted in ``num_rejected``.
         """
         return trajectory.reward
+
+    def calibrated(self, memory: PyTree, present: Bool[Array, "N"]) -> Self:
+        """The scorer for one update, which may hold statistics of all levels. By default, itself.
+
+        Args:
+            memory: [N] that of every slot or task, before the update.
+            present: Whether each has a score.
+        """
+        return self
 
     def score(
         self, memory: PyTree, totals: Totals, levels: PyTree

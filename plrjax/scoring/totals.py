@@ -17,9 +17,11 @@ class Totals(Node):
     """What the episodes on some levels add up to, which is what a ``Scorer`` is given.
 
     Attributes:
-        episodes: How many closed. The next four fields are sums over them.
+        episodes: How many closed. The next six fields are sums over them.
         signal: Of each one's mean signal.
+        summed_signal: Of the signal on all their steps.
         returns: Of their returns.
+        squared_returns: Of the squares of those.
         successes: Of their successes, each from 0 to 1.
         steps: Of their lengths.
         rejected: How many more were left out for a NaN or an infinity.
@@ -28,7 +30,9 @@ class Totals(Node):
 
     episodes: Float[Array, "..."]
     signal: Float[Array, "..."]
+    summed_signal: Float[Array, "..."]
     returns: Float[Array, "..."]
+    squared_returns: Float[Array, "..."]
     successes: Float[Array, "..."]
     steps: Float[Array, "..."]
     rejected: Float[Array, "..."]
@@ -37,21 +41,19 @@ class Totals(Node):
     @classmethod
     def _none(cls) -> "Totals":
         """Those of no episode."""
-        zero = jnp.float32(0)
-        return cls(zero, zero, zero, zero, zero, zero, best_return=jnp.float32(-jnp.inf))
+        *sums, best = cls.__dataclass_fields__
+        return cls(**dict.fromkeys(sums, jnp.float32(0)) | {best: jnp.float32(-jnp.inf)})
 
     @classmethod
     def _of(cls, closed: Episodes) -> "Totals":
         """Each episode's own."""
         counts = closed.scorable().steps > 0
         good = counts & ~closed.spoiled
-        values = 1, closed.mean, closed.episode_return, closed.success, closed.steps
-        episodes, means, returns, successes, steps = (
-            jnp.where(good, jnp.float32(value), 0) for value in values
-        )
-        best = jnp.where(good & closed.finished, closed.episode_return, -jnp.inf)
-        rejected = (counts & closed.spoiled).astype(jnp.float32)
-        return cls(episodes, means, returns, successes, steps, rejected, best)
+        steps, returns = jnp.float32(closed.steps), closed.episode_return
+        own = 1, closed.mean, closed.mean * steps, returns, returns**2, closed.success, steps
+        sums = [jnp.where(good, jnp.float32(value), 0) for value in own]
+        best = jnp.where(good & closed.finished, returns, -jnp.inf)
+        return cls(*sums, jnp.float32(counts & closed.spoiled), best)  # type: ignore[call-arg]
 
     @classmethod
     def _of_scouts(cls, signal: Float[Array, "T B"], trajectory: Trajectory) -> "Totals":

@@ -31,7 +31,7 @@ def test_agrees_with_a_loop(length, reverse, rng):
 
 
 def test_totals_by_group():
-    totals = Totals(*[jnp.array([1.0, 2.0, 4.0, 8.0, 16.0])] * 7)
+    totals = Totals(*[jnp.array([1.0, 2.0, 4.0, 8.0, 16.0])] * 9)
     grouped = jax.jit(Totals._by_group)(totals, jnp.array([3, 0, 5, 3, 3]))
     assert grouped.signal.tolist() == [2, 0, 0, 25, 0]
     assert grouped.best_return.tolist() == [2, -np.inf, -np.inf, 16, -np.inf]

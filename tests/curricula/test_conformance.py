@@ -133,7 +133,7 @@ def comparable(leaf):
 
 def test_every_public_curriculum_is_in_the_suite():
     public = {getattr(plrjax, attribute) for attribute in plrjax.__all__} - {Curriculum, Teacher}
-    classes = {cls for cls in public if isinstance(cls, type) and issubclass(cls, Curriculum)}
+    classes = {cls for cls in public if Curriculum in getattr(cls, "__mro__", ())}
     assert {Uniform, PLR, Mixture} < classes
     assert classes == {type(make(1.0)) for make in CURRICULA.values()}
 

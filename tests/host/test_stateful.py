@@ -207,7 +207,7 @@ def test_a_saved_object_goes_on_as_the_first_does():
     assert first.sample(8).tolist() == second.sample(8).tolist() == third.sample(8).tolist()
     with pytest.raises(ValueError, match=r"config\.rho = 0\.2, not 1"):
         Stateful(SAMPLER.replace(rho=1.0), SAMPLER.init()).load_state_dict(first.state_dict())
-    with pytest.raises(ValueError, match="format_version 1, got None"):
+    with pytest.raises(ValueError, match="must be a state_dict, which has a format_version"):
         first.load_state_dict({})
 
 

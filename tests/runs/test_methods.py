@@ -127,7 +127,7 @@ def test_a_sweep_of_curricula_trains_stops_resumes_and_reports(tmp_path, monkeyp
     names = ["curriculum=uniform", "curriculum=plr", f"curriculum={OWN}@Near"]
     assert [x.folder.name for x in run.runs] == list(run.summary) == names
     assert [x.state.agent.num_updates.tolist() for x in run.runs] == [[4] * 2, [4] * 4, [4] * 2]
-    assert (run.runs[1].state.curriculum.buffer.scores == 7).all()
+    assert run.runs[1].state.curriculum.buffer.scores[:, 0].tolist() == [7] * 4
 
     runs.report(out, tmp_path / "report")
     (comparison,) = json.loads((tmp_path / "report/report.json").read_text())["comparisons"]

@@ -16,7 +16,7 @@ import pytest
 import plrjax
 from plrjax import runs
 from plrjax.runs.storage import logs
-from plrjax.saving import array_store, checkpoints, files
+from plrjax.saving import array_store, checkpoints, files, snapshots
 from tests.helpers import KEY
 from tests.runs.helpers import BOX, arrays, finish, start, three
 
@@ -133,9 +133,10 @@ def test_a_large_state_is_written_in_chunks_and_comes_back(tmp_path, monkeypatch
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT_VERSION", 2)
+        take = snapshots.take
+        patch.setattr(snapshots, "take", lambda *x, **k: take(*x, **k)._replace(version=3))
         runs.save(tmp_path, None, 1)
-    with pytest.raises(runs.ConfigError, match="format_version is 2; this plrjax reads 1"):
+    with pytest.raises(runs.ConfigError, match="format_version is 3; this plrjax reads 1 to 2"):
         runs.restore(tmp_path, None, 1)
 
 

@@ -129,6 +129,7 @@ class ScoringRule(Config):
         totals = totals.replace(best_return=jnp.maximum(totals.best_return, best))
         memory = None
         if scorer.init() is not None:  # Otherwise any extras are the user's own.
+            scorer = scorer.calibrated(state.extras, state.filled)
             memory = gather_rows(state.extras, slots)
             blank = jax.tree.map(jnp.full_like, memory, state.example_extras)
             memory = select(is_stored, memory, blank)

@@ -92,6 +92,8 @@ class ScoreRule(Config):
         totals = accumulate(Totals._plus, Totals._of(closed), tasks.follows)
         best = jnp.maximum(totals.best_return, gather(state.best_return, labels))
         levels = labels if self.levels is None else gather_rows(self.levels, labels)
+        if state.memory is not None:
+            scorer = scorer.calibrated(state.memory, ~state.unseen)
         memory, scores = scorers.apply(
             scorer, gather_rows(state.memory, labels), totals.replace(best_return=best), levels
         )

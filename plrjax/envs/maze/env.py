@@ -14,7 +14,7 @@ from plrjax._core.types import Key, Private
 from plrjax.envs.actions import Discrete
 from plrjax.envs.base import EnvStep
 from plrjax.envs.maze.bits import PackedGrid
-from plrjax.envs.maze.level import MazeLevel, checked
+from plrjax.envs.maze.level import MazeLevel, checked, fewest_steps
 
 FLOOR, WALL, GOAL = range(3)
 LEFT, RIGHT, FORWARD = range(3)
@@ -98,6 +98,12 @@ class Maze:
         reward = jnp.where(solved, 1 - 0.9 * (state.time.astype(jnp.float32) / self.max_steps), 0)
         is_late = state.time >= self.max_steps
         return EnvStep(*_look(state), reward, solved, is_late, {"success": solved})
+
+    def best_return(self, level: MazeLevel) -> jax.Array:
+        """That of the shortest way, turns included; or 0 if there is none within the time limit."""
+        steps = fewest_steps(checked(level, single=True)[None])[0]
+        is_solvable = (steps >= 0) & (steps <= self.max_steps)
+        return jnp.where(is_solvable, 1 - 0.9 * (jnp.float32(steps) / self.max_steps), 0)
 
 
 def _direction(heading: jax.Array) -> tuple[jax.Array, jax.Array]:

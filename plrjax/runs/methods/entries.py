@@ -7,7 +7,7 @@ from plrjax._core import checks
 from plrjax._core.errors import blaming
 from plrjax.agents import Agent
 from plrjax.runs import imports
-from plrjax.runs.methods import baselines, combined, dqn, paired, plr, ppo, sfl, teachers
+from plrjax.runs.methods import baselines, combined, dqn, paired, plr, ppo, scores, sfl, teachers
 from plrjax.runs.methods.base import Method, Setup
 from plrjax.scoring.scores import SCORES
 from plrjax.training import Learner
@@ -29,7 +29,7 @@ AGENTS = {"ppo": ppo.METHOD, "dqn": dqn.METHOD}
 TABLES = {
     "curriculum": CURRICULA,
     "agent": AGENTS,
-    "score": {name: Method(lambda setup, name=name: name) for name in SCORES},
+    "score": {name: Method(lambda setup, name=name: name) for name in SCORES} | scores.SCORES,
 }
 SECTIONS = {k: x for table in TABLES.values() for m in table.values() for k, x in m.options.items()}
 
@@ -40,7 +40,7 @@ def find(kind: str, name: str) -> Method:
     """A user's attribute may be an entry, the thing itself, or a function that makes the thing."""
     checks.one_of("kind", kind, TABLES)
     if ":" not in name:
-        checks.one_of(kind, name, TABLES[kind])
+        checks.one_of("plr.score" if kind == "score" else kind, name, TABLES[kind])
         return TABLES[kind][name]
     found = imports.find(kind, name)
     if isinstance(found, Method):

@@ -15,9 +15,9 @@ class PAIREDOptions:
     """The options of ``plrjax.training.PAIRED`` and its teacher. Both students are ``agent``."""
 
     num_episodes: int = option(4, "actors of each student that play the same maze")
-    learning_rate: float = option(0.01, "the teacher's, at the start; it falls linearly to 0")
+    learning_rate: float = option(0.04, "the teacher's, at the start; it falls linearly to 0")
     entropy_coef: float = option(0.01, "weight of the teacher's entropy bonus")
-    hidden_size: int = option(16, "width of the teacher's network")
+    hidden_size: int = option(8, "width of the teacher's network")
     noise_size: int = option(8, "random numbers that the teacher is shown for each maze")
 
 

@@ -17,7 +17,7 @@ class PLROptions:
 
     score: str = option(
         "value_l1",
-        "how a level is scored, e.g. max_mc, learnability or module:attribute",
+        "how a level is scored, e.g. max_mc, learnability, mna or module:attribute",
         names="score",
     )
     score_transform: str = option("rank", "rank, power, softmax, topk, max, eps_greedy or constant")
@@ -50,18 +50,19 @@ class ACCELOptions:
     num_parents: int = option(0, "breed from this many of the best levels just replayed; 0: all")
 
 
-@refusing("plr.")
 def _plr(setup: Setup, options: PLROptions, robust: bool) -> PLR | TaskPLR:
     shared = {"space": setup.space, "robust": robust, "score": setup.make("score", options.score)}
-    if not isinstance(setup.space, Finite):
-        return part(options, PLR, **shared)
-    checks.fraction("robust_rho", options.robust_rho)
-    return part(options, TaskPLR, rho=options.robust_rho if robust else options.rho, **shared)
+    with refusing("plr."):
+        if not isinstance(setup.space, Finite):
+            return part(options, PLR, **shared)
+        checks.fraction("robust_rho", options.robust_rho)
+        return part(options, TaskPLR, rho=options.robust_rho if robust else options.rho, **shared)
 
 
 def _accel(setup: Setup, options: PLROptions, own: ACCELOptions) -> ACCEL:
+    score = setup.make("score", options.score)
     with refusing("plr."):
-        plr = part(options, PLR, space=setup.endless, score=setup.make("score", options.score))
+        plr = part(options, PLR, space=setup.endless, score=score)
     check_can_mutate("accel", setup.endless)
     with refusing("accel."):
         checks.size("num_parents", own.num_parents, minimum=0)

@@ -210,9 +210,11 @@ def _assigned(config: Config, changes: Mapping, merge_tables: bool, strict: bool
     for name, value in given.items():
         if isinstance(value, dict) and value and merge_tables and name in known:
             given[name] = implied.get(name, known[name].value) | value
-    return dotted.assign(
-        config, implied | {k: x for k, x in given.items() if k in known or _is_foreign(k)}
-    )
+    # An unknown option may be one of a method that has not been imported, if its section is too.
+    own = {name.partition(".")[0] for name in (*known, *dir(RunConfig), dotted.SECTIONS)}
+    foreign = [k for k in given if k.count(".") == 1 and k.partition(".")[0] not in own]
+    kept = {name: x for name, x in given.items() if name in known or name in foreign}
+    return dotted.assign(config, implied | kept)
 
 
 def _converted(name: str, value: Any, option: dotted.Option) -> Any:
@@ -241,15 +243,3 @@ def _swept(sweep: Mapping, known: dict[str, dotted.Option], strict: bool) -> dic
 
 def _is_plain(name: str) -> bool:
     return name.isidentifier() and name == name.lower()
-
-
-def _is_foreign(name: str) -> bool:
-    """Whether an unknown option may be one of a method that has not been imported."""
-    section = name.partition(".")[0]
-    return name.count(".") == 1 and section not in (
-        *entries.SECTIONS,
-        *dir(RunConfig),
-        "preset",
-        "sweep",
-        "sections",
-    )

@@ -1,0 +1,72 @@
+"""Learnability for tasks that have no success flag."""
+
+import dataclasses
+from typing import Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from plrjax._core import checks
+from plrjax._core.types import Private, PyTree, Scalar
+from plrjax.scoring.scorers import Scorer
+from plrjax.scoring.totals import Totals
+
+
+class Spread(Scorer):
+    """Favours levels whose returns vary, and are neither far above nor far below the others'.
+
+    With m and s the mean and standard deviation of a level's returns, and M and S those of m over
+    all the levels that have a score::
+
+        score = s * exp(-(m - M) ** 2 / (2 * max(S, s) ** 2))
+
+    A level needs two episodes, or it scores 0. In float32, an s below about 0.001 |m| is noise.
+
+    >>> import plrjax
+    >>> sampler = plrjax.TaskSampler(2, num_actors=2, strategy=Spread())
+    >>> played = plrjax.Trajectory.from_episodes([[1.0, 4.0], [5.0, 4.0]])
+    >>> sampler.update_with_rollouts(sampler.init(), [0, 1], played).scores.tolist()
+    [2.0, 0.0]
+
+    Attributes:
+        decay: What remains of the weight of a level's earlier episodes after each new one.
+
+    References:
+        After Monette et al. 2025, An Optimisation Framework for Unsupervised Environment Design,
+        arXiv 2505.20659. The bump is no narrower than s here: with rare rewards S is near 0, and
+        the first level to pay would otherwise score nothing.
+    """
+
+    decay: Scalar = 0.9
+    _: dataclasses.KW_ONLY
+    _centre: Private[Scalar] = dataclasses.field(default=0.0, repr=False)
+    _variance: Private[Scalar | None] = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        checks.fraction("decay", self.decay)
+
+    def init(self) -> PyTree:
+        return {"weight": 0.0, "mean": 0.0, "variance": 0.0}
+
+    def calibrated(self, memory: PyTree, present: Bool[Array, "N"]) -> Self:
+        present &= memory["weight"] > 0
+        weights = jnp.float32(present) / present.sum(dtype=jnp.float32).clip(1)
+        centre = (weights * memory["mean"]).sum()
+        variance = (weights * (memory["mean"] - centre) ** 2).sum()
+        return self.replace(_centre=centre, _variance=jnp.where(present.any(), variance, jnp.inf))
+
+    def score(
+        self, memory: PyTree, totals: Totals, levels: PyTree
+    ) -> tuple[PyTree, Float[Array, "K"]]:
+        count = totals.episodes
+        mean = totals.returns / count
+        variance = jnp.where(count > 1, totals.squared_returns / count - mean**2, 0).clip(0)
+        weight = checks.scalar("decay", self.decay) ** count * memory["weight"] + count
+        share, gap = count / weight, mean - memory["mean"]
+        variance = share * variance + (1 - share) * (memory["variance"] + share * gap**2)
+        mean = memory["mean"] + share * gap
+
+        width = jnp.maximum(jnp.inf if self._variance is None else self._variance, variance)
+        bump = jnp.exp(-((mean - self._centre) ** 2) / (2 * width))
+        scores = jnp.where(variance == 0, 0, jnp.sqrt(variance) * bump)
+        return {"weight": weight, "mean": mean, "variance": variance}, scores
