@@ -138,7 +138,7 @@ def _train(
     if distributed or cluster != [None] * len(cluster):
         with refusing("cannot join the other processes: "):
             processes.connect(*cluster)
-        options.setdefault("devices", 0)
+        options.setdefault("devices", dotted.Words(["0"]))
     if source is None:
         run = runs.resume(str(resume), **options)
     else:

@@ -155,8 +155,9 @@ def test_draws_follow_the_outcomes_unless_the_method_is_a_baseline(name):
 
     def levels(sign):
         def own_play(key, levels):  # Only the levels on one side are won, and only at times.
-            luck = jax.random.bernoulli(key, 0.8, levels["x"].shape)
-            return play(key, levels, lambda x: jnp.float32(luck & (sign * (x - 0.5) > 0)))
+            won = play(key, levels, lambda x: jnp.float32(sign * (x - 0.5) > 0))
+            luck = jax.random.bernoulli(jax.random.fold_in(key, 1), 0.8, won.reward.shape)
+            return won.replace(reward=jnp.where(luck, won.reward, 0))
 
         each = functools.partial(step, curriculum, play=own_play)
         return jax.lax.scan(each, curriculum.init(KEY, NUM_ACTORS), jax.random.split(KEY, 30))[1][0]

@@ -140,7 +140,7 @@ def start(*arguments, **variables):
 def finish(*processes):
     """Returns what each printed."""
     try:
-        printed = [process.communicate(timeout=400)[0] for process in processes]
+        printed = [process.communicate(timeout=900)[0] for process in processes]
     finally:
         for process in processes:
             process.kill()

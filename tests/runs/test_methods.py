@@ -144,6 +144,8 @@ def test_a_sweep_of_curricula_trains_stops_resumes_and_reports(tmp_path, monkeyp
         runs.resume(out, updates=2)
     runs.resume(out / names[0], updates=5)
     assert [x.summary["update"] for x in runs.resume(out).runs] == [5, 4, 4]
+    (out / "config.toml").write_text(to_toml(run.config.replace(updates=6)))  # Stopped at once.
+    assert [x.summary["update"] for x in runs.resume(out).runs] == [6, 6, 6]
     with pytest.raises(runs.ConfigError, match="has several runs; name one"):
         Actor.from_run(out)
 

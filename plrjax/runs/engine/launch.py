@@ -23,7 +23,8 @@ from plrjax.runs.engine.progress import progress_bar
 from plrjax.runs.engine.recorder import Recorder
 from plrjax.runs.engine.stopping import Signals
 from plrjax.runs.options import budgets, dotted, sweeps
-from plrjax.runs.options.config import RunConfig, changed
+from plrjax.runs.options.changes import changed
+from plrjax.runs.options.config import RunConfig
 from plrjax.runs.reporting import curves, sheet
 from plrjax.runs.storage import folder, logs, run, summary
 from plrjax.runs.storage.logs import Logs, Row
@@ -92,10 +93,13 @@ def _checked_part(path: Path, config: RunConfig, keeps_budget: bool) -> RunConfi
     if not processes.from_leader(lambda: checkpoints.numbers(path / folder.CHECKPOINTS)):
         _traced(program, is_new=True)
         return config
-    if keeps_budget:
+    try:
+        processes.from_leader(lambda: _is_finished(path, *_starting_point(path, config)))
+    except ConfigError:
+        if not keeps_budget:
+            raise
         own = processes.from_leader(lambda: folder.stored_config(path))
         return dataclasses.replace(config, updates=own.updates, env_steps=own.env_steps)
-    processes.from_leader(lambda: _is_finished(path, *_starting_point(path, config)))
     return config
 
 

@@ -14,7 +14,8 @@ from plrjax.curricula.traits import Traits, scores_differ, under
 from plrjax.runs.engine.experiment import Experiment
 from plrjax.runs.methods import entries
 from plrjax.runs.options import dotted, sweeps
-from plrjax.runs.options.config import RunConfig, sections_in_use, with_sections
+from plrjax.runs.options.changes import sections_in_use, with_sections
+from plrjax.runs.options.config import RunConfig
 from plrjax.runs.options.presets import preset
 from plrjax.runs.storage import logs
 from plrjax.runs.storage.logs import Row

@@ -13,7 +13,8 @@ import tomli_w
 from plrjax._core.checks import describe_character
 from plrjax._core.errors import ConfigError, refusing
 from plrjax.runs.options import dotted
-from plrjax.runs.options.config import RunConfig, changed
+from plrjax.runs.options.changes import changed
+from plrjax.runs.options.config import RunConfig
 from plrjax.runs.options.presets import preset
 from plrjax.saving import files
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from plrjax.runs.methods import entries
 from plrjax.runs.options import dotted
-from plrjax.runs.options.config import with_sections
+from plrjax.runs.options.changes import with_sections
 from plrjax.runs.options.presets import PRESETS
 
 _METAVARS: dict[Any, str] = {int: "N", float: "X", str: "NAME", bool: "true|false", dict: "NAME=X"}

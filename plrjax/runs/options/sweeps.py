@@ -13,7 +13,8 @@ import numpy as np
 
 from plrjax.runs.methods import entries
 from plrjax.runs.options import dotted
-from plrjax.runs.options.config import RunConfig, changed, sections_in_use
+from plrjax.runs.options.changes import changed, sections_in_use
+from plrjax.runs.options.config import RunConfig
 
 _MAX_SETTINGS, _MAX_NAME = 1024, 200
 

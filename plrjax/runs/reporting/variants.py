@@ -12,7 +12,7 @@ import numpy as np
 
 from plrjax._core.errors import ConfigError, refusing
 from plrjax.runs.options import dotted, sweeps
-from plrjax.runs.options.config import HOUSEKEEPING
+from plrjax.runs.options.changes import HOUSEKEEPING
 from plrjax.runs.reporting.estimates import Estimate, estimate
 from plrjax.runs.reporting.measures import TITLES, Judging
 from plrjax.runs.storage import folder, logs

@@ -14,7 +14,8 @@ from plrjax._core.errors import ConfigError, refusing
 from plrjax._core.types import PyTree
 from plrjax.runs.engine.experiment import Experiment
 from plrjax.runs.options import dotted, sweeps
-from plrjax.runs.options.config import BUDGETS, HOUSEKEEPING, RunConfig
+from plrjax.runs.options.changes import BUDGETS, HOUSEKEEPING
+from plrjax.runs.options.config import RunConfig
 from plrjax.runs.storage import folder
 from plrjax.runs.storage.logs import Logs, Row
 from plrjax.saving import checkpoints, files
