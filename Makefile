@@ -15,8 +15,10 @@ demo: .venv/.run
 test: .venv/.dev
 	.venv/bin/python -m pytest -n 2 --dist worksteal
 
+# The docs' commands compile some fifty programs, so they keep the quicker compiler.
 test-slow: .venv/.dev
-	.venv/bin/python -m pytest -n 2 --dist worksteal -m slow --default-compiler
+	.venv/bin/python -m pytest -n 2 --dist worksteal -m slow --default-compiler --ignore tests/test_docs.py
+	.venv/bin/python -m pytest -n 2 --dist worksteal -m slow tests/test_docs.py
 
 lint: .venv/.dev
 	.venv/bin/ruff check .
