@@ -43,16 +43,12 @@ class Until(Config):
     success: Scalar | None = None
 
     def __post_init__(self) -> None:
-        rules = checks.positive, checks.positive, checks.within, checks.fraction
-        given = [
-            (check, name, value)
-            for check, (name, value) in zip(rules, vars(self).items(), strict=True)
-            if value is not None
-        ]
+        rules: dict[str, Any] = {"mean_return": checks.within, "success": checks.fraction}
+        given = {name: value for name, value in vars(self).items() if value is not None}
         if not given:
             raise ValueError("Until needs one of steps, episodes, mean_return and success")
-        for check, name, value in given:
-            check(name, value)
+        for name, value in given.items():
+            rules.get(name, checks.positive)(name, value)
             if isinstance(value, int):
                 object.__setattr__(self, name, float(value))  # JAX has no integer of 10**10.
 
