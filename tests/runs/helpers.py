@@ -104,7 +104,8 @@ def traced(experiment):
 
     def once(held_out, tasks):
         lane = Replica(np.int32(0), {})
-        kinds.append(type(experiment.learner({}, tasks).curriculum))
+        learner = experiment.learner({}, tasks)
+        kinds.append(type(getattr(learner, "curriculum", learner)))
         state = experiment.init(lane, tasks)
         after, outcome = experiment.step(lane, state, tasks, np.int32(1), jnp.ones(2))
         assert jax.eval_shape(lambda: after) == jax.eval_shape(lambda: state)
