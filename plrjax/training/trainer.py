@@ -199,7 +199,11 @@ class Trainer(Learner[TrainState]):
         return self.curriculum._traits()
 
     def _check_score(self, state: TrainState) -> None:
-        if (score := self._traits().score) is not None:
+        try:
+            score = self._traits().score
+        except jax.errors.ConcretizationTypeError:  # Its floats are traced, so `step` must tell.
+            return
+        if score is not None:
             policy = self.agent.behavior(state.agent)
             _, trajectory, _ = rollout(jax.random.key(0), self.env, policy, state.actors, 1)
             signal(score, self.agent.add_advantages(trajectory))

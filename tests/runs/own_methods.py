@@ -139,3 +139,8 @@ class Growing(Counting):
 
 unreadable = runs.Method(_near, {"unreadable": Unreadable})
 stamping, growing = Stamping(), Growing()
+
+
+def computed(space):
+    parts = [plrjax.Uniform(space), plrjax.PLR(space, min_fill=jnp.exp(-1.0))]
+    return plrjax.Mixture(parts, jnp.array([1.0, 3.0]))

@@ -17,6 +17,7 @@ from plrjax._core.control import take
 from plrjax.host import Actor
 from plrjax.runs.engine.experiment import Experiment
 from plrjax.runs.engine.loop import Loop
+from plrjax.runs.engine.program import Program
 from plrjax.runs.methods import entries
 from plrjax.runs.options import sweeps
 from plrjax.runs.options.config_files import to_toml
@@ -75,6 +76,11 @@ def test_a_function_is_a_curriculum_and_a_score_may_be_a_class():
     assert traced(Experiment(TINY.replace(curriculum=f"{OWN}:small_plr")))[0] is PLR
     experiment = Experiment(TINY.replace(plr={"score": f"{OWN}:Distance"}))
     assert type(experiment.learner({}, None).curriculum.score).__name__ == "Distance"
+
+
+def test_a_curriculum_may_compute_its_floats_with_jax():
+    like = Program(TINY.replace(curriculum=f"{OWN}:computed")).trace()
+    assert len(like.curriculum.parts) == 2
 
 
 def test_a_scores_own_options_are_swept(tmp_path):
