@@ -175,10 +175,8 @@ class PLR(Curriculum[PLRState, LevelTicket]):
             state = state.replace(buffer=buffer)
             trajectory = play_without_gradient(play, play_key, tickets.levels)
             proposer, totals = self._review_scouts(state.proposer, tickets, trajectory)
-            state, write = (
-                state.replace(proposer=proposer),
-                Partial(_score_scouts, self, tickets, totals),
-            )
+            state = state.replace(proposer=proposer)
+            write = Partial(_score_scouts, self, tickets, totals)
             if postponed is not None and is_blind:
                 postponed.append(write)
             else:

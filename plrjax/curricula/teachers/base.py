@@ -21,7 +21,7 @@ from plrjax.curricula.base import Curriculum, CurriculumState, Ticket, check_rol
 from plrjax.curricula.traits import Traits
 from plrjax.scoring.episodes import Episodes, advance
 from plrjax.scoring.trajectory import Trajectory
-from plrjax.spaces import Box, as_points
+from plrjax.spaces import Box, as_points, corners
 
 _NUM_LOGGED = 32
 
@@ -168,7 +168,7 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
         drawn, old = take(drawn, slice(_NUM_LOGGED)), before.num_draws
         is_new = drawn.serial - old.low - 1 < (after.num_draws - old).low
         is_new &= ~jnp.tril(drawn.serial[:, None] == drawn.serial[None], -1).any(axis=1)
-        bounds = jnp.array(list(self.space.bounds.values()), jnp.float32)
+        bounds = corners(self.space).T
         return Draws(drawn, is_new, dict(zip(self.space.bounds, bounds, strict=True)))
 
     def _start_state(self, kind: type[State], num_actors: int, **fields: PyTree) -> State:

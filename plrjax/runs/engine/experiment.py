@@ -141,10 +141,8 @@ class Experiment:
     ) -> tuple[Metrics, TopLevels | None]:
         """Every evaluation has the same levels and the same luck, so that runs compare well."""
         learner, problem = self.learner(replica.setting, tasks), self.problem
-        policy, limits = (
-            learner.policy(learner.params(state)),
-            (problem.max_steps, self.config.eval_episodes),
-        )
+        policy = learner.policy(learner.params(state))
+        limits = problem.max_steps, self.config.eval_episodes
         evaluation = evaluate(key_of_seed(1), problem.eval_env, policy, held_out, *limits)
         metrics = {f"eval/{name}": value for name, value in evaluation.metrics().items()}
         if (kept := learner.scored_levels(state)) is None:
