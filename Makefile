@@ -41,6 +41,7 @@ bench: .venv-bench/.peers
 	.venv-bench/bin/python -m bench.replay_soak
 	.venv-bench/bin/python -m bench.teachers
 	.venv-bench/bin/python -m bench.hypercube
+	.venv-bench/bin/python -m bench.forecast_cost
 	.venv-bench/bin/python -m bench.stateful
 	.venv-bench/bin/python -m bench.copies
 	.venv-bench/bin/python -m bench.updates

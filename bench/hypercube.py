@@ -6,7 +6,8 @@ import jax
 import numpy as np
 
 from bench import timing
-from plrjax import ADR, ALPGMM, Trajectory, Uniform
+from bench.learning import noise
+from plrjax import ADR, ALPGMM, Forecast, Trajectory, Uniform
 from plrjax.envs import Hypercube
 
 NUM_EPISODES, NUM_SEEDS = 20_000, 10
@@ -42,6 +43,16 @@ SETTINGS = {
     "64 actors": (Hypercube(), 64),
     "10 irrelevant dimensions": (Hypercube(num_irrelevant=10), 1),
 }
+FORECASTS = {
+    "Uniform": Uniform,
+    "ALP-GMM": ALPGMM,
+    "Forecast": Forecast,
+    "with noise as features": functools.partial(Forecast, features=noise.features),
+    "with no choice among candidates": functools.partial(Forecast, sharpness=0.0),
+    "with no edits": functools.partial(Forecast, num_edits=0),
+    "with no replay": functools.partial(Forecast, replay_prob=0.0),
+}
+IRRELEVANT = {f"{n} irrelevant": (Hypercube(num_irrelevant=n), 64) for n in (0, 10, 50)}
 
 
 def mastered(make, cube, num_actors):
@@ -50,8 +61,13 @@ def mastered(make, cube, num_actors):
     return f"{np.mean(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
 
 
+def table(teachers, settings):
+    timing.heading(f"Mean and range of {NUM_SEEDS} seeds", *settings)
+    for name, make in teachers.items():
+        timing.row(name, *(mastered(make, *setting) for setting in settings.values()))
+
+
 if __name__ == "__main__":
     print(timing.machine())
-    timing.heading(f"Mean and range of {NUM_SEEDS} seeds", *SETTINGS)
-    for name, make in TEACHERS.items():
-        timing.row(name, *(mastered(make, *setting) for setting in SETTINGS.values()))
+    table(TEACHERS, SETTINGS)
+    table(FORECASTS, IRRELEVANT)

@@ -8,6 +8,8 @@ from plrjax import _moved, envs
 from plrjax._core.counters import Counter
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket
 from plrjax.curricula.combined import CombinedState, PartTicket
+from plrjax.curricula.forecast.curriculum import Forecast
+from plrjax.curricula.forecast.proposer import Forecaster
 from plrjax.curricula.levels.accel import ACCEL, ACCELState
 from plrjax.curricula.levels.buffer import LevelBuffer, LevelDraw
 from plrjax.curricula.levels.edits import Edits
@@ -74,6 +76,8 @@ __all__ = [
     "Edits",
     "Feedback",
     "Finite",
+    "Forecast",
+    "Forecaster",
     "GaussianMixture",
     "Generated",
     "Handle",

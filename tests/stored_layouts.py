@@ -28,6 +28,7 @@ def lines():
         plrjax.PLR(box, score="learnability"),
         plrjax.ALPGMM(box, warm_start=True),
         plrjax.Sequential(tasks),
+        plrjax.Forecast(box),
         *(plrjax.TaskPLR(tasks, score=score) for score in ("max_mc", "learnability")),
     ):
         yield f"{type(curriculum).__name__} {leaves(lambda c=curriculum: c.init(KEY, 3))}"

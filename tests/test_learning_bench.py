@@ -16,7 +16,8 @@ def test_no_method_was_tuned_more_than_uniform_or_on_reported_seeds(task):
     efforts = {method: tuning.effort(task, method) for method in TASKS[task].methods}
     assert efforts[BASELINE] == max(efforts.values())
     for method in efforts:
-        assert len(tuning.settings(task, method)[0].scores) > 1
+        if TASKS[task].methods[method].tuned:
+            assert len(tuning.settings(task, method)[0].scores) > 1
         config = job.config_of(task, method)
         assert config.first_seed + config.seeds <= tuning.FIRST_SEED
         assert config.level_seed != tuning.LEVEL_SEED

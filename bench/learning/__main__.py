@@ -54,7 +54,7 @@ def main():
         parser.error(f"unknown task {min(unknown)!r}; the tasks are {', '.join(TASKS)}")
 
     out.mkdir(parents=True, exist_ok=True)
-    if has_mazes := any(TASKS[task].preset == "maze" for task in tasks):
+    if has_mazes := any(TASKS[task].preset.startswith("maze") for task in tasks):
         from bench.jaxued_peer import published_text
 
         (out / job.PUBLISHED).write_text(published_text())

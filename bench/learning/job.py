@@ -13,24 +13,32 @@ from plrjax.runs.engine.experiment import Experiment
 from plrjax.saving import files
 
 RESULTS, PUBLISHED = "results.json", "published.txt"
-NUM_SEEDS = 10
-_NUM_EVALUATIONS = 20
+_NUM_EVALUATIONS, _PAPERS_LIMIT = 20, 450
 
 
 def config_of(task, method):
-    config = TASKS[task].config(method, tuning.settings(task, method)[0].options)
+    own = TASKS[task].methods[method]
+    best = tuning.settings(task, method)[0].options if own.tuned else {}
+    config = TASKS[task].config(method, best)
     most_updates = config.env_steps // (config.num_actors * config.num_steps)
-    return config.replace(seeds=NUM_SEEDS, eval_every=max(most_updates // _NUM_EVALUATIONS, 1))
+    return config.replace(seeds=own.num_seeds, eval_every=max(most_updates // _NUM_EVALUATIONS, 1))
 
 
 def train_and_examine(config, folder, published):
     """Goes on from wherever it was stopped. The results have each seed's success on each set."""
     run = runs.train(config, folder, progress=False, resume=True)
     results = _on_held_out(run)
+    if config.preset.startswith("maze"):
+        results["published"] = _on_file(folder, published, config.maze.max_steps)
+    if config.preset == "maze-record":
+        results["published, 450"] = _on_file(folder, published, _PAPERS_LIMIT)
     if config.preset == "maze":
-        results["published"] = runs.evaluate(folder, [published], num_episodes=32)[0]["success"]
         results["random, worst"] = runs.evaluate(folder, random_levels=1000)[-1]["success"]
     files.replace(folder / RESULTS, json.dumps(results).encode())
+
+
+def _on_file(folder, path, max_steps):
+    return runs.evaluate(folder, [path], num_episodes=32, max_steps=max_steps)[0]["success"]
 
 
 def _on_held_out(run):

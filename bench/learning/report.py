@@ -19,6 +19,7 @@ _SETS = {
     "held-out": "Held-out",
     "worst": "Their worst 10%",
     "published": "Eight published",
+    "published, 450": "The same in 450 steps",
     "random, worst": "Worst 10% of random",
 }
 
@@ -66,7 +67,7 @@ def verdict(own, baseline, steps, budget):
 
 
 def print_table(task, results):
-    baseline, budget = results[BASELINE].final["held-out"], TASKS[task].options["env_steps"]
+    baseline, budget = results[BASELINE].final["held-out"], job.config_of(task, BASELINE).env_steps
     goal = results[BASELINE].curves.final("eval/success").value  # From the curves' own episodes.
     sets = [name for name in _SETS if name in results[BASELINE].final]
     print(f"\n### {TASKS[task].title}: {budget:,} steps")
@@ -80,7 +81,7 @@ def print_table(task, results):
             *("{:.2f} ({:.2f}–{:.2f})".format(*result.final[name]) for name in sets),  # noqa: RUF001
             f"{steps / budget:.0%}" if steps < math.inf else "never",
             _two_digits(seconds / len(result.curves.curves)) if seconds < math.inf else "",
-            str(tuning.effort(task, method)),
+            str(tuning.effort(task, method) or ""),
             "" if method == BASELINE else outcome,
         )
 

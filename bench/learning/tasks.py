@@ -18,10 +18,11 @@ _WEIGHTS = ("replay.beta", "replay.final_beta")
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """`tuned` has the names of options, or of whole sections."""
+    """`tuned` has the names of options, or of whole sections. With none, it has no trials."""
 
     options: dict
-    tuned: tuple[str, ...]
+    tuned: tuple[str, ...] = ()
+    num_seeds: int = 10
 
 
 def _curriculum(name, *tuned, num_tasks=0):
@@ -58,6 +59,28 @@ _BUFFERS = {
     "unreal": _buffer("unreal", *_WEIGHTS),
     "balanced": _buffer("balanced"),
 }
+
+
+def _forecast(num_seeds=10, **options):
+    return Method({"curriculum": "forecast", "forecast": options}, num_seeds=num_seeds)
+
+
+# These share the task's learner, and Forecast has its defaults.
+_FORECASTS = {
+    BASELINE: Method({"curriculum": "uniform"}),
+    "forecast": _forecast(),
+    "noise-features": _forecast(features="bench.learning.noise:features"),
+}
+_NO_SOLVER = {"no-solver": _forecast(features="level")}
+_ABLATIONS = {
+    "no-choice": {"sharpness": 0.0},
+    "no-edits": {"num_edits": 0},
+    "no-replay": {"replay_prob": 0.0},
+}
+
+
+def _ablations(num_seeds, **more):
+    return {name: _forecast(num_seeds, **x) for name, x in (_ABLATIONS | more).items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,4 +130,31 @@ TASKS = {
     "mountain-car": Task("Mountain car", "mountain-car", {"env_steps": 400_000}, _BOX),
     "pendulum": Task("Pendulum's length and mass", "pendulum", {"env_steps": 1_000_000}, _BOX),
     "replay": Task("DQN's buffer, flipping 9 bits", "bit-flipping", _DQN_ON_BITS, _BUFFERS),
+    "forecast-maze-60": Task(
+        "Forecast on mazes, 60 wall draws", "maze", _MAZES, _FORECASTS | _NO_SOLVER
+    ),
+    "forecast-maze-200": Task(
+        "Forecast on mazes, 200 wall draws",
+        "maze",
+        _MAZES | {"maze.num_walls": 200},
+        _FORECASTS | _NO_SOLVER | _ablations(3, **{"flags-only": {"outcome": "success"}}),
+    ),
+    "forecast-bits": Task(
+        "Forecast on 12 bits",
+        "bit-flipping",
+        _bits(12, 1_500_000) | {"ppo.entropy_coef": 0.2},
+        _FORECASTS | _ablations(10),
+    ),
+    "forecast-pendulum": Task(
+        "Forecast on the pendulum",
+        "pendulum",
+        {"env_steps": 1_000_000, "num_tasks": 0},
+        _FORECASTS | {"alp-gmm": Method({"curriculum": "alp-gmm"})},
+    ),
+    "maze-record": Task(
+        "The maze record",
+        "maze-record",
+        {},
+        {name: Method({"curriculum": name}, num_seeds=5) for name in (BASELINE, "forecast")},
+    ),
 }

@@ -207,6 +207,14 @@ class TrueIndex(Node):
         return row * WORD + nth_bit(word, k - gather(self.ends, row) + _count_bits(word))
 
 
+def spread_of(mask: Bool[Array, "K"], most: int) -> tuple[Int[Array, "most"], Int[Array, ""]]:
+    """The true rows, or if there are more than ``most`` an even spread of them; and how many."""
+    index, most = TrueIndex.of(mask), min(most, len(mask))
+    stride = jnp.maximum(jnp.float32(index.count) / most, 1)
+    ranks = jnp.int32(jnp.arange(most, dtype=jnp.float32) * stride)
+    return index.nth(ranks), jnp.minimum(index.count, most)
+
+
 def pack_bits(mask: Bool[Array, "... 32"]) -> UInt32[Array, "..."]:
     """One word for each row of a mask, whose first entry is the lowest bit."""
     bits = mask.astype(jnp.uint32) << positions(mask, jnp.uint32)

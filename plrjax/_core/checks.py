@@ -111,6 +111,12 @@ def pair(name: str, value: Any, meaning: str) -> tuple[Any, Any]:
     return first, second
 
 
+def return_range(value: Any) -> tuple[Any, Any]:
+    low, high = pair("return_range", value, "(low, high)")
+    positive("return_range's high minus its low", high - low)
+    return low, high
+
+
 def fraction(name: str, value: Any, minimum: float = 0) -> None:
     """Requires a number from ``minimum`` to 1."""
     values = _numbers(name, value)

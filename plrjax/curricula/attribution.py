@@ -59,10 +59,25 @@ def attribute(
     slot, serial, now = (x[1:] != x[:-1] for x in (closed.owner.slot, closed.owner.serial, is_now))
     begins = jnp.pad(slot | serial | now, ((1, 0), (0, 0)))
     goes_on = ~jnp.roll(begins, -1, axis=0)
-    to_come = accumulate(Totals._plus, Totals._of(closed), goes_on, reverse=True)
+    to_come = _sums_to_come(Totals._of(closed), goes_on)
     totals = jax.tree.map(flat, select(begins | (rows == 0), to_come, Totals._none()))
-    tickets = take(_join(playing, jax.tree.map(flat, drawn)), position(source))
+    tickets = _join(playing, jax.tree.map(flat, drawn))
+    if valid is not None:
+        tickets = take(tickets, position(source))
     return take(tickets, slice(-num_actors, None)), Attribution(tickets, totals, flat(begins))
+
+
+def _sums_to_come(each: Totals, goes_on: Bool[Array, "T B"]) -> Totals:
+    """The sums are stacked, because the cost is mostly per step and array."""
+    leaves, structure = jax.tree.flatten(each)
+    is_best = jnp.array([leaf is each.best_return for leaf in leaves])[:, None]
+
+    def plus(a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.where(jax.lax.broadcast_to_rank(is_best, a.ndim), jnp.maximum(a, b), a + b)
+
+    stacked = jnp.stack(leaves, axis=1)
+    to_come = accumulate(plus, stacked, jnp.broadcast_to(goes_on[:, None], stacked.shape), True)
+    return jax.tree.unflatten(structure, jnp.unstack(to_come, axis=1))
 
 
 def _join(first: PyTree, second: PyTree) -> PyTree:

@@ -193,6 +193,10 @@ class Curriculum(Config, abc.ABC, Generic[State, Drawn]):
     def _traits(self) -> Traits:
         return Traits()
 
+    def _forecast(self, state: State, levels: PyTree) -> Float[Array, "n"] | None:
+        """The outcomes that it expects on some levels, if it has a model of them."""
+        return None
+
     def _draws(self, before: State, after: State, drawn: Drawn) -> PyTree:
         """What a teacher drew in an update, for ``lessons.jsonl``."""
         return None

@@ -69,6 +69,11 @@ class Problem:
         return jax.eval_shape(first_flag) is not None
 
     @property
+    def features(self) -> Callable[[PyTree], PyTree] | None:
+        """For ``Forecast``, if there is anything better than the level's own numbers."""
+        return None
+
+    @property
     def eval_env(self) -> Env:
         """The environment to evaluate in, for up to ``max_steps``."""
         return self.env
@@ -151,6 +156,10 @@ class Mazes(Problem):
         rows = {("family", name): index[i].ravel() for i, name in enumerate(families)}
         rows |= {("size", f"{n}x{n}"): index[:, i].ravel() for i, n in enumerate(SIZES)}
         return maze.concatenate(families.values()), rows
+
+    @property
+    def features(self) -> Callable[[PyTree], PyTree]:
+        return maze.features
 
     @property
     def eval_env(self) -> Env:

@@ -4,6 +4,8 @@ import abc
 from collections.abc import Callable
 from typing import Generic, Self, TypeVar
 
+import jax
+
 from plrjax._core.config import Config
 from plrjax._core.counters import Counter
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
@@ -83,6 +85,10 @@ class Learner(Config, abc.ABC, Generic[State]):
 
     def _check_score(self, state: State) -> None:
         """Raises if rollouts lack what a score reads, seconds before tracing ``step`` would."""
+
+    def _forecast(self, state: State, levels: PyTree) -> jax.Array | None:
+        """The outcomes that its curriculum expects on some levels, for ``levels.jsonl``."""
+        return None
 
     def _draws(self, before: State, after: State) -> PyTree:
         """What its teacher drew in an update, for ``lessons.jsonl``."""

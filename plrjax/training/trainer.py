@@ -208,6 +208,9 @@ class Trainer(Learner[TrainState]):
             _, trajectory, _ = rollout(jax.random.key(0), self.env, policy, state.actors, 1)
             signal(score, self.agent.add_advantages(trajectory))
 
+    def _forecast(self, state: TrainState, levels: PyTree) -> jax.Array | None:
+        return self.curriculum._forecast(state.curriculum, levels)
+
     def _draws(self, before: TrainState, after: TrainState) -> PyTree:
         return self.curriculum._draws(before.curriculum, after.curriculum, after.drawn)
 

@@ -19,6 +19,7 @@ from plrjax import (
     Box,
     Curriculum,
     Finite,
+    Forecast,
     Generated,
     Mixture,
     Sequential,
@@ -54,6 +55,7 @@ CURRICULA = {
     ),
     "accel": lambda x: ACCEL(BOX, capacity=12, min_fill=x, num_edits=2, num_scouts=3),
     "unscouted-accel": lambda x: ACCEL(BOX, robust=False, capacity=6, edit_prob=x, num_edits=1),
+    "forecast": lambda x: Forecast(BOX, capacity=6, history_size=8, hidden_sizes=(4,), hardness=x),
     "sfl": lambda x: SFL(BOX, num_candidates=10, capacity=3, search_every=3, replay_prob=x),
     "alp-gmm": lambda x: ALPGMM(
         BOX, fit_rate=12, history_size=4, max_components=2, uniform_prob=x / 2

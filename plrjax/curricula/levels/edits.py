@@ -79,7 +79,7 @@ class Edits(Proposer):
 
     def update(self, state: PyTree, feedback: Feedback) -> PyTree:
         state = state.replace(fresh=self.fresh.update(_own(state).fresh, feedback))
-        tickets, _, played, buffer = feedback
+        tickets, played, buffer = feedback.tickets, feedback.played, feedback.buffer
         if buffer is None:
             return state
         replayed, n = played & tickets.replayed, len(state.parents.serial)
@@ -118,14 +118,21 @@ class Edits(Proposer):
         return state, when(breeds, lambda _: self._children(key, space, parents), proposal)
 
     def _children(self, key: Key, space: Space, parents: LevelTicket) -> Proposal:
-        n = len(parents.serial)
+        first = Proposal(parents.levels, parents.num_edits)
+        return take(descendants(key, space, first, self.num_edits), -1)
 
-        def edit(levels: PyTree, keys: jax.Array) -> tuple[PyTree, None]:
-            edited = jax.vmap(space.mutate)(keys, levels)
-            return checks.rows_like("mutate(levels)", edited, levels, n), None
 
-        levels, _ = jax.lax.scan(edit, parents.levels, jax.random.split(key, (self.num_edits, n)))
-        return Proposal(levels, parents.num_edits + self.num_edits)
+def descendants(key: Key, space: Space, parents: Proposal, num_edits: int) -> Proposal:
+    """[num_edits, n]: each of n levels after one edit, after two, and so on."""
+    n = checks.batch_size("parents", parents)
+
+    def edit(old: Proposal, keys: jax.Array) -> tuple[Proposal, Proposal]:
+        assert old.num_edits is not None
+        edited = jax.vmap(space.mutate)(keys, old.levels)
+        new = Proposal(checks.rows_like("mutate(levels)", edited, old.levels, n), old.num_edits + 1)
+        return new, new
+
+    return jax.lax.scan(edit, parents, jax.random.split(key, (num_edits, n)))[1]
 
 
 def check_can_mutate(owner: str, space: Space) -> None:

@@ -264,7 +264,8 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         self, proposer: PyTree, tickets: LevelTicket, trajectory: Trajectory
     ) -> tuple[PyTree, Totals]:
         totals = Totals._of_scouts(signal(self.score, trajectory), trajectory)
-        told = self.make_proposer().update(proposer, Feedback(tickets, totals, tickets.valid, None))
+        feedback = Feedback(tickets, totals, tickets.valid, None, trajectory.success is not None)
+        told = self.make_proposer().update(proposer, feedback)
         return select(tickets.valid[0], told, proposer), totals
 
     @functools.partial(jax.jit, static_argnames="n")
@@ -302,7 +303,8 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         offers = tickets.valid & ~tickets.replayed & (totals.episodes + totals.rejected > 0)
         by_step = len(offers) > 2 * self._num_actors(state)
         buffer = self._scoring_rule().add(state.buffer, tickets, totals, True, by_step)
-        feedback = Feedback(tickets, totals, played & tickets.valid, buffer)
+        has_success = trajectory.success is not None
+        feedback = Feedback(tickets, totals, played & tickets.valid, buffer, has_success)
         return state.replace(
             buffer=buffer,
             num_offers=tally(state.num_offers, offers),

@@ -34,12 +34,14 @@ class Feedback(NamedTuple):
         totals: The episodes that closed on each. In a row that is padding, there are none.
         played: Whether the draw had steps in this rollout. Others only close an earlier episode.
         buffer: With the rollout's scores in it; or ``None`` if the rollout was scouted.
+        has_success: Whether it had success flags. If not, any return above 0 counts as a success.
     """
 
     tickets: LevelTicket
     totals: Totals
     played: Bool[Array, "K"]
     buffer: LevelBufferState | None
+    has_success: bool
 
 
 class Proposer(Config):

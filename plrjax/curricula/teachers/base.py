@@ -133,9 +133,7 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
                 f"got {type(self.space).__name__}"
             )
         if self.return_range is not None:
-            low, high = checks.pair("return_range", self.return_range, "(low, high)")
-            checks.positive("return_range's high minus its low", high - low)
-            object.__setattr__(self, "return_range", (low, high))
+            object.__setattr__(self, "return_range", checks.return_range(self.return_range))
 
     def sample(
         self, key: Key, state: State, n: int, where: ArrayLike | None = None

@@ -16,10 +16,11 @@ class PackedGrid(Node):
     width: int = struct.field(pytree_node=False)
 
     @classmethod
-    def of(cls, grid: Bool[Array, "height width"]) -> "PackedGrid":
-        height, width = grid.shape
+    def of(cls, grid: Bool[Array, "*batch height width"]) -> "PackedGrid":
+        *rows, width = grid.shape
         per_word = min(width, 32)
-        runs = jnp.pad(grid, ((0, 0), (0, -width % per_word))).reshape(height, -1, per_word)
+        padded = jnp.pad(grid, [(0, 0)] * len(rows) + [(0, -width % per_word)])
+        runs = padded.reshape(*rows, padded.shape[-1] // per_word, per_word)
         bits = runs.astype(jnp.uint32) << positions(runs, jnp.uint32)
         return cls(bits.sum(axis=-1, dtype=jnp.uint32), width)
 
@@ -27,6 +28,13 @@ class PackedGrid(Node):
         word, bit = jnp.divmod(jnp.arange(self.width, dtype=jnp.uint32), 32)
         words = self.words[..., word]
         return (words >> jnp.broadcast_to(bit, words.shape)) & 1 == 1
+
+    def neighbours(self) -> UInt32[Array, "*batch height words"]:
+        """The cells next to a set one, some of which may lie beyond the last column."""
+        above, below, left, right = (
+            _moved(self.words, by, axis) for axis in (-2, -1) for by in (1, -1)
+        )
+        return above | below | self.words << 1 | left >> 31 | self.words >> 1 | right << 31
 
     def square(self, top: jax.Array, left: jax.Array) -> UInt32[Array, ""]:
         """Five rows of five cells, as 25 bits in reading order. Cells outside the grid are 0."""
@@ -37,3 +45,9 @@ class PackedGrid(Node):
         five = (self.words >> drop << lift) & jnp.where(offset < 32, jnp.uint32(31), 0)
         placed = jnp.where((row >= 0) & (row < 5), five << (5 * row).astype(jnp.uint32), 0)
         return placed.sum(dtype=jnp.uint32)
+
+
+def _moved(words: jax.Array, by: int, axis: int) -> jax.Array:
+    """Each takes the word that is ``by`` before it, or 0. XLA fuses a roll, and not a pad."""
+    place = jax.lax.broadcasted_iota(jnp.int32, words.shape, words.ndim + axis) - by
+    return jnp.where((place >= 0) & (place < words.shape[axis]), jnp.roll(words, by, axis), 0)

@@ -10,8 +10,9 @@ from jaxtyping import Array, Bool, Int
 
 from plrjax._core import checks
 from plrjax._core.arrays import is_at
-from plrjax._core.control import take
+from plrjax._core.control import in_any_row, take
 from plrjax._core.nodes import Node
+from plrjax.envs.maze.bits import PackedGrid
 
 
 class MazeLevel(Node):
@@ -80,7 +81,7 @@ def concatenate(stacks: Iterable[MazeLevel]) -> MazeLevel:
 
 def shortest_path(level: MazeLevel) -> Int[Array, "*batch"]:
     """The fewest moves from agent to goal, turns not counted; -1 if there is no way."""
-    return _flood(checked(level))
+    return _flood(checked(level))[0]
 
 
 def is_solvable(level: MazeLevel) -> Bool[Array, "*batch"]:
@@ -88,29 +89,44 @@ def is_solvable(level: MazeLevel) -> Bool[Array, "*batch"]:
     return shortest_path(level) >= 0
 
 
+def features(level: MazeLevel) -> dict[str, jax.Array]:
+    """Five numbers that say how hard a maze is, for ``Forecast``. The first three take a search.
+
+    They are whether it is ``solvable``, its ``path_length`` or 0, the ``area`` that the agent can
+    reach, its ``walls``, and the ``distance`` to the goal in rows plus columns.
+    """
+    level = checked(level)
+    length, area = _flood(level)
+    return {
+        "solvable": length >= 0,
+        "path_length": length.clip(0),
+        "area": area,
+        "walls": level.walls.sum(axis=(-2, -1), dtype=jnp.int32),
+        "distance": abs(level.agent - level.goal).sum(axis=-1, dtype=jnp.int32),
+    }
+
+
 @jax.jit
-def _flood(level: MazeLevel) -> jax.Array:
-    """Breadth-first search, with the frontier as a grid."""
-    goal = cell_mask(level.goal, level.walls.shape)
-    margins = [(0, 0)] * level.heading.ndim + [(1, 1), (1, 1)]
+def _flood(level: MazeLevel) -> tuple[jax.Array, jax.Array]:
+    """Breadth-first search on packed bits: the path's length or -1, and the cells reached."""
+    shape = level.walls.shape
+    floor, start, goal = (
+        PackedGrid.of(grid)
+        for grid in (~level.walls, cell_mask(level.agent, shape), cell_mask(level.goal, shape))
+    )
+
+    def has_goal(reached: jax.Array) -> jax.Array:
+        return (reached & goal.words != 0).any(axis=(-2, -1))
 
     def spread(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        frontier, closed, moves, length = carry
-        arrived = jnp.any(frontier & goal, axis=(-2, -1))
-        wide = jnp.pad(frontier, margins)
-        vertical = wide[..., :-2, 1:-1] | wide[..., 2:, 1:-1]
-        beside = vertical | wide[..., 1:-1, :-2] | wide[..., 1:-1, 2:]
-        frontier = beside & ~closed & ~arrived[..., None, None]
-        return frontier, closed | frontier, moves + 1, jnp.where(arrived, moves, length)
+        old, _, length = carry
+        new = old | floor.words & floor.replace(words=old).neighbours()
+        return new, in_any_row((new != old).any()), length + jnp.int32(~has_goal(old))
 
-    start = cell_mask(level.agent, level.walls.shape)
-    first: tuple[jax.Array, ...] = (
-        start,
-        start | level.walls,
-        jnp.int32(0),
-        jnp.full_like(level.heading, -1),
-    )
-    return jax.lax.while_loop(lambda carry: carry[0].any(), spread, first)[3]
+    first: tuple[jax.Array, ...] = start.words, jnp.bool_(True), jnp.zeros_like(level.heading)
+    reached, _, length = jax.lax.while_loop(lambda carry: carry[1], spread, first)
+    area = jax.lax.population_count(reached).sum(axis=(-2, -1), dtype=jnp.int32)
+    return jnp.where(has_goal(reached), length, -1), area
 
 
 @jax.jit

@@ -27,7 +27,7 @@ from plrjax.sampling.draws import highest
 from plrjax.saving.snapshots import is_key, leaves_of, without_keys
 from plrjax.training import Learner, Trainer, evaluate
 
-NUM_TOP = 32
+NUM_TOP, _NUM_FORECASTS = 32, 128
 
 
 class Outcome(NamedTuple):
@@ -52,6 +52,18 @@ class TopLevels(NamedTuple):
     scores: jax.Array
     measures: dict[str, jax.Array]
     present: jax.Array
+
+
+class Examined(NamedTuple):
+    """What an evaluation finds.
+
+    Attributes:
+        forecast: The ``outcomes`` that a model expects on some levels, and their ``measures``.
+    """
+
+    metrics: Metrics
+    top: TopLevels | None = None
+    forecast: dict[str, PyTree] | None = None
 
 
 class Experiment:
@@ -103,6 +115,7 @@ class Experiment:
             problem.network,
             self.mesh,
             functools.partial(entries.make, config),
+            problem.features,
         )
         if isinstance(made := setup.make("curriculum"), Learner):
             return made
@@ -136,9 +149,7 @@ class Experiment:
         draws = learner._draws(state, after)
         return after, Outcome(metrics, learner.scouted_steps(after), is_finite, draws)
 
-    def examine(
-        self, replica: Replica, state: PyTree, tasks: PyTree, held_out: PyTree
-    ) -> tuple[Metrics, TopLevels | None]:
+    def examine(self, replica: Replica, state: PyTree, tasks: PyTree, held_out: PyTree) -> Examined:
         """Every evaluation has the same levels and the same luck, so that runs compare well."""
         learner, problem = self.learner(replica.setting, tasks), self.problem
         policy = learner.policy(learner.params(state))
@@ -146,10 +157,14 @@ class Experiment:
         evaluation = evaluate(key_of_seed(1), problem.eval_env, policy, held_out, *limits)
         metrics = {f"eval/{name}": value for name, value in evaluation.metrics().items()}
         if (kept := learner.scored_levels(state)) is None:
-            return metrics, None
+            return Examined(metrics)
         top = highest(NUM_TOP, jnp.nan_to_num(kept.scores), kept.present)
         levels, scores = take(kept[:2], top)
-        return metrics, TopLevels(without_keys(levels), scores, problem.measure(levels), top >= 0)
+        best = TopLevels(without_keys(levels), scores, problem.measure(levels), top >= 0)
+        typical, forecast = problem.space.sample_batch(key_of_seed(2), _NUM_FORECASTS), None
+        if (outcomes := learner._forecast(state, typical)) is not None:
+            forecast = {"outcomes": outcomes, "measures": problem.measure(typical)}
+        return Examined(metrics, best, forecast)
 
     def _draw_levels(self) -> tuple[PyTree, PyTree]:
         space, split = self.problem.space, self.config.eval_levels

@@ -10,10 +10,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from plrjax._core import checks
 from plrjax._core.errors import refusing
-from plrjax._core.types import Metrics, PyTree
+from plrjax._core.types import PyTree
 from plrjax.runs import imports
 from plrjax.runs.engine import memory, processes
-from plrjax.runs.engine.experiment import Experiment, Outcome, TopLevels
+from plrjax.runs.engine.experiment import Examined, Experiment, Outcome
 from plrjax.runs.options.budgets import Budget
 from plrjax.runs.options.config import RunConfig
 from plrjax.runs.options.sweeps import Replica, num_replicas
@@ -125,7 +125,7 @@ class Program:
             self._replica, state, self._tasks, np.int32(update), np.array(budget, np.float32)
         )
 
-    def examine(self, state: PyTree) -> tuple[Metrics, TopLevels | None]:
+    def examine(self, state: PyTree) -> Examined:
         return self._examine(self._replica, state, self._tasks, self._held_out)
 
     def _jit(

@@ -7,8 +7,7 @@ import jax
 import numpy as np
 
 from plrjax._core.control import take
-from plrjax._core.types import Metrics
-from plrjax.runs.engine.experiment import Experiment, Outcome, TopLevels
+from plrjax.runs.engine.experiment import Examined, Experiment, Outcome, TopLevels
 from plrjax.runs.reporting.measures import HAS_SUCCESS
 from plrjax.runs.storage import logs
 from plrjax.runs.storage.logs import Row
@@ -19,7 +18,7 @@ class Update(NamedTuple):
 
     number: int
     outcome: Outcome
-    examined: tuple[Metrics, TopLevels | None] | None = None
+    examined: Examined | None = None
 
     def env_steps(self, experiment: Experiment) -> list[int]:
         """All the steps of each replica, exactly."""
@@ -35,7 +34,7 @@ def of(experiment: Experiment, update: Update, seconds: float) -> dict[str, list
         {"update": update.number, **label, "env_steps": steps}
         for label, steps in zip(experiment.labels, update.env_steps(experiment), strict=True)
     ]
-    scores, top = update.examined or ({}, None)
+    scores, top, forecast = update.examined or Examined({})
     columns = {name: x.tolist() for name, x in (update.outcome.metrics | scores).items()}
     metrics = [s | {name: x[i] for name, x in columns.items()} for i, s in enumerate(stamps)]
     if scores and not experiment.problem.has_success:
@@ -49,6 +48,8 @@ def of(experiment: Experiment, update: Update, seconds: float) -> dict[str, list
             stamp | {"top": _entries(experiment, own)}
             for stamp, own in zip(stamps, tops, strict=True)
         ]
+        for i, row in enumerate(rows[logs.LEVELS] if forecast else ()):
+            row["forecast"] = jax.tree.map(_rounded, take(forecast, i))
         for row, own in zip(metrics, tops, strict=True):
             row |= {f"top/{name}": _mean(values) for name, values in own.measures.items()}
     if (draws := update.outcome.draws) is not None:
@@ -66,6 +67,11 @@ def _entries(experiment: Experiment, top: TopLevels) -> list[Row]:
         }
         for j, score in enumerate(top.scores.tolist())
     ]
+
+
+def _rounded(values: np.ndarray) -> list[float]:
+    """To four digits, which keeps the log small."""
+    return [float(f"{x:.4g}") for x in values.tolist()]
 
 
 def _mean(values: jax.Array) -> float:

@@ -24,6 +24,7 @@ class Setup:
         encoder: From a batch of observations to features, if the preset has one.
         network: The one that the option ``network`` names, if any.
         mesh: The devices that the actors are to be spread over, if several.
+        features: What a model of outcomes should see of a level, if the preset knows.
     """
 
     env: Env
@@ -36,6 +37,7 @@ class Setup:
     network: Any
     mesh: Mesh | None
     maker: Private[Callable[["Setup", str, str | None], Any]] = dataclasses.field(repr=False)
+    features: Any = None
 
     def make(self, kind: str, name: str | None = None) -> Any:
         """Builds another method with the run's options, such as ``setup.make("agent")``.

@@ -7,7 +7,18 @@ from plrjax._core import checks
 from plrjax._core.errors import blaming
 from plrjax.agents import Agent
 from plrjax.runs import imports
-from plrjax.runs.methods import baselines, combined, dqn, paired, plr, ppo, scores, sfl, teachers
+from plrjax.runs.methods import (
+    baselines,
+    combined,
+    dqn,
+    forecast,
+    paired,
+    plr,
+    ppo,
+    scores,
+    sfl,
+    teachers,
+)
 from plrjax.runs.methods.base import Method, Setup
 from plrjax.scoring.scores import SCORES
 from plrjax.training import Learner
@@ -15,6 +26,7 @@ from plrjax.training import Learner
 CURRICULA = {
     "uniform": baselines.UNIFORM,
     "sequential": baselines.SEQUENTIAL,
+    "forecast": forecast.METHOD,
     "plr": plr.PLAIN,
     "robust-plr": plr.ROBUST,
     "accel": plr.EDITING,

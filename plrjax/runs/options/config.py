@@ -48,7 +48,8 @@ class RunConfig:
     space: str = option("", "your space of levels, as module:attribute", caseless=False)
     network: str = option("", "your network, as module:attribute", caseless=False)
     return_range: tuple[float, ...] = option(
-        (), "alp-gmm, adr: the returns of a useless and a perfect agent; none: the preset's"
+        (),
+        "forecast, alp-gmm, adr: a useless and a perfect agent's returns; none: the preset's",
     )
     curriculum: str = option(
         "robust-plr", f"{', '.join(entries.CURRICULA)}, or module:attribute", names="curriculum"

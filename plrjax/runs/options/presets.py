@@ -69,7 +69,8 @@ _MAZE = RunConfig(preset="maze").replace(
         "cell": "gru",
         "gamma": 0.995,
         "gae_lambda": 0.98,
-        "entropy_coef": 0.007,
+        "learning_rate": 0.005,
+        "entropy_coef": 0.002,
         "num_epochs": 1,
     },
     plr={"score": "learnability", "learnability_prior": 0.3},
@@ -100,7 +101,14 @@ _MAZE_PUBLISHED = dataclasses.replace(_MAZE, preset="maze-published").replace(
 )
 
 _MAZE_PAIRED = dataclasses.replace(_MAZE, preset="maze-paired").replace(
-    curriculum="paired", updates=500, eval_every=50
+    curriculum="paired",
+    updates=500,
+    eval_every=50,
+    ppo={"learning_rate": 0.003, "entropy_coef": 0.007},
+)
+
+_MAZE_RECORD = dataclasses.replace(_MAZE, preset="maze-record").replace(
+    curriculum="forecast", env_steps=32_000_000, eval_every=200
 )
 
 _BITS = RunConfig(preset="bit-flipping").replace(
@@ -138,6 +146,7 @@ PRESETS = {
     "maze": Preset(problems.Mazes.of, _MAZE),
     "maze-published": Preset(problems.Mazes.of, _MAZE_PUBLISHED),
     "maze-paired": Preset(problems.Mazes.of, _MAZE_PAIRED),
+    "maze-record": Preset(problems.Mazes.of, _MAZE_RECORD),
     "bit-flipping": Preset(problems.Bits.of, _BITS),
     "multi-task": Preset(problems.crossed_controls, _MULTI_TASK),
     "custom": Preset(problems.own, RunConfig(preset="custom", num_tasks=0)),

@@ -10,6 +10,7 @@ from plrjax.envs import maze
 from plrjax.runs.options import sweeps
 from plrjax.runs.problems import is_seed
 from plrjax.runs.reporting.curves import style_against_steps
+from plrjax.runs.reporting.forecast_sheet import draw_forecasts
 from plrjax.runs.reporting.teacher_sheet import teacher_figure
 from plrjax.runs.storage.logs import Logs, Row, thinned
 from plrjax.runs.storage.run import Run
@@ -23,7 +24,8 @@ def plot_levels(run: Run, path: str | os.PathLike[str], *, setting: int = 0) -> 
     """Saves the measures of the top levels against steps: a dot a level, and a line a seed.
 
     For mazes, a sheet above them shows the first seed's best at up to six times. For ALP-GMM and
-    ADR, the picture is of the first seed's draws over time, with its mixtures or its bounds.
+    ADR, the picture is of the first seed's draws over time, with its mixtures or its bounds. For
+    Forecast, a row below shows what its model expects, and how well it has predicted.
 
     Args:
         setting: Which of a sweep's to show.
@@ -62,10 +64,14 @@ def level_figure(run: Logs, setting: int) -> Any:
         subject = "its levels are seeds, which say nothing of what it taught"
         figure.suptitle(f"{run.config.preset}, {run.config.curriculum}: {subject}")
         return figure
-    heights = [1.45] * len(times) + [2.8]
+    forecasts = [x for x in snapshots if "forecast" in x and x["seed"] == run.config.first_seed]
+    heights = [1.45] * len(times) + [2.8] * (1 + bool(forecasts))
     figure = Figure(figsize=(11, sum(heights) + 0.4), layout="constrained")
     figure.suptitle(f"{run.config.preset}, {run.config.curriculum}: {_subject(snapshots)}")
-    *strips, bottom = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat
+    strips = list(figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat)
+    if forecasts:
+        draw_forecasts(strips.pop(), run, forecasts, names)
+    bottom = strips.pop()
     for strip, time in zip(strips, times, strict=True):
         _draw_mazes(strip, drawable[time])
     if names:

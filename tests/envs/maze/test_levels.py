@@ -52,8 +52,20 @@ def test_shortest_paths_by_hand():
     assert jax.vmap(maze.shortest_path)(levels).tolist() == [1, -1, 6, -1]
 
 
-def test_shortest_paths_agree_with_the_reference():
-    levels = maze.RandomMazes(7, 9, num_walls=30).sample_batch(KEY, 200)
+def test_features_by_hand():
+    found = jax.vmap(maze.features)(maze.from_text("v#G\n.#.\n...\n\n>.#\n.#.\n#.G"))
+    assert {name: x.tolist() for name, x in found.items()} == {
+        "solvable": [True, False],
+        "path_length": [6, 0],
+        "area": [7, 3],
+        "walls": [2, 3],
+        "distance": [2, 4],
+    }
+
+
+@pytest.mark.parametrize("shape", [(7, 9, 30), (4, 70, 50)])  # A row is packed in words of 32.
+def test_shortest_paths_agree_with_the_reference(shape):
+    levels = maze.RandomMazes(*shape).sample_batch(KEY, 200)
     expected = [reference.shortest(level) for level in unstack(levels)]
     assert 20 < expected.count(-1) < 180
     assert maze.shortest_path(levels).tolist() == expected

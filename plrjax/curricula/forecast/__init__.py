@@ -1,0 +1,1 @@
+"""Forecast: a model of the agent's outcomes, the proposer that uses it, and the curriculum."""

@@ -1,0 +1,143 @@
+"""Forecast: a model chooses the new levels, and a buffer replays the hardest that were possible."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from plrjax._core import checks
+from plrjax._core.arrays import gather_rows, spread_of
+from plrjax._core.config import part, static
+from plrjax._core.control import put
+from plrjax._core.types import Key, Metrics, PyTree, Scalar
+from plrjax.curricula.base import Curriculum, ScoredLevels, check_rollout
+from plrjax.curricula.forecast.model import Model, ModelState
+from plrjax.curricula.forecast.proposer import Forecaster
+from plrjax.curricula.forecast.settings import Settings
+from plrjax.curricula.levels.plr import PLR, PLRState
+from plrjax.curricula.levels.scoring import LevelTicket
+from plrjax.curricula.traits import Traits
+from plrjax.scoring.scorers import Scorer
+from plrjax.scoring.scores import signal
+from plrjax.scoring.totals import Totals
+from plrjax.scoring.trajectory import Trajectory
+
+_DECAY = 0.8  # What remains of a level's earlier outcomes after each episode.
+_STALENESS_COEF = 0.1
+
+
+class Forecast(Settings, Curriculum[PLRState, LevelTicket]):
+    """Learns to predict the agent's outcome on a level, and draws those that are just within reach.
+
+    It needs only returns or success flags, works over any space, and scouts nothing. A draw is
+    either new, and chosen among candidates by a ``Forecaster``; or a replay from a buffer, by the
+    rank of::
+
+        score = best ** (1 / 8) (1 - mean)
+
+    ``best`` is the level's highest outcome, and ``mean`` its recent mean, in which the model's
+    forecast counts as the first episode. So one lucky success is replayed at once, long before a
+    model could learn from it, and a level that has never paid is not.
+
+    >>> import jax, plrjax
+    >>> forecast, key = Forecast(plrjax.Box({"height": (0.0, 1.0)})), jax.random.key(0)
+    >>> def step(state, key):
+    ...     state, drawn = forecast.sample(key, state, 32)
+    ...     played = Trajectory.from_episodes(drawn.levels["height"] < 0.5)
+    ...     return forecast.update(state, drawn, played), None
+    >>> state, _ = jax.lax.scan(step, forecast.init(key, 32), jax.random.split(key, 30))
+    >>> forecast.predict(state, {"height": jnp.array([0.1, 0.9])}).round(1).tolist()
+    [1.0, 0.0]
+
+    Attributes:
+        space: Where levels come from. If it can mutate them, they grow beyond what it would draw.
+        replay_prob: The share of draws that are replays.
+        capacity: The size of the buffer.
+
+    The other fields are those of ``Forecaster``.
+    """
+
+    _: dataclasses.KW_ONLY
+    replay_prob: Scalar = 0.3
+    capacity: int = static(default=1024)
+
+    def __post_init__(self) -> None:
+        Curriculum.__post_init__(self)
+        Settings.__post_init__(self)
+        self._plr()  # It checks the other fields.
+
+    def init(self, key: Key, num_actors: int) -> PLRState:
+        return self._plr().init(key, num_actors)
+
+    def sample(
+        self, key: Key, state: PLRState, n: int, where: ArrayLike | None = None
+    ) -> tuple[PLRState, LevelTicket]:
+        return self._plr().sample(key, _own(state), n, where)
+
+    def update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:
+        trajectory = check_rollout(drawn, trajectory, LevelTicket)
+        own, has_success = _own(state).proposer, trajectory.success is not None
+        score = _Unmastered(part(self, Model), own.model, has_success, own.most_rows)
+        return self._plr().replace(score=score).update(state, drawn, trajectory)
+
+    def predict(self, state: PLRState, levels: PyTree) -> Float[Array, "n"]:
+        """The outcome that the model expects on each of [n] levels of the space, from 0 to 1."""
+        return part(self, Forecaster).predict(_own(state).proposer, levels)
+
+    def metrics(self, state: PLRState) -> Metrics:
+        """Those of ``PLR`` and of ``Forecaster``."""
+        return self._plr().metrics(_own(state)) | part(self, Forecaster).metrics(state.proposer)
+
+    def scored_levels(self, state: PLRState) -> ScoredLevels:
+        return self._plr().scored_levels(state)
+
+    def _traits(self) -> Traits:
+        return Traits(None, "outcome", lambda x: x["size"], return_range=self.return_range)
+
+    def _forecast(self, state: PLRState, levels: PyTree) -> Float[Array, "n"]:
+        return self.predict(state, levels)
+
+    def _plr(self) -> PLR:
+        score = _Unmastered(part(self, Model))
+        own = {"score": score, "proposer": part(self, Forecaster), "min_fill": 0.0}
+        return part(self, PLR, staleness_coef=_STALENESS_COEF, **own)
+
+
+class _Unmastered(Scorer):
+    """The score of ``Forecast``. Only ``update`` has to give more than the model."""
+
+    model: Model
+    learned: ModelState | None = None
+    has_success: bool = static(default=False)
+    most_rows: int = static(default=0)
+
+    def init(self) -> PyTree:
+        return {"weight": 0.0, "mean": 0.0, "best": 0.0}
+
+    def signal(self, trajectory: Trajectory) -> Float[Array, "T B"]:
+        """Only to have an episode skipped for a bad reward or a bad success."""
+        return trajectory.reward + signal("learnability", trajectory)
+
+    def score(self, memory: PyTree, totals: Totals, levels: PyTree) -> tuple[PyTree, jax.Array]:
+        assert self.learned is not None
+        results, count = self.model.results(totals, self.has_success), totals.episodes
+        learned = self.model.widened(self.learned, results, totals.steps > 0)
+        outcome, is_new = self.model.outcomes(learned, results), memory["weight"] == 0
+
+        # Most rows may be padding. A level that is left out here goes by its own outcome alone.
+        rows, found = spread_of(is_new & (totals.steps > 0), self.most_rows)
+        forecast = self.model.predict(learned, gather_rows(levels, rows), rows < 0).mean
+        rows = jnp.where(jnp.arange(len(rows)) < found, rows, len(is_new))
+        mean = put(jnp.where(is_new, outcome, memory["mean"]), rows, forecast)
+        weight = jnp.where(is_new, 1, memory["weight"] * _DECAY**count) + count
+        mean += (outcome - mean) * count / weight
+        best = jnp.maximum(memory["best"], outcome)
+        return {"weight": weight, "mean": mean, "best": best}, best ** (1 / 8) * (1 - mean)
+
+
+def _own(state: PLRState) -> PLRState:
+    if not hasattr(checks.state(state, PLRState, "Forecast").proposer, "model"):
+        raise TypeError("state must come from Forecast.init, got that of a PLR")
+    return state

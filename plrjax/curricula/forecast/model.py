@@ -1,0 +1,235 @@
+"""A small network that learns, from training's own episodes, how the agent will do on a level."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from plrjax._core import checks
+from plrjax._core.arrays import broadcasting, gather_rows
+from plrjax._core.control import put, select, take
+from plrjax._core.nodes import Node
+from plrjax._core.types import Key, Metrics, PyTree
+from plrjax.curricula.forecast.settings import Settings
+from plrjax.sampling import noise
+from plrjax.scoring.totals import Totals
+from plrjax.spaces import Space
+
+_NUM_TYPICAL = 1024  # Levels of the space, by which features are standardised.
+_FARTHEST = 10.0  # In standard deviations.
+_MAX_FEATURES = 2**14
+_BATCH_SIZE, _MAX_STEPS, _ROWS_A_STEP = 128, 8, 16
+_NUM_JUDGED = 1000  # About this many of the latest forecasts say how good the model is.
+_TINY = 1e-7
+
+
+class Prediction(NamedTuple):
+    """Of a level's outcome y, from 0 to 1.
+
+    Attributes:
+        mean: E[y].
+        if_possible: E[y ** 2] / E[y], to which levels that give 0 add nothing.
+    """
+
+    mean: Float[Array, "n"]
+    if_possible: Float[Array, "n"]
+
+
+class Results(Node):
+    """Means over each draw's episodes, unscaled since the range may grow. NaN is left out."""
+
+    returns: Float[Array, "n"]
+    success: Float[Array, "n"]
+
+
+class _Examples(Node):
+    inputs: PyTree
+    is_edited: Bool[Array, "n"]
+    results: Results
+
+
+class ModelState(Node):
+    params: PyTree
+    moments: PyTree
+    centre: Float[Array, "F"]
+    spread: Float[Array, "F"]
+    history: _Examples  # A ring, of which the `size` rows before `head` are filled.
+    head: Int[Array, ""]
+    size: Int[Array, ""]
+    extremes: Float[Array, "2"]  # Of all returns.
+    record: Float[Array, "6"]  # Fading sums of 1, p, y, pp, py and yy, for forecasts p of y.
+    key_data: UInt32[Array, "2"]
+
+
+class Model(Settings):
+    """Features, standardised; a ReLU network; and a logit for each field of ``Prediction``.
+
+    It is also told whether a level was edited, as edited ones differ in ways that features miss.
+    """
+
+    def init(self, key: Key, space: Space) -> ModelState:
+        level_key, encoder_key, own_key, *keys = jax.random.split(key, 4 + len(self.hidden_sizes))
+        typical = space.sample_batch(level_key, _NUM_TYPICAL)
+        encoder = self._module.init(encoder_key, typical) if self._module else {}
+        x = self._encoded(encoder, inputs := self._inputs(typical))
+        name = "the number of features (give a function that sums the level up)"
+        checks.size(name, x.shape[1], minimum=0, maximum=_MAX_FEATURES)
+        sizes = x.shape[1] + 1, *self.hidden_sizes, 2
+        layers = [_layer(key, *sizes[i : i + 2]) for i, key in enumerate(keys)]
+        layers[-1] = jax.tree.map(jnp.zeros_like, layers[-1])  # So the first draws are even.
+        params = {"encoder": encoder, "layers": layers}
+        blank = _Examples(take(inputs, 0), jnp.bool_(False), Results(*jnp.zeros(2, jnp.float32)))
+        x = jnp.where(jnp.isfinite(x), x, jnp.nan)
+        varies = jnp.nanmax(x, axis=0) > jnp.nanmin(x, axis=0)
+        return ModelState(
+            params=params,
+            moments=_adam().init(params),
+            centre=jnp.nan_to_num(jnp.nanmean(x, axis=0)),
+            spread=jnp.where(varies, jnp.nanstd(x, axis=0), 1),
+            history=jax.tree.map(lambda x: jnp.repeat(x[None], self.history_size, axis=0), blank),
+            head=jnp.int32(0),
+            size=jnp.int32(0),
+            extremes=jnp.full(2, jnp.nan, jnp.float32),
+            record=jnp.zeros(6, jnp.float32),
+            key_data=jax.random.bits(own_key, (2,), jnp.uint32),
+        )
+
+    def predict(self, state: ModelState, levels: PyTree, is_edited: Bool[Array, "n"]) -> Prediction:
+        logits = self._logits(state.params, state, self._inputs(levels), is_edited)
+        return Prediction(*jnp.unstack(jax.nn.sigmoid(logits), axis=1))
+
+    def results(self, totals: Totals, has_success: bool) -> Results:
+        """``has_success`` says whether the environment flags it."""
+        count, unused = totals.episodes.clip(1), jnp.full_like(totals.episodes, jnp.nan)
+        uses_success = self.outcome == "success" or (self.outcome == "both" and has_success)
+        return Results(
+            unused if self.outcome == "success" else jnp.nan_to_num(totals.returns / count),
+            totals.successes / count if uses_success else unused,
+        )
+
+    def widened(self, state: ModelState, results: Results, present: Bool[Array, "n"]) -> ModelState:
+        """With a range that has these returns in it."""
+        seen = jnp.concatenate([state.extremes, jnp.where(present, results.returns, jnp.nan)])
+        return state.replace(extremes=jnp.stack([jnp.nanmin(seen), jnp.nanmax(seen)]))
+
+    def outcomes(self, state: ModelState, results: Results) -> Float[Array, "n"]:
+        """The smaller of the success and the scaled return, which is NaN until returns differ."""
+        bounds = self.return_range or state.extremes
+        low, high = (checks.scalar("return_range", bound) for bound in bounds)
+        scaled = jnp.where(high > low, (results.returns - low) / (high - low), jnp.nan)
+        return jnp.nan_to_num(jnp.fmin(scaled, results.success)).clip(0, 1)
+
+    def learn(
+        self,
+        state: ModelState,
+        levels: PyTree,
+        is_edited: Bool[Array, "n"],
+        results: Results,
+        count: Int[Array, ""],
+    ) -> ModelState:
+        """Takes the first ``count`` rows, of at most ``history_size``."""
+        new, capacity = _Examples(self._inputs(levels), is_edited, results), self.history_size
+        place = jnp.arange(len(is_edited), dtype=jnp.int32)
+        present = place < count
+        state = self._judged(self.widened(state, results, present), new, present)
+        slots = jnp.where(present, (state.head + place) % capacity, capacity)
+        state = state.replace(
+            history=put(state.history, slots, new),
+            head=(state.head + count) % capacity,
+            size=jnp.minimum(state.size + count, capacity),
+        )
+        num_steps = min(math.ceil(len(place) / _ROWS_A_STEP), _MAX_STEPS)
+        return self._fitted(state, num_steps, count > 0)
+
+    def metrics(self, state: ModelState) -> Metrics:
+        """Of forecasts that were made before the model saw their outcomes."""
+        _, p, y, pp, py, yy = state.record / state.record[0].clip(_TINY)
+        error, variance = (pp - 2 * py + yy).clip(0), (yy - y * y).clip(0)
+        slope = (py - p * y + _TINY) / ((pp - p * p).clip(0) + _TINY)
+        return {
+            "mean_outcome": y,
+            "forecast_error": error,
+            "forecast_skill": jnp.maximum(1 - (error + _TINY) / (variance + _TINY), -1),
+            "forecast_trust": slope.clip(0, 1),
+        }
+
+    @property
+    def _module(self) -> Any:
+        return self.features if hasattr(self.features, "apply") else None
+
+    def _inputs(self, levels: PyTree) -> PyTree:
+        """What the history keeps of levels: their features, unless those are being learned."""
+        if self._module:
+            return levels
+        n = checks.batch_size("levels", levels)
+        return _flat(levels if self.features is None else jax.vmap(self.features)(levels), n)
+
+    def _encoded(self, encoder: PyTree, inputs: PyTree) -> Float[Array, "n F"]:
+        if not self._module:
+            return inputs
+        trained = {k: x if k == "params" else jax.lax.stop_gradient(x) for k, x in encoder.items()}
+        return _flat(self._module.apply(trained, inputs), checks.batch_size("levels", inputs))
+
+    @broadcasting
+    def _logits(
+        self, params: PyTree, state: ModelState, inputs: PyTree, is_edited: Bool[Array, "n"]
+    ) -> Float[Array, "n 2"]:
+        x = (self._encoded(params["encoder"], inputs) - state.centre) / state.spread
+        x = jnp.nan_to_num(x).clip(-_FARTHEST, _FARTHEST)
+        x = jnp.concatenate([x, jnp.float32(is_edited)[:, None]], axis=1)
+        *hidden, last = params["layers"]
+        for layer in hidden:
+            x = jax.nn.relu(x @ layer["kernel"] + layer["bias"])
+        return x @ last["kernel"] + last["bias"]
+
+    def _judged(self, state: ModelState, new: _Examples, present: Bool[Array, "n"]) -> ModelState:
+        p = jax.nn.sigmoid(self._logits(state.params, state, new.inputs, new.is_edited)[:, 0])
+        y = self.outcomes(state, new.results)
+        terms = jnp.stack([jnp.ones_like(p), p, y, p * p, p * y, y * y])
+        sums = jnp.where(present[None], terms, 0).sum(axis=1)
+        return state.replace(record=state.record * jnp.exp(-sums[0] / _NUM_JUDGED) + sums)
+
+    def _fitted(self, state: ModelState, num_steps: int, is_due: Bool[Array, ""]) -> ModelState:
+        rate = checks.scalar("learning_rate", self.learning_rate)
+
+        def loss(params: PyTree, batch: _Examples) -> jax.Array:
+            """Two cross-entropies. Weighting the second by y makes its minimum E[y ** 2] / E[y]."""
+            logits = self._logits(params, state, batch.inputs, batch.is_edited)
+            y = self.outcomes(state, batch.results)
+            mean, if_possible = (jax.nn.softplus(z) - y * z for z in logits.T)
+            return jnp.mean(mean + y * if_possible)
+
+        def descend(old: tuple[PyTree, PyTree], batch: _Examples) -> tuple[tuple, None]:
+            params, moments = old
+            with jax.numpy_dtype_promotion("standard"):  # Adam takes an integer's power.
+                change, moments = _adam().update(jax.grad(loss)(params, batch), moments)
+            return (jax.tree.map(lambda x, dx: x - rate * dx, params, change), moments), None
+
+        # The agent changes, so half of each batch is from the newest quarter of the history.
+        key = jax.random.wrap_key_data(state.key_data, impl="threefry2x32")
+        age = noise.uniform(key, (num_steps, _BATCH_SIZE)) ** 2 * jnp.float32(state.size)
+        batches = gather_rows(state.history, (state.head - 1 - jnp.int32(age)) % self.history_size)
+        old = state.params, state.moments
+        params, moments = select(is_due, jax.lax.scan(descend, old, batches)[0], old)
+        return state.replace(params=params, moments=moments, key_data=state.key_data + 1)
+
+
+def _adam() -> Any:
+    import optax  # Loaded late, as it is slow.
+
+    return optax.scale_by_adam()
+
+
+def _layer(key: Key, fan_in: int, size: int) -> dict[str, jax.Array]:
+    """Random biases spread the units' kinks over the inputs, which few features need."""
+    values = noise.normal(key, (1 + fan_in, size))
+    return {"kernel": values[1:] / math.sqrt(fan_in), "bias": values[0] / 2}
+
+
+def _flat(rows: PyTree, n: int) -> Float[Array, "n F"]:
+    """Random keys are left out."""
+    numbers = [x for x in jax.tree.leaves(rows) if not jnp.issubdtype(x.dtype, jax.dtypes.prng_key)]
+    columns = [x.reshape(n, x.size // n).astype(jnp.float32) for x in numbers]
+    return jnp.concatenate([jnp.zeros((n, 0), jnp.float32), *columns], axis=1)

@@ -1,0 +1,47 @@
+"""The fields that ``Forecast``, its proposer and its model share."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from plrjax._core import checks
+from plrjax._core.config import Config, static
+from plrjax._core.types import PyTree, Scalar
+
+Features: TypeAlias = Callable[[PyTree], PyTree] | Any  # Or a linen module.
+
+OUTCOMES = ("both", "return", "success")
+
+
+class Settings(Config):
+    """``Forecaster`` describes them."""
+
+    features: Features | None = static(default=None)
+    _: dataclasses.KW_ONLY
+    outcome: str = static(default="both")
+    return_range: tuple[Scalar, Scalar] | None = None
+    hardness: Scalar = 2.0
+    sharpness: Scalar = 2.0
+    uniform_prob: Scalar = 0.15
+    num_candidates: int = static(default=8)
+    num_edits: int = static(default=16)
+    history_size: int = static(default=4096)
+    hidden_sizes: tuple[int, ...] = static(default=(64, 64))
+    learning_rate: Scalar = 3e-3
+
+    def __post_init__(self) -> None:
+        if isinstance(self.features, type):
+            name = self.features.__name__
+            raise TypeError(f"features must be an instance, such as {name}(), and not a class")
+        if self.features is not None:
+            checks.function("features", self.features, "level -> numbers, or a linen module")
+        checks.one_of("outcome", self.outcome, OUTCOMES)
+        if self.return_range is not None:
+            object.__setattr__(self, "return_range", checks.return_range(self.return_range))
+        for name in ("hardness", "sharpness", "learning_rate"):
+            checks.non_negative(name, getattr(self, name))
+        checks.fraction("uniform_prob", self.uniform_prob)
+        checks.size("num_candidates", self.num_candidates, minimum=2, maximum=1024)
+        checks.size("num_edits", self.num_edits, minimum=0, maximum=1024)
+        checks.size("history_size", self.history_size, maximum=2**24)
+        object.__setattr__(self, "hidden_sizes", checks.sizes("hidden_sizes", self.hidden_sizes))
