@@ -71,6 +71,7 @@ _FORECASTS = {
     "forecast": _forecast(),
     "noise-features": _forecast(features="bench.learning.noise:features"),
 }
+_OVER_A_BOX = _FORECASTS | {"alp-gmm": Method({"curriculum": "alp-gmm"})}
 _NO_SOLVER = {"no-solver": _forecast(features="level")}
 _ABLATIONS = {
     "no-choice": {"sharpness": 0.0},
@@ -79,8 +80,8 @@ _ABLATIONS = {
 }
 
 
-def _ablations(num_seeds, **more):
-    return {name: _forecast(num_seeds, **x) for name, x in (_ABLATIONS | more).items()}
+def _ablations(num_seeds):
+    return {name: _forecast(num_seeds, **x) for name, x in _ABLATIONS.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,6 +111,8 @@ def _bits(num_bits, env_steps):
 
 
 _MAZES = {"env_steps": 8_000_000}
+_PENDULUM = {"env_steps": 1_000_000, "num_tasks": 0}
+_GRU = {"ppo.cell": "gru", "ppo.memory_size": 16, "ppo.hidden_sizes": (32,)}
 _DQN_ON_BITS = {
     "agent": "dqn",
     **_bits(9, 200_000),
@@ -137,7 +140,10 @@ TASKS = {
         "Forecast on mazes, 200 wall draws",
         "maze",
         _MAZES | {"maze.num_walls": 200},
-        _FORECASTS | _NO_SOLVER | _ablations(3, **{"flags-only": {"outcome": "success"}}),
+        _FORECASTS
+        | {BASELINE: Method({"curriculum": "uniform"}, num_seeds=3)}
+        | _NO_SOLVER
+        | _ablations(3),
     ),
     "forecast-bits": Task(
         "Forecast on 12 bits",
@@ -145,11 +151,9 @@ TASKS = {
         _bits(12, 1_500_000) | {"ppo.entropy_coef": 0.2},
         _FORECASTS | _ablations(10),
     ),
-    "forecast-pendulum": Task(
-        "Forecast on the pendulum",
-        "pendulum",
-        {"env_steps": 1_000_000, "num_tasks": 0},
-        _FORECASTS | {"alp-gmm": Method({"curriculum": "alp-gmm"})},
+    "forecast-pendulum": Task("Forecast on the pendulum", "pendulum", _PENDULUM, _OVER_A_BOX),
+    "forecast-pendulum-gru": Task(
+        "The same with a recurrent agent", "pendulum", _PENDULUM | _GRU, _FORECASTS
     ),
     "maze-record": Task(
         "The maze record",
