@@ -15,10 +15,11 @@ demo: .venv/.run
 test: .venv/.dev
 	.venv/bin/python -m pytest -n 2 --dist worksteal
 
-# The docs' commands compile some fifty programs, so they keep the quicker compiler.
+# These compile some sixty programs, so they keep the quicker compiler.
+QUICK = tests/test_docs.py tests/curricula/test_forecast.py
 test-slow: .venv/.dev
-	.venv/bin/python -m pytest -n 2 --dist worksteal -m slow --default-compiler --ignore tests/test_docs.py
-	.venv/bin/python -m pytest -n 2 --dist worksteal -m slow tests/test_docs.py
+	.venv/bin/python -m pytest -n 2 --dist worksteal -m slow --default-compiler $(QUICK:%=--ignore %)
+	.venv/bin/python -m pytest -n 2 --dist worksteal -m slow $(QUICK)
 
 lint: .venv/.dev
 	.venv/bin/ruff check .

@@ -43,16 +43,14 @@ SETTINGS = {
     "64 actors": (Hypercube(), 64),
     "10 irrelevant dimensions": (Hypercube(num_irrelevant=10), 1),
 }
-FORECASTS = {
-    "Uniform": Uniform,
-    "ALP-GMM": ALPGMM,
-    "Forecast": Forecast,
-    "with noise as features": functools.partial(Forecast, features=noise.features),
-    "with no choice among candidates": functools.partial(Forecast, sharpness=0.0),
-    "with no edits": functools.partial(Forecast, num_edits=0),
-    "with no replay": functools.partial(Forecast, replay_prob=0.0),
-}
+FORECASTS = {"ALP-GMM": ALPGMM, "Forecast": Forecast}
 IRRELEVANT = {f"{n} irrelevant": (Hypercube(num_irrelevant=n), 64) for n in (0, 10, 50)}
+ABLATIONS = {
+    "noise-features": functools.partial(Forecast, features=noise.features),
+    "no-choice": functools.partial(Forecast, sharpness=0.0),
+    "no-edits": functools.partial(Forecast, num_edits=0),
+    "no-replay": functools.partial(Forecast, replay_prob=0.0),
+}
 
 
 def mastered(make, cube, num_actors):
@@ -71,3 +69,4 @@ if __name__ == "__main__":
     print(timing.machine())
     table(TEACHERS, SETTINGS)
     table(FORECASTS, IRRELEVANT)
+    table(ABLATIONS, {"10 irrelevant": IRRELEVANT["10 irrelevant"]})

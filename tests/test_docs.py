@@ -53,10 +53,10 @@ def test_the_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     if page.name == "README.md":  # It leaves these to the reader.
-        names = dict.fromkeys(["key", "k1", "k2", "k3"], KEY) | {
+        names = dict.fromkeys(["key", "k1", "k2"], KEY) | {
             "plrjax": plrjax,
             "sample_level": jax.random.uniform,
-            "play": lambda key, x: Trajectory.from_episodes(x).replace(value=x[None] / 2),
+            "play": lambda key, x: Trajectory.from_episodes(x),
         }
     exec("\n".join(blocks(page, "python")), names)  # The pages hold their own assertions.
 

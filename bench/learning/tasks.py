@@ -61,27 +61,23 @@ _BUFFERS = {
 }
 
 
-def _forecast(num_seeds=10, **options):
-    return Method({"curriculum": "forecast", "forecast": options}, num_seeds=num_seeds)
+def _forecast(**options):
+    return Method({"curriculum": "forecast", "forecast": options})
 
 
 # These share the task's learner, and Forecast has its defaults.
-_FORECASTS = {
-    BASELINE: Method({"curriculum": "uniform"}),
-    "forecast": _forecast(),
-    "noise-features": _forecast(features="bench.learning.noise:features"),
-}
-_OVER_A_BOX = _FORECASTS | {"alp-gmm": Method({"curriculum": "alp-gmm"})}
+_PAIR = {BASELINE: Method({"curriculum": "uniform"}), "forecast": _forecast()}
+_FORECASTS = _PAIR | {"noise-features": _forecast(features="bench.learning.noise:features")}
 _NO_SOLVER = {"no-solver": _forecast(features="level")}
 _ABLATIONS = {
-    "no-choice": {"sharpness": 0.0},
-    "no-edits": {"num_edits": 0},
-    "no-replay": {"replay_prob": 0.0},
+    "no-choice": _forecast(sharpness=0.0),
+    "no-edits": _forecast(num_edits=0),
+    "no-replay": _forecast(replay_prob=0.0),
 }
 
 
-def _ablations(num_seeds):
-    return {name: _forecast(num_seeds, **x) for name, x in _ABLATIONS.items()}
+def _fewer(methods, num_seeds):
+    return {name: dataclasses.replace(x, num_seeds=num_seeds) for name, x in methods.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +108,6 @@ def _bits(num_bits, env_steps):
 
 _MAZES = {"env_steps": 8_000_000}
 _PENDULUM = {"env_steps": 1_000_000, "num_tasks": 0}
-_GRU = {"ppo.cell": "gru", "ppo.memory_size": 16, "ppo.hidden_sizes": (32,)}
 _DQN_ON_BITS = {
     "agent": "dqn",
     **_bits(9, 200_000),
@@ -140,25 +135,14 @@ TASKS = {
         "Forecast on mazes, 200 wall draws",
         "maze",
         _MAZES | {"maze.num_walls": 200},
-        _FORECASTS
-        | {BASELINE: Method({"curriculum": "uniform"}, num_seeds=3)}
-        | _NO_SOLVER
-        | _ablations(3),
+        _fewer(_FORECASTS | _NO_SOLVER, 3) | {"forecast": _forecast()},
     ),
     "forecast-bits": Task(
         "Forecast on 12 bits",
         "bit-flipping",
         _bits(12, 1_500_000) | {"ppo.entropy_coef": 0.2},
-        _FORECASTS | _ablations(10),
+        _FORECASTS | _ABLATIONS,
     ),
-    "forecast-pendulum": Task("Forecast on the pendulum", "pendulum", _PENDULUM, _OVER_A_BOX),
-    "forecast-pendulum-gru": Task(
-        "The same with a recurrent agent", "pendulum", _PENDULUM | _GRU, _FORECASTS
-    ),
-    "maze-record": Task(
-        "The maze record",
-        "maze-record",
-        {},
-        {name: Method({"curriculum": name}, num_seeds=5) for name in (BASELINE, "forecast")},
-    ),
+    "forecast-pendulum": Task("Forecast on the pendulum", "pendulum", _PENDULUM, _FORECASTS),
+    "maze-record": Task("The maze record", "maze-record", {}, _fewer(_PAIR, 5)),
 }
