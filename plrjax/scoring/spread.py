@@ -46,7 +46,7 @@ class Spread(Scorer):
         checks.fraction("decay", self.decay)
 
     def init(self) -> PyTree:
-        return {"weight": 0.0, "mean": 0.0, "variance": 0.0}
+        return {name: jnp.float32(0) for name in ("weight", "mean", "variance")}
 
     def calibrated(self, memory: PyTree, present: Bool[Array, "N"]) -> Self:
         present &= memory["weight"] > 0

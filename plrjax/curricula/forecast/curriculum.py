@@ -114,7 +114,7 @@ class _Unmastered(Scorer):
     most_rows: int = static(default=0)
 
     def init(self) -> PyTree:
-        return {"weight": 0.0, "mean": 0.0, "best": 0.0}
+        return {name: jnp.float32(0) for name in ("weight", "mean", "best")}
 
     def signal(self, trajectory: Trajectory) -> Float[Array, "T B"]:
         """Only to have an episode skipped for a bad reward or a bad success."""
