@@ -14,6 +14,7 @@ from plrjax.replay.base import Entries, Replay
 from plrjax.replay.groups import MAX_CAPACITY, Groups, odds_of
 from plrjax.replay.odds import Odds
 from plrjax.replay.ring import Ring
+from plrjax.sampling.strata import Rows
 
 
 class BalancedReplay(Replay[Groups], Config):
@@ -66,9 +67,9 @@ class BalancedReplay(Replay[Groups], Config):
         assert entries.mode is not None
         return index.set(entries.slots, entries.mode, entries.slots < self.capacity)
 
-    def _draw(self, key: Key, index: Groups, ring: Ring, n: int) -> tuple[jax.Array, Odds]:
+    def _draw(self, key: Key, index: Groups, ring: Ring, rows: Rows) -> tuple[jax.Array, Odds]:
         sizes = index.sizes()
-        return index.draw(key, n, sizes, self._masses(sizes), self.stratified)
+        return index.draw(key, rows, sizes, self._masses(sizes), self.stratified)
 
     def _odds(self, index: Groups, ring: Ring, slots: jax.Array) -> Odds:
         sizes = index.sizes()

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core import checks
+from plrjax._core.arrays import positions
 from plrjax._core.control import put
 from plrjax._core.counters import tally
 from plrjax._core.nodes import Node
@@ -19,6 +20,7 @@ from plrjax.replay.odds import Odds, draw_evenly
 from plrjax.replay.ring import Ring
 from plrjax.sampling import handles
 from plrjax.sampling.handles import Handle
+from plrjax.sampling.strata import Rows
 
 Index = TypeVar("Index")
 
@@ -179,12 +181,8 @@ class Replay(abc.ABC, Generic[Index]):
         Returns:
             The items, with their handles, probabilities and importance weights.
         """
-        self._check(state)
         n = checks.count("n", n)
-        checks.flag("uniform", uniform)
-        beta = self.beta if beta is None else beta
-        checks.fraction("beta", beta)
-        return self._sample(key, state, checks.scalar("beta", beta), n, uniform)
+        return self._sample_padded(key, state, n, n, beta, uniform)
 
     def update(
         self,
@@ -243,6 +241,22 @@ class Replay(abc.ABC, Generic[Index]):
         names = "size", "max_priority", "num_rejected", "num_stale"
         return {name: getattr(state, name) for name in names}
 
+    def _sample_padded(
+        self,
+        key: Key,
+        state: ReplayState,
+        n: int,
+        count: ArrayLike,
+        beta: Scalar | None = None,
+        uniform: bool = False,
+    ) -> ReplayBatch:
+        """n rows, which begin with a ``sample`` of ``count``. That may be traced."""
+        self._check(state)
+        checks.flag("uniform", uniform)
+        beta = self.beta if beta is None else beta
+        checks.fraction("beta", beta)
+        return self._sample(key, state, checks.scalar("beta", beta), jnp.int32(count), n, uniform)
+
     @abc.abstractmethod
     def _start(self, ring: Ring, demo_mode: jax.Array | None) -> Index:
         """The index of a ring that holds only its demonstrations."""
@@ -256,7 +270,7 @@ class Replay(abc.ABC, Generic[Index]):
         return index
 
     @abc.abstractmethod
-    def _draw(self, key: Key, index: Index, ring: Ring, n: int) -> tuple[jax.Array, Odds]:
+    def _draw(self, key: Key, index: Index, ring: Ring, rows: Rows) -> tuple[jax.Array, Odds]:
         """n slots and their odds. Meaningless for an empty ring."""
 
     @abc.abstractmethod
@@ -345,16 +359,18 @@ class Replay(abc.ABC, Generic[Index]):
 
     @functools.partial(jax.jit, static_argnames=("n", "uniform"))
     def _sample(
-        self, key: Key, state: ReplayState, beta: jax.Array, n: int, uniform: bool
+        self, key: Key, state: ReplayState, beta: jax.Array, count: jax.Array, n: int, uniform: bool
     ) -> ReplayBatch:
-        ring = state.ring
+        ring, rows = state.ring, Rows(n, count)
         if uniform:
-            slots, odds = draw_evenly(key, ring, n, self.stratified)
+            slots, odds = draw_evenly(key, ring, rows, self.stratified)
         else:
-            slots, odds = self._draw(key, state.index, ring, n)
+            slots, odds = self._draw(key, state.index, ring, rows)
         handle = ring.issue(slots)
         valid = handle.slot >= 0
-        least = odds.least if self.normalize_by == "buffer" else odds.masses.min()
+        least = odds.least
+        if self.normalize_by == "batch":
+            least = odds.masses.min(where=positions(slots) < count, initial=jnp.inf)
         # Through logarithms, as the ratio of two masses may be too small for a float.
         weight = jnp.exp(beta * jnp.minimum(jnp.log(least) - jnp.log(odds.masses), 0))
         probability, weight = (jnp.where(valid, x, 0) for x in (odds.masses / odds.total, weight))

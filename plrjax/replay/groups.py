@@ -11,6 +11,7 @@ from plrjax._core.nodes import Node
 from plrjax._core.types import Key
 from plrjax.replay.odds import Odds
 from plrjax.sampling import strata
+from plrjax.sampling.strata import Rows
 from plrjax.sampling.trees import SumTree, assign, locate, once_written
 
 MAX_CAPACITY = 2**24  # The counts are summed in float32, which is exact up to here.
@@ -65,10 +66,15 @@ class Groups(Node):
         return self.counts.reduce(starts, starts + len(self.labels)).astype(jnp.int32)
 
     def draw(
-        self, key: Key, n: int, sizes: Int[Array, "G"], masses: Float[Array, "G"], stratified: bool
+        self,
+        key: Key,
+        rows: Rows,
+        sizes: Int[Array, "G"],
+        masses: Float[Array, "G"],
+        stratified: bool,
     ) -> tuple[Int[Array, "n"], Odds]:
         """Draws slots, given the mass of one member of each group."""
-        group, k = strata.from_groups(key, n, sizes, masses, stratified)
+        group, k = strata.from_groups(key, rows, sizes, masses, stratified)
         before = jnp.cumsum(sizes, dtype=jnp.int32) - sizes
         leaf, k = locate(self.counts, (gather(before, group) + k).astype(jnp.float32))
         block = leaf % len(self.labels)

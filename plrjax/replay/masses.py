@@ -13,6 +13,7 @@ from plrjax._core.types import Key
 from plrjax.replay.odds import Odds, draw_evenly, even_odds
 from plrjax.replay.ring import Ring
 from plrjax.sampling import trees
+from plrjax.sampling.strata import Rows
 from plrjax.sampling.trees import ShallowMinTree, SumTree
 
 
@@ -42,13 +43,15 @@ class Masses(Node):
         minima = trees.assign(self.minima, rows, _least(gather(sums.rows, rows)))
         return self.replace(sums=sums, minima=minima)
 
-    def draw(self, key: Key, ring: Ring, n: int, stratified: bool) -> tuple[Int[Array, "n"], Odds]:
+    def draw(
+        self, key: Key, ring: Ring, rows: Rows, stratified: bool
+    ) -> tuple[Int[Array, "n"], Odds]:
         """In proportion to the masses, or evenly over the ring if it has none."""
-        slots, masses = trees.draw(self.sums, key, n, stratified)
+        slots, masses = trees.draw(self.sums, key, *rows, stratified)
         odds = self._odds(masses)
         # This also puts every read before the slots are known, and so before their update.
         return when_or_masked(
-            odds.total == 0, lambda _: draw_evenly(key, ring, n, stratified), (slots, odds)
+            odds.total == 0, lambda _: draw_evenly(key, ring, rows, stratified), (slots, odds)
         )
 
     def odds(self, ring: Ring, slots: Int[Array, "K"]) -> Odds:

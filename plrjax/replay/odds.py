@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from plrjax._core.types import Key
 from plrjax.replay.ring import Ring
 from plrjax.sampling import strata
+from plrjax.sampling.strata import Rows
 
 
 class Odds(NamedTuple):
@@ -23,6 +24,6 @@ def even_odds(ring: Ring, slots: jax.Array) -> Odds:
     return Odds(jnp.ones(slots.shape, jnp.float32), ring.size.astype(jnp.float32), jnp.float32(1))
 
 
-def draw_evenly(key: Key, ring: Ring, n: int, stratified: bool) -> tuple[jax.Array, Odds]:
-    slots = strata.from_one(key, n, ring.size, stratified)
+def draw_evenly(key: Key, ring: Ring, rows: Rows, stratified: bool) -> tuple[jax.Array, Odds]:
+    slots = strata.from_one(key, rows, ring.size, stratified)
     return slots, even_odds(ring, slots)

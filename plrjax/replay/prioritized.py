@@ -12,6 +12,7 @@ from plrjax.replay.base import Entries, Replay
 from plrjax.replay.masses import Masses
 from plrjax.replay.odds import Odds
 from plrjax.replay.ring import Ring
+from plrjax.sampling.strata import Rows
 
 
 class PrioritizedReplay(Replay[Masses], Config):
@@ -68,8 +69,8 @@ class PrioritizedReplay(Replay[Masses], Config):
         masses = self._mass(priorities, slots < ring.num_demos)
         return index.set(slots, masses, distinct=False)
 
-    def _draw(self, key: Key, index: Masses, ring: Ring, n: int) -> tuple[jax.Array, Odds]:
-        return index.draw(key, ring, n, self.stratified)
+    def _draw(self, key: Key, index: Masses, ring: Ring, rows: Rows) -> tuple[jax.Array, Odds]:
+        return index.draw(key, ring, rows, self.stratified)
 
     def _odds(self, index: Masses, ring: Ring, slots: jax.Array) -> Odds:
         return index.odds(ring, slots)

@@ -18,6 +18,7 @@ from plrjax.replay.odds import Odds
 from plrjax.replay.reranking import due_next, rerank_if_due
 from plrjax.replay.ring import Ring
 from plrjax.sampling.ranks import Ranks, as_keys, ranks_among
+from plrjax.sampling.strata import Rows
 
 _NUM_LANDMARKS = 1024
 
@@ -105,8 +106,8 @@ class RankedReplay(Replay[_Index], Config):
         bonus = jnp.where(slots < ring.num_demos, checks.scalar("demo_bonus", self.demo_bonus), 0)
         return self._write(index, ring, slots, priorities + bonus, True, distinct=False)
 
-    def _draw(self, key: Key, index: _Index, ring: Ring, n: int) -> tuple[jax.Array, Odds]:
-        return index.masses.draw(key, ring, n, self.stratified)
+    def _draw(self, key: Key, index: _Index, ring: Ring, rows: Rows) -> tuple[jax.Array, Odds]:
+        return index.masses.draw(key, ring, rows, self.stratified)
 
     def _odds(self, index: _Index, ring: Ring, slots: jax.Array) -> Odds:
         return index.masses.odds(ring, slots)

@@ -9,6 +9,7 @@ from plrjax._core.types import Key, Scalar
 from plrjax.replay.base import Entries, Replay
 from plrjax.replay.odds import Odds, draw_evenly, even_odds
 from plrjax.replay.ring import Ring
+from plrjax.sampling.strata import Rows
 
 
 class UniformReplay(Replay[None], Config):
@@ -38,8 +39,8 @@ class UniformReplay(Replay[None], Config):
     def _enter(self, index: None, ring: Ring, entries: Entries) -> None:
         return None
 
-    def _draw(self, key: Key, index: None, ring: Ring, n: int) -> tuple[jax.Array, Odds]:
-        return draw_evenly(key, ring, n, self.stratified)
+    def _draw(self, key: Key, index: None, ring: Ring, rows: Rows) -> tuple[jax.Array, Odds]:
+        return draw_evenly(key, ring, rows, self.stratified)
 
     def _odds(self, index: None, ring: Ring, slots: jax.Array) -> Odds:
         return even_odds(ring, slots)

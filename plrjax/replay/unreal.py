@@ -16,6 +16,7 @@ from plrjax.replay.groups import MAX_CAPACITY, Groups, odds_of
 from plrjax.replay.odds import Odds
 from plrjax.replay.reranking import due_next, rerank_if_due
 from plrjax.replay.ring import Ring
+from plrjax.sampling.strata import Rows
 
 _BOTH, _GOOD, _BAD = range(3)
 _UNSCORED = -1.0
@@ -97,9 +98,9 @@ class UnrealReplay(Replay[_Index], Config):
             index.replace(priorities=stored), ring, slots, fetch(stored, slots), True
         )
 
-    def _draw(self, key: Key, index: _Index, ring: Ring, n: int) -> tuple[jax.Array, Odds]:
+    def _draw(self, key: Key, index: _Index, ring: Ring, rows: Rows) -> tuple[jax.Array, Odds]:
         sizes = index.groups.sizes()
-        return index.groups.draw(key, n, sizes, _masses(sizes), self.stratified)
+        return index.groups.draw(key, rows, sizes, _masses(sizes), self.stratified)
 
     def _odds(self, index: _Index, ring: Ring, slots: jax.Array) -> Odds:
         sizes = index.groups.sizes()

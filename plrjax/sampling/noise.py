@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
+from plrjax._core.platforms import short_scan
 from plrjax._core.types import Key
 
 
@@ -24,14 +25,14 @@ def uniform(key: Key, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) ->
     """Floats in [0, 1)."""
     if dtype != jnp.float32:
         return jax.random.uniform(key, shape, dtype)
-    return (_words(key, shape) >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
+    return (_words(key, shape)[0] >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
 
 
 def below(key: Key, shape: tuple[int, ...], bound: ArrayLike) -> jax.Array:
     """Integers in [0, bound), and 0 where the bound is 0."""
     bound = jnp.maximum(bound, 1).astype(jnp.uint32)
     # The lowest 2**32 % bound words would favour small results, and get three more tries.
-    word, *spares = _words(key, (4, *shape))
+    word, *spares = _words(key, shape, num_streams=4)
     for spare in spares:
         word = jnp.where(word < -bound % bound, spare, word)
     return (word % bound).astype(jnp.int32)
@@ -54,7 +55,27 @@ def gumbel(key: Key, shape: tuple[int, ...]) -> jax.Array:
     return -jnp.log(waits(key, shape))
 
 
-def _words(key: Key, shape: tuple[int, ...]) -> jax.Array:
+def beta(key: Key, a: jax.Array, b: jax.Array) -> jax.Array:
+    """Beta floats, for vectors of shapes from 1 up, as a ratio of Marsaglia and Tsang's gammas.
+
+    A try is accepted at least 19 times in 20. A typical value stands in if all three fail.
+    """
+
+    def gamma(key: Key, shape: jax.Array) -> jax.Array:
+        def attempt(found: jax.Array, keys: Key) -> tuple[jax.Array, None]:
+            x, u = normal(keys[0], d.shape), uniform(keys[1], d.shape)
+            v = (1 + x * jax.lax.rsqrt(9 * d)) ** 3
+            return jnp.where(jnp.log(u) < x * x / 2 + d * (1 - v + jnp.log(v)), d * v, found), None
+
+        d = shape - 1 / 3
+        return short_scan(attempt, d, jax.random.split(key, (3, 2)))[0]
+
+    first, second = jax.vmap(gamma)(jax.random.split(key), jnp.stack([a, b]))
+    return first / (first + second)
+
+
+def _words(key: Key, shape: tuple[int, ...], num_streams: int = 1) -> jax.Array:
+    """[num_streams, *shape]. The first rows of a stream are the same for any number of rows."""
     data = jax.random.key_data(key)
     if data.ndim != 1:
         raise ValueError(f"key must be a single key, got a batch of shape {data.shape[:-1]}")
@@ -63,5 +84,8 @@ def _words(key: Key, shape: tuple[int, ...]) -> jax.Array:
     for word in jnp.unstack(data):
         start, salt = mix(salt ^ word), start
         salt += start
-    counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    streams = jnp.arange(num_streams, dtype=jnp.uint32)[:, None] << 30
+    counter = (streams + jnp.arange(math.prod(shape), dtype=jnp.uint32)[None]).reshape(
+        num_streams, *shape
+    )
     return mix(mix(counter + start) ^ mix(salt))

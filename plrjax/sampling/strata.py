@@ -1,5 +1,7 @@
 """Draws from groups whose members all have the same chance."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -10,17 +12,24 @@ from plrjax.sampling import noise
 from plrjax.sampling.trees import SumTree
 
 
-def from_one(key: Key, n: int, size: Int[Array, ""], stratified: bool) -> Int[Array, "n"]:
+class Rows(NamedTuple):
+    """The length of a draw, and how many of its rows are wanted. The others are padding."""
+
+    n: int
+    wanted: Int[Array, ""]
+
+
+def from_one(key: Key, rows: Rows, size: Int[Array, ""], stratified: bool) -> Int[Array, "n"]:
     """Draws n of ``range(size)``. Stratified draws do not repeat while there are enough."""
     if not stratified:
-        return noise.below(key, (n,), size)
+        return noise.below(key, (rows.n,), size)
     key, turn_key = jax.random.split(key)
     turn = noise.below(turn_key, (), size)
-    return _spread(key, jnp.arange(n, dtype=jnp.int32), jnp.int32(n), size, turn)
+    return _spread(key, jnp.arange(rows.n, dtype=jnp.int32), rows.wanted, size, turn)
 
 
 def from_groups(
-    key: Key, n: int, sizes: Int[Array, "G"], masses: Float[Array, "G"], stratified: bool
+    key: Key, rows: Rows, sizes: Int[Array, "G"], masses: Float[Array, "G"], stratified: bool
 ) -> tuple[Int[Array, "n"], Int[Array, "n"]]:
     """Draws n groups and a member of each, given the positive mass of one member of each group.
 
@@ -28,23 +37,24 @@ def from_groups(
     spread over its members. So no member that is expected at most once comes twice. Either way,
     each row on its own has the same distribution.
     """
+    n, wanted = rows
     group_key, member_key, turn_key, order_key = jax.random.split(key, 4)
     if not stratified:
         groups = SumTree.from_values(jnp.float32(sizes) * masses).sample(group_key, n)
         return groups, noise.below(member_key, (n,), gather(sizes, groups))
 
-    ends = _row_counts(group_key, n, sizes, masses)
-    rows = (jnp.arange(n, dtype=jnp.int32) + noise.below(order_key, (), jnp.int32(n))) % n
-    groups = count_at_most(ends, rows)
+    ends = _row_counts(group_key, wanted, sizes, masses)
+    row = (jnp.arange(n, dtype=jnp.int32) + noise.below(order_key, (), wanted)) % wanted
+    groups = count_at_most(ends, row)
     counts, turns = jnp.diff(ends, prepend=0), noise.below(turn_key, sizes.shape, sizes)
     end, count, size, turn = (gather(x, groups) for x in (ends, counts, sizes, turns))
-    return groups, _spread(member_key, rows - (end - count), count, size, turn)
+    return groups, _spread(member_key, row - (end - count), count, size, turn)
 
 
-def _row_counts(key: Key, n: int, sizes: jax.Array, masses: jax.Array) -> Int[Array, "G"]:
+def _row_counts(key: Key, n: jax.Array, sizes: jax.Array, masses: jax.Array) -> Int[Array, "G"]:
     """The rows of each group and those before it, by systematic sampling."""
     shares = jnp.cumsum(jnp.float32(sizes) * masses)
-    expected = shares * (n / shares[-1])
+    expected = shares * (jnp.float32(n) / shares[-1])
     whole = jnp.floor(expected)
     ends = whole.astype(jnp.int32) + jnp.int32(noise.uniform(key, ()) < expected - whole)
     # Rounding must not give a row to an empty group, leave one over, or force a repeat.

@@ -199,7 +199,7 @@ class SumTree(_SegmentTree):
         """
         n = checks.count("n", n)
         checks.flag("stratified", stratified)
-        return draw(self, key, n, stratified)[0]
+        return draw(self, key, n, n, stratified)[0]
 
 
 class MinTree(_SegmentTree):
@@ -300,9 +300,12 @@ def locate(tree: SumTree, prefix: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 @functools.partial(jax.jit, static_argnames=("n", "stratified"))
-def draw(tree: SumTree, key: Key, n: int, stratified: bool) -> tuple[jax.Array, jax.Array]:
-    """``sample``, and the values of the slots drawn."""
-    dtype, starts, width = tree.rows.dtype, tree._layer_starts[::-1], tree.total() / n
+def draw(
+    tree: SumTree, key: Key, n: int, count: ArrayLike, stratified: bool
+) -> tuple[jax.Array, jax.Array]:
+    """``sample`` of ``count`` slots, padded to n, and their values."""
+    dtype, starts = tree.rows.dtype, tree._layer_starts[::-1]
+    width = tree.total() / jnp.asarray(count, dtype)
 
     # One float32 has 2**24 values: too few to be fair to a million slots. So each layer gets its
     # own random number, drawn where the node overlaps the slice, [edge, edge + width).
