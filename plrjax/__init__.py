@@ -10,6 +10,7 @@ from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Tic
 from plrjax.curricula.combined import CombinedState, PartTicket
 from plrjax.curricula.forecast.curriculum import Forecast
 from plrjax.curricula.forecast.proposer import Forecaster
+from plrjax.curricula.forecast.tasks import TaskForecast
 from plrjax.curricula.levels.accel import ACCEL, ACCELState
 from plrjax.curricula.levels.buffer import LevelBuffer, LevelDraw
 from plrjax.curricula.levels.edits import Edits
@@ -22,7 +23,10 @@ from plrjax.curricula.mixture import Mixture
 from plrjax.curricula.scouting import Play
 from plrjax.curricula.stages import Stages, StagesState, Until
 from plrjax.curricula.tasks.base import TaskTicket
+from plrjax.curricula.tasks.mopps import MoPPS
+from plrjax.curricula.tasks.outcomes import OutcomeState
 from plrjax.curricula.tasks.plr import TaskPLR, TaskPLRState
+from plrjax.curricula.tasks.progress import LearningProgress
 from plrjax.curricula.tasks.sampler import TaskSampler
 from plrjax.curricula.tasks.sequential import Sequential, SequentialState
 from plrjax.curricula.tasks.state import TaskSamplerState
@@ -81,6 +85,7 @@ __all__ = [
     "GaussianMixture",
     "Generated",
     "Handle",
+    "LearningProgress",
     "LevelBuffer",
     "LevelBufferState",
     "LevelDraw",
@@ -88,10 +93,12 @@ __all__ = [
     "MaxTree",
     "MinTree",
     "Mixture",
+    "MoPPS",
     "NStep",
     "Nested",
     "Normalizer",
     "NormalizerState",
+    "OutcomeState",
     "PLRState",
     "PartTicket",
     "Play",
@@ -119,6 +126,7 @@ __all__ = [
     "StagesState",
     "Steps",
     "SumTree",
+    "TaskForecast",
     "TaskPLR",
     "TaskPLRState",
     "TaskSampler",

@@ -29,6 +29,7 @@ def lines():
         plrjax.ALPGMM(box, warm_start=True),
         plrjax.Sequential(tasks),
         plrjax.Forecast(box),
+        *(kind(tasks) for kind in (plrjax.TaskForecast, plrjax.MoPPS, plrjax.LearningProgress)),
         *(plrjax.TaskPLR(tasks, score=score) for score in ("max_mc", "learnability")),
     ):
         yield f"{type(curriculum).__name__} {leaves(lambda c=curriculum: c.init(KEY, 3))}"

@@ -1,6 +1,6 @@
 """Which draw each episode of a rollout was played on."""
 
-from typing import Generic, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,11 @@ from jaxtyping import Array, Bool
 from plrjax._core.control import select, take
 from plrjax._core.segments import accumulate
 from plrjax._core.types import PyTree
-from plrjax.curricula.base import Drawn
+from plrjax.curricula.base import Ticket
 from plrjax.scoring.episodes import Episodes, Owner, last_valid_row
 from plrjax.scoring.totals import Totals
+
+Drawn = TypeVar("Drawn", bound=Ticket | Owner)
 
 
 class Attribution(NamedTuple, Generic[Drawn]):

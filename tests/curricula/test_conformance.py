@@ -21,9 +21,12 @@ from plrjax import (
     Finite,
     Forecast,
     Generated,
+    LearningProgress,
     Mixture,
+    MoPPS,
     Sequential,
     Stages,
+    TaskForecast,
     TaskPLR,
     Teacher,
     Trajectory,
@@ -56,6 +59,9 @@ CURRICULA = {
     "accel": lambda x: ACCEL(BOX, capacity=12, min_fill=x, num_edits=2, num_scouts=3),
     "unscouted-accel": lambda x: ACCEL(BOX, robust=False, capacity=6, edit_prob=x, num_edits=1),
     "forecast": lambda x: Forecast(BOX, capacity=6, history_size=8, hidden_sizes=(4,), hardness=x),
+    "task-forecast": lambda x: TaskForecast(FINITE, history_size=3, hidden_sizes=(4,), hardness=x),
+    "mopps": lambda x: MoPPS(FINITE, decay=x, num_candidates=2),
+    "progress": lambda x: LearningProgress(FINITE, rate=x / 2),
     "sfl": lambda x: SFL(BOX, num_candidates=10, capacity=3, search_every=3, replay_prob=x),
     "alp-gmm": lambda x: ALPGMM(
         BOX, fit_rate=12, history_size=4, max_components=2, uniform_prob=x / 2

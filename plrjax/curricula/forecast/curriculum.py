@@ -19,8 +19,8 @@ from plrjax.curricula.forecast.settings import Settings
 from plrjax.curricula.levels.plr import PLR, PLRState
 from plrjax.curricula.levels.scoring import LevelTicket
 from plrjax.curricula.traits import Traits
+from plrjax.scoring import outcomes
 from plrjax.scoring.scorers import Scorer
-from plrjax.scoring.scores import signal
 from plrjax.scoring.totals import Totals
 from plrjax.scoring.trajectory import Trajectory
 
@@ -117,8 +117,7 @@ class _Unmastered(Scorer):
         return {name: jnp.float32(0) for name in ("weight", "mean", "best")}
 
     def signal(self, trajectory: Trajectory) -> Float[Array, "T B"]:
-        """Only to have an episode skipped for a bad reward or a bad success."""
-        return trajectory.reward + signal("learnability", trajectory)
+        return outcomes.signal(trajectory)
 
     def score(self, memory: PyTree, totals: Totals, levels: PyTree) -> tuple[PyTree, jax.Array]:
         assert self.learned is not None

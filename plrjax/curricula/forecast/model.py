@@ -11,9 +11,10 @@ from plrjax._core import checks
 from plrjax._core.arrays import broadcasting, gather_rows
 from plrjax._core.control import put, select, take
 from plrjax._core.nodes import Node
-from plrjax._core.types import Key, Metrics, PyTree
+from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.curricula.forecast.settings import Settings
 from plrjax.sampling import noise
+from plrjax.scoring import outcomes
 from plrjax.scoring.totals import Totals
 from plrjax.spaces import Space
 
@@ -22,6 +23,7 @@ _FARTHEST = 10.0  # In standard deviations.
 _MAX_FEATURES = 2**14
 _BATCH_SIZE, _MAX_STEPS, _ROWS_A_STEP = 128, 8, 16
 _NUM_JUDGED = 1000  # About this many of the latest forecasts say how good the model is.
+_DOUBT = 0.2  # The weight of the plain mean in a level's ease. Flags alone give nothing else.
 _TINY = 1e-7
 
 
@@ -36,12 +38,24 @@ class Prediction(NamedTuple):
     mean: Float[Array, "n"]
     if_possible: Float[Array, "n"]
 
+    def worth(self, hardness: Scalar, group_size: Scalar = 1.0) -> Float[Array, "n"]:
+        """The logarithm of ``mean (1 - ease) ** hardness``."""
+        doubt = _DOUBT / group_size
+        ease = (1 - doubt) * self.if_possible + doubt * self.mean
+        hardness = checks.scalar("hardness", hardness)
+        return jnp.log(self.mean.clip(1e-12)) + hardness * jnp.log((1 - ease).clip(1e-6))
+
 
 class Results(Node):
-    """Means over each draw's episodes, unscaled since the range may grow. NaN is left out."""
+    """Means over each draw's episodes, unscaled since the range may grow. NaN is left out.
+
+    Attributes:
+        ease: What ``if_possible`` is to learn, if that is not the outcome.
+    """
 
     returns: Float[Array, "n"]
     success: Float[Array, "n"]
+    ease: Float[Array, "n"]
 
 
 class _Examples(Node):
@@ -80,7 +94,7 @@ class Model(Settings):
         layers = [_layer(key, *sizes[i : i + 2]) for i, key in enumerate(keys)]
         layers[-1] = jax.tree.map(jnp.zeros_like, layers[-1])  # So the first draws are even.
         params = {"encoder": encoder, "layers": layers}
-        blank = _Examples(take(inputs, 0), jnp.bool_(False), Results(*jnp.zeros(2, jnp.float32)))
+        blank = _Examples(take(inputs, 0), jnp.bool_(False), Results(*jnp.zeros(3, jnp.float32)))
         x = jnp.where(jnp.isfinite(x), x, jnp.nan)
         varies = jnp.nanmax(x, axis=0) > jnp.nanmin(x, axis=0)
         return ModelState(
@@ -102,24 +116,17 @@ class Model(Settings):
 
     def results(self, totals: Totals, has_success: bool) -> Results:
         """``has_success`` says whether the environment flags it."""
-        count, unused = totals.episodes.clip(1), jnp.full_like(totals.episodes, jnp.nan)
-        uses_success = self.outcome == "success" or (self.outcome == "both" and has_success)
-        return Results(
-            unused if self.outcome == "success" else jnp.nan_to_num(totals.returns / count),
-            totals.successes / count if uses_success else unused,
-        )
+        count = totals.episodes.clip(1)
+        means = jnp.nan_to_num(totals.returns / count), totals.successes / count
+        returns, success = outcomes.chosen(self.outcome, *means, has_success)
+        return Results(returns, success, ease=jnp.full_like(count, jnp.nan))
 
     def widened(self, state: ModelState, results: Results, present: Bool[Array, "n"]) -> ModelState:
         """With a range that has these returns in it."""
-        seen = jnp.concatenate([state.extremes, jnp.where(present, results.returns, jnp.nan)])
-        return state.replace(extremes=jnp.stack([jnp.nanmin(seen), jnp.nanmax(seen)]))
+        return state.replace(extremes=outcomes.widened(state.extremes, results.returns, present))
 
     def outcomes(self, state: ModelState, results: Results) -> Float[Array, "n"]:
-        """The smaller of the success and the scaled return, which is NaN until returns differ."""
-        bounds = self.return_range or state.extremes
-        low, high = (checks.scalar("return_range", bound) for bound in bounds)
-        scaled = jnp.where(high > low, (results.returns - low) / (high - low), jnp.nan)
-        return jnp.nan_to_num(jnp.fmin(scaled, results.success)).clip(0, 1)
+        return outcomes.of(results.returns, results.success, self.return_range or state.extremes)
 
     def learn(
         self,
@@ -128,8 +135,9 @@ class Model(Settings):
         is_edited: Bool[Array, "n"],
         results: Results,
         count: Int[Array, ""],
+        num_steps: int | None = None,
     ) -> ModelState:
-        """Takes the first ``count`` rows, of at most ``history_size``."""
+        """Takes the first ``count`` rows, of at most ``history_size``, and then steps of Adam."""
         new, capacity = _Examples(self._inputs(levels), is_edited, results), self.history_size
         place = jnp.arange(len(is_edited), dtype=jnp.int32)
         present = place < count
@@ -140,7 +148,7 @@ class Model(Settings):
             head=(state.head + count) % capacity,
             size=jnp.minimum(state.size + count, capacity),
         )
-        num_steps = min(math.ceil(len(place) / _ROWS_A_STEP), _MAX_STEPS)
+        num_steps = num_steps or min(math.ceil(len(place) / _ROWS_A_STEP), _MAX_STEPS)
         return self._fitted(state, num_steps, count > 0)
 
     def metrics(self, state: ModelState) -> Metrics:
@@ -178,11 +186,12 @@ class Model(Settings):
     ) -> Float[Array, "n 2"]:
         x = (self._encoded(params["encoder"], inputs) - state.centre) / state.spread
         x = jnp.nan_to_num(x).clip(-_FARTHEST, _FARTHEST)
-        x = jnp.concatenate([x, jnp.float32(is_edited)[:, None]], axis=1)
-        *hidden, last = params["layers"]
-        for layer in hidden:
-            x = jax.nn.relu(x @ layer["kernel"] + layer["bias"])
-        return x @ last["kernel"] + last["bias"]
+        first, *others = params["layers"]  # Joining the flag to the features would be slower.
+        x = x @ first["kernel"][:-1] + jnp.float32(is_edited)[:, None] * first["kernel"][-1]
+        x += first["bias"]
+        for layer in others:
+            x = jax.nn.relu(x) @ layer["kernel"] + layer["bias"]
+        return x
 
     def _judged(self, state: ModelState, new: _Examples, present: Bool[Array, "n"]) -> ModelState:
         p = jax.nn.sigmoid(self._logits(state.params, state, new.inputs, new.is_edited)[:, 0])
@@ -198,7 +207,9 @@ class Model(Settings):
             """Two cross-entropies. Weighting the second by y makes its minimum E[y ** 2] / E[y]."""
             logits = self._logits(params, state, batch.inputs, batch.is_edited)
             y = self.outcomes(state, batch.results)
-            mean, if_possible = (jax.nn.softplus(z) - y * z for z in logits.T)
+            targets = y, jnp.where(jnp.isnan(batch.results.ease), y, batch.results.ease)
+            pairs = zip(logits.T, targets, strict=True)
+            mean, if_possible = (jax.nn.softplus(z) - target * z for z, target in pairs)
             return jnp.mean(mean + y * if_possible)
 
         def descend(old: tuple[PyTree, PyTree], batch: _Examples) -> tuple[tuple, None]:

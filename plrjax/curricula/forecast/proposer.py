@@ -12,7 +12,7 @@ from plrjax._core.config import part
 from plrjax._core.control import put, strongly_typed
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree
-from plrjax.curricula.forecast.model import Model, ModelState, Prediction
+from plrjax.curricula.forecast.model import Model, ModelState
 from plrjax.curricula.forecast.settings import Settings
 from plrjax.curricula.levels.edits import descendants
 from plrjax.curricula.levels.proposers import Feedback, Proposal, Proposer
@@ -21,7 +21,6 @@ from plrjax.sampling.trees import SumTree
 from plrjax.spaces import Space
 
 _FEWEST_CANDIDATES, _FEWEST_PARENTS = 128, 64
-_DOUBT = 0.2  # The weight of the plain mean in a level's ease. Flags alone give nothing else.
 
 
 class _ForecasterState(Node):
@@ -88,7 +87,8 @@ class Forecaster(Settings, Proposer):
         candidates = self._candidates(candidate_key, _own(state).parents, space, n)
         assert candidates.num_edits is not None
         forecast = self._model.predict(state.model, candidates.levels, candidates.num_edits > 0)
-        weights = self._weights(forecast, self.metrics(state)["forecast_trust"])
+        say = checks.scalar("sharpness", self.sharpness) * self.metrics(state)["forecast_trust"]
+        weights = jax.nn.softmax(say * forecast.worth(self.hardness))
         chosen = SumTree.from_values(weights).sample(choice_key, n)
         is_plain = noise.uniform(coin_key, (n,)) < checks.scalar("uniform_prob", self.uniform_prob)
         first = jnp.arange(n, dtype=jnp.int32)  # These are always fresh.
@@ -144,13 +144,6 @@ class Forecaster(Settings, Proposer):
             _fresh(fresh_key, space, total // 2),
             descendants(edit_key, space, chosen, self.num_edits),
         )
-
-    def _weights(self, forecast: Prediction, trust: jax.Array) -> Float[Array, "candidates"]:
-        hardness = checks.scalar("hardness", self.hardness)
-        sharpness = checks.scalar("sharpness", self.sharpness)
-        ease = (1 - _DOUBT) * forecast.if_possible + _DOUBT * forecast.mean
-        worth = jnp.log(forecast.mean.clip(1e-12)) + hardness * jnp.log((1 - ease).clip(1e-6))
-        return jax.nn.softmax(sharpness * trust * worth)
 
 
 def _fresh(key: Key, space: Space, n: int) -> Proposal:

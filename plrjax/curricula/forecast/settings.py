@@ -7,10 +7,9 @@ from typing import Any, TypeAlias
 from plrjax._core import checks
 from plrjax._core.config import Config, static
 from plrjax._core.types import PyTree, Scalar
+from plrjax.scoring.outcomes import OUTCOMES
 
 Features: TypeAlias = Callable[[PyTree], PyTree] | Any  # Or a linen module.
-
-OUTCOMES = ("both", "return", "success")
 
 
 class Settings(Config):

@@ -1,0 +1,164 @@
+"""Forecast over a list of tasks, such as prompts: the model's prior, and each task's own record."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from plrjax._core import checks
+from plrjax._core.arrays import gather, gather_rows
+from plrjax._core.config import part, static
+from plrjax._core.types import Key, Metrics, Scalar
+from plrjax.curricula.forecast.model import Model, ModelState, Prediction, Results
+from plrjax.curricula.forecast.settings import Features
+from plrjax.curricula.tasks.outcomes import Groups, Memory, OutcomeCurriculum, OutcomeState
+from plrjax.sampling import noise
+from plrjax.sampling.candidates import Candidates
+
+_PRIOR = 2.0  # The episodes that the model's forecast counts as.
+_NUM_STEPS = 4  # Of Adam, in an update.
+_DECAY = 0.5  # What remains of a task's earlier outcomes after each new group.
+
+
+class _Forecasts(Memory):
+    """The columns are a task's groups, its fading count of episodes, and their mean and spread."""
+
+    model: ModelState
+    group_size: Float[Array, ""]  # The episodes that a task had in the last update, on average.
+
+
+class TaskForecast(OutcomeCurriculum):
+    """Forecast for a long list of tasks that wear out, such as a language model's prompts.
+
+    A network learns from a task's features what its group of outcomes will be: their ``mean``, from
+    0 to 1, and their ``variance``. So it can judge tasks that were never drawn. Its forecast
+    counts as two episodes beside a task's own. A draw takes distinct tasks from some candidates,
+    with weights of about::
+
+        (mean (variance / mean) ** hardness) ** sharpness / (1 + groups so far) ** novelty
+
+    A task whose outcomes do not vary gives a group-relative method no gradient, and has little
+    weight whatever its mean. A model that predicts badly has little say, as in ``Forecaster``.
+
+    >>> import plrjax
+    >>> forecast, key = TaskForecast(plrjax.Finite(jnp.linspace(0, 1, 1000))), jax.random.key(0)
+    >>> def step(state, key):
+    ...     state, drawn = forecast.sample(key, state, 16)
+    ...     played = plrjax.Trajectory.from_episodes(drawn.levels < 0.5)
+    ...     return forecast.update(state, drawn, played), None
+    >>> state, _ = jax.lax.scan(step, forecast.init(key, 16), jax.random.split(key, 20))
+    >>> forecast.predict(state, [100, 900]).round(1).tolist()
+    [1.0, 0.0]
+
+    Attributes:
+        space: The tasks. For text, ``plrjax.host.prompt_space`` makes one.
+        features: What the model sees of a level, as for ``Forecaster``. By default, all of it.
+        outcome: ``"return"`` is an episode's return, scaled to [0, 1]. ``"success"`` is its flag.
+            ``"both"`` is the smaller of the two, or without a flag the return.
+        return_range: (low, high), the returns that count as 0 and 1. By default, the lowest and
+            the highest so far.
+        hardness: For right-or-wrong outcomes, the weight peaks at a success of 1 / (1 + hardness).
+        sharpness: 0 leaves the choice to ``novelty``.
+        novelty: Spreads the draws over the list, so that the agent cannot learn a few tasks by
+            heart. Set it to 0 if a task gives new episodes each time, as a kind of room does.
+        uniform_prob: About this share of the draws is uniform.
+        num_candidates: For each task drawn.
+        history_size: The latest groups, which the model is fitted to.
+        hidden_sizes: The network's layers.
+        learning_rate: Adam's.
+    """
+
+    features: Features | None = static(default=None)
+    _: dataclasses.KW_ONLY
+    hardness: Scalar = 2.0
+    sharpness: Scalar = 2.0
+    novelty: Scalar = 8.0
+    uniform_prob: Scalar = 0.15
+    num_candidates: int = static(default=8)
+    history_size: int = static(default=4096)
+    hidden_sizes: tuple[int, ...] = static(default=(64, 64))
+    learning_rate: Scalar = 3e-3
+
+    _memory_type = _Forecasts
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "hidden_sizes", self._model.hidden_sizes)  # It checks the rest.
+        checks.non_negative("novelty", self.novelty)
+
+    def metrics(self, state: OutcomeState) -> Metrics:
+        """Adds ``num_seen``, and those of ``Forecaster``."""
+        return super().metrics(state) | self._model.metrics(state.memory.model)
+
+    @property
+    def _model(self) -> Model:
+        return part(self, Model, outcome="success", return_range=None)  # It is given outcomes.
+
+    def _start(self, key: Key) -> Memory:
+        table = jnp.zeros((len(self.space), 4), jnp.float32)
+        return _Forecasts(table, self._model.init(key, self.space), jnp.float32(1))
+
+    @jax.jit
+    def _draw(self, key: Key, memory: _Forecasts, where: jax.Array) -> jax.Array:
+        candidate_key, coin_key, luck_key = jax.random.split(key, 3)
+        candidates = Candidates.of(candidate_key, len(self.space), where, self.num_candidates)
+        beliefs = self._beliefs(memory, candidates.entries)
+        prior, posterior = (x.worth(self.hardness, memory.group_size) for x in beliefs)
+        doubt = 1 - self._model.metrics(memory.model)["forecast_trust"]
+        worth = checks.scalar("sharpness", self.sharpness) * (posterior - doubt * prior)
+        visits = gather(memory.table, candidates.entries)[:, 0]
+        worth -= checks.scalar("novelty", self.novelty) * jnp.log1p(visits)
+
+        # Some candidates are taken whatever they are worth, so that a wrong forecast is found out.
+        share = jnp.float32(where.sum(dtype=jnp.int32)) / jnp.float32(candidates.num_in_play)
+        coins = noise.uniform(coin_key, worth.shape)
+        is_plain = coins < share * checks.scalar("uniform_prob", self.uniform_prob)
+        luck = noise.gumbel(luck_key, worth.shape)
+        return candidates.best(jnp.where(is_plain, 1e30 * (1 - coins), worth + luck))
+
+    def _revised(self, rows: jax.Array, groups: Groups) -> jax.Array:
+        visits, count, mean, spread = rows.T
+        count = _DECAY * count + groups.episodes
+        share = groups.episodes / count.clip(1)
+        mean, spread = (
+            mean + share * (groups.mean - mean),
+            spread + share * (_spread(groups) - spread),
+        )
+        return jnp.stack([visits + 1, count, mean, spread], axis=1)
+
+    def _learn(self, memory: _Forecasts, rows: jax.Array, groups: Groups) -> Memory:
+        results = Results(groups.mean * jnp.nan, groups.mean, _ease(groups.mean, _spread(groups)))
+        tasks, results = jax.tree.map(lambda x: x[: self.history_size], (groups.tasks, results))
+        levels, count = gather_rows(self.space.levels, tasks), groups.size.clip(max=len(tasks))
+        unedited = jnp.zeros(len(tasks), bool)
+        model = self._model.learn(memory.model, levels, unedited, results, count, _NUM_STEPS)
+        size = groups.episodes.sum() / jnp.float32(groups.size)
+        return memory.replace(model=model, group_size=jnp.where(size > 0, size, memory.group_size))
+
+    def _expected(self, memory: _Forecasts, tasks: jax.Array) -> jax.Array:
+        return self._beliefs(memory, tasks)[1].mean
+
+    def _scores(self, rows: jax.Array) -> jax.Array:
+        *_, mean, spread = rows.T
+        return jnp.exp(Prediction(mean, _ease(mean, spread)).worth(self.hardness))
+
+    def _beliefs(self, memory: _Forecasts, tasks: jax.Array) -> tuple[Prediction, Prediction]:
+        """The model's alone, and with the tasks' own outcomes."""
+        levels = gather_rows(self.space.levels, tasks)
+        prior = self._model.predict(memory.model, levels, jnp.zeros(len(tasks), bool))
+        _, count, mean, spread = gather(memory.table, tasks).T
+        own = count / (count + _PRIOR)
+        mean = own * mean + (1 - own) * prior.mean
+        spread = own * spread + (1 - own) * prior.mean * (1 - prior.if_possible)
+        return prior, Prediction(mean, _ease(mean, spread))
+
+
+def _spread(groups: Groups) -> jax.Array:
+    """A lone outcome y has no variance, and is taken for a share of successes."""
+    return jnp.where(groups.episodes > 1, groups.variance, groups.mean * (1 - groups.mean))
+
+
+def _ease(mean: jax.Array, spread: jax.Array) -> jax.Array:
+    """For right-or-wrong outcomes it is the mean. Equal outcomes give 1, whatever they are."""
+    return (1 - spread / mean.clip(1e-12)).clip(0, 1)

@@ -1,0 +1,90 @@
+"""MoPPS (Qu et al. 2025, arXiv 2507.04632): Thompson sampling for tasks of middling success."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from plrjax._core import checks
+from plrjax._core.arrays import gather
+from plrjax._core.config import static
+from plrjax._core.types import Key, Scalar
+from plrjax.curricula.tasks.outcomes import Groups, Memory, OutcomeCurriculum
+from plrjax.sampling import noise
+from plrjax.sampling.candidates import Candidates
+
+
+class _Posteriors(Memory):
+    """The columns are trials and successes."""
+
+
+class MoPPS(OutcomeCurriculum):
+    """Keeps a Beta over each task's success rate, and draws the tasks that may be near ``target``.
+
+    A draw takes some candidates, samples a rate from each one's Beta(a, b), and keeps those nearest
+    to the target. From a = b = 1, a group of outcomes y gives::
+
+        a = decay a + (1 - decay) + sum(y)
+        b = decay b + (1 - decay) + sum(1 - y)
+
+    It knows nothing of a task until it has drawn it, so it needs several passes over the list. The
+    tasks of one draw are distinct, if the list has enough.
+
+    >>> import plrjax
+    >>> mopps, key = MoPPS(plrjax.Finite(jnp.arange(2))), jax.random.key(0)
+    >>> state, drawn = mopps.sample(key, mopps.init(key, num_actors=2), 2)
+    >>> played = plrjax.Trajectory.from_episodes(jnp.tile(drawn.task, (6, 1)))
+    >>> mopps.predict(mopps.update(state, drawn, played), [0, 1]).tolist()
+    [0.125, 0.875]
+
+    Attributes:
+        space: The tasks.
+        outcome: As for ``TaskForecast``, and so is ``return_range``.
+        decay: What remains of a task's earlier outcomes after each new group.
+        num_candidates: For each task drawn.
+
+    References:
+        Qu et al. 2025, Can Prompt Difficulty be Online Predicted for Accelerating RL Finetuning of
+        Reasoning Models?, arXiv 2507.04632.
+    """
+
+    _: dataclasses.KW_ONLY
+    target: Scalar = 0.5
+    decay: Scalar = 1.0
+    num_candidates: int = static(default=8)
+
+    _memory_type = _Posteriors
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.fraction("target", self.target)
+        checks.fraction("decay", self.decay)
+        checks.size("num_candidates", self.num_candidates, maximum=1024)
+
+    def _start(self, key: Key) -> Memory:
+        return _Posteriors(jnp.zeros((len(self.space), 2), jnp.float32))
+
+    @jax.jit
+    def _draw(self, key: Key, memory: Memory, where: jax.Array) -> jax.Array:
+        candidate_key, rate_key = jax.random.split(key)
+        candidates = Candidates.of(candidate_key, len(self.space), where, self.num_candidates)
+        trials, successes = gather(memory.table, candidates.entries).T
+        rates = noise.beta(rate_key, 1 + successes, 1 + (trials - successes).clip(0))
+        return candidates.best(self._nearness(rates))
+
+    def _revised(self, rows: jax.Array, groups: Groups) -> jax.Array:
+        new = jnp.stack([groups.episodes, groups.episodes * groups.mean], axis=1)
+        return checks.scalar("decay", self.decay) * rows + new
+
+    def _expected(self, memory: Memory, tasks: jax.Array) -> jax.Array:
+        return _means(gather(memory.table, tasks))
+
+    def _scores(self, rows: jax.Array) -> jax.Array:
+        return self._nearness(_means(rows))
+
+    def _nearness(self, rates: jax.Array) -> jax.Array:
+        return 1 - abs(rates - checks.scalar("target", self.target))
+
+
+def _means(rows: jax.Array) -> jax.Array:
+    return (1 + rows[:, 1]) / (2 + rows[:, 0])

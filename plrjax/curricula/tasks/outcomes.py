@@ -1,0 +1,212 @@
+"""The base of the curricula that keep, for each task of a list, how its episodes turned out.
+
+No call of theirs but ``scored_levels`` and ``sample_weights`` reads every task, so the list may
+have millions.
+"""
+
+import abc
+import dataclasses
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from plrjax._core import checks
+from plrjax._core.arrays import gather, gather_rows
+from plrjax._core.config import static
+from plrjax._core.control import put
+from plrjax._core.counters import tally
+from plrjax._core.nodes import Node
+from plrjax._core.segments import Grouped
+from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
+from plrjax.curricula.attribution import attribute
+from plrjax.curricula.base import CurriculumState, ScoredLevels, check_rollout
+from plrjax.curricula.tasks.base import FiniteCurriculum, TaskTicket
+from plrjax.curricula.traits import Traits
+from plrjax.scoring import outcomes
+from plrjax.scoring.episodes import Episodes, Owner, advance
+from plrjax.scoring.totals import Totals
+from plrjax.scoring.trajectory import Trajectory
+
+
+class OutcomeState(CurriculumState):
+    """The state of a ``TaskForecast``, a ``MoPPS`` or a ``LearningProgress``.
+
+    Attributes:
+        num_seen: The tasks that have had an episode.
+        extremes: The lowest and the highest return of an episode so far, or NaN.
+    """
+
+    num_seen: Int[Array, ""]
+    extremes: Float[Array, "2"]
+    memory: Private[PyTree]  # The method's own.
+    ongoing: Private[Episodes]
+    rejected: Private[UInt32[Array, ""]]
+
+    @property
+    def num_rejected(self) -> jax.Array:
+        """Episodes skipped for a bad value."""
+        return self.rejected
+
+    @property
+    def _num_columns(self) -> int:
+        return self.ongoing.steps.shape[-1]
+
+
+class Groups(NamedTuple):
+    """The outcomes of one update, with a row for each task. The first ``size`` rows are filled.
+
+    Attributes:
+        tasks: Distinct, and then the number of tasks, which a write drops.
+        episodes: How many the task had. ``mean`` and ``variance`` are of their outcomes.
+    """
+
+    tasks: Int[Array, "K"]
+    episodes: Float[Array, "K"]
+    mean: Float[Array, "K"]
+    variance: Float[Array, "K"]
+    size: Int[Array, ""]
+
+
+class Memory(Node):
+    """What a method keeps.
+
+    Attributes:
+        table: A row for each task, so that reading a task costs one miss of the cache. Its first
+            column is above 0 once the task has had an episode.
+    """
+
+    table: Float[Array, "N columns"]
+
+
+class OutcomeCurriculum(FiniteCurriculum[OutcomeState]):
+    """A subclass says how it draws tasks, and what it keeps of their outcomes, from 0 to 1."""
+
+    _: dataclasses.KW_ONLY
+    outcome: str = static(default="both")
+    return_range: tuple[Scalar, Scalar] | None = None
+
+    _memory_type: ClassVar[type[Memory]]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.one_of("outcome", self.outcome, outcomes.OUTCOMES)
+        if self.return_range is not None:
+            object.__setattr__(self, "return_range", checks.return_range(self.return_range))
+
+    def init(self, key: Key, num_actors: int) -> OutcomeState:
+        return OutcomeState.start(
+            num_seen=jnp.int32(0),
+            extremes=jnp.full(2, jnp.nan, jnp.float32),
+            memory=self._start(key),
+            ongoing=Episodes.none(checks.count("num_actors", num_actors)),
+            rejected=jnp.uint32(0),
+        )
+
+    def sample(
+        self, key: Key, state: OutcomeState, n: int, where: ArrayLike | None = None
+    ) -> tuple[OutcomeState, TaskTicket]:
+        where = checks.mask("where", where, (checks.count("n", n),))
+        return self._issue(state, self._draw(key, self._own(state), where), where)
+
+    def update(
+        self, state: OutcomeState, drawn: TaskTicket, trajectory: Trajectory
+    ) -> OutcomeState:
+        """All the episodes that a task has in one call, in any columns, are one group."""
+        self._own(state)
+        trajectory = check_rollout(drawn, trajectory, TaskTicket, state._num_columns)
+        return self._update(state, drawn, trajectory)
+
+    def predict(self, state: OutcomeState, tasks: ArrayLike) -> Float[Array, "n"]:
+        """The outcome to expect on each of [n] tasks, from 0 to 1; NaN for one out of range."""
+        tasks = checks.integers("tasks", tasks)
+        checks.shape("tasks", tasks, (tasks.size,))
+        exists = (tasks >= 0) & (tasks < len(self.space))
+        return jnp.where(exists, self._expected(self._own(state), tasks), jnp.nan)
+
+    def metrics(self, state: OutcomeState) -> Metrics:
+        """Adds ``num_seen``."""
+        self._own(state)
+        return super().metrics(state) | {"num_seen": state.num_seen}
+
+    def scored_levels(self, state: OutcomeState) -> ScoredLevels:
+        table = self._own(state).table
+        return ScoredLevels(self.space.levels, self._scores(table), table[:, 0] > 0)
+
+    @abc.abstractmethod
+    def _start(self, key: Key) -> Memory:
+        """The memory before any episode."""
+
+    @abc.abstractmethod
+    def _draw(self, key: Key, memory: PyTree, where: Bool[Array, "n"]) -> Int[Array, "n"]:
+        """A task for every row, masked ones too."""
+
+    @abc.abstractmethod
+    def _revised(self, rows: Float[Array, "K columns"], groups: Groups) -> jax.Array:
+        """The rows of the table after these outcomes."""
+
+    def _learn(self, memory: PyTree, rows: Float[Array, "K columns"], groups: Groups) -> Memory:
+        """Brings the rest of the memory up to date with the revised rows."""
+        return memory
+
+    @abc.abstractmethod
+    def _expected(self, memory: PyTree, tasks: Int[Array, "n"]) -> Float[Array, "n"]:
+        """``predict``."""
+
+    @abc.abstractmethod
+    def _scores(self, rows: Float[Array, "K columns"]) -> Float[Array, "K"]:
+        """Higher for the tasks that it favours."""
+
+    def _traits(self) -> Traits:
+        return Traits(score_field="outcome", return_range=self.return_range)
+
+    def _own(self, state: OutcomeState) -> PyTree:
+        name = type(self).__name__
+        memory = checks.state(state, OutcomeState, name).memory
+        if type(memory) is not self._memory_type:
+            raise TypeError(f"state must come from {name}.init, got that of another curriculum")
+        if (size := memory.table.shape[-2]) != len(self.space):
+            raise ValueError(f"state has {size} tasks, and the space {len(self.space)}")
+        return memory
+
+    @jax.jit
+    def _update(
+        self, state: OutcomeState, drawn: TaskTicket, trajectory: Trajectory
+    ) -> OutcomeState:
+        owner = Owner(jnp.where(drawn.valid, drawn.task, -1), drawn.serial)
+        ongoing, closed = advance(state.ongoing, owner, outcomes.signal(trajectory), trajectory)
+
+        counts = (closed.scorable().steps > 0) & ~closed.spoiled
+        extremes = outcomes.widened(state.extremes, closed.episode_return, counts)
+        known = jnp.where(extremes[1] > extremes[0], extremes, jnp.arange(2, dtype=jnp.float32))
+        has_success = trajectory.success is not None
+        results = outcomes.chosen(self.outcome, closed.episode_return, closed.success, has_success)
+        closed = closed.replace(episode_return=outcomes.of(*results, self.return_range or known))
+
+        _, (owners, totals, _) = attribute(closed, state.ongoing.owner, owner, trajectory.valid)
+        groups = _by_task(owners.slot, totals, len(self.space))
+        # The barrier keeps the old rows from being read again after the write, from a copy.
+        old = jax.lax.optimization_barrier(gather(state.memory.table, groups.tasks))
+        rows = self._revised(old, groups)
+        memory = state.memory.replace(table=put(state.memory.table, groups.tasks, rows))
+        is_new = (groups.episodes > 0) & (old[:, 0] == 0)
+        return state.replace(
+            num_seen=state.num_seen + is_new.sum(dtype=jnp.int32),
+            extremes=extremes,
+            memory=self._learn(memory, rows, groups),
+            ongoing=ongoing,
+            rejected=tally(state.rejected, totals.rejected.astype(jnp.uint32)),
+        )
+
+
+def _by_task(tasks: Int[Array, "K"], totals: Totals, num_tasks: int) -> Groups:
+    present = (totals.episodes > 0) & (tasks < num_tasks)
+    grouped = Grouped.of(jnp.where(present, tasks, num_tasks))
+    group = jnp.cumsum(~grouped.follows, dtype=jnp.int32) - 1
+    totals = gather_rows(totals, grouped.rows)._by_group(group)
+    tasks = jnp.full_like(tasks, num_tasks).at[group].min(grouped.labels)
+    count = jnp.where(tasks < num_tasks, totals.episodes, 0)
+    mean, square = (x / count.clip(1) for x in (totals.returns, totals.squared_returns))
+    return Groups(tasks, count, mean, (square - mean**2).clip(0), (count > 0).sum(dtype=jnp.int32))
