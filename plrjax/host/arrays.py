@@ -54,6 +54,8 @@ def as_rows(name: str, given: PyTree, store: PyTree) -> PyTree:
     Where it cannot be, it is left for the method to say how the two differ.
     """
     given = _listed(name, given)
+    if _is_ready(given, store):
+        return given
     if isinstance(store, jax.Array):
         if isinstance(given, Mapping | None):
             return given
@@ -72,6 +74,15 @@ def as_rows(name: str, given: PyTree, store: PyTree) -> PyTree:
     if found.keys() != parts.keys():
         return as_arrays(name, given)
     return structure.unflatten(as_rows(f"{name}{key}", found[key], x) for key, x in parts.items())
+
+
+def _is_ready(given: PyTree, store: PyTree) -> bool:
+    leaves, structure = jax.tree.flatten(given, lambda x: not isinstance(x, dict | tuple))
+    stored, wanted = jax.tree.flatten(store)
+    return structure == wanted and all(  # type: ignore[operator]
+        type(x) is np.ndarray and x.size and x.dtype == y.dtype
+        for x, y in zip(leaves, stored, strict=True)
+    )
 
 
 class _Items(list):
@@ -142,7 +153,7 @@ def _argument(name: str, value: Any) -> Any:
     if isinstance(value, Ticket):
         return jax.tree.map(lambda x: x if is_key(x) else np.asarray(x), value)
     if isinstance(value, Handle):
-        return jax.tree.map(np.asarray, value, is_leaf=lambda x: x is not value)
+        return Handle(np.asarray(value.slot), np.asarray(value.generation))  # type: ignore[arg-type]
     if name not in _FLOATS + _INTEGERS + _MASKS:
         return as_arrays(name, value)
     if name in _FLOATS:  # A missing value becomes NaN, which the method counts.

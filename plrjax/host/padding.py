@@ -26,22 +26,27 @@ def bucket(length: int, shortest: int = _SHORTEST) -> int:
 
 def pad(tree: PyTree, *sizes: int) -> PyTree:
     """Adds zeros to the leading axes of every leaf. A leaf that is long enough is left as it is."""
+    return jax.tree.map(lambda x: _padded(x, sizes), tree)
 
-    def one(x: Any) -> Any:
-        shape = (*map(max, sizes, x.shape), *x.shape[len(sizes) :])
-        if shape == x.shape:
-            return x
-        if is_key(x):
-            return with_key_of(one(jax.random.key_data(x)), x)
-        padded = np.zeros(shape, x.dtype)
-        padded[tuple(map(slice, x.shape))] = x
-        return padded
 
-    return jax.tree.map(one, tree)
+def _padded(x: Any, sizes: tuple[int, ...]) -> Any:
+    shape = (*map(max, sizes, x.shape), *x.shape[len(sizes) :])
+    if shape == x.shape:
+        return x
+    if is_key(x):
+        return with_key_of(_padded(jax.random.key_data(x), sizes), x)
+    padded = np.zeros(shape, x.dtype)
+    padded[tuple(map(slice, x.shape))] = x
+    return padded
 
 
 def first(count: int) -> Trim:
     return lambda tree: jax.tree.map(lambda x: x[:count], tree)
+
+
+def trimming(count: int) -> Trim | None:
+    """What takes a bucket's padding off a result, if it has any."""
+    return first(count) if bucket(count) > count else None
 
 
 def rows(given: Arguments, has_mask: bool = True) -> int:
@@ -51,19 +56,20 @@ def rows(given: Arguments, has_mask: bool = True) -> int:
         names.remove("trials")
     if "tasks" in names:
         given |= {name: np.atleast_1d(given[name]) for name in names}
-    lengths = {
-        name + jax.tree_util.keystr(path): x.shape[:1]
-        for name in names
-        for path, x in jax.tree_util.tree_leaves_with_path(given[name])
-    }
-    if len(set(lengths.values())) != 1 or () in lengths.values():
-        found = ", ".join(f"{name}: {x[0] if x else 'none'}" for name, x in lengths.items())
+    leaves, structure = jax.tree.flatten({name: given[name] for name in names})
+    lengths = {x.shape[:1] for x in leaves}
+    if len(lengths) != 1 or () in lengths:
+        found = ", ".join(
+            f"{name}{jax.tree_util.keystr(path)}: {len(x) if x.ndim else 'none'}"
+            for name in names
+            for path, x in jax.tree_util.tree_leaves_with_path(given[name])
+        )
         raise ValueError(f"the arguments must have one leading axis of one length, got {found}")
-    (count,) = lengths.popitem()[1]
+    (count,) = lengths.pop()
+    if (size := bucket(count)) > count:
+        given |= jax.tree.unflatten(structure, [_padded(x, (size,)) for x in leaves])
     if has_mask and "where" not in names:
-        given["where"] = np.ones(count, bool)
-        names.append("where")
-    given |= {name: pad(given[name], bucket(count)) for name in names}
+        given["where"] = np.arange(size) < count
     return count
 
 

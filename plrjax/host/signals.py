@@ -1,5 +1,6 @@
 """Puts off Python's signal handlers while a state is being replaced."""
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import signal
 import threading
@@ -14,12 +15,12 @@ def put_off() -> Iterator[None]:
     """Runs at its end the handlers of the signals that came, whichever they were.
 
     A mask would not do: any other thread can take the signal, and Python then calls the handler.
+    The functions of ``signal`` turn their results into enums, which would take 100 µs in all.
     """
     if threading.current_thread() is not threading.main_thread():  # Handlers run on that alone.
         yield
         return
-    found = zip(_NUMBERS, map(signal.getsignal, _NUMBERS), strict=True)
-    handlers = {number: handler for number, handler in found if callable(handler)}
+    handlers = {x: handler for x in _NUMBERS if callable(handler := _signal.getsignal(x))}
     received: list[tuple[int, Any]] = []
     is_over = False
 
@@ -31,14 +32,15 @@ def put_off() -> Iterator[None]:
 
     try:
         for number in handlers:
-            signal.signal(number, note)
+            _signal.signal(number, note)
         yield
     finally:
         try:
             for number, handler in handlers.items():
-                signal.signal(number, handler)
+                _signal.signal(number, handler)
         finally:
             is_over = True
-            with contextlib.ExitStack() as stack:  # One that raises does not stop the others.
-                for number, frame in reversed(received):
-                    stack.callback(handlers[number], number, frame)
+            if received:
+                with contextlib.ExitStack() as stack:  # One that raises does not stop the others.
+                    for number, frame in reversed(received):
+                        stack.callback(handlers[number], number, frame)

@@ -7,15 +7,16 @@ import inspect
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from plrjax import PLR, Curriculum, LevelBuffer, Replay, TaskSampler, Trajectory
+from plrjax import PLR, Curriculum, Forecast, LevelBuffer, Replay, TaskSampler, Trajectory
 from plrjax._core import checks
 from plrjax._core.types import Key, PyTree
 from plrjax.curricula.scouting import OnHost
+from plrjax.curricula.tasks.outcomes import OutcomeCurriculum
 from plrjax.curricula.traits import scores_differ
 from plrjax.host import loans, padding, signals
 from plrjax.host.arrays import as_arguments, as_numpy
@@ -153,20 +154,18 @@ class Stateful:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name in _fields(self._config):
-            return getattr(self._config, name)
         if name not in self._methods:
+            if name in _fields(self._config):
+                return getattr(self._config, name)
             known = ", ".join(self._methods)
             raise AttributeError(f"{type(self._config).__name__} has {known}; not {name!r}")
-        signature = self._methods[name]
+        signature, defaults, doc = self._methods[name]
 
         def method(*given: Any, **named: Any) -> Any:
-            bound = signature.bind(*given, **named)
-            bound.apply_defaults()
-            return self._call(name, dict(bound.arguments))
+            return self._call(name, defaults | signature.bind(*given, **named).arguments)
 
         vars(method)["__signature__"] = signature
-        method.__name__, method.__doc__ = name, inspect.getdoc(getattr(self._config, name))
+        method.__name__, method.__doc__ = name, doc
         return method
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -232,26 +231,42 @@ class Stateful:
         given |= {k: checks.plain(given[k]) for k in _STATIC if k in given}
         with self._lock:
             trim = self._prepare(name, given)
-            static = tuple((k, given.pop(k)) for k in _STATIC if k in given)
-            counts = np.array([self._seed, self._num_keys % 2**32], np.uint32)
-            num_keys = self._num_keys + _needs_key(getattr(type(self._config), name))
+            static = tuple([(k, given.pop(k)) for k in _STATIC if k in given])
+            method = getattr(type(self._config), name)
             if draws or is_update or name in _WRITES:
-                self._refuse_if_scouting(name)
-                with signals.put_off():  # The old state is gone as soon as the call begins.
-                    self._settle_loans()
-                    call = self._on_device, self._state, counts, given, name, static
-                    self._state, result, rejected = _write(*call)
-                    self._num_keys = num_keys
-                    self._check_rejected(name, rejected)
+                result = self._change(name, method, given, static)
             else:
-                result = _read(self._on_device, self._readable(), counts, given, name, static)
+                method = Replay._sample_padded if method is Replay.sample else method
+                result = _read(
+                    self._on_device, self._readable(), self._counts(method), given, method, static
+                )
                 if isinstance(result, type(self._state)):
                     raise TypeError(f"{name} returns a state, so its name must begin with update")
-                self._num_keys = num_keys
-            result = as_numpy(result)  # This waits, so the caller may now change its arrays.
+                self._num_keys += _needs_key(method)
+                result = as_numpy(result)
             if is_update:
                 self._review()
         return trim(result) if trim else result
+
+    def _change(self, name: str, method: Callable, given: Arguments, static: tuple) -> Any:
+        """Calls a pure method in place. It returns the state, or that and a result."""
+        with self._lock:
+            self._refuse_if_scouting(name)
+            with signals.put_off():  # The old state is gone as soon as the call begins.
+                self._settle_loans()
+                call = self._on_device, self._state, self._counts(method), given, method, static
+                self._state, result = _write(*call)
+                self._num_keys += _needs_key(method)
+                # This waits, so the caller may then change its arrays.
+                result, rejected = as_numpy(result)
+                self._check_rejected(name, rejected)
+        return result
+
+    def _counts(self, method: Callable) -> np.ndarray | None:
+        """What its key is made of, if it takes one."""
+        if not _needs_key(method):
+            return None
+        return np.array([self._seed, self._num_keys % 2**32], np.uint32)
 
     def _prepare(self, name: str, given: Arguments) -> padding.Trim | None:
         """Casts and pads the arguments, in place. Returns what takes the padding off the result."""
@@ -261,10 +276,15 @@ class Stateful:
         given |= as_arguments({k: x for k, x in given.items() if k not in _STATIC}, stores)
         if given.get("beta") is not None:
             checks.fraction("beta", given["beta"])
-        if "n" in given:  # A replay batch's strata and weights depend on its exact size.
-            return None if isinstance(config, Replay) else padding.first(padding.draws(given))
+        if "n" in given and not isinstance(config, Replay):
+            return padding.trimming(padding.draws(given))
+        if getattr(type(config), name) is Replay.sample:  # Strata and weights depend on the count.
+            given["count"] = np.int32(count := padding.draws(given))
+            return padding.trimming(count)
         if "trajectory" in given:
             padding.rollout(given, state._num_columns)
+        elif name == "predict" and isinstance(config, Forecast | OutcomeCurriculum):
+            return padding.trimming(padding.rows(given, has_mask=False))
         elif isinstance(config, Curriculum):  # Any other method is a subclass's own.
             return None
         elif name == "add":
@@ -272,7 +292,7 @@ class Stateful:
         elif name in ("insert", "update", "update_scores", "update_outcomes"):
             padding.rows(given)
         elif name == "find":
-            return padding.first(padding.rows(given, has_mask=False))
+            return padding.trimming(padding.rows(given, has_mask=False))
         elif name == "window":
             count = padding.rows(given, has_mask=False)
             return lambda tree: jax.tree.map(lambda x: x[:, :count], tree)
@@ -298,7 +318,7 @@ class Stateful:
             self._warned.add(cause)
             warnings.warn(f"{type(config).__name__}: {found[cause]}", stacklevel=4)
 
-    def _check_rejected(self, name: str, total: jax.Array) -> None:
+    def _check_rejected(self, name: str, total: Any) -> None:
         before, self._rejected = self._rejected, int(total)
         if self._strict and self._rejected > before:
             raise ValueError(
@@ -322,14 +342,21 @@ def _view(leaf: jax.Array) -> Any:
     return leaf if is_key(leaf) else np.asarray(leaf)
 
 
-def _methods(kind: type) -> dict[str, inspect.Signature]:
-    """Those that take a state, with the arguments that the user still gives."""
+class _Method(NamedTuple):
+    signature: inspect.Signature  # With the arguments that the user still gives.
+    defaults: Arguments
+    doc: str | None
+
+
+def _methods(kind: type) -> dict[str, _Method]:
+    """Those that take a state."""
     found = {}
     for name, function in inspect.getmembers(kind, inspect.isfunction):
         parameters = inspect.signature(function).parameters
         if "state" in parameters and not name.startswith("_"):
             left = [p for p in parameters.values() if p.name not in ("self", "key", "state")]
-            found[name] = inspect.Signature(left)
+            defaults = {p.name: p.default for p in left if p.default is not p.empty}
+            found[name] = _Method(inspect.Signature(left), defaults, inspect.getdoc(function))
     return found
 
 
@@ -344,10 +371,10 @@ def _key(seed: jax.Array, index: jax.Array) -> Key:
 
 
 def _apply(
-    config: Any, state: PyTree, counts: jax.Array, given: Arguments, name: str, static: tuple
+    config: Any, state: PyTree, counts: Any, given: Arguments, method: Callable, static: tuple
 ) -> Any:
-    key = {"key": _key(*counts)} if _needs_key(getattr(type(config), name)) else {}
-    return getattr(config, name)(**key, state=state, **given, **dict(static))
+    key = {} if counts is None else {"key": _key(*counts)}
+    return method(config, **key, state=state, **given, **dict(static))
 
 
 _read = jax.jit(_apply, static_argnums=(4, 5))
@@ -355,11 +382,11 @@ _read = jax.jit(_apply, static_argnums=(4, 5))
 
 @functools.partial(jax.jit, static_argnums=(4, 5), donate_argnums=1)
 def _write(
-    config: Any, state: PyTree, counts: jax.Array, given: Arguments, name: str, static: tuple
-) -> tuple[PyTree, Any, jax.Array]:
-    result = _apply(config, state, counts, given, name, static)
-    state, result = result if name == "sample" else (result, None)
-    return state, result, state.num_rejected
+    config: Any, state: PyTree, counts: Any, given: Arguments, method: Callable, static: tuple
+) -> tuple[PyTree, tuple[Any, jax.Array]]:
+    result = _apply(config, state, counts, given, method, static)
+    state, result = result if type(result) is tuple else (result, None)
+    return state, (result, state.num_rejected)
 
 
 @functools.partial(jax.jit, donate_argnums=1)

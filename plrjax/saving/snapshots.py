@@ -82,7 +82,9 @@ def leaves_of(tree: PyTree) -> list[str]:
 
 
 def is_key(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    dtype: Any = getattr(leaf, "dtype", None)
+    is_plain = dtype is None or isinstance(dtype, np.dtype)  # This is far quicker to ask.
+    return not is_plain and jnp.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def without_keys(tree: PyTree) -> PyTree:

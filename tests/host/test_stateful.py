@@ -233,3 +233,21 @@ def test_bad_values_raise_at_once_and_the_object_stays_usable():
     lenient = Stateful(SAMPLER, host.state, strict=False)
     lenient.update_scores(1, np.inf)
     assert lenient.metrics()["num_rejected"] == 4
+
+
+@pytest.mark.parametrize(
+    "replay",
+    [
+        plrjax.PrioritizedReplay(50, normalize_by="batch"),
+        plrjax.UniformReplay(50, stratified=True),
+        plrjax.BalancedReplay(50, beta=0.5),
+    ],
+    ids=lambda replay: type(replay).__name__,
+)
+def test_a_replay_draw_of_any_size_is_the_pure_one_and_shares_its_program(replay):
+    rows = np.arange(40)
+    both = Twins(replay, replay.add(replay.init(0), rows, rows + 0.5, mode=rows % 5 == 0))
+    both("sample", 11)
+    before = stateful._read._cache_size()
+    assert [len(both.host.sample(n).items) for n in range(9, 17)] == list(range(9, 17))
+    assert stateful._read._cache_size() == before
