@@ -2,6 +2,8 @@
 PYTHON ?= python3
 # The build of JAX that check-accelerator uses, such as 'jax[cuda13]' or 'jax[tpu]'.
 JAX ?= jax
+TORCH = torch==2.13.0
+SYLLABUS = .venv-bench/syllabus-0.7
 JAX_PEERS = jaxued==0.0.1 flashbax==0.1.3
 
 # Compiling all that pip installs takes a minute, so bytecode is made on first import instead.
@@ -43,7 +45,10 @@ bench: .venv-bench/.peers
 	.venv-bench/bin/python -m bench.teachers
 	.venv-bench/bin/python -m bench.hypercube
 	.venv-bench/bin/python -m bench.forecast_cost
+	.venv-bench/bin/python -m bench.task_lists
+	PYTHONPATH=$(SYLLABUS) .venv-bench/bin/python -m bench.progress_agreement
 	.venv-bench/bin/python -m bench.stateful
+	.venv-bench/bin/python -m bench.sb3.cost
 	.venv-bench/bin/python -m bench.copies
 	.venv-bench/bin/python -m bench.updates
 	.venv-bench/bin/python -m bench.run_costs
@@ -55,6 +60,8 @@ bench: .venv-bench/.peers
 bench-learning: .venv-bench/.peers
 	.venv-bench/bin/python -m bench.learning
 	.venv-bench/bin/python -m bench.paired
+	.venv-bench/bin/python -m bench.prompts
+	.venv-bench/bin/python -m bench.sb3
 
 clean:
 	rm -rf .venv .venv-bench .venv-check
@@ -69,16 +76,17 @@ clean:
 	touch $@
 
 .venv/.dev: pyproject.toml | .venv/pyvenv.cfg
-	.venv/bin/python -m pip install --quiet --no-compile -e '.[dev]'
+	.venv/bin/python -m pip install --quiet --no-compile -e '.[dev]' $(TORCH)
 	touch $@ .venv/.run
 
 .venv-check/.peers: pyproject.toml Makefile | .venv-check/pyvenv.cfg
-	.venv-check/bin/python -m pip install --quiet -e '.[dev]' $(JAX_PEERS)
+	.venv-check/bin/python -m pip install --quiet -e '.[check]' $(JAX_PEERS)
 	touch $@
 
-# Only Syllabus's sampler is run, so the rest of its dependencies are left out.
+# Only Syllabus's samplers are run, so the rest of its dependencies are left out.
 .venv-bench/.peers: pyproject.toml Makefile | .venv-bench/pyvenv.cfg
-	.venv-bench/bin/python -m pip install --quiet -e . scipy gymnasium torch==2.13.0 \
+	.venv-bench/bin/python -m pip install --quiet -e '.[sb3,trl]' $(TORCH) minigrid==3.3.0 \
 		$(JAX_PEERS) cpprb==11.0.0 scikit-learn==1.9.1
 	.venv-bench/bin/python -m pip install --quiet --no-deps syllabus-rl==0.6
+	.venv-bench/bin/python -m pip install --quiet --no-deps --upgrade --target $(SYLLABUS) syllabus-rl==0.7
 	touch $@

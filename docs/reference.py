@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 MODULES = (
     *("plrjax", "plrjax.envs", "plrjax.envs.maze", "plrjax.agents", "plrjax.training"),
-    *("plrjax.runs", "plrjax.host", "plrjax.host.gymnasium"),
+    *("plrjax.runs", "plrjax.host", "plrjax.host.gymnasium", "plrjax.host.torch"),
+    *("plrjax.host.trl", "plrjax.host.sb3"),
 )
 FOLDER = Path(__file__).with_name("api")
 _SPECIAL = ("__call__", "__getitem__", "__len__")
@@ -96,6 +97,8 @@ def _constructor(cls):
         return ""
     if cls.__name__.endswith("State") or cls.__init__ is ValueError.__init__:
         return ""
+    if getattr(cls.__init__, "__module__", "").startswith("stable_baselines3"):
+        return "(...)"  # Those arguments are not ours to promise.
     parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
     if issubclass(cls, tuple):
         parameters = inspect.signature(cls).parameters.values()
@@ -139,7 +142,7 @@ def _alias(name):
 def _call(parameters):
     def plain(parameter):
         default = parameter.default
-        if dataclasses.is_dataclass(default):
+        if dataclasses.is_dataclass(default) and not inspect.isclass(default):
             default = _Text(f"{type(default).__name__}()")
         elif callable(default) and default is not parameter.empty:
             default = _Text("..." if default.__name__.startswith("_") else default.__name__)

@@ -1,59 +1,46 @@
-"""Chooses prompts for group-based RL on a language model, with a simulated learner.
+"""GRPO on sums, with TRL and a small chat model: `python choose_prompts.py [MODEL] [STEPS]`.
 
-A prompt teaches only if its 8 answers are neither all right nor all wrong, since otherwise every
-advantage is 0. Results arrive up to three steps late, and a prompt in flight is not drawn again.
+It needs plrjax[trl]. The trainer's import is all that differs from a run without a curriculum.
 """
 
-import collections
+import random
+import re
+import sys
 
-import numpy as np
+import datasets
+import torch
+from trl import GRPOConfig
 
-import plrjax
-from plrjax.host import Stateful
-
-NUM_PROMPTS, BATCH, GROUP = 500_000, 256, 8
+from plrjax.host.trl import CurriculumGRPOTrainer
 
 
-class Training:
-    """The learner is one number, its skill. Most prompts are far too easy or far too hard."""
+def row(digits):
+    a, b = (random.randrange(10 ** (digits - 1), 10**digits) for _ in range(2))
+    prompt = [{"role": "user", "content": f"What is {a} + {b}?"}]
+    return {"prompt": prompt, "answer": a + b, "digits": digits}
 
-    def __init__(self, strategy):
-        sampler = plrjax.TaskSampler(
-            NUM_PROMPTS,
-            strategy=strategy,
-            score_transform="power",
-            temperature=1.0,
-            staleness_coef=0.0,
-            replay_schedule="fixed",
-            rho=0.0,
-            nu=0.3,  # The share of draws that try a new prompt.
-            learnability_decay=0.5,
-        )
-        self.prompts = Stateful(sampler, sampler.init())
-        self.rng = np.random.default_rng(0)
-        self.difficulty, self.skill = self.rng.normal(0, 10, NUM_PROMPTS), 0.0
-        self.in_flight, self.arriving = np.zeros(NUM_PROMPTS, bool), collections.defaultdict(list)
 
-    def step(self, now):
-        """Returns the share of the batch that teaches."""
-        ids = self.prompts.sample(BATCH, replace=False, exclude=self.in_flight)
-        self.in_flight[ids] = True
-
-        right = self.rng.binomial(GROUP, 1 / (1 + np.exp(self.difficulty[ids] - self.skill)))
-        for result, delay in zip(np.c_[ids, right], self.rng.integers(4, size=BATCH), strict=True):
-            self.arriving[now + delay].append(result)
-        teaching = np.mean((right > 0) & (right < GROUP))
-        self.skill += 0.02 * teaching
-
-        ids, right = np.reshape(self.arriving.pop(now, []), (-1, 2)).T  # Any number of them.
-        self.prompts.update_outcomes(ids, right, trials=GROUP)
-        self.in_flight[ids] = False
-        return teaching
+def is_right(completions, answer, **other_columns):
+    last_numbers = (
+        re.findall(r"\d+", chat[0]["content"].replace(",", ""))[-1:] for chat in completions
+    )
+    return [float(found == [str(x)]) for found, x in zip(last_numbers, answer, strict=True)]
 
 
 if __name__ == "__main__":
-    for strategy in ("random", "learnability"):
-        training = Training(strategy)
-        shares = [training.step(now) for now in range(100)]
-        late, skill = np.mean(shares[50:]), training.skill
-        print(f"{strategy}: {late:.0%} of the later prompts taught; skill {skill:.2f}")
+    model = sys.argv[1] if sys.argv[1:] else "HuggingFaceTB/SmolLM2-135M-Instruct"
+    random.seed(0)
+    dataset = datasets.Dataset.from_list([row(1 + i % 6) for i in range(3000)])
+    args = GRPOConfig(
+        "runs/sums",
+        max_steps=int(sys.argv[2]) if sys.argv[2:] else 5,
+        per_device_train_batch_size=16,
+        num_generations=4,
+        max_completion_length=32,
+        logging_steps=1,
+        bf16=torch.cuda.is_available(),
+    )
+    trainer = CurriculumGRPOTrainer(model, is_right, args, dataset)
+    trainer.train()
+    by_digits = trainer.estimated_success().reshape(-1, 6).mean(axis=0)
+    print("Estimated success on 1 to 6 digits:", *(f"{x:.0%}" for x in by_digits))

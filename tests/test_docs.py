@@ -58,6 +58,11 @@ def test_the_python_runs(page, tmp_path, monkeypatch):
             "sample_level": jax.random.uniform,
             "play": lambda key, x: Trajectory.from_episodes(x),
         }
+    if page.name == "trl.md":
+        from tests.host import grpo
+
+        names = {"model": grpo.saved_model("model"), "args": grpo.arguments("out")}
+        names |= {"dataset": grpo.dataset(), "reward": grpo.Rewards()}
     exec("\n".join(blocks(page, "python")), names)  # The pages hold their own assertions.
 
 

@@ -71,9 +71,18 @@ def test_gymnasium_seeds(tmp_path):
     assert seen == 100
 
 
-def test_choose_prompts(tmp_path):
-    at_random, by_learnability = percentages(run("choose_prompts.py", tmp_path, optimised=True))
-    assert by_learnability > 2 * at_random
+def test_choose_prompts(tmp_path, monkeypatch, capsys):
+    """With a tiny model that has learned nothing, and so gets almost no sum right."""
+    from tests.host import grpo
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["", grpo.saved_model(tmp_path / "model"), "3"])
+    names = runpy.run_path(str(ROOT / "examples/choose_prompts.py"), run_name="__main__")
+    assert names["trainer"].curriculum.metrics()["num_seen"] == 12
+    estimates = percentages(capsys.readouterr().out.partition("Estimated")[2])
+    assert len(estimates) == 6
+    assert max(estimates) < 50
+    assert names["is_right"]([[{"content": x}] for x in ("3 + 9 = 12.", "112")], [12, 12]) == [1, 0]
 
 
 def test_compare_curricula(tmp_path):

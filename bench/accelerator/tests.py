@@ -6,6 +6,8 @@ import pytest
 
 from bench.accelerator.results import emit
 
+WITH_TORCH = "grpo", "prompts", "sb3", "torch", "trl"  # Importing these would keep JAX on the CPU.
+
 
 class Reporter:
     def __init__(self):
@@ -25,5 +27,6 @@ class Reporter:
 if __name__ == "__main__":
     reporter = Reporter()
     options = ["-q", "--tb=short", "-m", "device and not slow", "--dist", "worksteal"]
+    options += [f"--ignore-glob=*/host/*{name}*" for name in WITH_TORCH]
     code = pytest.main([*options, "-n", sys.argv[1]], [reporter])
     emit("tests", "failed" if code else "passed", num_passed=reporter.num_passed)

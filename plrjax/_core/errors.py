@@ -38,3 +38,13 @@ def blaming(option: str, name: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ConfigError(f"{option} {name}: {type(error).__name__}: {error}") from error
+
+
+@contextlib.contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around the imports of an optional package."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        message = f"{error}; install plrjax with its extra: pip install 'plrjax[{extra}]'"
+        raise ModuleNotFoundError(message, name=error.name) from error

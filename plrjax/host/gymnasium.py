@@ -4,22 +4,18 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
-import jax
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from plrjax import Curriculum, Ticket, Trajectory
-from plrjax._core import checks
+from plrjax import Ticket, Trajectory
 from plrjax._core.types import PyTree
-from plrjax.envs.base import SUCCESS_RULES
 from plrjax.host.attributes import set_attributes
+from plrjax.host.episodes import NEXT, SUCCESS_KEYS, Episodes, merge, row
 from plrjax.host.stateful import Stateful
 
 __all__ = ["CurriculumEnvs", "LevelEnv"]
 
 Apply = Callable[[gymnasium.Env, PyTree], Mapping[str, Any] | None]
-
-_NEXT = "next_level"
 
 
 class LevelEnv(gymnasium.Wrapper):
@@ -68,64 +64,45 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
         success_at: str = "last",
     ) -> None:
         super().__init__(envs)
-        checks.one_of("success_at", success_at, SUCCESS_RULES)
-        if not (isinstance(curriculum, Stateful) and isinstance(curriculum.config, Curriculum)):
-            raise TypeError("curriculum must be a Stateful of a curriculum, such as plrjax.PLR")
+        self._episodes = Episodes(curriculum, self.num_envs, self._send, report, success_at)
         self._inner: Any = envs.unwrapped
-        if not (hasattr(self._inner, "call") and all(self._inner.call("has_wrapper_attr", _NEXT))):
+        if not (hasattr(self._inner, "call") and all(self._inner.call("has_wrapper_attr", NEXT))):
             raise TypeError(
                 "each sub-environment must be a LevelEnv, as from "
                 "gymnasium.make_vec(name, n, 'sync', wrappers=[LevelEnv])"
             )
-        _check_fit(curriculum, self.num_envs, report)
-        self._curriculum, self._report = curriculum, report
+        if report:
+            self._episodes.check_can_report("report=False, and an update with take_rollout()")
         self._mode = AutoresetMode(self._inner.autoreset_mode)
-        self._playing: Any = None  # Each one's ticket.
-        self._queued: Any = None  # The tickets of the levels that they were last sent.
-        self._is_queued = np.zeros(self.num_envs, bool)  # Sent, and not yet begun.
         self._will_reset = np.zeros(self.num_envs, bool)
-        self._returns = np.zeros(self.num_envs)
-        self._flagged = np.full(self.num_envs, np.nan)  # Each episode's success, if info has one.
-        self._counts_any = success_at == "any"
-        self._steps: list[tuple[Ticket, Trajectory]] = []
 
     @property
     def levels(self) -> PyTree:
         """The level of each sub-environment's latest observation; ``None`` before ``reset``."""
-        return None if self._playing is None else self._playing.levels
+        return self._episodes.levels
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """An episode that this cuts short is not reported. In a rollout, it ends at a time-out."""
         mask = np.array((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
-        self._send(mask)
+        self._episodes.queue(mask)
         result = self.env.reset(seed=seed, options=options)
-        if self._steps:
-            ticket, last = self._steps[-1]
-            cut = mask & last.valid & ~last.terminated
-            self._steps[-1] = ticket, last.replace(truncated=last.truncated | cut)
+        self._episodes.cut(mask)
         self._will_reset &= ~mask
         self._begin(mask)
         return result
 
     def step(self, actions: Any) -> Any:
-        if self._playing is None:
+        if self._episodes.playing is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
         resetting = self._will_reset  # For these, this is no step of any episode.
-        self._send(resetting)
+        self._episodes.queue(resetting)
         result = _, reward, terminated, truncated, info = self.env.step(actions)
         self._begin(resetting)
-        done, played = (terminated | truncated) & ~resetting, self._playing
-        self._returns += np.where(resetting, 0, reward)
-        returns, success = self._returns.copy(), self._success(info, done, resetting)
+        done = (terminated | truncated) & ~resetting
+        flags = self._success(info, done)
         self._will_reset = done & (self._mode is AutoresetMode.NEXT_STEP)
         try:
-            if not self._report:
-                row: Any = np.array(reward, np.float32), terminated.copy(), truncated.copy()
-                step = Trajectory(*row).replace(success=success, valid=~resetting)
-                self._steps.append((played, step))
-            elif done.any():
-                outcomes = Trajectory.from_episodes(returns, success, where=done)
-                self._curriculum.update(played, outcomes)
+            self._episodes.record(reward, terminated, truncated, flags, ~resetting)
         finally:
             if self._mode is AutoresetMode.SAME_STEP:
                 self._begin(done)
@@ -136,83 +113,32 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
 
         Under ``NEXT_STEP``, the steps that only reset are not ``valid``.
         """
-        if not self._steps:
+        if not self._episodes.steps:
             raise ValueError("there are no steps to take; they are kept only with report=False")
-        steps, self._steps = self._steps, []
-        return jax.tree.map(lambda *rows: np.stack(rows), *steps)
+        return self._episodes.take_rollout()
 
-    def _send(self, mask: np.ndarray) -> None:
-        """Sees that these have a level waiting."""
-        if not (mask := mask & ~self._is_queued).any():
-            return
-        self._queued = _merge(mask, self._curriculum.sample(self.num_envs, mask), self._queued)
-        self._is_queued |= mask
-        self._inner.set_attr(_NEXT, [_row(self._queued.levels, i) for i in range(self.num_envs)])
+    def _send(self, levels: PyTree, mask: np.ndarray) -> None:
+        self._inner.set_attr(NEXT, [row(levels, i) for i in range(self.num_envs)])
 
     def _begin(self, mask: np.ndarray) -> None:
-        """These have just reset."""
-        if mask.any():
-            self._playing = _merge(mask, self._queued, self._playing)
-            self._is_queued &= ~mask
-            self._returns[mask], self._flagged[mask] = 0, np.nan
-            if self._mode is AutoresetMode.SAME_STEP:
-                self._send(mask)
+        self._episodes.begin(mask)
+        if self._mode is AutoresetMode.SAME_STEP:
+            self._episodes.queue(mask)
 
-    def _success(self, info: dict[str, Any], done: np.ndarray, resetting: np.ndarray) -> np.ndarray:
-        """The environment's word for it, or else whether the return is positive."""
+    def _success(self, info: dict[str, Any], done: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not isinstance(info, Mapping):
             raise TypeError("info must be a dict; put DictInfoToList outside CurriculumEnvs")
-        now, is_flagged = _flags(info, self.num_envs)
+        flags = _flags(info, self.num_envs)
         if self._mode is AutoresetMode.SAME_STEP:  # The `info` of one that is done is its reset's.
-            final = _flags(info.get("final_info", {}), self.num_envs)
-            now, is_flagged = _merge(done, final, (now, is_flagged))
-        is_flagged &= ~resetting
-        if self._counts_any:
-            now = self._flagged = np.where(is_flagged, np.fmax(self._flagged, now), self._flagged)
-            is_flagged = ~np.isnan(now)
-        return np.where(is_flagged, now, self._returns > 0).astype(np.float32)
+            return merge(done, _flags(info.get("final_info", {}), self.num_envs), flags)
+        return flags
 
 
 def _flags(info: Mapping[str, Any], num_envs: int) -> tuple[np.ndarray, np.ndarray]:
     """Each sub-environment's success, and whether it has given one."""
     success, is_given = np.zeros(num_envs), np.zeros(num_envs, bool)
-    for name in ("is_success", "success"):
+    for name in SUCCESS_KEYS:
         if name in info:
             has = info.get(f"_{name}", True)
             success, is_given = np.where(has, info[name], success).astype(float), is_given | has
     return success, is_given
-
-
-def _check_fit(curriculum: Stateful, num_envs: int, report: bool) -> None:
-    """Raises now what would otherwise be raised when the first episode ends."""
-    config, state = curriculum.config, curriculum._state  # Only its shapes are read.
-    if (num_actors := state._num_columns or num_envs) < num_envs:
-        raise ValueError(f"the curriculum has {num_actors} actors, and needs {num_envs}")
-    if not report:
-        return
-    if reason := config._traits().needs_rollouts:
-        raise ValueError(f"{reason}, so it needs report=False")
-
-    def once(state: PyTree) -> PyTree:
-        state, drawn = config.sample(jax.random.key(0), state, num_actors)
-        return config.update(state, drawn, Trajectory.from_episodes(np.zeros(num_actors)))
-
-    try:
-        jax.eval_shape(once, state)
-    except ValueError as error:
-        raise ValueError(
-            "the curriculum cannot learn from returns alone: give it score='learnability', or "
-            f"pass report=False and add your values to take_rollout() ({error})"
-        ) from error
-
-
-def _merge(mask: np.ndarray, new: PyTree, old: PyTree) -> PyTree:
-    def pick(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b)
-
-    return new if old is None else jax.tree.map(pick, new, old)
-
-
-def _row(levels: PyTree, index: int) -> PyTree:
-    """With Python's own numbers, which environments expect."""
-    return jax.tree.map(lambda x: x[index] if x.ndim > 1 else x[index].item(), levels)

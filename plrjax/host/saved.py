@@ -1,5 +1,7 @@
 """A ``Stateful`` as plain values and NumPy arrays, and back."""
 
+import json
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -51,6 +53,23 @@ class Saved(NamedTuple):
         leaves = [snapshots.Leaf(name, tuple(shape), kind) for name, shape, kind in saved["leaves"]]
         state = snapshots.Snapshot(leaves, saved["arrays"], version).to_tree(self.state)
         return type(self)(config, state, saved["seed"], saved["num_keys"])
+
+
+def write(path: Path, saved: dict[str, Any]) -> None:
+    """A ``state_dict`` as one ``.npz`` file, which unlike a pickle is safe to take from others."""
+    arrays = {f"change{name}": x for name, x in saved["changes"].items()}
+    rest = {name: x for name, x in saved.items() if name not in ("arrays", "changes")}
+    np.savez(path, *saved["arrays"], json=json.dumps(rest), **arrays)
+
+
+def read(path: Path) -> dict[str, Any]:
+    with np.load(path) as file:
+        saved = json.loads(file["json"].item())
+        changes = {k.removeprefix("change"): file[k] for k in file if k.startswith("change")}
+        return saved | {
+            "arrays": [file[f"arr_{i}"] for i in range(len(saved["leaves"]))],
+            "changes": {name: x if x.ndim else x.item() for name, x in changes.items()},
+        }
 
 
 def _leaves(config: Any) -> dict[str, Any]:

@@ -1,0 +1,141 @@
+"""Which draw each of several environments is playing, and how its episode is going."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from plrjax import Curriculum, Ticket, Trajectory
+from plrjax._core import checks
+from plrjax._core.types import PyTree
+from plrjax.envs.base import SUCCESS_RULES
+from plrjax.host.stateful import Stateful
+
+NEXT = "next_level"
+"""The attribute of a ``LevelEnv`` that its next level is sent to."""
+
+SUCCESS_KEYS = "is_success", "success"
+"""Of an environment's ``info``. The last that it has counts."""
+
+
+class Episodes:
+    """What the wrappers of vector environments share.
+
+    Args:
+        send: ``(levels, mask)`` hands the masked environments the level for their next reset.
+        report: Whether each finished episode updates the curriculum. If not, steps are kept.
+    """
+
+    def __init__(
+        self,
+        curriculum: Stateful,
+        num_envs: int,
+        send: Callable[[PyTree, np.ndarray], None],
+        report: bool,
+        success_at: str,
+    ) -> None:
+        checks.one_of("success_at", success_at, SUCCESS_RULES)
+        if not (isinstance(curriculum, Stateful) and isinstance(curriculum.config, Curriculum)):
+            raise TypeError("curriculum must be a Stateful of a curriculum, such as plrjax.PLR")
+        if (num_actors := curriculum._state._num_columns or num_envs) < num_envs:
+            raise ValueError(f"the curriculum has {num_actors} actors, and needs {num_envs}")
+        self.curriculum, self.report, self._send = curriculum, report, send
+        self.playing: Any = None  # Each one's ticket.
+        self.steps: list[tuple[Ticket, Trajectory]] = []
+        self._queued: Any = None  # The tickets of the levels that they were last sent.
+        self._is_queued = np.zeros(num_envs, bool)  # Sent, and not yet begun.
+        self._returns = np.zeros(num_envs)
+        self._flagged = np.full(num_envs, np.nan)  # Each episode's success, if info has one.
+        self._num_actors, self._counts_any = num_actors, success_at == "any"
+
+    @property
+    def levels(self) -> PyTree:
+        return None if self.playing is None else self.playing.levels
+
+    def check_can_report(self, otherwise: str) -> None:
+        state = self.curriculum._state  # Only its shapes are read.
+        check_learns_from_returns(self.curriculum.config, state, self._num_actors, otherwise)
+
+    def queue(self, mask: np.ndarray) -> None:
+        """Sees that these have a level waiting."""
+        if not (mask := mask & ~self._is_queued).any():
+            return
+        self._queued = merge(mask, self.curriculum.sample(len(mask), mask), self._queued)
+        self._is_queued |= mask
+        self._send(self._queued.levels, mask)
+
+    def begin(self, mask: np.ndarray) -> None:
+        """These have just reset."""
+        if mask.any():
+            self.playing = merge(mask, self._queued, self.playing)
+            self._is_queued &= ~mask
+            self._returns[mask], self._flagged[mask] = 0, np.nan
+
+    def cut(self, mask: np.ndarray) -> None:
+        """These were reset within an episode. In a rollout, it ends at a time-out."""
+        if self.steps:
+            ticket, last = self.steps[-1]
+            cut = mask & last.valid & ~last.terminated
+            self.steps[-1] = ticket, last.replace(truncated=last.truncated | cut)
+
+    def record(
+        self,
+        reward: np.ndarray,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        flags: tuple[np.ndarray, np.ndarray],
+        valid: np.ndarray,
+    ) -> None:
+        """Takes one step. ``flags`` has each one's success, and whether it has given any."""
+        self._returns += np.where(valid, reward, 0)
+        now, is_flagged = flags[0], flags[1] & valid
+        if self._counts_any:
+            now = self._flagged = np.where(is_flagged, np.fmax(self._flagged, now), self._flagged)
+            is_flagged = ~np.isnan(now)
+        success = np.where(is_flagged, now, self._returns > 0).astype(np.float32)
+        if not self.report:
+            step: Any = np.array(reward, np.float32), terminated.copy(), truncated.copy()
+            self.steps.append(
+                (self.playing, Trajectory(*step).replace(success=success, valid=valid))
+            )
+        elif (done := (terminated | truncated) & valid).any():
+            outcomes = Trajectory.from_episodes(self._returns, success, where=done)
+            self.curriculum.update(self.playing, outcomes)
+
+    def take_rollout(self) -> tuple[Ticket, Trajectory]:
+        steps, self.steps = self.steps, []
+        return jax.tree.map(lambda *rows: np.stack(rows), *steps)
+
+
+def check_learns_from_returns(
+    config: Curriculum, state: PyTree, num_actors: int, otherwise: str
+) -> Ticket:
+    """Raises now what would be raised when the first episode ends. Returns a ticket's shapes."""
+    if reason := config._traits().needs_rollouts:
+        raise ValueError(f"{reason}, so it needs {otherwise}")
+
+    def once(state: PyTree) -> Ticket:
+        state, drawn = config.sample(jax.random.key(0), state, num_actors)
+        config.update(state, drawn, Trajectory.from_episodes(np.zeros(num_actors)))
+        return drawn
+
+    try:
+        return jax.eval_shape(once, state)
+    except ValueError as error:
+        raise ValueError(
+            "the curriculum cannot learn from returns alone: it needs score='learnability', or "
+            f"{otherwise} ({error})"
+        ) from error
+
+
+def merge(mask: np.ndarray, new: PyTree, old: PyTree) -> PyTree:
+    def pick(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b)
+
+    return new if old is None else jax.tree.map(pick, new, old)
+
+
+def row(levels: PyTree, index: int) -> PyTree:
+    """With Python's own numbers, which environments expect."""
+    return jax.tree.map(lambda x: x[index] if x.ndim > 1 else x[index].item(), levels)

@@ -1,0 +1,347 @@
+"""Our replay buffers, as Stable-Baselines3's ``replay_buffer_class``.
+
+The transitions stay in NumPy, and the buffer of plrjax holds only their row numbers. Between a
+network's steps the CPU's caches are cold, and any call into JAX takes 0.4 ms. So one call writes
+the new priorities, adds the new rows, and draws several batches.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+from jax.typing import ArrayLike
+from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
+from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+from stable_baselines3.common.vec_env import CloudpickleWrapper, VecNormalize
+
+from plrjax import BalancedReplay, Handle, PrioritizedReplay, Replay, ReplayState
+from plrjax._core import checks
+from plrjax._core.types import Key
+from plrjax.host import beside_torch, padding
+from plrjax.host.stateful import Stateful
+
+_MOST_WAITING = 1024  # New rows.
+_PATIENCE = 10  # Draws with no priorities, before the warning.
+
+
+class _Drawn(NamedTuple):
+    rows: np.ndarray  # [n]
+    handles: np.ndarray  # [n, 2] slots and generations.
+    weights: np.ndarray  # [n, 1]
+
+
+class _Buffer(ReplayBuffer):
+    pos: int
+    _drawn: _Drawn | None  # The last batch.
+
+    def __init__(
+        self,
+        make_replay: Callable[[int], Replay],
+        draw_ahead: int,
+        buffer_size: int,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        device: torch.device | str,
+        n_envs: int,
+        optimize_memory_usage: bool,
+        handle_timeout_termination: bool,
+    ) -> None:
+        if optimize_memory_usage:
+            raise ValueError(f"{type(self).__name__} does not support optimize_memory_usage=True")
+        self._draw_ahead = checks.count("draw_ahead", draw_ahead, maximum=1024)
+        beside_torch.warn_unless_on_cpu()
+        num_steps = max(buffer_size // n_envs, 1)  # As in SB3, `pos` and `size` count steps.
+        BaseBuffer.__init__(self, num_steps, observation_space, action_space, device, n_envs)
+        self.optimize_memory_usage = False
+        self.handle_timeout_termination = handle_timeout_termination
+
+        def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+            return np.zeros((num_steps, n_envs, *shape), dtype)
+
+        def observations() -> Any:
+            if isinstance(observation_space, gymnasium.spaces.Dict):
+                return {k: empty(self.obs_shape[k], x.dtype) for k, x in observation_space.items()}
+            return empty(self.obs_shape, observation_space.dtype)
+
+        self.observations, self.next_observations = observations(), observations()
+        self.actions = empty((self.action_dim,), self._maybe_cast_dtype(action_space.dtype))
+        self.rewards, self.dones, self.timeouts = (empty((), np.float32) for _ in range(3))
+        self._start(make_replay(num_steps * n_envs))
+
+    @property
+    def replay(self) -> Stateful:
+        """The buffer of plrjax, for its metrics and its floats.
+
+        Its slot and its item ``step * n_envs + env`` stand for the transition at ``[step, env]``.
+        """
+        self._catch_up()
+        return self._replay
+
+    def add(
+        self,
+        obs: Any,
+        next_obs: Any,
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        """Stores one step of every environment."""
+        modes = self._modes(obs, next_obs, action, reward, done, infos)
+        self._put(self.observations, obs)
+        self._put(self.next_observations, next_obs)
+        self._put(self.actions, action)
+        self.rewards[self.pos], self.dones[self.pos] = reward, done
+        if self.handle_timeout_termination:
+            self.timeouts[self.pos] = [info.get("TimeLimit.truncated", False) for info in infos]
+        self._waiting.extend(enumerate(modes, self.pos * self.n_envs))
+        self.pos = (self.pos + 1) % self.buffer_size
+        self.full |= self.pos == 0
+        if len(self._waiting) >= _MOST_WAITING:
+            self._catch_up()
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        """A batch as SB3's own buffers give it, normalised by ``env``."""
+        if not self.size():
+            raise ValueError("the buffer is empty")
+        if not self._ahead or len(self._ahead[-1].weights) != batch_size:
+            self._draw(checks.count("batch_size", batch_size))
+        self._drawn = self._ahead.pop()
+        return self._get_samples(self._drawn.rows, env)
+
+    def reset(self) -> None:
+        """Empties the buffer."""
+        super().reset()
+        self._start(self._replay.config)
+
+    def _start(self, config: Replay) -> None:
+        checks.instance("the result of replay", config, Replay)
+        seed = np.random.randint(2**31)  # SB3 has just seeded NumPy with the model's seed.
+        self._replay = Stateful(config, config.init(np.int32(0)), seed)
+        self._waiting: list[tuple[int, int]] = []  # Each new row's number and mode.
+        self._ahead: list[_Drawn] = []
+        self._drawn = None
+        self._scored: list[tuple[np.ndarray, np.ndarray]] = []  # Handles, and their priorities.
+        self._progress = 0.0  # Of training, by which beta goes to 1.
+
+    def _modes(self, *step: Any) -> list[int]:
+        return [0] * self.n_envs
+
+    def _put(self, store: Any, rows: Any) -> None:
+        if isinstance(store, dict):
+            for name, part in store.items():
+                self._put(part, rows[name])
+        else:
+            store[self.pos] = np.asarray(rows).reshape(store.shape[1:])
+
+    def _draw(self, n: int) -> None:
+        given = self._take_news(n * self._draw_ahead) | {"progress": np.float32(self._progress)}
+        static = ("n", n), ("num_batches", self._draw_ahead)
+        self._ahead = list(map(_Drawn, *self._replay._change("sample", _turn, given, static)))
+
+    def _catch_up(self) -> None:
+        if self._waiting or self._scored:
+            self._replay._change("update", _told, self._take_news(1), ())
+
+    def _take_news(self, fewest_scored: int) -> dict[str, np.ndarray]:
+        """Padded with -1, which is no row and no slot."""
+        waiting, scored, self._waiting, self._scored = self._waiting, self._scored, [], []
+        new = np.full((padding.bucket(len(waiting)), 2), -1, np.int32)
+        new[: len(waiting)] = np.reshape(waiting, (-1, 2))
+        size = padding.bucket(max(sum(len(values) for _, values in scored), fewest_scored))
+        handles, priorities = np.full((size, 2), -1, np.int32), np.zeros(size, np.float32)
+        for whole, parts in zip((handles, priorities), zip(*scored, strict=True), strict=False):
+            whole[: sum(map(len, parts))] = np.concatenate(parts)
+        return {"new": new, "handles": handles, "priorities": priorities}
+
+    def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Any:
+        at = np.divmod(batch_inds, self.n_envs)
+
+        def observed(store: Any) -> Any:
+            if not isinstance(store, dict):
+                return self.to_torch(self._normalize_obs(store[at], env), copy=False)
+            found: Any = self._normalize_obs({name: x[at] for name, x in store.items()}, env)
+            return {name: self.to_torch(x, copy=False) for name, x in found.items()}
+
+        terminated = self.dones[at] * (1 - self.timeouts[at])
+        rewards = self._normalize_reward(self.rewards[at][:, None], env)
+        kind = (
+            DictReplayBufferSamples if isinstance(self.observations, dict) else ReplayBufferSamples
+        )
+        return kind(
+            observations=observed(self.observations),
+            actions=self.to_torch(self.actions[at], copy=False),
+            next_observations=observed(self.next_observations),
+            dones=self.to_torch(terminated[:, None], copy=False),
+            rewards=self.to_torch(rewards, copy=False),
+        )
+
+
+class PrioritizedBuffer(_Buffer):
+    """Draws transitions by their priorities, which ``PrioritizedDQN`` and ``PrioritizedSAC`` set.
+
+    For another algorithm, override its ``train``: multiply each row's loss by ``weights``, and call
+    ``update_priorities``. If nothing does, the draws are uniform, and this warns.
+
+    The first arguments are those of SB3's ``ReplayBuffer``. The others come from a model's
+    ``replay_buffer_kwargs``.
+
+    Args:
+        replay: ``plrjax.PrioritizedReplay``, ``RankedReplay`` or ``UnrealReplay``.
+        draw_ahead: How many batches are drawn at once, by the priorities of that moment. With 1,
+            each follows the last one's priorities, and a step of a small network is slower.
+        options: Its own, such as ``alpha`` and ``beta``.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        replay: Callable[..., Replay] = PrioritizedReplay,
+        draw_ahead: int = 16,
+        **options: Any,
+    ) -> None:
+        checks.function("replay", replay, "capacity -> Replay, such as plrjax.RankedReplay")
+        spaces, flags = (
+            (observation_space, action_space),
+            (optimize_memory_usage, handle_timeout_termination),
+        )
+        super().__init__(
+            lambda n: replay(n, **options), draw_ahead, buffer_size, *spaces, device, n_envs, *flags
+        )
+        self._num_unscored = 0
+
+    @property
+    def weights(self) -> torch.Tensor:
+        """[batch_size, 1] the importance weights of the last batch."""
+        return self.to_torch(self._last().weights, copy=False)
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        self._num_unscored += 1
+        if self._num_unscored == _PATIENCE:
+            warnings.warn(
+                "nothing sets this PrioritizedBuffer's priorities, as SB3's own train does not, so "
+                "its draws do not follow the TD errors; use PrioritizedDQN or PrioritizedSAC, or "
+                "call update_priorities",
+                stacklevel=2,
+            )
+        return super().sample(batch_size, env)
+
+    def update_priorities(self, priorities: ArrayLike | torch.Tensor) -> None:
+        """Takes one for each row of the last batch, from 0 up, such as its absolute TD error."""
+        if isinstance(priorities, torch.Tensor):
+            priorities = priorities.detach().float().cpu().numpy()
+        values, n = np.array(priorities, np.float32), len(self._last().rows)
+        checks.shape("priorities", values, (n,), (n, 1))
+        if not 0 <= values.min() <= values.max() < np.inf:
+            raise ValueError("priorities must be finite and at least 0; has the network diverged?")
+        self._score(values.ravel())
+
+    def _score(self, priorities: np.ndarray) -> None:
+        """A bad priority raises at the next draw."""
+        self._scored.append((self._last().handles, priorities))
+        self._num_unscored = 0
+
+    def _last(self) -> _Drawn:
+        if self._drawn is None:
+            raise RuntimeError("there is no batch yet; call sample first")
+        return self._drawn
+
+
+class BalancedBuffer(_Buffer):
+    """Gives each mode of transition an equal share of every batch. It works with any ``train``.
+
+    By default the modes are negative, zero and positive rewards, so that a rare reward is replayed
+    as often as the common one. No weights undo this: where one action can lead to several modes,
+    the rare ones look likelier than they are.
+
+    The first arguments are those of SB3's ``ReplayBuffer``. The others come from a model's
+    ``replay_buffer_kwargs``.
+
+    Args:
+        mode: ``(obs, next_obs, action, reward, done, infos)``, as ``add`` gets them, to an integer
+            for each environment, from 0 to ``num_modes - 1``.
+        draw_ahead: How many batches are drawn at once.
+        options: Those of ``plrjax.BalancedReplay``.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        mode: Callable[..., ArrayLike] | None = None,
+        num_modes: int = 3,
+        draw_ahead: int = 16,
+        **options: Any,
+    ) -> None:
+        checks.function(
+            "mode",
+            mode := mode or _sign_of_reward,
+            "(obs, next_obs, action, reward, done, infos) -> modes",
+        )
+        self._mode = CloudpickleWrapper(mode)  # So that a buffer with a lambda can be saved.
+        spaces, flags = (
+            (observation_space, action_space),
+            (optimize_memory_usage, handle_timeout_termination),
+        )
+        super().__init__(
+            lambda n: BalancedReplay(n, num_modes, **options),
+            draw_ahead,
+            buffer_size,
+            *spaces,
+            device,
+            n_envs,
+            *flags,
+        )
+
+    def _modes(self, *step: Any) -> list[int]:
+        modes = np.ravel(self._mode.var(*step)).tolist()
+        allowed = range(self._replay.config.num_modes)
+        if len(modes) != self.n_envs or not all(mode in allowed for mode in modes):
+            raise ValueError(
+                f"mode must give {self.n_envs} integers from 0 to {allowed[-1]}, got {modes}"
+            )
+        return list(map(int, modes))
+
+
+def _sign_of_reward(obs: Any, next_obs: Any, action: Any, reward: np.ndarray, *rest: Any) -> Any:
+    return np.sign(reward) + 1
+
+
+def _told(
+    config: Replay, state: ReplayState, new: Any, handles: Any, priorities: Any
+) -> ReplayState:
+    handle = Handle(handles[:, 0], handles[:, 1].astype(np.uint32))
+    state = config.update(state, handle, priorities)
+    return config.add(state, new[:, 0], where=new[:, 0] >= 0, mode=new[:, 1])
+
+
+def _turn(
+    config: Replay,
+    key: Key,
+    state: ReplayState,
+    progress: Any,
+    n: int,
+    num_batches: int,
+    **news: Any,
+) -> tuple[ReplayState, tuple[jax.Array, ...]]:
+    state, beta = _told(config, state, **news), config.beta + (1 - config.beta) * progress
+    keys = jax.random.split(key, num_batches)
+    batches = jax.vmap(lambda key: config.sample(key, state, n, beta))(keys)
+    handles = batches.handle.slot, batches.handle.generation.astype(np.int32)
+    return state, (batches.items, jnp.stack(handles, axis=-1), batches.weight[..., None])

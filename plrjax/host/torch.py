@@ -1,0 +1,170 @@
+"""A curriculum as a PyTorch ``Sampler``.
+
+Importing this keeps JAX on the CPU, unless ``JAX_PLATFORMS`` says otherwise. On a GPU it would take
+most of the memory at its first call.
+"""
+
+import collections
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from plrjax import Curriculum, Finite, TaskTicket, Ticket, Trajectory
+from plrjax._core import checks
+from plrjax._core.errors import needing
+from plrjax.host import beside_torch
+from plrjax.host.episodes import check_learns_from_returns
+from plrjax.host.stateful import Stateful
+
+with needing("torch"):
+    import torch
+
+__all__ = ["CurriculumSampler"]
+
+beside_torch.keep_on_cpu()
+
+_MAX_OPEN = 1024  # Batches whose rewards may still come.
+_PREDICTED_AT_ONCE = 2**14
+
+
+class _Batch(NamedTuple):
+    ticket: Ticket
+    waiting: np.ndarray  # Each row's index, or -1 once it has had its rewards.
+
+
+class CurriculumSampler(torch.utils.data.Sampler[int]):
+    """Gives a ``DataLoader`` the indices that a curriculum draws. Report rewards to ``update``.
+
+    >>> import plrjax
+    >>> sampler = CurriculumSampler(plrjax.MoPPS(plrjax.Finite(np.arange(100))), batch_size=4)
+    >>> for indices in torch.utils.data.DataLoader(range(100), 4, sampler=sampler):
+    ...     sampler.update(indices, rewards=indices < 50)
+    >>> int(sampler.curriculum.metrics()["num_draws"])
+    100
+
+    Args:
+        curriculum: Over a ``Finite`` space with a level for each row of the dataset: that of
+            ``prompt_space``, or the indices themselves. It must need only returns. The attribute
+            has it as a ``Stateful``, for its metrics and its floats.
+        batch_size: How many indices are drawn together.
+        num_batches: In one pass. By default, as many as the dataset fills.
+    """
+
+    curriculum: Stateful
+
+    def __init__(
+        self,
+        curriculum: Curriculum,
+        batch_size: int,
+        *,
+        num_batches: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        checks.instance("curriculum", curriculum, Curriculum)
+        if not isinstance(curriculum.space, Finite):
+            raise TypeError("curriculum must be over a Finite space, such as prompt_space(dataset)")
+        self._size, self._batch_size = len(curriculum.space), checks.count("batch_size", batch_size)
+        num_batches = max(self._size // batch_size, 1) if num_batches is None else num_batches
+        self._num_batches = checks.count("num_batches", num_batches)
+        self.curriculum = beside_torch.started(curriculum, self._batch_size, seed)
+        state = self.curriculum._state  # Only its shapes are read.
+        _indices(check_learns_from_returns(curriculum, state, self._batch_size, "another loop"))
+        if curriculum._traits().scouting:
+            raise ValueError(
+                f"{type(curriculum).__name__} needs scout, which a sampler never calls"
+            )
+        self._open: collections.deque[_Batch] = collections.deque(maxlen=_MAX_OPEN)
+
+    def __len__(self) -> int:
+        return self._num_batches * self._batch_size
+
+    def __iter__(self) -> Iterator[int]:
+        for _ in range(self._num_batches):
+            yield from self.draw().tolist()
+
+    def draw(self) -> np.ndarray:
+        """[batch_size] indices, for a loop with no ``DataLoader``."""
+        return self._draw(lambda ticket: ticket)
+
+    def update(self, indices: ArrayLike, rewards: ArrayLike) -> None:
+        """Takes the rewards of any indices that have been drawn, in any order and however late.
+
+        Args:
+            indices: [n]. Report all the rewards of one draw in one call.
+            rewards: [n], or [n, G] for G answers each. ``None`` or NaN is left out.
+        """
+        indices, rewards = _array(indices), _array(rewards).astype(np.float32)
+        if indices.ndim != 1 or rewards.ndim > 2 or len(rewards) != len(indices):
+            raise ValueError(
+                "indices must have shape [n], and rewards [n] or [n, G]; "
+                f"got {indices.shape} and {rewards.shape}"
+            )
+        if np.isinf(rewards).any():
+            raise ValueError(
+                f"the index {indices[np.isinf(rewards).nonzero()[0][0]]} has an infinite reward"
+            )
+        groups: dict[int, list[float]] = collections.defaultdict(list)
+        for index, row in zip(indices.tolist(), rewards, strict=True):
+            groups[index].extend(np.ravel(row))
+
+        due = []  # Each index goes to the oldest batch that waits for it.
+        for batch in self._open:
+            rows = {
+                i: row for row, i in enumerate(batch.waiting.tolist()) if i >= 0 and i in groups
+            }
+            if rows:
+                due.append((batch, {row: groups.pop(i) for i, row in rows.items()}))
+            if not groups:
+                break
+        if groups:
+            raise ValueError(
+                f"the index {next(iter(groups))} was not drawn, or has had its rewards already"
+            )
+        for (ticket, waiting), columns in due:
+            table = np.full((max(map(len, columns.values())), len(waiting)), np.nan, np.float32)
+            for row, column in columns.items():
+                table[: len(column), row] = column
+            waiting[np.isin(waiting, waiting[list(columns)])] = -1
+            played = Trajectory.from_episodes(np.nan_to_num(table), where=~np.isnan(table))
+            self.curriculum.update(ticket, played)
+        while self._open and self._open[0].waiting.max() < 0:
+            self._open.popleft()
+
+    def estimated_success(self) -> np.ndarray:
+        """For each row of the dataset, the reward to expect, from 0 (the lowest) to 1."""
+        config = self.curriculum.config
+        if not hasattr(config, "predict"):
+            raise TypeError(f"{type(config).__name__} does not estimate success; TaskForecast does")
+        spans = np.split(np.arange(self._size), range(0, self._size, _PREDICTED_AT_ONCE)[1:])
+        takes_tasks = "tasks" in self.curriculum.predict.__signature__.parameters
+        given = spans if takes_tasks else (config.space[span] for span in spans)
+        return np.concatenate(list(map(self.curriculum.predict, given)))
+
+    def state_dict(self) -> dict[str, Any]:
+        """As ``Stateful``'s. It has nothing of the draws that still wait for their rewards."""
+        return self.curriculum.state_dict()
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        """Goes on as the sampler that saved it would."""
+        self.curriculum.load_state_dict(saved)
+
+    def _draw(self, agree: Callable[[Ticket], Ticket]) -> np.ndarray:
+        """``agree`` gives the ticket that several processes are all to use."""
+        ticket = agree(self.curriculum.sample(self._batch_size))
+        self._open.append(_Batch(ticket, _indices(ticket).astype(np.int64)))
+        return self._open[-1].waiting.copy()
+
+
+def _array(values: Any) -> np.ndarray:
+    """A tensor may be on a GPU, or of a dtype that NumPy lacks."""
+    return np.atleast_1d(values.tolist() if torch.is_tensor(values) else values)
+
+
+def _indices(ticket: Ticket) -> Any:
+    found: Any = ticket.task if isinstance(ticket, TaskTicket) else ticket.levels
+    found = found.get("index") if isinstance(found, Mapping) else found
+    if not (getattr(found, "ndim", None) == 1 and found.dtype.kind in "iu"):
+        raise TypeError("a level must be a row's index, or a dict with that as its 'index'")
+    return found

@@ -1,0 +1,161 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import datasets
+import numpy as np
+import pytest
+import trl
+
+import plrjax
+from tests.host.grpo import GROUP, NUM_ROWS, Rewards, counts, dataset, expected_counts, trainer
+
+
+def logged(run, name):
+    return [row[name] for row in run.state.log_history if name in row]
+
+
+@pytest.mark.parametrize(
+    ("config", "num_generations"),
+    [
+        ({}, 6),
+        ({"per_device_train_batch_size": GROUP, "gradient_accumulation_steps": 3}, 6),
+        ({"num_iterations": 2}, 3),
+        ({"per_device_train_batch_size": 6, "steps_per_generation": 2, "num_iterations": 3}, 1),
+        ({"max_steps": -1, "num_train_epochs": 2}, 8),
+    ],
+)
+def test_rewards_reach_their_prompts(config, num_generations, tmp_path):
+    run = trainer(tmp_path, rewards := Rewards(), config)
+    run.train()
+    assert len(rewards.calls) == num_generations
+    np.testing.assert_allclose(counts(run), expected_counts(rewards.calls), rtol=1e-6)
+    shares = [np.mean(np.array(rows) > 0) for rows in rewards.calls]  # Row 0 earns nothing.
+    assert logged(run, "curriculum/groups_with_gradient") == pytest.approx(shares)
+    assert logged(run, "curriculum/num_draws")[-1] == 3 * num_generations
+
+
+def test_several_reward_functions_are_weighted_and_none_is_left_out(tmp_path):
+    def even_rows(row, **others):
+        return [None if x % 2 else 1.0 for x in row]
+
+    def low_rows(row, **others):
+        return [2.0 if x < 6 and i % 2 else None for i, x in enumerate(row)]
+
+    weights = {"reward_weights": [0.5, 0.25, 0.0]}
+    seen = Rewards()
+    run = trainer(tmp_path, [even_rows, low_rows, lambda **x: [None for _ in seen(**x)]], weights)
+    run.train()
+    answers, rows = expected_counts(seen.calls)[0], np.arange(NUM_ROWS)
+    is_even, is_low = rows % 2 == 0, rows < 6
+    scored = answers * np.where(is_even, 1, is_low / 2)
+    np.testing.assert_allclose(counts(run), [scored, answers * (0.5 * is_even + 0.25 * is_low)])
+
+
+def test_a_prompt_may_be_drawn_twice_in_a_batch(tmp_path):
+    class Twice(plrjax.MoPPS):
+        def _draw(self, key, memory, where):
+            return super()._draw(key, memory, where)[np.arange(len(where)) % 2]
+
+    run = trainer(
+        tmp_path, rewards := Rewards(), curriculum=lambda x: Twice(x, return_range=(0, 1))
+    )
+    run.train()
+    assert all(len(set(rows)) == 2 for rows in rewards.calls)
+    np.testing.assert_allclose(counts(run), expected_counts(rewards.calls), rtol=1e-6)
+
+
+def test_evaluation_has_its_own_prompts_and_teaches_the_curriculum_nothing(tmp_path):
+    config = {"eval_strategy": "steps", "eval_steps": 2, "per_device_eval_batch_size": 8}
+    run = trainer(tmp_path, rewards := Rewards(), config, eval_dataset=dataset([20, 21]))
+    run.train()
+    evaluations = [rows for rows in rewards.calls if min(rows) >= 20]
+    assert [sorted(rows) for rows in evaluations] == [[20] * 4 + [21] * 4] * 3
+    trained = [rows for rows in rewards.calls if rows not in evaluations]
+    np.testing.assert_allclose(counts(run), expected_counts(trained), rtol=1e-6)
+
+
+def test_a_resumed_run_draws_what_the_whole_one_did(tmp_path):
+    config = {"save_strategy": "steps", "save_steps": 3}
+    whole = trainer(tmp_path, first := Rewards(), config)
+    whole.train()
+    resumed = trainer(tmp_path, second := Rewards(), config)
+    resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-3"))
+    assert second.calls == first.calls[3:]
+    np.testing.assert_array_equal(counts(resumed), counts(whole))
+    with pytest.raises(ValueError, match=r"curriculum\.npz does not fit this dataset.*checksum"):
+        trainer(tmp_path, Rewards(), train_dataset=dataset(range(1, 13))).train(True)
+
+
+def test_a_checkpoint_of_the_plain_trainer_resumes_with_a_warning(tmp_path):
+    config = {"save_strategy": "steps", "max_steps": 2}
+    trainer(tmp_path, Rewards(), config, trl.GRPOTrainer).train()
+    run = trainer(tmp_path, rewards := Rewards())
+    with pytest.warns(UserWarning, match="so the curriculum starts anew"):
+        run.train(resume_from_checkpoint=True)
+    assert len(rewards.calls) == 4
+
+
+def test_by_default_it_learns_from_chats_which_prompts_teach(tmp_path):
+    texts = [str(i % 10) * (1 + i % 4) for i in range(2000)]
+    chats = datasets.Dataset.from_dict(
+        {"prompt": [[{"role": "user", "content": x}] for x in texts]}
+    )
+
+    def only_pairs_teach(prompts, **others):
+        assert not others.keys() & {"index", "features"}
+        return [(len(x[0]["content"]) == 2) * (i % 2) for i, x in enumerate(prompts)]
+
+    config = {"max_steps": 40, "per_device_train_batch_size": 8 * GROUP}
+    run = trainer(tmp_path, only_pairs_teach, config, train_dataset=chats, curriculum=None)
+    run.train()
+    assert isinstance(run.curriculum.config, plrjax.TaskForecast)
+    assert np.mean(logged(run, "curriculum/groups_with_gradient")[20:]) > 0.55  # Uniform: 0.25.
+    by_length = run.estimated_success().reshape(-1, 4).mean(axis=0)
+    np.testing.assert_allclose(by_length, [0, 0.5, 0, 0], atol=0.15)
+
+
+def test_what_is_refused(tmp_path):
+    with pytest.raises(TypeError, match="must be a Dataset and not a stream"):
+        trainer(tmp_path, Rewards(), train_dataset=dataset().to_iterable_dataset())
+    with pytest.raises(ValueError, match="curriculum has 3 tasks, and train_dataset 12 rows"):
+        trainer(tmp_path, Rewards(), curriculum=plrjax.Sequential(plrjax.Finite(np.arange(3))))
+    with pytest.raises(TypeError, match="curriculum must be a function"):
+        trainer(tmp_path, Rewards(), curriculum="mopps")
+
+
+def test_a_trl_without_the_private_methods_is_refused_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(trl.GRPOTrainer, "_generate_and_score_completions", lambda self, x: x)
+    with pytest.raises(RuntimeError, match=r"no _generate_and_score_completions\(inputs\)"):
+        trainer(tmp_path, Rewards())
+    monkeypatch.undo()
+    monkeypatch.delattr(trl.GRPOTrainer, "_calculate_rewards")
+    with pytest.raises(RuntimeError, match=r"no _calculate_rewards.*tested with trl 1\."):
+        trainer(tmp_path, Rewards())
+
+
+@pytest.mark.slow
+def test_two_processes(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    env = (
+        os.environ
+        | address
+        | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    )
+    command = [sys.executable, "-m", "tests.host.grpo", str(tmp_path)]
+    processes = [subprocess.Popen(command, env=env | {"RANK": i, "LOCAL_RANK": i}) for i in "01"]
+    try:
+        assert [process.wait(300) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    results = [json.loads((tmp_path / f"{i}.json").read_text()) for i in "01"]
+    calls = np.concatenate([result["whole"]["calls"] for result in results], axis=1)
+    assert (np.ptp(calls.reshape(6, 3, GROUP), axis=2) == 0).all()
+    for result in results:
+        assert result["resumed"]["calls"] == result["whole"]["calls"][3:]
+        for run in result.values():
+            np.testing.assert_allclose(run["counts"], expected_counts(calls), rtol=1e-6)
