@@ -1,11 +1,13 @@
-"""Times the cycle of `bench.task_sampler` through Stateful, and a step of the prompt example."""
+"""Times the cycle of `bench.task_sampler` through Stateful, and a replay buffer's calls."""
 
 import os
 import statistics
+import timeit
+
+import numpy as np
 
 from bench import task_sampler, timing
-from examples.choose_prompts import Training
-from plrjax import TaskSampler
+from plrjax import PrioritizedReplay, TaskSampler
 from plrjax.host import Stateful
 
 NUM_TASKS, NUM_ACTORS = 4000, task_sampler.NUM_ACTORS
@@ -34,17 +36,30 @@ def sampler_cycle():
     timing.row("Sampler cycle", *cells, f"{ratio:.0f}x", timing.verdict(ratio, 20))
 
 
-def prompt_step():
-    """With the simulated learner. The first 20 steps, which compile, are left out."""
-    training = Training("learnability")
-    times = [timing.timed(training.step, now)[0] for now in range(300)][20:]
-    seconds = statistics.median(times)
-    cell = f"{timing.milliseconds(seconds)} (mean {timing.milliseconds(statistics.fmean(times))})"
-    timing.row("Prompt step", "", cell, "", f"20 ms, {'met' if seconds < 0.02 else 'MISSED'}")
+def replay_calls():
+    """On CartPole's transitions, in a buffer of 100,000. Each call is repeated on its own."""
+    observation = np.zeros(4, np.float32)
+    item = {"obs": observation, "next_obs": observation, "action": 0, "reward": 0.0, "done": False}
+    replay = PrioritizedReplay(100_000)
+    ours = Stateful(replay, replay.init(item))
+    row = {name: x[:1] for name, x in ours.state.items.items()}
+    ours.add(ours.state.items)
+    handle, priorities = ours.sample(32).handle, np.ones(32, np.float32)
+    calls = {
+        "add 1": lambda: ours.add(row),
+        "sample 32": lambda: ours.sample(32),
+        "update 32": lambda: ours.update(handle, priorities),
+    }
+
+    def repeated(call):
+        return lambda: statistics.median(timeit.repeat(call, number=1, repeat=200))
+
+    timing.heading(*calls)
+    timing.row(*map(timing.microseconds, timing.medians(list(map(repeated, calls.values())), 15)))
 
 
 if __name__ == "__main__":
     print(timing.machine())
     timing.heading("Work", "Syllabus", "plrjax", "Speed-up", "Target")
     sampler_cycle()
-    prompt_step()
+    replay_calls()
