@@ -89,7 +89,7 @@ class CurriculumSampler(torch.utils.data.Sampler[int]):
         return self._draw(lambda ticket: ticket)
 
     def update(self, indices: ArrayLike, rewards: ArrayLike) -> None:
-        """Takes the rewards of any indices that have been drawn, in any order and however late.
+        """Takes the rewards of indices that have been drawn, in any order, up to 1,024 batches late.
 
         Args:
             indices: [n]. Report all the rewards of one draw in one call.

@@ -1,3 +1,5 @@
+import itertools
+
 import datasets
 import numpy as np
 import PIL.Image
@@ -23,6 +25,15 @@ def test_the_counts_of_a_text_by_hand():
     ]
     np.testing.assert_array_equal(found[:, :9], np.round(16 * np.log1p(counts)))
     np.testing.assert_allclose(np.expm1(found[:, 9:] / 16).sum(axis=1), [6, 16, 0, 80], rtol=0.04)
+
+
+def test_the_hash_is_as_pinned():
+    """A checkpoint of the TRL trainer is refused if its features have changed."""
+    (pairs,) = features(["12+34="])["prompt"][:, 9:]
+    hashed = [
+        (256 * a + b) * 0x9E3779B1 % 2**32 >> 16 for a, b in itertools.pairwise(b"\x0012+34=")
+    ]
+    assert set(np.flatnonzero(pairs)) == {x % 64 for x in hashed}
 
 
 def test_a_rows_features_depend_on_its_text_alone(monkeypatch):

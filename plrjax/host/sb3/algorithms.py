@@ -39,7 +39,10 @@ class _Prioritized(OffPolicyAlgorithm):
     def _prioritized(self) -> PrioritizedBuffer:
         if not isinstance(self.replay_buffer, PrioritizedBuffer):
             found = type(self.replay_buffer).__name__
-            raise TypeError(f"{type(self).__name__} needs a PrioritizedBuffer, got a {found}")
+            raise TypeError(
+                f"{type(self).__name__} needs a PrioritizedBuffer, got a {found}; pass "
+                "replay_buffer_class=PrioritizedBuffer, to load too"
+            )
         return self.replay_buffer
 
 

@@ -41,15 +41,17 @@ class _Buffer(ReplayBuffer):
 
     def __init__(
         self,
-        make_replay: Callable[[int], Replay],
-        draw_ahead: int,
         buffer_size: int,
         observation_space: gymnasium.Space,
         action_space: gymnasium.Space,
-        device: torch.device | str,
-        n_envs: int,
-        optimize_memory_usage: bool,
-        handle_timeout_termination: bool,
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        *,
+        replay: Callable[..., Replay],
+        draw_ahead: int = 16,
+        **options: Any,
     ) -> None:
         if optimize_memory_usage:
             raise ValueError(f"{type(self).__name__} does not support optimize_memory_usage=True")
@@ -71,7 +73,7 @@ class _Buffer(ReplayBuffer):
         self.observations, self.next_observations = observations(), observations()
         self.actions = empty((self.action_dim,), self._maybe_cast_dtype(action_space.dtype))
         self.rewards, self.dones, self.timeouts = (empty((), np.float32) for _ in range(3))
-        self._start(make_replay(num_steps * n_envs))
+        self._start(replay(num_steps * n_envs, **options))
 
     @property
     def replay(self) -> Stateful:
@@ -193,32 +195,15 @@ class PrioritizedBuffer(_Buffer):
 
     Args:
         replay: ``plrjax.PrioritizedReplay``, ``RankedReplay`` or ``UnrealReplay``.
-        draw_ahead: How many batches are drawn at once, by the priorities of that moment. With 1,
-            each follows the last one's priorities, and a step of a small network is slower.
-        options: Its own, such as ``alpha`` and ``beta``.
+        options: Its own, such as ``alpha`` and ``beta``; and ``draw_ahead``, how many batches are
+            drawn at once, by the priorities of that moment (16).
     """
 
     def __init__(
-        self,
-        buffer_size: int,
-        observation_space: gymnasium.Space,
-        action_space: gymnasium.Space,
-        device: torch.device | str = "auto",
-        n_envs: int = 1,
-        optimize_memory_usage: bool = False,
-        handle_timeout_termination: bool = True,
-        replay: Callable[..., Replay] = PrioritizedReplay,
-        draw_ahead: int = 16,
-        **options: Any,
+        self, *given: Any, replay: Callable[..., Replay] = PrioritizedReplay, **options: Any
     ) -> None:
         checks.function("replay", replay, "capacity -> Replay, such as plrjax.RankedReplay")
-        spaces, flags = (
-            (observation_space, action_space),
-            (optimize_memory_usage, handle_timeout_termination),
-        )
-        super().__init__(
-            lambda n: replay(n, **options), draw_ahead, buffer_size, *spaces, device, n_envs, *flags
-        )
+        super().__init__(*given, replay=replay, **options)
         self._num_unscored = 0
 
     @property
@@ -271,43 +256,20 @@ class BalancedBuffer(_Buffer):
     Args:
         mode: ``(obs, next_obs, action, reward, done, infos)``, as ``add`` gets them, to an integer
             for each environment, from 0 to ``num_modes - 1``.
-        draw_ahead: How many batches are drawn at once.
-        options: Those of ``plrjax.BalancedReplay``.
+        options: Those of ``plrjax.BalancedReplay``, and ``draw_ahead``.
     """
 
     def __init__(
         self,
-        buffer_size: int,
-        observation_space: gymnasium.Space,
-        action_space: gymnasium.Space,
-        device: torch.device | str = "auto",
-        n_envs: int = 1,
-        optimize_memory_usage: bool = False,
-        handle_timeout_termination: bool = True,
+        *given: Any,
         mode: Callable[..., ArrayLike] | None = None,
         num_modes: int = 3,
-        draw_ahead: int = 16,
         **options: Any,
     ) -> None:
-        checks.function(
-            "mode",
-            mode := mode or _sign_of_reward,
-            "(obs, next_obs, action, reward, done, infos) -> modes",
-        )
+        mode = mode or _sign_of_reward
+        checks.function("mode", mode, "(obs, next_obs, action, reward, done, infos) -> modes")
         self._mode = CloudpickleWrapper(mode)  # So that a buffer with a lambda can be saved.
-        spaces, flags = (
-            (observation_space, action_space),
-            (optimize_memory_usage, handle_timeout_termination),
-        )
-        super().__init__(
-            lambda n: BalancedReplay(n, num_modes, **options),
-            draw_ahead,
-            buffer_size,
-            *spaces,
-            device,
-            n_envs,
-            *flags,
-        )
+        super().__init__(*given, replay=BalancedReplay, num_modes=num_modes, **options)
 
     def _modes(self, *step: Any) -> list[int]:
         modes = np.ravel(self._mode.var(*step)).tolist()
