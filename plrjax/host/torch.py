@@ -89,10 +89,10 @@ class CurriculumSampler(torch.utils.data.Sampler[int]):
         return self._draw(lambda ticket: ticket)
 
     def update(self, indices: ArrayLike, rewards: ArrayLike) -> None:
-        """Takes the rewards of indices that have been drawn, in any order, up to 1,024 batches late.
+        """Takes the rewards of drawn indices, in any order, and up to 1,024 batches late.
 
         Args:
-            indices: [n]. Report all the rewards of one draw in one call.
+            indices: [n]. All the rewards for one draw of an index come in one call.
             rewards: [n], or [n, G] for G answers each. ``None`` or NaN is left out.
         """
         indices, rewards = _array(indices), _array(rewards).astype(np.float32)
@@ -126,7 +126,8 @@ class CurriculumSampler(torch.utils.data.Sampler[int]):
             table = np.full((max(map(len, columns.values())), len(waiting)), np.nan, np.float32)
             for row, column in columns.items():
                 table[: len(column), row] = column
-            waiting[np.isin(waiting, waiting[list(columns)])] = -1
+            for index in waiting[list(columns)]:  # A batch may have an index in several rows.
+                waiting[np.flatnonzero(waiting == index)[: np.sum(indices == index)]] = -1
             played = Trajectory.from_episodes(np.nan_to_num(table), where=~np.isnan(table))
             self.curriculum.update(ticket, played)
         while self._open and self._open[0].waiting.max() < 0:

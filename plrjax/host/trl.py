@@ -82,7 +82,10 @@ class CurriculumGRPOTrainer(trl.GRPOTrainer):
         self._gathered_rewards: torch.Tensor | None = None
 
     def estimated_success(self) -> np.ndarray:
-        """For each row of ``train_dataset``, the reward to expect, from 0 (the lowest) to 1."""
+        """For each row of ``train_dataset``, the reward to expect, from 0 (the lowest) to 1.
+
+        ``LearningProgress`` gives NaN for a row that it has not seen.
+        """
         return self._sampler.estimated_success()
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> Any:

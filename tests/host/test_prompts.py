@@ -81,6 +81,28 @@ def test_columns_of_every_kind():
         prompt_space(dataset, ["prompt", "image"])
 
 
+def test_a_columns_kind_is_found_over_the_whole_dataset_and_gaps_are_missing():
+    rows = [{"prompt": "a"}] * 5000 + [{"prompt": "a", "level": 2, "meta": {"type": "x"}}] * 5000
+    found = features(rows)
+    np.testing.assert_array_equal(found["level"][[0, -1], 0], [np.nan, 2])
+    assert found["meta"][-1].any()
+    (found,) = features({"e": [[1, 2], [], [None, 3]]}, "e").values()
+    np.testing.assert_array_equal(found, [[1, 2], [np.nan] * 2, [np.nan, 3]])
+    with pytest.raises(ValueError, match="'e' must have vectors of one length"):
+        prompt_space({"e": [[1, 2], [1]]}, "e")
+
+
+def test_few_images_are_decoded_and_a_long_text_is_counted_in_part(monkeypatch):
+    decoded, image = [], PIL.Image.new("L", (2, 2))
+    dataset = datasets.Dataset.from_dict({"prompt": ["1" * 20_000] * 300, "image": [image] * 300})
+    monkeypatch.setattr(datasets.Image, "decode_example", lambda *x, **y: decoded.append(1))
+    found = features(dataset)["prompt"]
+    assert len(decoded) == 128
+    np.testing.assert_array_equal(found[-1, :2], np.round(16 * np.log1p([20_000, 8192])))
+    changed = dataset.with_transform(lambda rows: {"text": [x[:2] for x in rows["prompt"]]})
+    assert features(changed).keys() == {"text"}
+
+
 def test_what_is_no_list_of_rows_is_refused():
     for dataset in ([], {}, {"prompt": ["a"], "answer": []}):
         with pytest.raises(ValueError, match="must have rows, as many in each column"):

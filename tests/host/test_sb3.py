@@ -11,7 +11,7 @@ import stable_baselines3 as sb3
 import torch
 from gymnasium.wrappers import FlattenObservation as Flat
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
-from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.callbacks import ConvertCallback, EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
 import plrjax
@@ -146,6 +146,30 @@ def test_the_curriculum_is_saved_with_the_model_and_its_metrics_are_logged(tmp_p
     other = vec_env(plrjax.Uniform(CURRICULUM.space))
     with pytest.warns(UserWarning, match="the model's curriculum is not this one"):
         sb3.PPO.load(tmp_path / "model", other).learn(48, CurriculumCallback())
+
+
+def test_the_models_seed_is_the_curriculums_unless_that_has_its_own():
+    def first_levels(model_seed, **own):
+        env = CurriculumVecEnv(
+            DummyVecEnv([toy.make] * 3), plrjax.Uniform(plrjax.Finite(np.arange(999))), **own
+        )
+        sb3.PPO("MlpPolicy", env, seed=model_seed).env.reset()
+        return env.levels.tolist()
+
+    assert first_levels(1) == first_levels(1) == first_levels(2, seed=1) != first_levels(2)
+
+
+def test_after_an_interrupted_run_episodes_are_reported_again():
+    def interrupt(*given):
+        raise KeyboardInterrupt
+
+    env = vec_env()
+    model = sb3.PPO("MlpPolicy", env, **PPO)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(48, [CurriculumCallback(), ConvertCallback(interrupt)])
+    model.learn(144)
+    assert env.curriculum.state.sampler.trials.sum() > 10
+    assert not env._episodes.steps
 
 
 def test_what_the_wrapper_and_the_callback_refuse():
@@ -296,6 +320,8 @@ def test_the_stock_train_warns_that_it_sets_no_priorities():
     assert len(caught) == 1
     with pytest.raises(TypeError, match="needs a PrioritizedBuffer, got a ReplayBuffer"):
         PrioritizedDQN("MlpPolicy", "CartPole-v1", replay_buffer_class=ReplayBuffer, **REPLAYING)
+    with pytest.raises(ValueError, match="does not support n_steps"):
+        PrioritizedDQN("MlpPolicy", "CartPole-v1", n_steps=3, **REPLAYING)
     with pytest.raises(ValueError, match="does not support optimize_memory_usage"):
         PrioritizedDQN("MlpPolicy", "CartPole-v1", optimize_memory_usage=True, **REPLAYING)
 

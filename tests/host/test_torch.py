@@ -41,6 +41,13 @@ def test_a_list_shorter_than_a_batch_and_rewards_that_are_flat_or_none():
         sampler.update([0], [1])
 
 
+def test_an_index_that_a_batch_has_twice_may_be_reported_twice():
+    sampler = CurriculumSampler(plrjax.MoPPS(plrjax.Finite(np.arange(3))), 4)
+    for index in (drawn := sampler.draw()):
+        sampler.update([index], [1])
+    np.testing.assert_array_equal(counts(sampler)[0], np.bincount(drawn))
+
+
 def test_a_refused_update_changes_nothing():
     sampler = CurriculumSampler(plrjax.MoPPS(SPACE), 4)
     drawn = sampler.draw()

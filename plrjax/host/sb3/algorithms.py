@@ -18,6 +18,8 @@ class _Prioritized(OffPolicyAlgorithm):
     _network: str  # The attribute whose first call after each draw gives the values to be trained.
 
     def _setup_model(self) -> None:
+        if self.n_steps > 1:
+            raise ValueError(f"{type(self).__name__} does not support n_steps above 1")
         self.replay_buffer_class: Any = self.replay_buffer_class or PrioritizedBuffer
         super()._setup_model()
         self._prioritized()

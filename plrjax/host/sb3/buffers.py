@@ -53,8 +53,9 @@ class _Buffer(ReplayBuffer):
         draw_ahead: int = 16,
         **options: Any,
     ) -> None:
-        if optimize_memory_usage:
-            raise ValueError(f"{type(self).__name__} does not support optimize_memory_usage=True")
+        if optimize_memory_usage or "n_steps" in options:
+            name = type(self).__name__
+            raise ValueError(f"{name} does not support optimize_memory_usage=True, nor n_steps")
         self._draw_ahead = checks.count("draw_ahead", draw_ahead, maximum=1024)
         beside_torch.warn_unless_on_cpu()
         num_steps = max(buffer_size // n_envs, 1)  # As in SB3, `pos` and `size` count steps.

@@ -34,7 +34,8 @@ class CurriculumVecEnv(VecEnvWrapper):
         venv: Of ``plrjax.host.gymnasium.LevelEnv``s, in this process or in others.
         curriculum: A curriculum, or a ``Stateful`` of one with an actor for each environment.
             The attribute is always a ``Stateful``.
-        seed: For a curriculum that is not yet a ``Stateful``.
+        seed: For a curriculum that is not yet a ``Stateful``. By default, the model's, or else a
+            random one.
         success_at: Whether ``info`` must flag success on an episode's ``"last"`` step, or on
             ``"any"``. Without a flag, a positive return is a success.
     """
@@ -46,7 +47,7 @@ class CurriculumVecEnv(VecEnvWrapper):
         venv: VecEnv,
         curriculum: Curriculum | Stateful,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         success_at: str = "last",
     ) -> None:
         if not (isinstance(venv, VecEnv) and venv.has_attr(NEXT)):
@@ -55,17 +56,27 @@ class CurriculumVecEnv(VecEnvWrapper):
                 "make_vec_env(name, n, wrapper_class=plrjax.host.gymnasium.LevelEnv)"
             )
         super().__init__(venv)
+        self._takes_seed = seed is None and not isinstance(curriculum, Stateful)
         if not isinstance(curriculum, Stateful):
             checks.instance("curriculum", curriculum, Curriculum)
+            seed = np.random.randint(2**31) if seed is None else seed
             curriculum = beside_torch.started(curriculum, self.num_envs, seed)
         self.curriculum = curriculum
         self._episodes = Episodes(curriculum, self.num_envs, self._send, True, success_at)
         self._inner_normalizer, self._is_checked = unwrap_vec_normalize(venv), False
+        self._keep_rollouts_of(0)
 
     @property
     def levels(self) -> PyTree:
         """The level of each environment's latest observation; ``None`` before ``reset``."""
         return self._episodes.levels
+
+    def seed(self, seed: int | None = None) -> Any:
+        """A model calls this with its own. It seeds the curriculum too, until that has drawn."""
+        if seed is not None and self._takes_seed and self._episodes.playing is None:
+            seeded = beside_torch.started(self.curriculum.config, self.num_envs, seed)
+            self.curriculum.load_state_dict(seeded.state_dict())
+        return self.venv.seed(seed)
 
     def reset(self) -> Any:
         """An episode that this cuts short is not reported. In a rollout, it ends at a time-out."""
@@ -80,6 +91,8 @@ class CurriculumVecEnv(VecEnvWrapper):
         result = _, rewards, dones, infos = self.venv.step_wait()
         if self._episodes.playing is None:
             raise RuntimeError("call reset before step")
+        if len(self._episodes.steps) >= self._rollout_length:  # No callback is taking them.
+            self._keep_rollouts_of(0)
         if self._episodes.report and not self._is_checked:
             self._episodes.check_can_report("an on-policy algorithm and a CurriculumCallback")
             self._is_checked = True
@@ -99,6 +112,11 @@ class CurriculumVecEnv(VecEnvWrapper):
         finally:
             self._begin(dones)
         return result
+
+    def _keep_rollouts_of(self, length: int) -> None:
+        """With 0, each episode is reported instead."""
+        self._rollout_length, self._episodes.report = length, not length
+        self._episodes.steps.clear()
 
     def _begin(self, mask: np.ndarray) -> None:
         self._episodes.begin(mask)
@@ -128,8 +146,8 @@ class CurriculumCallback(BaseCallback):
         env = unwrap_vec_wrapper(self.training_env, CurriculumVecEnv)
         if env is None:
             raise TypeError("CurriculumCallback needs a model whose env is in a CurriculumVecEnv")
-        self._episodes, self._curriculum = env._episodes, env.curriculum
-        self._episodes.report = not isinstance(self.model, OnPolicyAlgorithm)
+        self._env, self._curriculum = env, env.curriculum
+        self._length = self.model.n_steps if isinstance(self.model, OnPolicyAlgorithm) else 0
         if isinstance(saved := getattr(self.model, _SAVED, None), dict):
             try:
                 self._curriculum.load_state_dict(saved)
@@ -139,7 +157,7 @@ class CurriculumCallback(BaseCallback):
         setattr(self.model, _SAVED, _AsStateDict(self._curriculum))
 
     def _on_rollout_start(self) -> None:
-        self._episodes.steps.clear()  # Of a rollout that was stopped.
+        self._env._keep_rollouts_of(self._length)
         self._rewards.clear()
 
     def _on_step(self) -> bool:
@@ -147,8 +165,13 @@ class CurriculumCallback(BaseCallback):
         return True
 
     def _on_rollout_end(self) -> None:
-        if not self._episodes.report:
-            drawn, played = self._episodes.take_rollout()
+        if self._length:
+            if len(self._env._episodes.steps) != self._length:
+                raise RuntimeError(
+                    "the environment made steps that are not the rollout's; evaluate on an "
+                    "environment of its own"
+                )
+            drawn, played = self._env._episodes.take_rollout()
             self._curriculum.update(drawn, self._with_values(played))
         elif abs(self.num_timesteps - self._logged_at) < 1000:  # Off-policy rollouts are short.
             return
@@ -157,18 +180,12 @@ class CurriculumCallback(BaseCallback):
             self.logger.record(f"curriculum/{name}", value.item())
 
     def _on_training_end(self) -> None:
-        self._episodes.report = True
-        self._episodes.steps.clear()
+        self._env._keep_rollouts_of(0)
 
     def _with_values(self, played: Trajectory) -> Trajectory:
         """Undoes GAE, since algorithms keep neither TD errors nor the values at time-outs."""
         buffer = self.model.rollout_buffer
         values, advantages = buffer.values, buffer.advantages
-        if played.reward.shape != values.shape:
-            raise RuntimeError(
-                f"the environment made {len(played.reward)} steps in a rollout of {len(values)}; "
-                "evaluate on an environment of its own"
-            )
         following = np.pad(advantages[1:], ((0, 1), (0, 0))) * ~(
             played.terminated | played.truncated
         )
