@@ -26,6 +26,7 @@ from plrjax.host import beside_torch, padding
 from plrjax.host.stateful import Stateful
 
 _MOST_WAITING = 1024  # New rows.
+_MOST_STALE = 1 / 16  # Once this share of the buffer is new, batches drawn ahead are dropped.
 _PATIENCE = 10  # Draws with no priorities, before the warning.
 
 
@@ -105,6 +106,8 @@ class _Buffer(ReplayBuffer):
         self._waiting.extend(enumerate(modes, self.pos * self.n_envs))
         self.pos = (self.pos + 1) % self.buffer_size
         self.full |= self.pos == 0
+        if len(self._waiting) >= min(_MOST_WAITING, self.buffer_size * self.n_envs * _MOST_STALE):
+            self._ahead.clear()
         if len(self._waiting) >= _MOST_WAITING:
             self._catch_up()
 
