@@ -23,8 +23,8 @@ RATES, TUNING_SEEDS = (5e-5, 1e-4, 2e-4), (100, 101)
 CASES = {
     "sums": ("sums", 20_000, 100_000, "sums"),
     "sorting": ("sorting", 20_000, 150_000, "sorting"),
-    "equal": ("equal", 20_000, 100_000, "sums"),
-    "few": ("equal", 500, 100_000, "sums"),
+    "equal": ("equal", 20_000, 100_000, "equal"),
+    "few": ("equal", 500, 100_000, "equal"),
 }
 
 
@@ -41,6 +41,6 @@ if __name__ == "__main__":
         rates = {x: trials.tuned(*tuning, x, RATES, TUNING_SEEDS) for x in TRAINERS}
         more = {
             "Groups with a gradient": lambda x: x["teaching"],
-            "Answers": lambda x: x["answers"],
+            "Answers, thousands": lambda x: x["answers"] / 1000,
         }
         trials.compare(f"prompts/{case}", functools.partial(run, case), rates, more)

@@ -9,7 +9,7 @@ from bench.sb3 import door_key
 
 # The run, its methods, and the learning rates and seeds to tune on.
 TASKS = {
-    "ppo": (door_key.ppo, door_key.CURRICULA, (3e-4, 1e-3, 3e-3), [100]),
+    "ppo": (door_key.ppo, door_key.CURRICULA, (1e-3, 3e-3), [100, 101, 102]),
     "dqn": (door_key.dqn, door_key.DQNS, (1e-4, 3e-4, 1e-3), [100, 101]),
 }
 
