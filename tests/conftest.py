@@ -20,6 +20,7 @@ hypothesis.settings.load_profile("seeded")
 # The suite's time is nearly all compilation.
 jax.config.update("jax_traceback_in_locations_limit", 0)
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # PyTorch's threads would wait for the other worker.
 gc.set_threshold(50_000)  # Tracing makes many objects that live long.
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # The user's own is left alone.
 jax.config.update("jax_enable_compilation_cache", False)

@@ -126,7 +126,7 @@ def first_state():
 
 
 def test_equal_returns_say_nothing_and_leave_the_outcome_to_the_flag():
-    model, results = Model(), Results(jnp.zeros(2), jnp.array([1.0, np.nan]))
+    model, results = Model(), Results(jnp.zeros(2), jnp.array([1.0, np.nan]), jnp.ones(2))
     state = model.widened(first_state(), results, jnp.ones(2, bool))
     assert model.outcomes(state, results).tolist() == [1, 0]
 
@@ -217,7 +217,7 @@ def test_keys_constants_and_bad_features_do_no_harm():
         state = model.learn(model.init(KEY, LINE), THIRDS, no, results, jnp.int32(3))
         return model.predict(state, THIRDS, no).mean
 
-    assert (learned(Results(jnp.ones(3), jnp.ones(3))) > 0.5).all()
+    assert (learned(Results(*jnp.ones((3, 3)))) > 0.5).all()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from plrjax._core.config import part
 from plrjax._core.control import put, strongly_typed
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree
-from plrjax.curricula.forecast.model import Model, ModelState
+from plrjax.curricula.forecast.model import Model, ModelState, Prediction
 from plrjax.curricula.forecast.settings import Settings
 from plrjax.curricula.levels.edits import descendants
 from plrjax.curricula.levels.proposers import Feedback, Proposal, Proposer
@@ -87,8 +87,7 @@ class Forecaster(Settings, Proposer):
         candidates = self._candidates(candidate_key, _own(state).parents, space, n)
         assert candidates.num_edits is not None
         forecast = self._model.predict(state.model, candidates.levels, candidates.num_edits > 0)
-        say = checks.scalar("sharpness", self.sharpness) * self.metrics(state)["forecast_trust"]
-        weights = jax.nn.softmax(say * forecast.worth(self.hardness))
+        weights = self._weights(forecast, self.metrics(state)["forecast_trust"])
         chosen = SumTree.from_values(weights).sample(choice_key, n)
         is_plain = noise.uniform(coin_key, (n,)) < checks.scalar("uniform_prob", self.uniform_prob)
         first = jnp.arange(n, dtype=jnp.int32)  # These are always fresh.
@@ -144,6 +143,10 @@ class Forecaster(Settings, Proposer):
             _fresh(fresh_key, space, total // 2),
             descendants(edit_key, space, chosen, self.num_edits),
         )
+
+    def _weights(self, forecast: Prediction, trust: jax.Array) -> Float[Array, "candidates"]:
+        sharpness = checks.scalar("sharpness", self.sharpness)
+        return jax.nn.softmax(sharpness * trust * forecast.worth(self.hardness))
 
 
 def _fresh(key: Key, space: Space, n: int) -> Proposal:
