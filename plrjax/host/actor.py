@@ -17,6 +17,7 @@ from plrjax._core.control import select
 from plrjax._core.types import PyTree
 from plrjax.host import padding
 from plrjax.host.arrays import as_arrays, as_numpy
+from plrjax.host.stateful import spare_key
 
 
 class Actor:
@@ -39,10 +40,9 @@ class Actor:
         checks.function(
             "make_policy", make_policy, "(params, greedy) -> Policy, such as agent.policy"
         )
-        seed = checks.count("seed", seed, minimum=0, maximum=2**32 - 1)
+        own = spare_key(seed)
         worker = checks.count("worker", worker, minimum=0, maximum=2**32 - 1)
         self._params = jax.tree.map(jnp.array, params)
-        own = jax.random.fold_in(jax.random.key(np.uint32(seed)), 2**32 - 1)  # Not a Stateful's.
         self._key = jax.random.fold_in(own, np.uint32(worker))
         self._initial = make_policy(self._params, False).initial_memory
         self._memory: PyTree = None

@@ -3,11 +3,9 @@
 import warnings
 
 import jax
-import numpy as np
 
 from plrjax import Curriculum
-from plrjax._core import checks
-from plrjax.host.stateful import Stateful
+from plrjax.host.stateful import Stateful, spare_key
 
 
 def keep_on_cpu() -> None:
@@ -27,9 +25,7 @@ def warn_unless_on_cpu() -> None:
 
 def started(curriculum: Curriculum, num_actors: int, seed: int) -> Stateful:
     warn_unless_on_cpu()
-    seed = checks.count("seed", seed, minimum=0, maximum=2**32 - 1)
-    key = jax.random.fold_in(jax.random.key(np.uint32(seed)), 2**32 - 1)  # No call gets this one.
-    return Stateful(curriculum, _init(curriculum, key, num_actors), seed)
+    return Stateful(curriculum, _init(curriculum, spare_key(seed), num_actors), seed)
 
 
 _init = jax.jit(lambda curriculum, key, n: curriculum.init(key, n), static_argnums=2)

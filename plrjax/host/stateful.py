@@ -370,6 +370,12 @@ def _key(seed: jax.Array, index: jax.Array) -> Key:
     return jax.random.fold_in(jax.random.key(seed), index)
 
 
+def spare_key(seed: int) -> Key:
+    """A key of this seed that a ``Stateful`` would reach only at its 2**32nd call."""
+    seed = checks.count("seed", seed, minimum=0, maximum=2**32 - 1)
+    return _key(np.uint32(seed), np.uint32(2**32 - 1))
+
+
 def _apply(
     config: Any, state: PyTree, counts: Any, given: Arguments, method: Callable, static: tuple
 ) -> Any:
