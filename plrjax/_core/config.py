@@ -87,8 +87,8 @@ def part(whole: Any, cls: type[Part], **given: Any) -> Part:
     """Builds a config from the fields of the same names in another object, and those given.
 
     Public configs keep their fields flat, so that ``replace(temperature=...)`` reaches any of them.
-    A field that neither has keeps its default.
+    A field that neither has keeps its default. A field that is given is not read from ``whole``.
     """
     names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
-    shared = {name: getattr(whole, name) for name in names if hasattr(whole, name)}
-    return cls(**shared | given)
+    shared = {x: getattr(whole, x) for x in names if x not in given and hasattr(whole, x)}
+    return cls(**shared, **given)

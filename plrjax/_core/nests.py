@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax.core import FrozenDict
+from jaxtyping import Array, Float
 
 from plrjax._core.types import Key, PyTree
 
@@ -81,6 +83,22 @@ def with_fields(record: PyTree, changes: dict[str, PyTree]) -> PyTree:
     if dataclasses.is_dataclass(record):
         return dataclasses.replace(record, **changes)  # type: ignore[type-var]
     return record._replace(**changes)
+
+
+def as_matrix(tree: PyTree, num_rows: int | None = None) -> Float[Array, "rows features"]:
+    """Flattens a batch into one float32 matrix, with the leaves side by side in JAX's order.
+
+    Leaves that are random keys are left out.
+
+    Args:
+        tree: A pytree whose leaves have a leading axis of ``num_rows``.
+        num_rows: By default the length of the first leaf. Pass 1 for a tree with no batch axis.
+    """
+    leaves = [jnp.asarray(x) for x in jax.tree.leaves(tree)]
+    n = len(leaves[0]) if num_rows is None else num_rows
+    numbers = [x for x in leaves if not jnp.issubdtype(x.dtype, jax.dtypes.prng_key)]
+    columns = [x.reshape(n, x.size // n).astype(jnp.float32) for x in numbers]
+    return jnp.concatenate(columns, axis=1) if columns else jnp.zeros((n, 0), jnp.float32)
 
 
 def _is_part(value: Any) -> bool:
