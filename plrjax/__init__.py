@@ -4,7 +4,7 @@ The bundled agents, trainer and run folders are in ``plrjax.agents``, ``plrjax.t
 ``plrjax.runs``, which load when you import them.
 """
 
-from plrjax import _moved, envs
+from plrjax import envs
 from plrjax._core.counters import Counter
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket
 from plrjax.curricula.combined import CombinedState, PartTicket
@@ -53,6 +53,7 @@ from plrjax.rollouts import Actors, Decision, Policy, Steps, play_episodes, rest
 from plrjax.sampling.handles import Handle
 from plrjax.sampling.trees import MaxTree, MinTree, SumTree
 from plrjax.saving import old_fields as _old_fields  # noqa: F401  (Old pickles need it.)
+from plrjax.saving import old_modules as _old_modules
 from plrjax.scoring.regret import MNA, Regret
 from plrjax.scoring.scorers import Scorer
 from plrjax.scoring.scores import Score
@@ -63,7 +64,7 @@ from plrjax.spaces import Box, Finite, Generated, Nested, Seeds, Space
 
 __version__ = "0.1.0"
 
-_moved.keep_importable(_moved.CORE)
+_old_modules.keep_importable(_old_modules.CORE)
 
 __all__ = [
     "ACCEL",

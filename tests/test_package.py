@@ -12,7 +12,7 @@ import plrjax
 from tests import public_api, stored_layouts
 
 LAYERS = (
-    "_core _moved sampling scoring spaces replay curricula envs rollouts agents training "
+    "_core sampling scoring spaces replay curricula envs rollouts agents training "
     "saving host runs cli __main__"
 )
 ROOT = Path(plrjax.__file__).parent

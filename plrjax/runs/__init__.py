@@ -1,6 +1,5 @@
 """The host side of training: options, run folders, checkpoints, evaluation and reports."""
 
-from plrjax import _moved
 from plrjax._core.errors import ConfigError, RunStopped
 from plrjax.runs.engine.evaluation import evaluate
 from plrjax.runs.engine.launch import resume, train
@@ -21,8 +20,9 @@ from plrjax.runs.reporting.tables import evaluation_table, results_table
 from plrjax.runs.storage.level_files import read_mazes
 from plrjax.runs.storage.run import Run, load
 from plrjax.runs.storage.saving import restore, save
+from plrjax.saving import old_modules as _old_modules
 
-_moved.keep_importable(_moved.RUNS)
+_old_modules.keep_importable(_old_modules.RUNS)
 
 __all__ = [
     "ACCELOptions",

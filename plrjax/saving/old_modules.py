@@ -1,4 +1,4 @@
-"""The names that modules had in a release. A pickled state or config names its classes by them."""
+"""Keeps the old names of moved modules importable, since a pickle names a class by its module."""
 
 import importlib
 import sys
@@ -28,5 +28,6 @@ RUNS = {"runs.config": "runs.options.config", "runs.run": "runs.storage.run"}
 
 
 def keep_importable(moved: dict[str, str]) -> None:
+    """Makes each old module name an alias of the module's new name, both without ``plrjax.``."""
     for old, new in moved.items():
         sys.modules[f"plrjax.{old}"] = importlib.import_module(f"plrjax.{new}")
