@@ -3,15 +3,11 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, Self, TypeVar, dataclass_transform
 
-import jax
-
 from plrjax._core import checks
-from plrjax._core.nodes import split_fields, upgraded
-
-_PART = ...  # Stands in the structure for a value that is among the children.
+from plrjax._core.nodes import field_names, register_pytree, upgraded
 
 
 def static(*, default: Any = dataclasses.MISSING, kw_only: Any = dataclasses.MISSING) -> Any:
@@ -20,8 +16,8 @@ def static(*, default: Any = dataclasses.MISSING, kw_only: Any = dataclasses.MIS
 
 
 def static_or_part(*, default: Any = dataclasses.MISSING) -> Any:
-    """As ``static``, unless the value is a ``Config``, whose floats then are leaves too."""
-    return dataclasses.field(default=default, metadata={"pytree_node": False, "or_part": True})
+    """Declares a field that is a child if its value is a ``Config``, and is static otherwise."""
+    return dataclasses.field(default=default, metadata={"pytree_node": False, "child_if": Config})
 
 
 @dataclass_transform(
@@ -37,38 +33,32 @@ class Config:
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         dataclasses.dataclass(frozen=True, init="__init__" not in vars(cls))(cls)
-        leaves, statics = split_fields(cls)
+        statics = field_names(cls, static=True)
         cls.__init__ = _with_plain_statics(cls.__init__, statics)  # type: ignore[method-assign]
-
-        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
-        either = [field.name for field in fields if "or_part" in field.metadata]
-
-        def flatten(config: Config) -> tuple[list[Any], tuple[Any, ...]]:
-            parts = [name for name in either if isinstance(getattr(config, name), Config)]
-            children = [(jax.tree_util.GetAttrKey(x), getattr(config, x)) for x in leaves + parts]
-            return children, tuple(_PART if x in parts else getattr(config, x) for x in statics)
-
-        def unflatten(static_values: tuple[Any, ...], children: Iterable[Any]) -> Config:
-            config = object.__new__(cls)
-            vars(config).update(zip(statics, static_values, strict=True))
-            parts = [name for name in either if vars(config)[name] is _PART]
-            vars(config).update(zip(leaves + parts, children, strict=True))
-            return config
-
-        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+        register_pytree(cls, calls_init=False)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(upgraded(self, fields))
 
     def replace(self, **changes: Any) -> Self:
-        """Returns a checked copy with some fields changed."""
+        """Returns a copy with some fields changed, and checks it as the constructor does.
+
+        Args:
+            **changes: The new values, by the names of their fields.
+
+        Returns:
+            The new config. This one stays as it is.
+        """
         for name in changes:
             checks.one_of(f"a field of {type(self).__name__}", name, vars(self))
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
 def _with_plain_statics(init: Callable[..., None], statics: list[str]) -> Callable[..., None]:
-    """A size such as ``done.sum()`` becomes an ``int``, which can be hashed and never overflows."""
+    """Wraps a constructor so that static fields given as array scalars become Python numbers.
+
+    A size such as ``done.sum()`` then is an ``int``, which can be hashed and never overflows.
+    """
     names = list(inspect.signature(init).parameters)[1:]
     places = {i for i, name in enumerate(names) if name in statics}
 

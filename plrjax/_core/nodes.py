@@ -1,4 +1,4 @@
-"""The base class of states and results: flax's ``PyTreeNode``, with its class in its structure."""
+"""``Node``, the base class of states and results, and how it and ``Config`` become pytrees."""
 
 import dataclasses
 import functools
@@ -8,9 +8,11 @@ from typing import Any
 import jax
 from flax import serialization, struct
 
+_IS_CHILD = ...  # Stands among the static values for a field whose value is among the children.
+
 
 class Node(struct.PyTreeNode):
-    """A frozen dataclass and pytree that JAX never takes for one of another class.
+    """A frozen dataclass and pytree, like flax's, whose class is part of its tree structure.
 
     flax registers with ``jax.tree_util.register_dataclass``, whose structures compare equal
     whatever their classes are. Only their hashes differ, so ``jit`` now and then finds the program
@@ -21,39 +23,8 @@ class Node(struct.PyTreeNode):
         dataclasses.dataclass(**{"frozen": True} | options)(cls)
         cls._flax_dataclass = True  # type: ignore[attr-defined]  # `struct.dataclass` then skips it.
         cls.replace = dataclasses.replace  # type: ignore[method-assign, assignment]
-        leaves, statics = split_fields(cls)
-        names, keys = statics + leaves, list(map(jax.tree_util.GetAttrKey, leaves))
-
-        def flatten(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
-            return [getattr(node, x) for x in leaves], tuple([getattr(node, x) for x in statics])
-
-        def flatten_with_keys(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
-            children, static_values = flatten(node)
-            return list(zip(keys, children, strict=True)), static_values
-
-        def unflatten(static_values: tuple[Any, ...], children: Iterable[Any]) -> Node:
-            fields = dict(zip(names, (*static_values, *children), strict=True))
-            if hasattr(cls, "__post_init__"):
-                return cls(**fields)
-            node = object.__new__(cls)  # Several times faster than a frozen class's constructor.
-            node.__dict__.update(fields)
-            return node
-
-        def as_dict(node: Node) -> dict[str, Any]:
-            return {name: getattr(node, name) for name in leaves}
-
-        def restore(node: Node, saved: dict[str, Any]) -> Node:
-            """A field that is ``None`` may be newer than what was saved."""
-            saved = serialization.to_state_dict(upgraded(node, saved))
-            fields = {k: x for k, x in as_dict(node).items() if x is not None or k in saved}
-            return node.replace(**serialization.from_state_dict(fields, saved))
-
-        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
-        serialization.register_serialization_state(
-            cls,
-            lambda node: serialization.to_state_dict(as_dict(node)),
-            restore,
-        )
+        register_pytree(cls, calls_init=hasattr(cls, "__post_init__"))
+        serialization.register_serialization_state(cls, _to_state_dict, _from_state_dict)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(upgraded(self, fields))
@@ -61,15 +32,73 @@ class Node(struct.PyTreeNode):
 
 @functools.singledispatch
 def upgraded(target: Any, fields: dict[str, Any]) -> dict[str, Any]:
-    """Returns today's fields of a state or a config, given those that any release stored of it.
+    """Converts the fields that any release stored of a state or a config to today's fields.
 
     ``saving.old_fields`` registers the classes whose fields have changed.
     """
     return fields
 
 
-def split_fields(cls: type) -> tuple[list[str], list[str]]:
-    """The names of a dataclass's leaves, and of its static fields."""
-    fields = dataclasses.fields(cls)
-    leaves = [field.name for field in fields if field.metadata.get("pytree_node", True)]
-    return leaves, [field.name for field in fields if field.name not in leaves]
+def field_names(cls: Any, *, static: bool) -> list[str]:
+    """Returns the names of a dataclass's static fields, or else of its other fields."""
+    return [
+        x.name for x in dataclasses.fields(cls) if x.metadata.get("pytree_node", True) != static
+    ]
+
+
+def register_pytree(cls: Any, *, calls_init: bool) -> None:
+    """Registers a dataclass as a pytree, whose structure holds the class and its static fields.
+
+    A static field whose metadata has a class under ``child_if`` is a child instead while its value
+    is of that class. Such children come last.
+
+    Args:
+        cls: The dataclass.
+        calls_init: Whether unflattening calls the constructor, and so ``__post_init__``. Setting
+            the fields directly is several times faster.
+    """
+    leaves, statics = field_names(cls, static=False), field_names(cls, static=True)
+    child_if = {
+        x.name: kind for x in dataclasses.fields(cls) if (kind := x.metadata.get("child_if"))
+    }
+
+    def child_names(values: tuple[Any, ...]) -> list[str]:
+        return leaves + [x for x in child_if if values[statics.index(x)] is _IS_CHILD]
+
+    def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        values = tuple([getattr(node, x) for x in statics])
+        if child_if:
+            pairs = zip(statics, values, strict=True)
+            values = tuple(_IS_CHILD if isinstance(v, child_if.get(x, ())) else v for x, v in pairs)
+        return [getattr(node, x) for x in (child_names(values) if child_if else leaves)], values
+
+    def flatten_with_keys(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        children, values = flatten(node)
+        keys = map(jax.tree_util.GetAttrKey, child_names(values))
+        return list(zip(keys, children, strict=True)), values
+
+    def unflatten(values: tuple[Any, ...], children: Iterable[Any]) -> Any:
+        names = statics + (child_names(values) if child_if else leaves)
+        fields = dict(zip(names, (*values, *children), strict=True))
+        if calls_init:
+            return cls(**fields)
+        node = object.__new__(cls)
+        node.__dict__.update(fields)
+        return node
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+
+def _children(node: Node) -> dict[str, Any]:
+    return {name: getattr(node, name) for name in field_names(node, static=False)}
+
+
+def _to_state_dict(node: Node) -> dict[str, Any]:
+    return serialization.to_state_dict(_children(node))
+
+
+def _from_state_dict(node: Node, saved: dict[str, Any]) -> Node:
+    """Restores what flax saved. A field that is ``None`` may be newer, and so missing there."""
+    saved = serialization.to_state_dict(upgraded(node, saved))
+    fields = {k: x for k, x in _children(node).items() if x is not None or k in saved}
+    return node.replace(**serialization.from_state_dict(fields, saved))

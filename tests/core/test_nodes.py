@@ -8,6 +8,7 @@ from flax import serialization, struct
 
 import plrjax.runs
 from plrjax import MaxTree, SumTree
+from plrjax._core.config import Config, static, static_or_part
 from plrjax._core.nodes import Node
 
 
@@ -51,3 +52,22 @@ def test_a_subclass_is_still_a_flax_dataclass():
     restored = serialization.from_bytes(blank, serialization.to_bytes(state))
     assert (type(restored), restored.size) == (Mine, 3)
     np.testing.assert_array_equal(restored.total, [0, 1])
+
+
+def test_a_config_is_unflattened_without_its_checks_and_its_parts_come_last():
+    class Part(Config):
+        rate: float
+
+    class Whole(Config):
+        part: Part | str = static_or_part()
+        size: int = static(default=2)
+        scale: float = 1.0
+
+        def __post_init__(self):
+            assert self.scale > 0
+
+    found = jax.tree.leaves_with_path(Whole(Part(0.5)))
+    assert [jax.tree_util.keystr(path) for path, _ in found] == [".scale", ".part.rate"]
+    for part, negated in (Part(0.5), Part(-0.5)), ("name", "name"):
+        whole = jax.tree.map(lambda x: -x, Whole(part))
+        assert vars(whole) == {"part": negated, "size": 2, "scale": -1}
