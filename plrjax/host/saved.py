@@ -1,4 +1,4 @@
-"""A ``Stateful`` as plain values and NumPy arrays, and back."""
+"""Converts a ``Stateful`` to a ``state_dict`` of plain values and NumPy arrays, and back."""
 
 import json
 import zipfile
@@ -10,12 +10,19 @@ import numpy as np
 
 from plrjax._core.types import PyTree
 from plrjax.host.loans import LARGE
-from plrjax.saving import migrations, snapshots
+from plrjax.saving import migrations, old_sizes, snapshots
 from plrjax.saving.descriptions import check_same, describe
 
 
 class Saved(NamedTuple):
-    """All that changes in the life of a ``Stateful``."""
+    """Everything about a ``Stateful`` that can change after it is built.
+
+    Attributes:
+        config: The curriculum or buffer, with any floats that were set since.
+        state: The state of that config.
+        seed: The seed of the random keys.
+        num_keys: How many keys have been made from the seed.
+    """
 
     config: Any
     state: PyTree
@@ -23,7 +30,10 @@ class Saved(NamedTuple):
     num_keys: int
 
     def to_dict(self, first_config: Any) -> dict[str, Any]:
-        """``changes`` has the config's leaves that were set since ``first_config``, by path."""
+        """Returns the ``state_dict``.
+
+        Its ``changes`` hold, by path, the leaves of the config that differ from ``first_config``.
+        """
         leaves, arrays, version = snapshots.take(self.state, share_from=LARGE)
         first = _leaves(first_config)
         changes = {
@@ -42,14 +52,16 @@ class Saved(NamedTuple):
         }
 
     def from_dict(self, saved: dict[str, Any], first_config: Any) -> Self:
-        """What was saved, if it began as this one did, or differs from it only by its changes."""
+        """Returns the contents of a ``state_dict``, once its config is known to match.
+
+        With the saved ``changes`` applied, either ``self.config`` or ``first_config`` must be the
+        config that was saved. Otherwise this raises ``ValueError``.
+        """
         if not (isinstance(saved, dict) and "format_version" in saved):
             raise ValueError("saved must be a state_dict, which has a format_version")
         migrations.check(version := saved["format_version"])
         config, first = (_changed(x, saved.get("changes", {})) for x in (self.config, first_config))
-        like = self.state
-        if hasattr(config, "_as_stored"):  # An automatic size takes the value that was stored.
-            config, like = config._as_stored(saved["config"], like)
+        config, like = old_sizes.as_stored(config, saved["config"], self.state)
         try:
             check_same(saved["config"], describe(config), version)
         except ValueError:
@@ -61,7 +73,7 @@ class Saved(NamedTuple):
 
 
 def write(path: Path, saved: dict[str, Any]) -> None:
-    """A ``state_dict`` as one ``.npz`` file, which unlike a pickle is safe to take from others."""
+    """Writes a ``state_dict`` as one ``.npz`` file, which unlike a pickle is safe to share."""
     arrays = {f"change{name}": x for name, x in saved["changes"].items()}
     rest = {name: x for name, x in saved.items() if name not in ("arrays", "changes")}
     np.savez(path, *saved["arrays"], json=json.dumps(rest), **arrays)
@@ -70,19 +82,15 @@ def write(path: Path, saved: dict[str, Any]) -> None:
 def read(path: Path) -> dict[str, Any]:
     """Returns what ``write`` stored. Raises ``ValueError``, with the path, if that is damaged."""
     try:
-        return _read(path)
+        with np.load(path) as file:
+            saved = json.loads(file["json"].item())
+            changes = {k.removeprefix("change"): file[k] for k in file if k.startswith("change")}
+            return saved | {
+                "arrays": [file[f"arr_{i}"] for i in range(len(saved["leaves"]))],
+                "changes": {name: x if x.ndim else x.item() for name, x in changes.items()},
+            }
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
         raise ValueError(f"{path} is damaged or cut short ({error})") from error
-
-
-def _read(path: Path) -> dict[str, Any]:
-    with np.load(path) as file:
-        saved = json.loads(file["json"].item())
-        changes = {k.removeprefix("change"): file[k] for k in file if k.startswith("change")}
-        return saved | {
-            "arrays": [file[f"arr_{i}"] for i in range(len(saved["leaves"]))],
-            "changes": {name: x if x.ndim else x.item() for name, x in changes.items()},
-        }
 
 
 def _leaves(config: Any) -> dict[str, Any]:

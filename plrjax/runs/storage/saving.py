@@ -1,4 +1,4 @@
-"""Checkpoints for a loop of the user's own."""
+"""Checkpoints for a training loop that the user has written."""
 
 import errno
 import os
@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from plrjax._core.errors import ConfigError, refusing
 from plrjax.runs.engine import processes
-from plrjax.saving import checkpoints, files, migrations, snapshots
+from plrjax.saving import checkpoints, files, migrations, old_sizes, snapshots
 from plrjax.saving.descriptions import check_same, describe
 
 State = TypeVar("State")
@@ -18,6 +18,7 @@ def save(path: str | os.PathLike[str], config: Any, state: Any) -> None:
     Under ``jax.distributed`` every process must call it, and the first one writes.
 
     Args:
+        path: A local folder, which is made if it is missing.
         config: What the state belongs to: a curriculum, a buffer, a ``Trainer``, or a dict or tuple
             of such things and plain values. A function is known by its name only, and an object
             that is no dataclass or namespace by its type.
@@ -43,11 +44,18 @@ def save(path: str | os.PathLike[str], config: Any, state: Any) -> None:
 
 
 def restore(path: str | os.PathLike[str], config: Any, like: State) -> State:
-    """The state last saved in a folder, bit for bit. If that is damaged, it warns and falls back.
+    """Reads the state that ``save`` last wrote to a folder.
+
+    If the newest checkpoint is damaged, this warns and reads the one before.
 
     Args:
+        path: The folder that was given to ``save``.
+        config: The config that was given to ``save``, or an equal one.
         like: A state with the same structure, shapes and dtypes, as from ``init`` or
             ``jax.eval_shape``. Each array is put on the devices that it has here.
+
+    Returns:
+        The saved state, bit for bit.
 
     Raises:
         FileNotFoundError: If the folder has no checkpoint.
@@ -62,6 +70,9 @@ def restore(path: str | os.PathLike[str], config: Any, like: State) -> State:
         raise FileNotFoundError(errno.ENOENT, "No checkpoint in this folder", str(path))
     with refusing(f"{path}: "):
         check_same(checkpoint.config, describe(config), checkpoint.state.version)
+        if stride := old_sizes.stored_stride(config, checkpoint.config):
+            # The state would be of no use to the caller, whose config has another stride.
+            raise ValueError(f"the default stride has changed; give SequenceReplay stride={stride}")
         state = checkpoint.state.to_tree(like)
     migrations.give_notice(str(path), checkpoint.state.version)
     return state
