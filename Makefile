@@ -9,7 +9,7 @@ JAX_PEERS = jaxued==0.0.1 flashbax==0.1.3
 # Compiling all that pip installs takes a minute, so bytecode is made on first import instead.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-suites lint docs check-accelerator bench bench-learning clean
+.PHONY: demo test test-slow test-suites test-bench lint docs check-accelerator bench bench-learning clean
 
 demo: .venv/.run
 	.venv/bin/python examples/compare_curricula.py
@@ -30,6 +30,9 @@ test-slow: .venv/.dev
 test-suites: .venv/.dev
 	.venv/bin/python -m pytest -n 2 --dist worksteal -m suites
 
+test-bench: .venv/.dev
+	.venv/bin/python -m pytest bench/tests
+
 lint: .venv/.dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -44,41 +47,11 @@ check-accelerator: .venv-check/.peers
 	.venv-check/bin/python -m bench.accelerator
 
 bench: .venv-bench/.peers
-	.venv-bench/bin/python -m bench.task_sampler
-	.venv-bench/bin/python -m bench.jaxued_agreement
-	.venv-bench/bin/python -m bench.level_buffer
-	.venv-bench/bin/python -m bench.maze_steps
-	.venv-bench/bin/python -m bench.maze_training
-	.venv-bench/bin/python -m bench.replay_peers
-	.venv-bench/bin/python -m bench.frames
-	.venv-bench/bin/python -m bench.sequences
-	.venv-bench/bin/python -m bench.replay_costs
-	.venv-bench/bin/python -m bench.replay_soak
-	.venv-bench/bin/python -m bench.teachers
-	.venv-bench/bin/python -m bench.hypercube
-	.venv-bench/bin/python -m bench.forecast_cost
-	.venv-bench/bin/python -m bench.task_lists
-	PYTHONPATH=$(SYLLABUS) .venv-bench/bin/python -m bench.progress_agreement
-	.venv-bench/bin/python -m bench.stateful
-	.venv-bench/bin/python -m bench.sb3.cost
-	.venv-bench/bin/python -m bench.copies
-	.venv-bench/bin/python -m bench.updates
-	.venv-bench/bin/python -m bench.run_costs
-	.venv-bench/bin/python -m bench.kills
-	.venv-bench/bin/python -m bench.checkpoint_manager
-	.venv-bench/bin/python -m bench.exchange
-	.venv-bench/bin/python -m bench.launches
-	.venv-bench/bin/python -m bench.suites.speed
+	.venv-bench/bin/python -m bench.peers
+	.venv-bench/bin/python -m bench.speed
 
 bench-learning: .venv-bench/.peers
 	.venv-bench/bin/python -m bench.learning
-	.venv-bench/bin/python -m bench.paired
-	.venv-bench/bin/python -m bench.prompts
-	.venv-bench/bin/python -m bench.sb3
-	.venv-bench/bin/python -m bench.suites.swing_up
-	.venv-bench/bin/python -m bench.suites.door_key
-	.venv-bench/bin/python -m bench.suites.minatar
-	.venv-bench/bin/python -m bench.hindsight
 
 clean:
 	rm -rf .venv .venv-bench .venv-check

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import plrjax
-from bench import lowering
 from plrjax._core.control import when, when_or_masked
 from plrjax._core.platforms import as_accelerator
 from plrjax.agents import PPO, ActorCritic
 from plrjax.envs import from_gymnax, maze
+from tests import lowering
 from tests.helpers import KEY, Countdown, countdowns
 
 MAZES, NUM_STEPS = maze.RandomMazes(), 256

@@ -1,5 +1,6 @@
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 import tomllib
@@ -60,6 +61,13 @@ def test_imports_go_one_way():
         for other in used:
             assert layers.index(other.split(".")[1]) <= layers.index(name.split(".")[1]), name
     graphlib.TopologicalSorter(graph).prepare()  # It raises on a cycle.
+
+
+def test_the_tests_import_nothing_from_the_benchmarks():
+    """A string such as ``"module:attribute"``, which a run imports, counts too."""
+    naming = re.compile(r"""(?:\bfrom |\bimport |["'])bench[. \n]""")
+    sources = Path(__file__).parent.rglob("*.py")
+    assert [path for path in sources if naming.search(path.read_text(encoding="utf-8"))] == []
 
 
 def pinned(name):

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 
 import plrjax
-from bench import flashbax_peer, jaxued_peer, level_buffer, maze_steps, maze_training, timing
+from bench import timing
+from bench.peers import level_buffer, maze_steps, maze_training
+from bench.peers.libraries import flashbax_peer, jaxued_peer
 from bench.transitions import KEYS, our_buffer, our_tree, priorities
 
 TRAINING, BOOKKEEPING = "Robust PLR, an update", "Robust PLR, the curriculum's part"

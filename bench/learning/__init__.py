@@ -1,1 +1,1 @@
-"""Do the curricula teach? `python -m bench.learning` measures that."""
+"""Whether the curricula and the replay buffers help an agent to learn."""

@@ -1,7 +1,7 @@
 """Compares the eviction rules under Robust PLR on 60 walls, on seeds that nothing else has used.
 
 The other options are the best that were found, and those were tuned with ``lowest_weight``.
-Usage: ``python -m bench.learning.eviction [FOLDER [RULE ...]]``. It goes on where it was stopped.
+Usage: ``python -m bench.learning eviction [FOLDER [RULE ...]]``. It goes on where it was stopped.
 """
 
 import sys
@@ -11,7 +11,7 @@ import numpy as np
 import scipy.stats
 
 from bench import timing
-from bench.learning import job
+from bench.learning.bundled import job
 from plrjax import runs
 
 RULES, FIRST_SEED = ("lowest_weight", "lowest_weight_parallel", "lowest_score"), 100

@@ -9,13 +9,12 @@ import numpy as np
 import pytest
 
 import plrjax
-from bench import hypercube
-from bench.learning import noise
 from plrjax import ACCEL, PLR, Box, Finite, Forecast, Forecaster, Generated, Trajectory
 from plrjax._core.arrays import spread_of
 from plrjax.curricula.forecast.model import Model, Prediction, Results
 from plrjax.envs import Hypercube
 from plrjax.host import Stateful
+from plrjax.sampling.noise import mix
 from tests.helpers import KEY, assert_drawn_from
 
 LINE, N = Box({"x": (0.0, 1.0)}), 32
@@ -83,8 +82,13 @@ def test_a_mix_of_easy_and_hopeless_levels_is_not_taken_for_hard_ones():
 @pytest.mark.slow
 def test_a_model_that_cannot_predict_is_not_trusted():
     """It learns the noise by heart, and would otherwise keep to a few of the tasks."""
+
+    def noise(level):
+        digest = mix(jax.lax.bitcast_convert_type(level["x"], jnp.uint32) + mix(jnp.uint32(1)))
+        return mix(digest + jnp.arange(8, dtype=jnp.uint32)) >> 8
+
     tasks = Finite({"x": np.linspace(0, 1, 50_000, dtype=np.float32)})
-    forecast = Forecast(tasks, noise.features, history_size=256, replay_prob=0.0)
+    forecast = Forecast(tasks, noise, history_size=256, replay_prob=0.0)
     state, drawn = teach(forecast, easy_hard_hopeless)
     assert np.std(forecast.predict(state, tasks[np.arange(1000)])) > 0.1
     metrics = forecast.metrics(state)
@@ -221,7 +225,17 @@ def test_the_proposer_learns_in_front_of_others_from_scouted_levels_too(kind):
 @pytest.mark.slow
 def test_it_masters_the_hypercube_among_irrelevant_dimensions():
     cube = Hypercube(num_irrelevant=10)
-    competence, _ = hypercube.teach(cube, Forecast(cube.space), 64, 20_000, KEY)
+    forecast = Forecast(cube.space)
+
+    def step(carry, key):
+        competence, state = carry
+        state, drawn = forecast.sample(key, state, 64)
+        competence, returns = cube.play(competence, drawn.levels)
+        return (competence, forecast.update(state, drawn, Trajectory.from_episodes(returns))), None
+
+    init_key, key = jax.random.split(KEY)
+    first = cube.init(), forecast.init(init_key, 64)
+    (competence, _), _ = jax.lax.scan(step, first, jax.random.split(key, 20_000 // 64))
     assert cube.mastered(competence) > 0.9
 
 

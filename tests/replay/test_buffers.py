@@ -2,12 +2,13 @@
 
 import functools
 
+import chex
 import jax
 import numpy as np
 import pytest
 
-from bench.replay_soak import soak
 from plrjax import BalancedReplay, PrioritizedReplay, RankedReplay, UniformReplay, UnrealReplay
+from plrjax.replay.masses import Masses
 from tests.helpers import KEY, assert_drawn_from
 
 assert_close = functools.partial(np.testing.assert_allclose, rtol=1e-5)
@@ -100,8 +101,24 @@ class TestPrioritized:
             state = replay.update(state, handles(state, 123_457), [priority])
             assert_close(replay.sample(KEY, state, 2).weight, weight)
 
-    def test_a_short_soak(self):
-        assert soak(capacity=3000, size=1801, batch=50, cycles=4000) == (200_000, 0, 0)
+    def test_many_updates_over_twelve_decades_leave_the_trees_exact(self):
+        replay, size = self.plain.replace(capacity=3000), 1801
+
+        def cycle(state, key):
+            draw_key, slot_key, priority_key = jax.random.split(key, 3)
+            drawn = replay.sample(draw_key, state, 50)
+            # Drawn items soon sink to the bottom, so every fourth row raises another item.
+            slots = drawn.handle.slot.at[::4].set(jax.random.randint(slot_key, (13,), 0, size))
+            priorities = 10 ** jax.random.uniform(priority_key, (50,), minval=-6, maxval=6)
+            return replay.update(state, drawn.handle.replace(slot=slots), priorities), drawn
+
+        state = holding(replay, np.ones(size, np.float32))
+        state, drawn = jax.lax.scan(cycle, state, jax.random.split(KEY, 4000))
+        assert drawn.valid.all()
+        assert drawn.handle.slot.max() < size  # No empty slot was drawn.
+        assert (state.num_rejected, state.num_stale) == (0, 0)
+        fresh = jax.jit(Masses.of)(state.index.sums.values[:3000])
+        chex.assert_trees_all_equal(state.index, fresh)
 
 
 class TestRanked:

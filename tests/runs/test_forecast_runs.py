@@ -4,7 +4,6 @@ import matplotlib.image
 import numpy as np
 import pytest
 
-from bench.learning import noise
 from plrjax import Finite, Forecast, runs
 from plrjax.envs import maze
 from plrjax.runs.engine.experiment import Experiment
@@ -13,9 +12,13 @@ from tests.runs.helpers import TINY, rows, traced
 MAZE = runs.preset("maze").replace(curriculum="forecast")
 
 
+def num_walls(level):
+    return level.walls.sum()
+
+
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("Preset", maze.features), ("level", None), ("bench.learning.noise:features", noise.features)],
+    [("Preset", maze.features), ("level", None), (f"{__name__}:num_walls", num_walls)],
 )
 def test_features_are_the_presets_the_levels_or_the_users(name, expected):
     experiment = Experiment(MAZE.replace(forecast={"features": name}))

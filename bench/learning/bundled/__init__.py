@@ -1,0 +1,1 @@
+"""Every curriculum and replay buffer on the tasks that come with plrjax."""

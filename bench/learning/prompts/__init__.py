@@ -1,0 +1,1 @@
+"""Prompt curricula under TRL's GRPO, with a tiny model."""

@@ -1,0 +1,1 @@
+"""Stable-Baselines3 with and without plrjax, on MiniGrid's DoorKey."""

@@ -1,0 +1,1 @@
+"""Each peer library, set up to do the same work as plrjax."""

@@ -1,1 +1,0 @@
-"""Prompt curricula under TRL's GRPO, with a tiny model: `python -m bench.prompts`."""

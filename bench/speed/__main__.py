@@ -1,0 +1,4 @@
+from bench import folders
+
+if __name__ == "__main__":
+    folders.main(__package__)

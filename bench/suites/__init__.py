@@ -1,1 +1,0 @@
-"""Speed and learning on the suites that plrjax has adapters for."""
