@@ -6,6 +6,7 @@ The bundled agents, trainer and run folders are in ``plrjax.agents``, ``plrjax.t
 
 from plrjax import envs
 from plrjax._core.counters import Counter
+from plrjax._core.description import Needs, WarmUp
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket
 from plrjax.curricula.combined import CombinedState, PartTicket
 from plrjax.curricula.forecast.curriculum import Forecast
@@ -110,6 +111,7 @@ __all__ = [
     "Mixture",
     "MoPPS",
     "NStep",
+    "Needs",
     "Nested",
     "Normalizer",
     "NormalizerState",
@@ -160,6 +162,7 @@ __all__ = [
     "UniformReplay",
     "UnrealReplay",
     "Until",
+    "WarmUp",
     "add_advantages",
     "envs",
     "n_step",

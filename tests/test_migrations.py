@@ -45,7 +45,7 @@ def test_pickled_configs_and_states_open_and_go_on(stored):
     warm_ups = {"min_fill": 0.5, "rho": 0.1, "robust_rho": 1.0}
     as_released = runs.preset("maze").replace(ppo=ppo, dqn=unmasked, plr=warm_ups)
     assert stored["config"].replace(seeds=2) == as_released.replace(seeds=2)
-    assert isinstance(stored["curricula"]["alp-gmm"][1].mixture, plrjax.Mixture)
+    assert isinstance(stored["curricula"]["alp-gmm"][1].mixture, plrjax.GaussianMixture)
 
 
 def test_accel_scouts_the_very_children_that_the_release_would_have(stored):

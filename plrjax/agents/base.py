@@ -12,6 +12,7 @@ from jaxtyping import Array, Int
 
 from plrjax._core import checks
 from plrjax._core.config import Config
+from plrjax._core.description import Described
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.replay.normalizers import Normalizer
@@ -30,7 +31,7 @@ class AgentState(Node):
 State = TypeVar("State", bound=AgentState)
 
 
-class Agent(Config, abc.ABC, Generic[State]):
+class Agent(Config, Described, abc.ABC, Generic[State]):
     """A learner that takes one rollout at a time, under a ``Trainer`` or ``PAIRED``.
 
     An agent of your own needs ``init``, ``policy``, ``add_advantages`` and ``update``. Its floats

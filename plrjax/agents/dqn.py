@@ -12,6 +12,7 @@ from plrjax._core import checks
 from plrjax._core.arrays import all_elements, pick_short
 from plrjax._core.config import part, static
 from plrjax._core.control import select
+from plrjax._core.description import Causes, Needs, Numbers, WarmUp, under
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import (
     Agent,
@@ -203,6 +204,13 @@ class DQN(Agent[DQNState]):
             replay=replay,
         )
         return state, metrics | {"epsilon": self._epsilon(state)}
+
+    def needs(self) -> Needs:
+        message = "nothing is learned until {} steps are stored; lower `min_size`"
+        return Needs(warm_up=WarmUp(self.min_size, message, lambda x: x["replay_size"], True))
+
+    def diagnose(self, metrics: Numbers) -> Causes:
+        return super().diagnose(metrics) | self.replay.diagnose(under("replay_", metrics))
 
     def _experience(self) -> Experience:
         return part(self, Experience)

@@ -12,10 +12,10 @@ from plrjax._core import checks
 from plrjax._core.config import Config
 from plrjax._core.control import select
 from plrjax._core.counters import Counter
+from plrjax._core.description import Described
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree
 from plrjax.curricula.scouting import Play
-from plrjax.curricula.traits import Traits
 from plrjax.scoring.trajectory import Trajectory, checked
 from plrjax.spaces import Space
 
@@ -55,11 +55,6 @@ class CurriculumState(Node):
         """Episodes skipped for a bad value. Always 0 for a method that keeps no scores."""
         return jnp.zeros_like(self.num_draws.low)
 
-    @property
-    def _num_columns(self) -> int:
-        """The actors that it keeps open episodes for, or 0."""
-        return 0
-
     def count_draws(self, where: Bool[Array, "B"]) -> tuple[Self, UInt32[Array, "B"]]:
         """Counts the unmasked draws, and returns a serial number for each row."""
         serial = self.num_draws.low + jnp.cumsum(where, dtype=jnp.uint32)
@@ -84,7 +79,7 @@ State = TypeVar("State", bound=CurriculumState)
 Drawn = TypeVar("Drawn", bound=Ticket)
 
 
-class Curriculum(Config, abc.ABC, Generic[State, Drawn]):
+class Curriculum(Config, Described, abc.ABC, Generic[State, Drawn]):
     """Decides which levels an agent trains on. A training step is the same for every method::
 
         state = curriculum.scout(key1, state, play)
@@ -185,21 +180,11 @@ class Curriculum(Config, abc.ABC, Generic[State, Drawn]):
         """
         return False
 
-    @property
-    def _scout_steps(self) -> int | None:
-        """The length that it wants of a scouting rollout, if any."""
-        return None
 
-    def _traits(self) -> Traits:
-        return Traits()
-
-    def _forecast(self, state: State, levels: PyTree) -> Float[Array, "n"] | None:
-        """The outcomes that it expects on some levels, if it has a model of them."""
-        return None
-
-    def _draws(self, before: State, after: State, drawn: Drawn) -> PyTree:
-        """What a teacher drew in an update, for ``lessons.jsonl``."""
-        return None
+def tracked_actors(state: PyTree) -> int:
+    """Returns the number of actors whose open episodes a state keeps, or 0 if it keeps none."""
+    parts = jax.tree.leaves(state, is_leaf=lambda x: hasattr(x, "_num_actors"))
+    return max((getattr(x, "_num_actors", 0) for x in parts), default=0)
 
 
 def check_rollout(

@@ -3,7 +3,7 @@
 import abc
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import jax
@@ -15,10 +15,10 @@ from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.control import select, when
 from plrjax._core.counters import Counter, tally
+from plrjax._core.description import Causes, Needs, Numbers, prefixed, under
 from plrjax._core.types import Key, Metrics, Private, PyTree
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket, check_rollout
 from plrjax.curricula.scouting import Play
-from plrjax.curricula.traits import Traits
 from plrjax.scoring.trajectory import Trajectory
 from plrjax.spaces import Space
 
@@ -48,10 +48,6 @@ class CombinedState(CurriculumState):
         """Episodes that any part skipped for a bad value."""
         counts = (part.num_rejected for part in self.parts)
         return functools.reduce(lambda a, b: jnp.vectorize(tally)(a, b), counts)
-
-    @property
-    def _num_columns(self) -> int:
-        return max(part._num_columns for part in self.parts)
 
     def _with_parts(self, parts: Sequence[CurriculumState]) -> Self:
         return self.replace(
@@ -89,7 +85,10 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
 
     def scout(self, key: Key, state: State, play: Play) -> State:
         """Lets each part that is in use scout, as much as it would alone."""
-        keys, in_use = jax.random.split(key, len(self.curricula)), self._in_use(self._own(state))
+        keys, in_use = (
+            jax.random.split(key, len(self.curricula)),
+            self._in_use(vars(self._own(state))),
+        )
         parts = [
             _only_if(in_use[i], functools.partial(part.scout, keys[i], play=play), old)
             for i, (part, old) in enumerate(zip(self.curricula, state.parts, strict=True))
@@ -116,7 +115,7 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
     def update(self, state: State, drawn: PartTicket, trajectory: Trajectory) -> State:
         """Gives each part the rollout, with the rows of the other parts masked in its ticket."""
         trajectory = check_rollout(drawn, trajectory, PartTicket)
-        in_use, tickets, parts = self._in_use(self._own(state)), _own_tickets(drawn), []
+        in_use, tickets, parts = self._in_use(vars(self._own(state))), _own_tickets(drawn), []
         for i, (part, old) in enumerate(zip(self.curricula, state.parts, strict=True)):
             own = tickets[i]
             learn = functools.partial(part.update, drawn=own, trajectory=trajectory)
@@ -127,13 +126,28 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
     def metrics(self, state: State) -> Metrics:
         """Adds those of each part, as ``NAME/...``."""
         parts = zip(self._names, self.curricula, self._own(state).parts, strict=True)
-        return super().metrics(state) | {
-            f"{name}/{k}": x for name, part, own in parts for k, x in part.metrics(own).items()
+        return super().metrics(state) | prefixed({k: x.metrics(own) for k, x, own in parts})
+
+    def snapshot(self, state: State) -> dict[str, PyTree]:
+        parts = zip(self._names, self.curricula, self._own(state).parts, strict=True)
+        return prefixed({name: part.snapshot(own) for name, part, own in parts})
+
+    def needs(self) -> Needs:
+        parts = zip(self._names, self.curricula, strict=True)
+        return Needs(parts={name: part.needs() for name, part in parts})
+
+    def diagnose(self, metrics: Numbers) -> Causes:
+        parts = zip(self._names, self.curricula, self._in_use(metrics), strict=True)
+        return {
+            f"{name}/{cause}": f"in its part {name}, {message}"
+            for name, part, is_used in parts
+            if is_used
+            for cause, message in part.diagnose(under(f"{name}/", metrics)).items()
         }
 
     def scored_levels(self, state: State) -> ScoredLevels | None:
         """Those of all the parts that are in use, each with its own part's score."""
-        parts = zip(self.curricula, state.parts, self._in_use(state), strict=True)
+        parts = zip(self.curricula, state.parts, self._in_use(vars(state)), strict=True)
         kept = [
             found._replace(present=found.present & is_used)
             for part, own, is_used in parts
@@ -142,8 +156,11 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
         return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *kept) if kept else None
 
     @abc.abstractmethod
-    def _in_use(self, state: State) -> list[Any]:
-        """Whether each part may be drawn from now: a Python flag, where that is known."""
+    def _in_use(self, values: Mapping[str, Any]) -> list[Any]:
+        """Returns whether each part may be drawn from, given the state's fields or the metrics.
+
+        Each is a Python flag, if that is known before the program runs.
+        """
 
     @abc.abstractmethod
     def _choose(self, key: Key, state: State, n: int) -> Int[Array, "n"]:
@@ -152,28 +169,6 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
     @property
     def _names(self) -> Sequence[str]:
         return self.names or distinct([type(part).__name__.lower() for part in self.curricula])
-
-    @property
-    def _scout_steps(self) -> int | None:
-        return max(part._scout_steps or 0 for part in self.curricula) or None
-
-    def _traits(self) -> Traits:
-        return Traits(needs_rollouts=max(x._traits().needs_rollouts for x in self.curricula))
-
-    def _forecast(self, state: State, levels: PyTree) -> jax.Array | None:
-        """Returns the forecast of the first part in use that has a model, or else of the last."""
-        chosen = None
-        parts = zip(self.curricula, state.parts, self._in_use(state), strict=True)
-        for part, own, is_used in reversed(list(parts)):
-            if (found := part._forecast(own, levels)) is not None:
-                chosen = found if chosen is None else jnp.where(is_used, found, chosen)
-        return chosen
-
-    def _draws(self, before: State, after: State, drawn: PartTicket) -> PyTree:
-        """Returns the draws of all the parts that are teachers."""
-        parts = zip(self.curricula, before.parts, after.parts, _own_tickets(drawn), strict=True)
-        found = [x for part, *given in parts if (x := part._draws(*given)) is not None]
-        return functools.reduce(lambda a, b: a.joined(b), found) if found else None
 
     def _start_state(self, kind: type[State], key: Key, num_actors: int, **own: PyTree) -> State:
         keys = jax.random.split(key, len(self.curricula))

@@ -1,6 +1,6 @@
 """Several curricula at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,10 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
+from plrjax._core.description import Needs
 from plrjax._core.types import Key, Scalar
 from plrjax.curricula.combined import Combined, CombinedState
-from plrjax.curricula.teachers.gmm.gaussians import GaussianMixture
-from plrjax.curricula.traits import Traits
 from plrjax.sampling import noise
 
 
@@ -33,8 +32,6 @@ class Mixture(Combined[CombinedState]):
     >>> round(float(mixture.metrics(state)["uniform/num_draws"]) / 1000)
     1
 
-    ``Mixture(weights, means, scales)`` gives a ``GaussianMixture``, which had this name first.
-
     Attributes:
         curricula: Any, if their levels have the same structure, shapes and dtypes. ``space`` is
             that of the first.
@@ -43,10 +40,6 @@ class Mixture(Combined[CombinedState]):
     """
 
     weights: Sequence[Scalar] | jax.Array | None = None
-
-    def __new__(cls, *given: Any, **named: Any) -> Any:
-        is_gaussian = len(given) == 3 or "scales" in named
-        return GaussianMixture(*given, **named) if is_gaussian else super().__new__(cls)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,7 +59,17 @@ class Mixture(Combined[CombinedState]):
     def init(self, key: Key, num_actors: int) -> CombinedState:
         return self._start_state(CombinedState, key, num_actors)
 
-    def _in_use(self, state: CombinedState) -> list[Any]:
+    def needs(self) -> Needs:
+        parts = zip(super().needs().parts.items(), self._in_use({}), strict=True)
+        # A part of weight 0 never draws, so nothing waits for it to warm up.
+        return Needs(
+            parts={
+                name: x._replace(warm_up=None) if checks.is_concrete(is_used) and not is_used else x
+                for (name, x), is_used in parts
+            }
+        )
+
+    def _in_use(self, values: Mapping[str, Any]) -> list[Any]:
         assert self.weights is not None
         return [weight > 0 for weight in self.weights]
 
@@ -78,12 +81,3 @@ class Mixture(Combined[CombinedState]):
         assert self.weights is not None
         weights = jnp.stack([checks.scalar("each of weights", x) for x in self.weights])
         return weights / weights.max()
-
-    def _traits(self) -> Traits:
-        assert self.weights is not None
-        parts = zip(self._names, self.curricula, self.weights, strict=True)
-        used = {name: part._traits() for name, part, weight in parts if weight}
-        return super()._traits()._replace(parts=lambda metrics: used)
-
-
-Mixture.register(GaussianMixture)  # So that `isinstance` holds, as it did when that had this name.

@@ -25,10 +25,12 @@ class OnHost:
     Attributes:
         postponed: If a list, ``PLR`` leaves there its writes to the buffer, each a pytree and a
             function from state to state. The caller can then make them all at once, in place.
+        scouter: The curriculum whose ``scout`` the caller calls. Only it may postpone its writes.
     """
 
     play: Play
     postponed: list[jax.tree_util.Partial] | None = None
+    scouter: object = None
 
     def __call__(self, key: Key, levels: PyTree) -> Trajectory:
         return self.play(key, levels)

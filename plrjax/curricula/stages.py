@@ -1,7 +1,7 @@
 """Several curricula, one after another."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,12 +13,12 @@ from plrjax._core.arrays import reaches
 from plrjax._core.config import Config, static
 from plrjax._core.control import select
 from plrjax._core.counters import Counter
+from plrjax._core.description import Needs
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, Private, Scalar
-from plrjax.curricula.base import check_rollout
+from plrjax.curricula.base import check_rollout, tracked_actors
 from plrjax.curricula.combined import Combined, CombinedState, PartTicket
 from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState
-from plrjax.curricula.traits import Numbers, Traits
 from plrjax.scoring.episodes import Episodes, Owner
 from plrjax.scoring.outcomes import no_flag
 from plrjax.scoring.trajectory import Trajectory
@@ -89,10 +89,6 @@ class StagesState(CombinedState):
     progress: Private[_Progress]
     tracker: Private[EpisodeTrackerState]
 
-    @property
-    def _num_columns(self) -> int:
-        return self.tracker._num_actors
-
 
 class Stages(Combined[StagesState]):
     """Draws from one curriculum until its condition is met, and then from the next.
@@ -149,7 +145,7 @@ class Stages(Combined[StagesState]):
 
     def update(self, state: StagesState, drawn: PartTicket, trajectory: Trajectory) -> StagesState:
         """Lets each stage learn from its own draws, and moves on if the condition is met."""
-        trajectory = check_rollout(drawn, trajectory, PartTicket, self._own(state)._num_columns)
+        trajectory = check_rollout(drawn, trajectory, PartTicket, tracked_actors(self._own(state)))
         if trajectory.success is None and any(x.success is not None for x in self.until):
             raise ValueError(no_flag("Until(success=...)", "use Until(mean_return=...)"))
         state = super().update(state, drawn, trajectory)
@@ -185,6 +181,15 @@ class Stages(Combined[StagesState]):
         shared, reached = super().metrics(state), self._reached(state)
         return shared | {"stage": state.stage} | {f"stage_{k}": x for k, x in reached.items()}
 
+    def needs(self) -> Needs:
+        # How far a later stage has warmed up cannot be judged by the number of updates.
+        parts = enumerate(super().needs().parts.items())
+        counts_steps = any(condition.steps is not None for condition in self.until)
+        return Needs(
+            rollouts="Until(steps=...) counts a rollout's steps" if counts_steps else "",
+            parts={name: x._replace(warm_up=None) if i else x for i, (name, x) in parts},
+        )
+
     def _reached(self, state: StagesState) -> Metrics:
         progress = state.progress
         scouted = jnp.stack([part.scouted_steps.as_float() for part in state.parts])[state.stage]
@@ -198,21 +203,11 @@ class Stages(Combined[StagesState]):
             "success": success,
         }
 
-    def _in_use(self, state: StagesState) -> list[Any]:
-        return [state.stage == i for i in range(len(self.curricula))]
+    def _in_use(self, values: Mapping[str, Any]) -> list[Any]:
+        return [values["stage"] == i for i in range(len(self.curricula))]
 
     def _choose(self, key: Key, state: StagesState, n: int) -> Int[Array, "n"]:
         return jnp.full(n, state.stage)
 
     def _own(self, state: StagesState) -> StagesState:
         return super()._own(checks.state(state, StagesState, "Stages"))
-
-    def _traits(self) -> Traits:
-        def first(metrics: Numbers) -> dict[str, Traits]:
-            """The pace of a later stage cannot be told from the number of updates."""
-            return {} if metrics.get("stage") else {self._names[0]: self.curricula[0]._traits()}
-
-        traits = super()._traits()._replace(parts=first)
-        if any(condition.steps is not None for condition in self.until):
-            return traits._replace(needs_rollouts="Until(steps=...) counts a rollout's steps")
-        return traits

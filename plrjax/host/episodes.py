@@ -8,6 +8,7 @@ import numpy as np
 
 from plrjax import Curriculum, Ticket, Trajectory
 from plrjax._core import checks
+from plrjax._core.description import all_needs
 from plrjax._core.types import PyTree
 from plrjax.envs.base import SUCCESS_RULES
 from plrjax.host.stateful import Stateful
@@ -38,7 +39,7 @@ class Episodes:
         checks.one_of("success_at", success_at, SUCCESS_RULES)
         if not (isinstance(curriculum, Stateful) and isinstance(curriculum.config, Curriculum)):
             raise TypeError("curriculum must be a Stateful of a curriculum, such as plrjax.PLR")
-        if (num_actors := curriculum._state._num_columns or num_envs) < num_envs:
+        if (num_actors := curriculum._num_actors or num_envs) < num_envs:
             raise ValueError(f"the curriculum has {num_actors} actors, and needs {num_envs}")
         self.curriculum, self.report, self._send = curriculum, report, send
         self.playing: Any = None  # Each one's ticket.
@@ -119,7 +120,7 @@ def check_learns_from_returns(
 
     Whether episodes have success flags is known only once one has ended, so they are given here.
     """
-    if reason := config._traits().needs_rollouts:
+    if reason := max(needs.rollouts for _, needs in all_needs(config.needs())):
         raise ValueError(f"{reason}, so it needs {otherwise}")
 
     def once(state: PyTree) -> Ticket:

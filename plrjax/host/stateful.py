@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from plrjax import PLR, Curriculum, Forecast, LevelBuffer, Replay, TaskSampler, Trajectory
+from plrjax import Curriculum, LevelBuffer, Replay, TaskSampler, Trajectory
 from plrjax._core import checks
+from plrjax._core.description import Causes, Described, Numbers
 from plrjax._core.types import Key, PyTree
+from plrjax.curricula.base import tracked_actors
+from plrjax.curricula.diagnosis import EQUAL_SCORES, kind_of, scores_differ, worth_a_warning
 from plrjax.curricula.scouting import OnHost
-from plrjax.curricula.tasks.outcomes import OutcomeCurriculum
-from plrjax.curricula.traits import scores_differ
 from plrjax.host import loans, old_features, padding, signals
 from plrjax.host.arrays import as_arguments, as_numpy, from_tensor, handed_over
 from plrjax.host.padding import Arguments
 from plrjax.host.saved import Saved
-from plrjax.replay.frames import shortage
 from plrjax.replay.layer import Layer
 from plrjax.saving.snapshots import is_key
 
@@ -117,9 +117,11 @@ class Stateful:
         if not isinstance(self._config, Curriculum):
             raise AttributeError(f"{type(self._config).__name__} has no method 'scout'")
         checks.function("play", play, "levels -> Trajectory")
-        # A subclass's own `scout` may read the buffer, or hold it elsewhere in its state.
-        postponed: list | None = [] if type(self._config).scout is PLR.scout else None
-        on_host = OnHost(lambda key, levels: padding.trajectory(play(as_numpy(levels))), postponed)
+        postponed: list = []
+
+        def padded(key: Key, levels: PyTree) -> Trajectory:
+            return padding.trajectory(play(as_numpy(levels)))
+
         with self._lock:
             self._refuse_if_scouting("scout")
             with signals.put_off():
@@ -127,14 +129,23 @@ class Stateful:
             key = _key(self._seed, np.uint32(self._num_keys % 2**32))
             try:
                 self._is_scouting = True
+                on_host = OnHost(padded, postponed, self._on_device)
                 after = _unshared(self._on_device.scout(key, self._state, on_host))
             finally:
                 self._is_scouting = False
             with signals.put_off():
-                for write in postponed or ():
+                for write in postponed:
                     after = _in_place(write, after)
                 self._state, self._num_keys = after, self._num_keys + 1
                 self._check_rejected("scout", after.num_rejected)
+
+    def diagnose(self) -> Causes:
+        """Says in words why the config is doing nothing now, if that is so.
+
+        Returns:
+            A message for each cause, by a short name for that cause. It is empty if all is well.
+        """
+        return self._config.diagnose(self._numbers()) if isinstance(self._config, Described) else {}
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and NumPy arrays, to pickle. Later calls do not change them.
@@ -212,6 +223,7 @@ class Stateful:
             self._config, self._on_device = saved.config, jax.device_put(saved.config)
             self._seed, self._num_keys = np.uint32(saved.seed), saved.num_keys
             self._rejected = int(self._state.num_rejected)
+            self._num_actors = tracked_actors(self._state)
 
     def _readable(self) -> PyTree:
         if self._loans:
@@ -285,8 +297,8 @@ class Stateful:
             given["count"] = np.int32(count := padding.draws(given))
             return (lambda batch: batch._first(count)) if count < given["n"] else None
         if "trajectory" in given:
-            padding.rollout(given, state._num_columns)
-        elif name == "predict" and isinstance(config, Forecast | OutcomeCurriculum):
+            padding.rollout(given, self._num_actors)
+        elif hasattr(getattr(type(config), name), "is_row_by_row"):
             return padding.trimming(padding.rows(given, has_mask=False))
         elif isinstance(config, Curriculum):  # Any other method is a subclass's own.
             return None
@@ -301,31 +313,23 @@ class Stateful:
             return lambda tree: jax.tree.map(lambda x: x[:, :count], tree)
         return None
 
-    def _review(self) -> None:
-        """Warns once for each cause, if draws are still uniform in effect, or frames lost."""
-        self._num_updates += 1
-        config = self._config
-        is_watched = isinstance(config, TaskSampler | Curriculum | Layer)
-        if self._num_updates not in _REVIEWS or not is_watched:
-            return None
-        metrics = {name: x.item() for name, x in self._call("metrics", {}).items() if x.size == 1}
-        if isinstance(config, Layer):
-            return self._warn_once({"frames": text} if (text := shortage(metrics)) else {})
-        traits = config._traits()
-        found = traits.causes(metrics, self._num_updates, _PATIENCE)
-        if scores_differ(metrics):
-            self._warned.add("scores")  # If they are equal later, all levels have been mastered.
-        if metrics.get("num_draws", _FEW_DRAWS) < _FEW_DRAWS:
-            found.pop("scores", None)
-        warm_ups = [each.warm_up for each in (traits, *traits.parts(metrics).values())]
-        if all(each.needed < _MANY_LEVELS for each in warm_ups if each):
-            found.pop("warm-up", None)
-        return self._warn_once(found)
+    def _numbers(self) -> Numbers:
+        return {name: x.item() for name, x in self._call("metrics", {}).items() if x.size == 1}
 
-    def _warn_once(self, found: dict[str, str]) -> None:
-        for cause in found.keys() - self._warned:
-            self._warned.add(cause)
-            warnings.warn(f"{type(self._config).__name__}: {found[cause]}", stacklevel=5)
+    def _review(self) -> None:
+        """Warns, once for each cause, of what the config's ``diagnose`` finds."""
+        self._num_updates += 1
+        if self._num_updates not in _REVIEWS or not isinstance(self._config, Described):
+            return
+        metrics = self._numbers()
+        if scores_differ(metrics):  # If they are equal later, all levels have been mastered.
+            self._warned.add(EQUAL_SCORES)
+        is_luck = EQUAL_SCORES in self._warned or metrics.get("num_draws", _FEW_DRAWS) < _FEW_DRAWS
+        due = worth_a_warning(self._config, metrics, self._num_updates, _PATIENCE, 0, _MANY_LEVELS)
+        for cause, message in due.items():
+            if cause not in self._warned and not (is_luck and kind_of(cause) == EQUAL_SCORES):
+                self._warned.add(cause)
+                warnings.warn(f"{type(self._config).__name__}: {message}", stacklevel=4)
 
     def _check_rejected(self, name: str, total: Any) -> None:
         before, self._rejected = self._rejected, int(total)

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from plrjax import Curriculum, Finite, TaskTicket, Ticket, Trajectory
 from plrjax._core import checks
+from plrjax._core.description import all_needs
 from plrjax._core.errors import needing
 from plrjax.host import beside_torch
 from plrjax.host.arrays import to_numpy
@@ -72,7 +73,7 @@ class CurriculumSampler(torch.utils.data.Sampler[int]):
         self.curriculum = beside_torch.started(curriculum, self._batch_size, seed)
         state = self.curriculum._state  # Only its shapes are read.
         _indices(check_learns_from_returns(curriculum, state, self._batch_size, "another loop"))
-        if curriculum._traits().scouting:
+        if any(needs.scouting for _, needs in all_needs(curriculum.needs())):
             raise ValueError(
                 f"{type(curriculum).__name__} needs scout, which a sampler never calls"
             )

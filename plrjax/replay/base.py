@@ -14,6 +14,7 @@ from plrjax._core import checks
 from plrjax._core.arrays import positions
 from plrjax._core.control import put, take
 from plrjax._core.counters import tally
+from plrjax._core.description import Described
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.replay.odds import Odds, draw_evenly
@@ -86,7 +87,7 @@ class Entries(NamedTuple):
     mode: Int[Array, "K"] | None
 
 
-class Replay(abc.ABC, Generic[Index]):
+class Replay(Described, abc.ABC, Generic[Index]):
     """What all buffers have in common. Their methods are pure, and the oldest item goes first.
 
     This class is for annotations and ``isinstance``. What a subclass needs is private.

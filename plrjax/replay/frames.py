@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from plrjax._core import checks, nests
 from plrjax._core.arrays import fetch, gather_rows, positions
 from plrjax._core.config import static
 from plrjax._core.control import repeated, select, strongly_typed
+from plrjax._core.description import Causes, Numbers
 from plrjax._core.nodes import Node
 from plrjax._core.types import Metrics, PyTree
 from plrjax.replay.base import ReplayState
@@ -91,6 +91,15 @@ class FrameReplay(Layer):
         rate = frames / jnp.maximum(items, 1)
         lost = 1 - self._num_slots / jnp.maximum(rate * self.capacity, self._num_slots)
         return metrics | {"frames_per_item": rate, "share_lost": lost}
+
+    def diagnose(self, metrics: Numbers) -> Causes:
+        if metrics["share_lost"] < _MOST_LOST or metrics["size"] < _MANY_ITEMS:
+            return super().diagnose(metrics)
+        return {
+            "frames": f"an item takes {metrics['frames_per_item']:.2f} frames, so the buffer can "
+            f"fill only {1 - metrics['share_lost']:.0%} of its capacity. Check that each "
+            "observation is a stack of `num_frames` along the axis, or raise `spare`"
+        }
 
     @property
     def _num_slots(self) -> int:
@@ -241,17 +250,6 @@ def _write(ring: Ring, frames: PyTree, where: Bool[Array, "B num_frames"]) -> tu
     rows = jax.tree.map(lambda x: x.reshape(where.size, -1), frames)
     ring, slots = ring.write(rows, where.ravel(), jnp.zeros(where.size, bool))
     return ring, ring.issue(slots.reshape(where.shape))
-
-
-def shortage(metrics: Mapping[str, float]) -> str:
-    """Returns a warning if any buffer's metrics show that frames seldom repeat, or else nothing."""
-    if metrics.get("share_lost", 0) < _MOST_LOST or metrics["size"] < _MANY_ITEMS:
-        return ""
-    return (
-        f"an item takes {metrics['frames_per_item']:.2f} frames, so the buffer can fill only "
-        f"{1 - metrics['share_lost']:.0%} of its capacity. Check that each observation is a stack "
-        "of num_frames along the axis, or raise spare"
-    )
 
 
 def _part(frames: PyTree, start: int, stop: int) -> PyTree:

@@ -12,6 +12,7 @@ from plrjax._core import checks, nests
 from plrjax._core.arrays import positions
 from plrjax._core.config import Config
 from plrjax._core.control import in_any_row
+from plrjax._core.description import Causes, Numbers
 from plrjax._core.types import Key, Metrics, PyTree
 from plrjax.replay.base import Entries, Replay, ReplayState
 from plrjax.replay.odds import Odds
@@ -61,6 +62,9 @@ class Layer(Replay[Any], Config):
     def metrics(self, state: ReplayState) -> Metrics:
         self._check(state)
         return self.replay.metrics(state)
+
+    def diagnose(self, metrics: Numbers) -> Causes:
+        return self.replay.diagnose(metrics)
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy. A field of the buffer within, such as ``beta``, may be changed too."""

@@ -1,22 +1,19 @@
 """What ``plrjax.runs`` needs of a training loop."""
 
 import abc
-from collections.abc import Callable
 from typing import Generic, Self, TypeVar
-
-import jax
 
 from plrjax._core.config import Config
 from plrjax._core.counters import Counter
+from plrjax._core.description import Described
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.curricula.base import ScoredLevels
-from plrjax.curricula.traits import Traits
 from plrjax.rollouts import Policy
 
 State = TypeVar("State")
 
 
-class Learner(Config, abc.ABC, Generic[State]):
+class Learner(Config, Described, abc.ABC, Generic[State]):
     """A whole training loop, as pure functions of a state that may be any pytree.
 
     ``Trainer`` and ``PAIRED`` are learners. One of your own gets checkpoints, sweeps and reports
@@ -73,23 +70,3 @@ class Learner(Config, abc.ABC, Generic[State]):
             A prefix of the state, with ``True`` at those parts and ``False`` at the others.
         """
         return False
-
-    @property
-    def _make_policy(self) -> Callable[[PyTree, bool], Policy]:
-        """``policy``, bound to as little as can be, since an ``Actor`` pickles it."""
-        return self.policy
-
-    def _traits(self) -> Traits:
-        """Those of its curriculum."""
-        return Traits()
-
-    def _check_score(self, state: State) -> None:
-        """Raises if rollouts lack what a score reads, seconds before tracing ``step`` would."""
-
-    def _forecast(self, state: State, levels: PyTree) -> jax.Array | None:
-        """The outcomes that its curriculum expects on some levels, for ``levels.jsonl``."""
-        return None
-
-    def _draws(self, before: State, after: State) -> PyTree:
-        """What its teacher drew in an update, for ``lessons.jsonl``."""
-        return None

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.control import take
+from plrjax._core.description import prefixed
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState
@@ -177,15 +178,16 @@ class PAIRED(Learner[PAIREDState]):
             "antagonist": take(learned | played, 1),
             "teacher": taught | {"regret": regrets.mean()},
         }
-        metrics = {f"{group}/{k}": v for group, named in groups.items() for k, v in named.items()}
         after = PAIREDState(take(students, 0), take(students, 1), teacher, levels, regrets)
-        return sharding.replicate(self.mesh, after), metrics
+        return sharding.replicate(self.mesh, after), prefixed(groups)
 
     def params(self, state: PAIREDState) -> PyTree:
         return state.agent.params
 
-    def policy(self, params: PyTree, greedy: bool = False) -> Policy:
-        return self.agent.policy(params, greedy)
+    @property
+    def policy(self) -> Callable[..., Policy]:  # type: ignore[override]
+        """The agent's own ``policy`` method, which can be pickled without the environment."""
+        return self.agent.policy
 
     @property
     def steps_per_update(self) -> int:
@@ -204,10 +206,6 @@ class PAIRED(Learner[PAIREDState]):
 
     def scored_levels(self, state: PAIREDState) -> ScoredLevels:
         return ScoredLevels(state.levels, state.regrets, jnp.ones(self._num_levels, bool))
-
-    @property
-    def _make_policy(self) -> Callable[[PyTree, bool], Policy]:
-        return self.agent.policy
 
     @property
     def _num_levels(self) -> int:

@@ -13,11 +13,11 @@ from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.control import take
 from plrjax._core.counters import Counter
+from plrjax._core.description import Causes, Needs, Numbers, all_needs, prefixed, under
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket
-from plrjax.curricula.traits import Traits
 from plrjax.envs.base import Env
 from plrjax.envs.wrappers import Wrapper
 from plrjax.rollouts import Actors, Policy, Steps, play_episodes, restart, rollout, start
@@ -128,6 +128,7 @@ class Trainer(Learner[TrainState]):
         agent = self.agent.init(agent_key, jax.tree.map(jnp.zeros_like, observation))
         policy = self.agent.behavior(agent)
         actors = jax.eval_shape(lambda: start(key, self.env, policy, drawn.levels))
+        jax.eval_shape(lambda actors: self._check_scores(policy, actors), actors)
         actors = jax.tree.map(jnp.zeros_like, actors)
         needs_level = jnp.ones(self.num_actors, bool)
         return self._placed(TrainState(agent, curriculum, actors, drawn, needs_level))
@@ -162,14 +163,15 @@ class Trainer(Learner[TrainState]):
             "agent": agent_metrics,
             "curriculum": self.curriculum.metrics(curriculum),
         }
-        metrics = {f"{group}/{k}": v for group, named in groups.items() for k, v in named.items()}
-        return self._placed(state.replace(agent=agent, curriculum=curriculum)), metrics
+        return self._placed(state.replace(agent=agent, curriculum=curriculum)), prefixed(groups)
 
     def params(self, state: TrainState) -> PyTree:
         return state.agent.params
 
-    def policy(self, params: PyTree, greedy: bool = False) -> Policy:
-        return self.agent.policy(params, greedy)
+    @property
+    def policy(self) -> Callable[..., Policy]:  # type: ignore[override]
+        """The agent's own ``policy`` method, which can be pickled without the environment."""
+        return self.agent.policy
 
     @property
     def steps_per_update(self) -> int:
@@ -193,28 +195,23 @@ class Trainer(Learner[TrainState]):
     def over_actors(self) -> PyTree:
         return TrainState(False, False, True, False, False)  # type: ignore[arg-type]
 
-    @property
-    def _make_policy(self) -> Callable[[PyTree, bool], Policy]:
-        return self.agent.policy
+    def needs(self) -> Needs:
+        return Needs(parts={"curriculum": self.curriculum.needs(), "agent": self.agent.needs()})
 
-    def _traits(self) -> Traits:
-        return self.curriculum._traits()
+    def diagnose(self, metrics: Numbers) -> Causes:
+        parts = {"curriculum": self.curriculum, "agent": self.agent}
+        return prefixed({k: part.diagnose(under(f"{k}/", metrics)) for k, part in parts.items()})
 
-    def _check_score(self, state: TrainState) -> None:
-        try:
-            score = self._traits().score
-        except jax.errors.ConcretizationTypeError:  # Its floats are traced, so `step` must tell.
-            return
-        if score is not None:
-            policy = self.agent.behavior(state.agent)
-            _, trajectory, _ = rollout(jax.random.key(0), self.env, policy, state.actors, 1)
-            signal(score, self.agent.add_advantages(trajectory))
+    def snapshot(self, state: TrainState) -> dict[str, PyTree]:
+        shown = self.curriculum.snapshot(state.curriculum)
+        return shown | prefixed({"agent": self.agent.snapshot(state.agent)})
 
-    def _forecast(self, state: TrainState, levels: PyTree) -> jax.Array | None:
-        return self.curriculum._forecast(state.curriculum, levels)
-
-    def _draws(self, before: TrainState, after: TrainState) -> PyTree:
-        return self.curriculum._draws(before.curriculum, after.curriculum, after.drawn)
+    def _check_scores(self, policy: Policy, actors: Actors) -> None:
+        """Raises if rollouts lack a field that a score reads, long before ``step`` is traced."""
+        if scores := [x.score for _, x in all_needs(self.curriculum.needs()) if x.score]:
+            _, trajectory, _ = rollout(jax.random.key(0), self.env, policy, actors, 1)
+            for score in scores:
+                signal(score, self.agent.add_advantages(trajectory))
 
     def _play_on_own_draws(self, key: Key, state: TrainState, policy: Policy) -> _Played:
         draw_key, restart_key, key = jax.random.split(key, 3)

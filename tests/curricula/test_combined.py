@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import plrjax
 from plrjax import PLR, Box, Finite, Mixture, Stages, TaskPLR, Trajectory, Uniform, Until
 from plrjax.host import Stateful
 from tests.helpers import KEY, assert_drawn_from
@@ -150,15 +149,6 @@ def test_a_part_that_does_nothing_is_warned_of():
     with pytest.warns(UserWarning, match="in its part plr, scout has not been called"):  # noqa: PT031
         for _ in range(10):
             host.update(drawn, play(None, drawn.levels))
-
-
-def test_the_gaussian_mixture_keeps_its_released_name():
-    arrays = jnp.ones(1), jnp.zeros((1, 1)), jnp.full((1, 1, 1), 2.0)
-    named = dict(zip(("weights", "means", "scales"), arrays, strict=True))
-    for gaussian in (Mixture(*arrays), Mixture(**named), Mixture(*arrays[:2], scales=arrays[2])):
-        assert isinstance(gaussian, Mixture)
-        assert type(gaussian) is plrjax.GaussianMixture
-        assert gaussian.covariances.item() == 4
 
 
 TWO = [Uniform(LOW), Uniform(HIGH)]

@@ -79,7 +79,7 @@ def test_it_stays_where_nothing_succeeds_and_a_dimension_may_have_no_width():
     state = taught(teacher, -1.0)
     np.testing.assert_array_equal(state.shapes, teacher.init(KEY, 1).shapes)
     metrics = teacher.metrics(state)
-    assert "no episode is a success" in teacher._traits().causes(metrics, 60, 60)["range"]
+    assert "no episode is a success" in teacher.diagnose(metrics)["stuck"]
     assert teacher.metrics(taught(teacher, 11.0))["entropy"] > -0.01
 
 

@@ -152,16 +152,16 @@ def test_a_state_that_the_caller_keeps_stays_theirs(kept):
         (
             plrjax.TaskSampler(5000),
             None,
-            "5,000 tasks .* takes 1,250 updates; see rho and replay_s",
+            "5,000 tasks .* see `rho` and `replay_schedule`. At this pace that takes 1,250 updates",
         ),
         (
             plrjax.TaskSampler(50_000, rho=0.0),
             None,
-            "5,000 tasks .* takes 1,2.. updates; see rho and re",
+            "5,000 tasks .* see `rho` and `replay_schedule`.* takes 1,2.. updates",
         ),
         (plrjax.TaskSampler(5000, rho=0.0, replay_schedule="fixed"), None, None),
         (SAMPLER, None, None),
-        (SAMPLER, 1.0, "all scores are equal, at 1, so no level is favoured; see strategy"),
+        (SAMPLER, 1.0, "all scores are equal, at 1, so no level is favoured; see `strategy`"),
     ],
 )
 def test_a_sampler_that_does_nothing_says_so_once(config, score, warning):

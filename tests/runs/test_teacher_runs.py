@@ -64,7 +64,7 @@ def test_they_serve_the_other_presets_with_a_box(preset, changes, kind):
     experiment = Experiment(runs.preset(preset).replace(num_tasks=0, eval_levels=1, **changes))
     curriculum, outcome, _ = traced(experiment)
     assert curriculum is kind
-    assert outcome.draws.drawn.levels.keys() == experiment.problem.space.bounds.keys()
+    assert outcome.lesson.levels.keys() == experiment.problem.space.bounds.keys()
 
 
 def test_draws_from_a_pool_are_logged_once_each(tmp_path):

@@ -12,7 +12,6 @@ import pytest
 
 from plrjax import cli, runs
 from plrjax.runs.engine.experiment import Experiment
-from plrjax.runs.engine.troubles import warn_of_trouble
 from tests.runs.helpers import agent_of
 
 SMALL = {
@@ -171,31 +170,6 @@ def test_held_out_levels_are_not_trained_on():
     assert sorted(tasks) == ["force", "goal_position"]
     trained, held_out = ({*map(tuple, np.stack([*x.values()], 1))} for x in (tasks, held_out))
     assert (len(trained), len(held_out), trained & held_out) == (1024, 256, set())
-
-
-@pytest.mark.parametrize(
-    ("trouble", "message"),
-    [
-        ({"curriculum/num_rejected": 7}, "7 episodes were skipped"),
-        ({"curriculum/unseen_draws": 9}, "no level was replayed"),
-        ({"curriculum/scouted_steps": 100}, "scouting used up env_steps"),
-        ({"agent/replay_num_rejected": 4}, "4 priorities were skipped"),
-        ({"agent/replay_size": 999}, "nothing was learned"),
-        ({"curriculum/num_fits": 0}, "no mixture was fitted"),
-        ({"curriculum/num_expansions": 0}, "no bound ever moved"),
-        ({"curriculum/num_rounds": 0}, "the distribution never moved"),
-        ({"eval/finished": 0.75}, "25% of the held-out episodes were cut short"),
-    ],
-)
-def test_the_host_warns(trouble, message):
-    row = {
-        "seed": 3,
-        "update": 1,
-        "curriculum/scouted_steps": 0,
-        "curriculum/num_draws": 9,
-    }
-    with pytest.warns(UserWarning, match=f"seed 3: {message}"):
-        warn_of_trouble(runs.preset("maze").replace(env_steps=100), [row | trouble])
 
 
 @pytest.mark.slow

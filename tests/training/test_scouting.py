@@ -84,7 +84,7 @@ def test_scouts_that_a_users_play_cuts_off_are_counted_and_reported(curriculum):
     host = Stateful(curriculum, curriculum.init(KEY, 4))
     host.scout(play)
     assert host.metrics()["scouts_cut_off"] == sum(too_long) > 0
-    causes = curriculum._traits().causes({k: x.item() for k, x in host.metrics().items()}, 10, 100)
+    causes = host.diagnose()
     assert causes["cut off"].startswith(f"{sum(too_long)} scouts were cut off")
 
 

@@ -11,14 +11,15 @@ from plrjax._core import checks
 from plrjax._core.arrays import gather_rows, spread_of
 from plrjax._core.config import part, static
 from plrjax._core.control import put
-from plrjax._core.types import Key, Metrics, PyTree, Scalar
+from plrjax._core.description import Causes, Needs, Numbers, row_by_row
+from plrjax._core.types import THREEFRY, Key, Metrics, PyTree, Scalar
 from plrjax.curricula.base import Curriculum, ScoredLevels, check_rollout
+from plrjax.curricula.diagnosis import equal_scores, no_replays
 from plrjax.curricula.forecast.model import Model, ModelState
 from plrjax.curricula.forecast.proposer import Forecaster
 from plrjax.curricula.forecast.settings import Settings
 from plrjax.curricula.levels.plr import PLR, PLRState
 from plrjax.curricula.levels.scoring import LevelTicket
-from plrjax.curricula.traits import Traits
 from plrjax.scoring import outcomes
 from plrjax.scoring.scorers import Scorer
 from plrjax.scoring.totals import Totals
@@ -26,6 +27,7 @@ from plrjax.scoring.trajectory import Trajectory
 
 _DECAY = 0.8  # What remains of a level's earlier outcomes after each episode.
 _STALENESS_COEF = 0.1
+_NUM_SHOWN = 128  # Levels that a snapshot has the forecasts of.
 
 
 class Forecast(Settings, Curriculum[PLRState, LevelTicket]):
@@ -82,6 +84,7 @@ class Forecast(Settings, Curriculum[PLRState, LevelTicket]):
         score = _Unmastered(part(self, Model), own.model, has_success, own.most_rows)
         return self._plr().replace(score=score).update(state, drawn, trajectory)
 
+    @row_by_row
     def predict(self, state: PLRState, levels: PyTree) -> Float[Array, "n"]:
         """The outcome that the model expects on each of [n] levels of the space, from 0 to 1."""
         return part(self, Forecaster).predict(_own(state).proposer, levels)
@@ -93,11 +96,23 @@ class Forecast(Settings, Curriculum[PLRState, LevelTicket]):
     def scored_levels(self, state: PLRState) -> ScoredLevels:
         return self._plr().scored_levels(state)
 
-    def _traits(self) -> Traits:
-        return Traits(None, "outcome", lambda x: x["size"], return_range=self.return_range)
+    def needs(self) -> Needs:
+        return Needs(return_range=self.return_range)
 
-    def _forecast(self, state: PLRState, levels: PyTree) -> Float[Array, "n"]:
-        return self.predict(state, levels)
+    def diagnose(self, metrics: Numbers) -> Causes:
+        return equal_scores(metrics, metrics["size"], "outcome") or no_replays(metrics)
+
+    def snapshot(self, state: PLRState) -> dict[str, PyTree]:
+        """Shows what the model expects on some typical levels.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            ``forecast``, with [128] fixed ``levels`` of the space and their expected ``outcomes``.
+        """
+        levels = self.space.sample_batch(jax.random.key(2, impl=THREEFRY), _NUM_SHOWN)
+        return {"forecast": {"levels": levels, "outcomes": self.predict(state, levels)}}
 
     def _plr(self) -> PLR:
         score = _Unmastered(part(self, Model))

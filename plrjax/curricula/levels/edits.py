@@ -10,6 +10,7 @@ from plrjax._core import checks
 from plrjax._core.arrays import TrueIndex, gather, gather_rows, is_last
 from plrjax._core.config import static
 from plrjax._core.control import select, take, when
+from plrjax._core.description import Needs
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, PyTree, Scalar
 from plrjax.curricula.levels.proposers import Feedback, Proposal, Proposer, completed
@@ -51,14 +52,15 @@ class Edits(Proposer):
     num_parents: int | None = static(default=None)
     fresh: Proposer = dataclasses.field(default_factory=Proposer)
 
-    _needs_rollouts = "ACCEL breeds from a whole rollout's levels"
-
     def __post_init__(self) -> None:
         checks.fraction("edit_prob", self.edit_prob)
         checks.size("num_edits", self.num_edits)
         if self.num_parents is not None:
             checks.size("num_parents", self.num_parents)
         checks.instance("fresh", self.fresh, Proposer)
+
+    def needs(self) -> Needs:
+        return Needs(rollouts="ACCEL breeds from a whole rollout's levels")
 
     def init(self, key: Key, space: Space, num_actors: int) -> PyTree:
         check_can_mutate("Edits", space)

@@ -14,9 +14,11 @@ from plrjax._core.arrays import gather, gather_rows
 from plrjax._core.config import part, static, static_or_part
 from plrjax._core.control import in_any_row, select, strongly_typed, when
 from plrjax._core.counters import Counter, share_of, tally
+from plrjax._core.description import Causes, Needs, Numbers, WarmUp
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.attribution import attribute, owner_of
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, check_rollout
+from plrjax.curricula.diagnosis import equal_scores, no_replays
 from plrjax.curricula.levels.buffer import LevelBuffer
 from plrjax.curricula.levels.proposers import Feedback, Proposal, Proposer, completed
 from plrjax.curricula.levels.scoring import LevelTicket, ScoringRule, blank_tickets, tickets_for_new
@@ -31,13 +33,14 @@ from plrjax.curricula.scouting import (
     warm_up_size,
 )
 from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState, keep_checked_range
-from plrjax.curricula.traits import Scouting, Traits, WarmUp
 from plrjax.scoring.scores import Score, reads_outcomes, signal
 from plrjax.scoring.totals import Totals
 from plrjax.scoring.trajectory import Trajectory
 
 _MIN_REPLAY_PROB = 0.01  # Robust PLR would otherwise scout without end.
 _WHOLE_BATCH = 1 - 1e-4  # Four times (1 - 0.8) / 0.8 is a little under 1 in float32.
+_SCOUTING = "{} levels are scouted before any learning; lower `min_fill`"
+_WARMING_UP = "draws are uniform until {} new levels are scored; see `min_fill` and `capacity`"
 
 
 class PLRState(CurriculumState):
@@ -64,10 +67,6 @@ class PLRState(CurriculumState):
     def num_rejected(self) -> jax.Array:
         """Episodes and levels skipped for a bad value, scouted ones included."""
         return self.buffer.num_rejected
-
-    @property
-    def _num_columns(self) -> int:
-        return self.tracker._num_actors
 
 
 class PLR(Curriculum[PLRState, LevelTicket]):
@@ -181,7 +180,9 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         n = self.num_scouts or self._num_actors(state)
         if not self.robust:
             return state
-        postponed = play.postponed if isinstance(play, OnHost) else None
+        # A curriculum around this one, or a subclass's `scout`, may read the buffer afterwards.
+        is_alone = isinstance(play, OnHost) and play.scouter is self
+        postponed = play.postponed if is_alone and type(self).scout is PLR.scout else None  # type: ignore[attr-defined]
 
         # Rows of a vmap with nothing due are masked, which is cheaper than a select of the buffer.
         def batch(carry: tuple[Key, PLRState]) -> tuple[Key, PLRState]:
@@ -231,14 +232,22 @@ class PLR(Curriculum[PLRState, LevelTicket]):
     def scored_levels(self, state: PLRState) -> ScoredLevels:
         return ScoredLevels(state.buffer.levels, state.buffer.scores, state.buffer.filled)
 
-    def _traits(self) -> Traits:
-        needed, fields = round(float(self.min_fill or 0) * self.capacity), ("min_fill", "capacity")
-        traits = Traits(self.score, num_scores=lambda x: x["size"], replay_prob=self.replay_prob)
-        traits = traits._replace(needs_rollouts=self.make_proposer()._needs_rollouts)
-        if self.robust:
-            return traits._replace(scouting=Scouting(needed, None, "min_fill"))
-        warm_up = WarmUp(needed, "new levels", lambda x: max(x["num_offers"], x["size"]), fields)
-        return traits._replace(warm_up=warm_up)
+    def needs(self) -> Needs:
+        waiting = _SCOUTING if self.robust else _WARMING_UP
+        size = 0 if self.min_fill is None else self.min_fill * self.capacity
+        return Needs(
+            self.score,
+            rollouts=self.make_proposer().needs().rollouts,
+            scouting=self.robust,
+            warm_up=WarmUp(size, waiting, lambda x: max(x["num_offers"], x["size"])),
+        )
+
+    def diagnose(self, metrics: Numbers) -> Causes:
+        return (
+            super().diagnose(metrics)
+            or no_replays(metrics, self.replay_prob)
+            or equal_scores(metrics, metrics["size"], "score")
+        )
 
     @property
     def _tracker(self) -> EpisodeTracker:
@@ -252,13 +261,13 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         return part(self, ScoringRule)
 
     def _num_actors(self, state: PLRState) -> int:
-        return checks.state(state, PLRState, "PLR")._num_columns
+        return checks.state(state, PLRState, "PLR").tracker._num_actors
 
     def _is_warm(self, state: PLRState) -> Bool[Array, ""]:
         share = 0.5 if self.min_fill is None else self.min_fill
         needed = share_of(self.capacity, checks.scalar("min_fill", share))
         if self.min_fill is None:
-            needed = jnp.minimum(needed, warm_up_size(state._num_columns))
+            needed = jnp.minimum(needed, warm_up_size(self._num_actors(state)))
         offers = jnp.maximum(state.num_offers, state.buffer.size.astype(jnp.uint32))
         return offers >= jnp.maximum(needed, 1).astype(jnp.uint32)
 

@@ -1,12 +1,13 @@
 """Proposers: where the new levels of ``PLR`` come from."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from plrjax._core import checks
 from plrjax._core.config import Config
+from plrjax._core.description import Described
 from plrjax._core.types import Key, PyTree
 from plrjax.curricula.levels.scoring import LevelTicket
 from plrjax.curricula.levels.state import LevelBufferState
@@ -44,7 +45,7 @@ class Feedback(NamedTuple):
     has_success: bool
 
 
-class Proposer(Config):
+class Proposer(Config, Described):
     """Chooses the new levels that ``PLR`` tries. This class draws them from the space.
 
     A subclass overrides ``propose``, and if it learns, ``init`` and ``update``. Its state is any
@@ -61,8 +62,6 @@ class Proposer(Config):
     >>> round(float(drawn.levels["height"].mean()), 1)
     0.7
     """
-
-    _needs_rollouts: ClassVar[str] = ""
 
     def init(self, key: Key, space: Space, num_actors: int) -> PyTree:
         """The state before any level is proposed. By default, ``None``."""

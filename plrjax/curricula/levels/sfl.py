@@ -13,8 +13,10 @@ from plrjax._core.arrays import gather_rows
 from plrjax._core.config import part, static
 from plrjax._core.control import select, take, when
 from plrjax._core.counters import Counter, tally
+from plrjax._core.description import Causes, Needs, Numbers, WarmUp
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket
+from plrjax.curricula.diagnosis import equal_scores, no_replays
 from plrjax.curricula.levels.buffer import LevelBuffer
 from plrjax.curricula.levels.state import LevelBufferState
 from plrjax.curricula.scouting import (
@@ -26,7 +28,6 @@ from plrjax.curricula.scouting import (
     steps_of,
 )
 from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState, keep_checked_range
-from plrjax.curricula.traits import Scouting, Traits
 from plrjax.scoring.episodes import Episodes
 from plrjax.scoring.scores import learnability, reads_outcomes, signal
 from plrjax.scoring.totals import Totals
@@ -48,6 +49,8 @@ class SFLState(CurriculumState):
     tracker: Private[EpisodeTrackerState]  # Only its recent returns are used.
     countdown: Private[Int[Array, ""]]  # Calls of ``scout`` to pass before the next search.
     num_actors: Private[int] = struct.field(pytree_node=False)
+
+    _num_actors = 0  # No training episode is followed, so `update` takes any number of actors.
 
     @property
     def num_rejected(self) -> jax.Array:
@@ -170,17 +173,17 @@ class SFL(Curriculum[SFLState, Ticket]):
     def scored_levels(self, state: SFLState) -> ScoredLevels:
         return ScoredLevels(state.buffer.levels, state.buffer.scores, state.buffer.filled)
 
-    @property
-    def _scout_steps(self) -> int | None:
-        return self.search_steps
+    def needs(self) -> Needs:
+        search = "{} levels are scouted before any learning; lower `num_candidates`"
+        warm_up = WarmUp(self.num_candidates, search)
+        return Needs("learnability", scouting=True, scout_steps=self.search_steps, warm_up=warm_up)
 
-    def _traits(self) -> Traits:
-        return Traits(
-            "learnability",
-            "search_steps",
-            lambda x: 0 if x["top_score"] else x["size"],  # It keeps the best, which may tie.
-            scouting=Scouting(self.num_candidates, self.search_steps, "num_candidates"),
-            replay_prob=self.replay_prob,
+    def diagnose(self, metrics: Numbers) -> Causes:
+        unlearnable = 0 if metrics["top_score"] else metrics["size"]  # The best may well tie.
+        return (
+            super().diagnose(metrics)
+            or no_replays(metrics, self.replay_prob)
+            or equal_scores(metrics, unlearnable, "search_steps")
         )
 
     def _search(self, key: Key, state: SFLState, play: Play) -> SFLState:

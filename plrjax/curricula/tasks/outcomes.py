@@ -18,6 +18,7 @@ from plrjax._core.arrays import gather, gather_rows
 from plrjax._core.config import part, static
 from plrjax._core.control import put
 from plrjax._core.counters import tally
+from plrjax._core.description import Needs, row_by_row
 from plrjax._core.nodes import Node
 from plrjax._core.segments import Grouped
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
@@ -25,7 +26,6 @@ from plrjax.curricula.attribution import attribute
 from plrjax.curricula.base import CurriculumState, ScoredLevels, check_rollout
 from plrjax.curricula.tasks.base import FiniteCurriculum, TaskTicket
 from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState, keep_checked_range
-from plrjax.curricula.traits import Traits
 from plrjax.scoring import outcomes
 from plrjax.scoring.episodes import Owner
 from plrjax.scoring.totals import Totals
@@ -50,10 +50,6 @@ class OutcomeState(CurriculumState):
     def num_rejected(self) -> jax.Array:
         """Episodes skipped for a bad value."""
         return self.rejected
-
-    @property
-    def _num_columns(self) -> int:
-        return self.tracker._num_actors
 
 
 class Groups(NamedTuple):
@@ -116,9 +112,10 @@ class OutcomeCurriculum(FiniteCurriculum[OutcomeState]):
     ) -> OutcomeState:
         """All the episodes that a task has in one call, in any columns, are one group."""
         self._own(state)
-        trajectory = check_rollout(drawn, trajectory, TaskTicket, state._num_columns)
+        trajectory = check_rollout(drawn, trajectory, TaskTicket, state.tracker._num_actors)
         return self._update(state, drawn, trajectory)
 
+    @row_by_row
     def predict(self, state: OutcomeState, tasks: ArrayLike) -> Float[Array, "n"]:
         """The outcome to expect on each of [n] tasks, from 0 to 1; NaN for one out of range."""
         tasks = checks.integers("tasks", tasks)
@@ -134,6 +131,9 @@ class OutcomeCurriculum(FiniteCurriculum[OutcomeState]):
     def scored_levels(self, state: OutcomeState) -> ScoredLevels:
         table = self._own(state).table
         return ScoredLevels(self.space.levels, self._scores(table), table[:, 0] > 0)
+
+    def needs(self) -> Needs:
+        return Needs(return_range=self.return_range)
 
     @abc.abstractmethod
     def _start(self, key: Key) -> Memory:
@@ -158,9 +158,6 @@ class OutcomeCurriculum(FiniteCurriculum[OutcomeState]):
     @abc.abstractmethod
     def _scores(self, rows: Float[Array, "K columns"]) -> Float[Array, "K"]:
         """Higher for the tasks that it favours."""
-
-    def _traits(self) -> Traits:
-        return Traits(score_field="outcome", return_range=self.return_range)
 
     def _own(self, state: OutcomeState) -> PyTree:
         name = type(self).__name__

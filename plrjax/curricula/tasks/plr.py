@@ -10,8 +10,10 @@ from jaxtyping import Array, Bool, Float, UInt32
 from plrjax._core import checks
 from plrjax._core.config import part, static, static_or_part
 from plrjax._core.counters import Counter, tally
+from plrjax._core.description import Causes, Needs, Numbers, WarmUp
 from plrjax._core.types import Key, Metrics, Scalar
 from plrjax.curricula.base import CurriculumState, ScoredLevels, check_rollout
+from plrjax.curricula.diagnosis import equal_scores, no_replays
 from plrjax.curricula.scouting import (
     Play,
     is_cut_off,
@@ -26,7 +28,6 @@ from plrjax.curricula.tasks.sampler import TaskSampler
 from plrjax.curricula.tasks.state import TaskSamplerState
 from plrjax.curricula.tasks.updates import ScoreRule
 from plrjax.curricula.tracker import EpisodeTracker, keep_checked_range
-from plrjax.curricula.traits import Scouting, Traits
 from plrjax.sampling.draws import highest
 from plrjax.scoring.episodes import Owner
 from plrjax.scoring.scores import Score, check_score, reads_outcomes, signal
@@ -52,10 +53,6 @@ class TaskPLRState(CurriculumState):
     def num_rejected(self) -> jax.Array:
         """Episodes skipped for a bad value, scouted ones included."""
         return self.sampler.num_rejected
-
-    @property
-    def _num_columns(self) -> int:
-        return self.sampler._num_columns
 
 
 class TaskPLR(FiniteCurriculum[TaskPLRState]):
@@ -203,11 +200,20 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
     def scored_levels(self, state: TaskPLRState) -> ScoredLevels:
         return ScoredLevels(self.space.levels, state.sampler.scores, ~state.sampler.unseen)
 
-    def _traits(self) -> Traits:
+    def needs(self) -> Needs:
         sampler = self._sampler(num_actors=1)
-        traits = sampler._traits()._replace(score_field="score")
-        scouting = Scouting(round(float(sampler.rho) * len(self.space)), None, "rho")
-        return traits._replace(warm_up=None, scouting=scouting) if self.robust else traits
+        if not self.robust:
+            return sampler.needs()
+        scouting = "{} tasks are scouted before any learning; lower `rho`"
+        warm_up = WarmUp(sampler.rho * len(self.space), scouting)
+        return Needs(self.score, scouting=True, warm_up=warm_up)
+
+    def diagnose(self, metrics: Numbers) -> Causes:
+        return (
+            super().diagnose(metrics)
+            or no_replays(metrics)
+            or equal_scores(metrics, round(metrics["share_seen"] * len(self.space)), "score")
+        )
 
     def _sampler(self, num_actors: int) -> TaskSampler:
         num_tasks, num_actors = len(self.space), checks.count("num_actors", num_actors)

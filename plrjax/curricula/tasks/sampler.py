@@ -13,12 +13,13 @@ from plrjax._core.arrays import gather_rows, is_last
 from plrjax._core.config import Config, part, static, static_or_part
 from plrjax._core.control import put, repeated, strongly_typed
 from plrjax._core.counters import tally
+from plrjax._core.description import Causes, Described, Needs, Numbers, WarmUp
 from plrjax._core.types import Key, Metrics, Scalar
+from plrjax.curricula.diagnosis import equal_scores
 from plrjax.curricula.tasks.draws import DrawRule, share_seen
 from plrjax.curricula.tasks.state import TaskSamplerState as State
 from plrjax.curricula.tasks.updates import ScoreRule
 from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState, keep_checked_range
-from plrjax.curricula.traits import Numbers, Traits, WarmUp
 from plrjax.sampling.ranks import Ranks
 from plrjax.sampling.staleness import Clock
 from plrjax.sampling.transforms import Prioritization, summarize
@@ -32,7 +33,7 @@ _MANY_TASKS = 100_000
 _FEW_REPLAYS = 0.1  # The proportionate schedule replays as large a share of the draws as is seen.
 
 
-class TaskSampler(Config):
+class TaskSampler(Config, Described):
     """Draws task indices, favouring high scores and tasks not drawn for long.
 
     A task is *seen* once it has a score. With the default transforms, one is replayed with::
@@ -308,17 +309,21 @@ class TaskSampler(Config):
             **summarize(weights, state.scores, state.staleness, ~state.unseen),
         }
 
-    def _traits(self) -> Traits:
+    def needs(self) -> Needs:
         if self.strategy in _UNSCORED:
-            return Traits()
+            return Needs()
+        share, message = self.rho, "draws are uniform until {} tasks are scored; see `rho`"
+        if self.replay_schedule == "proportionate":
+            share = max(share, _FEW_REPLAYS) if checks.is_concrete(share) else share
+            message += " and `replay_schedule`"
+        return Needs(self.strategy, warm_up=WarmUp(share * self.num_tasks, message, self._num_seen))
 
-        def seen(metrics: Numbers) -> int:
-            return round(metrics["share_seen"] * self.num_tasks)
+    def diagnose(self, metrics: Numbers) -> Causes:
+        num_scores = 0 if self.strategy in _UNSCORED else self._num_seen(metrics)
+        return super().diagnose(metrics) or equal_scores(metrics, num_scores, "strategy")
 
-        is_slow = self.replay_schedule == "proportionate"
-        needed = round(max(float(self.rho), _FEW_REPLAYS * is_slow) * self.num_tasks)
-        fields = ("rho", "replay_schedule") if is_slow else ("rho",)
-        return Traits(self.strategy, "strategy", seen, WarmUp(needed, "tasks", seen, fields))
+    def _num_seen(self, metrics: Numbers) -> int:
+        return round(metrics["share_seen"] * self.num_tasks)
 
     def _draw_rule(self) -> DrawRule:
         return part(self, DrawRule, prioritization=part(self, Prioritization))

@@ -52,7 +52,3 @@ class TaskSamplerState(Node):
     def partial_steps(self) -> Int[Array, "B"]:
         """The length of each actor's open episode."""
         return self.tracker.ongoing.steps
-
-    @property
-    def _num_columns(self) -> int:
-        return self.tracker._num_actors

@@ -13,6 +13,7 @@ from plrjax._core.arrays import broadcasting, reaches
 from plrjax._core.config import static
 from plrjax._core.control import select, take
 from plrjax._core.counters import Counter, tally
+from plrjax._core.description import WARM_UP, Causes, Numbers
 from plrjax._core.types import Key, Metrics, Private, Scalar
 from plrjax.curricula.teachers.adr_queues import Queues
 from plrjax.curricula.teachers.base import (
@@ -25,7 +26,6 @@ from plrjax.curricula.teachers.base import (
     has_finished,
     start_point,
 )
-from plrjax.curricula.traits import Causes, Numbers, Rename, Traits
 from plrjax.sampling import noise
 from plrjax.spaces import as_levels, as_points, corners, every_dimension
 
@@ -152,15 +152,11 @@ class ADR(Teacher[ADRState]):
                 metrics[f"{word}_return/{name}"] = state.last_mean[side, i]
         return metrics
 
-    def _traits(self) -> Traits:
-        def causes(metrics: Numbers, rename: Rename) -> Causes:
-            if metrics["num_outcomes"] < _MANY_OUTCOMES or metrics["num_expansions"]:
-                return {}
-            fields = ", ".join(map(rename, ("start", "high_threshold", "return_range")))
-            message = f"no bound has moved out; see {fields}"
-            return {"range": message} if metrics["openness"] < 1 else {}
-
-        return super()._traits()._replace(own_causes=causes)
+    def diagnose(self, metrics: Numbers) -> Causes:
+        if metrics["num_expansions"] or metrics["openness"] == 1:
+            return {}
+        cause = WARM_UP if metrics["num_outcomes"] < _MANY_OUTCOMES else "stuck"
+        return {cause: "no bound has moved out; see `start`, `high_threshold` and `return_range`"}
 
     def _check(self, state: ADRState) -> None:
         checks.state(state, ADRState, "ADR")

@@ -12,13 +12,13 @@ from plrjax._core.arrays import positions
 from plrjax._core.config import static
 from plrjax._core.control import when
 from plrjax._core.counters import tally
+from plrjax._core.description import Causes, Needs, Numbers, WarmUp
 from plrjax._core.types import THREEFRY, Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.teachers.alp_history import History, Progress
 from plrjax.curricula.teachers.base import UNIFORM, Outcomes, Teacher, TeacherState, TeacherTicket
 from plrjax.curricula.teachers.gmm import em
 from plrjax.curricula.teachers.gmm.family import MAX_COMPONENTS, Family
 from plrjax.curricula.teachers.gmm.gaussians import EXACT, GaussianMixture, Gaussians, empty_mixture
-from plrjax.curricula.traits import Causes, Numbers, Rename, Traits, WarmUp
 from plrjax.sampling import noise
 from plrjax.scoring.outcomes import RecentReturns
 from plrjax.spaces import as_points, by_dimension, corners
@@ -160,26 +160,37 @@ class ALPGMM(Teacher[ALPGMMState]):
             "top_alp": alp.max(),
         }
 
-    def _traits(self) -> Traits:
-        def causes(metrics: Numbers, rename: Rename) -> Causes:
-            message = f"all returns are equal, or clipped alike; see {rename('return_range')}"
-            return {"range": message} if metrics["num_fits"] and not metrics["top_alp"] else {}
+    def needs(self) -> Needs:
+        message = "no mixture is fitted until {} draws are scored; see `num_bootstrap`"
+        warm_up = WarmUp(self.num_bootstrap or self.fit_rate, message, lambda x: x["num_outcomes"])
+        return super().needs()._replace(warm_up=warm_up)
 
-        needed = self.num_bootstrap or self.fit_rate
-        warm_up = WarmUp(needed, "draws", lambda x: x["num_outcomes"], ("num_bootstrap",))
-        return super()._traits()._replace(warm_up=warm_up, own_causes=causes)
+    def diagnose(self, metrics: Numbers) -> Causes:
+        if metrics["num_fits"] and not metrics["top_alp"]:
+            return {"range": "all returns are equal, or are clipped alike; see `return_range`"}
+        return super().diagnose(metrics)
 
-    def _draws(self, before: ALPGMMState, after: ALPGMMState, drawn: TeacherTicket) -> PyTree:
-        box, fit = self.space, after.mixture
+    def snapshot(self, state: ALPGMMState) -> dict[str, PyTree]:
+        """Shows where in its box the teacher is drawing, and the mixture that it draws from.
+
+        Args:
+            state: The teacher's state.
+
+        Returns:
+            ``draws`` and ``box``, as for any ``Teacher``, and ``mixture``. That has each of [K]
+            components' ``weight``, ``probability`` of being drawn and ``alp``, and its [K, D]
+            ``mean`` and [K, D, D] ``covariance`` in the box's units.
+        """
+        box, fit = self.space, state.mixture
         widths = jnp.diff(corners(box), axis=0)
         mixture = {
-            "weight": jnp.where(after.num_fits > before.num_fits, fit.weights, 0),
-            "probability": self.sample_weights(after),
+            "weight": fit.weights,
+            "probability": self.sample_weights(state),
             "alp": fit.means[:, -1],
             "mean": as_points(box, box.from_unit(fit.means[:, :-1])),
             "covariance": fit.covariances[:, :-1, :-1] * widths[None] * widths.T[None],
         }
-        return super()._draws(before, after, drawn)._replace(mixture=mixture)
+        return super().snapshot(state) | {"mixture": mixture}
 
     @property
     def _family(self) -> Family:

@@ -15,19 +15,16 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from plrjax._core import checks
 from plrjax._core.arrays import broadcasting
 from plrjax._core.config import part
-from plrjax._core.control import take
 from plrjax._core.counters import Counter, tally
+from plrjax._core.description import Needs
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.attribution import attribute, owner_of
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket, check_rollout
 from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState, keep_checked_range
-from plrjax.curricula.traits import Traits
 from plrjax.scoring import outcomes
 from plrjax.scoring.episodes import Episodes
 from plrjax.scoring.trajectory import Trajectory
 from plrjax.spaces import Box, as_levels, as_points, by_dimension, corners
-
-_NUM_LOGGED = 32
 
 UNIFORM = -1
 """The origin of a uniform draw."""
@@ -60,54 +57,11 @@ class TeacherState(CurriculumState):
         """Episodes skipped for a NaN or an infinity."""
         return self.rejected
 
-    @property
-    def _num_columns(self) -> int:
-        return self.tracker._num_actors
-
 
 @broadcasting
 def has_finished(state: TeacherState, serial: UInt32[Array, "... B"]) -> Bool[Array, "... B"]:
     """Whether each actor was last on this draw, and has finished an episode on it."""
     return state.tracker.ongoing.is_stub & (serial == state.playing.serial) & state.playing.valid
-
-
-class Draws(NamedTuple):
-    """What a teacher drew in one update, in the box's units.
-
-    Attributes:
-        mixture: ALP-GMM's components. Their weights are 0 unless they were fitted in this update.
-    """
-
-    drawn: TeacherTicket
-    is_new: jax.Array
-    box: dict[str, jax.Array]
-    mixture: dict[str, jax.Array] | None = None
-
-    def to_json(self, with_box: bool) -> dict[str, Any]:
-        """On the host."""
-        drawn = take(self.drawn, self.is_new)
-        levels = {name: x.tolist() for name, x in drawn.levels.items()}
-        row: dict[str, Any] = {"levels": levels, "origin": drawn.origin.tolist()}
-        if self.mixture is not None and self.mixture["weight"].any():
-            row["mixture"] = [
-                {"origin": int(i)} | {name: x[i].tolist() for name, x in self.mixture.items()}
-                for i in np.flatnonzero(self.mixture["weight"])
-            ]
-        return row | (
-            {"box": {name: x.tolist() for name, x in self.box.items()}} if with_box else {}
-        )
-
-    def joined(self, other: "Draws") -> "Draws":
-        """Returns the draws of two teachers together, in a box that holds both of theirs."""
-        tickets = [
-            TeacherTicket(x.levels, x.serial, x.valid, x.origin) for x in (self.drawn, other.drawn)
-        ]
-        drawn = jax.tree.map(lambda *x: jnp.concatenate(x), *tickets)
-        box = {
-            name: jnp.concatenate([x, other.box[name]]).sort()[::3] for name, x in self.box.items()
-        }
-        is_new = jnp.concatenate([self.is_new, other.is_new])
-        return Draws(drawn, is_new, box, self.mixture or other.mixture)
 
 
 class Outcomes(NamedTuple):
@@ -189,17 +143,22 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
         self._check(state)
         return super().metrics(state) | {"num_outcomes": state.num_outcomes.as_float()}
 
-    def _traits(self) -> Traits:
-        return Traits(return_range=self.return_range)
+    def needs(self) -> Needs:
+        return Needs(return_range=self.return_range)
 
-    def _draws(self, before: State, after: State, drawn: TeacherTicket) -> PyTree:
-        """Returns the first 32 actors' new draws, without repeats."""
-        drawn, old = take(drawn, slice(_NUM_LOGGED)), before.num_draws
-        is_new = drawn.valid & (drawn.serial - old.low - 1 < (after.num_draws - old).low)
-        is_repeat = (drawn.serial[:, None] == drawn.serial[None]) & drawn.valid[None]
-        is_new &= ~jnp.tril(is_repeat, -1).any(axis=1)
-        bounds = corners(self.space).T
-        return Draws(drawn, is_new, dict(zip(self.space.bounds, bounds, strict=True)))
+    def snapshot(self, state: State) -> dict[str, PyTree]:
+        """Shows where in its box the teacher is drawing.
+
+        Args:
+            state: The teacher's state.
+
+        Returns:
+            ``draws``, the [B] tickets that the actors last played, and ``box``, each dimension's
+            [2] limits by its name.
+        """
+        self._check(state)
+        box = dict(zip(self.space.bounds, corners(self.space).T, strict=True))
+        return {"draws": state.playing, "box": box}
 
     def _start_state(self, kind: type[State], num_actors: int, **fields: PyTree) -> State:
         num_actors = checks.count("num_actors", num_actors)

@@ -12,6 +12,7 @@ from plrjax._core import checks
 from plrjax._core.arrays import broadcasting, gather_rows, spread_of
 from plrjax._core.config import static
 from plrjax._core.control import put, when
+from plrjax._core.description import WARM_UP, Causes, Numbers
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, Private, Scalar
 from plrjax.curricula.teachers import doraemon_step as betas
@@ -23,7 +24,6 @@ from plrjax.curricula.teachers.base import (
     checked_start,
     start_point,
 )
-from plrjax.curricula.traits import Causes, Numbers, Rename, Traits
 from plrjax.sampling import noise
 from plrjax.spaces import as_levels, corners
 
@@ -153,14 +153,15 @@ class DORAEMON(Teacher[DORAEMONState]):
             metrics |= {f"mean/{name}": mean[i], f"std/{name}": std[i]}
         return metrics
 
-    def _traits(self) -> Traits:
-        def causes(metrics: Numbers, rename: Rename) -> Causes:
-            if metrics["num_rounds"] < _MANY_ROUNDS or metrics["expected_success"]:
-                return {}
-            fields = ", ".join(map(rename, ("start", "success_return", "return_range")))
-            return {"range": f"no episode is a success, so it cannot widen; see {fields}"}
-
-        return super()._traits()._replace(own_causes=causes)
+    def diagnose(self, metrics: Numbers) -> Causes:
+        if not metrics["num_rounds"]:
+            return {WARM_UP: "the distribution has not moved yet; lower `round_size`"}
+        if metrics["num_rounds"] < _MANY_ROUNDS or metrics["expected_success"]:
+            return {}
+        return {
+            "stuck": "no episode is a success, so the distribution cannot widen; see `start`, "
+            "`success_return` and `return_range`"
+        }
 
     def _check(self, state: DORAEMONState) -> None:
         checks.state(state, DORAEMONState, "DORAEMON")

@@ -15,8 +15,10 @@ from plrjax._core import checks
 from plrjax._core.arrays import MAX_ROWS
 from plrjax._core.control import strongly_typed, take
 from plrjax._core.counters import Counter
+from plrjax._core.description import all_needs
 from plrjax._core.types import Key, Metrics, PyTree
 from plrjax.envs.base import key_of_seed, time_limit_of
+from plrjax.runs.engine import shown
 from plrjax.runs.methods import entries
 from plrjax.runs.methods.base import Setup
 from plrjax.runs.options import budgets, dotted, sweeps
@@ -28,7 +30,7 @@ from plrjax.sampling.draws import highest
 from plrjax.saving.snapshots import is_key, leaves_of, without_keys
 from plrjax.training import Learner, Trainer, evaluate
 
-NUM_TOP, _NUM_FORECASTS = 32, 128
+NUM_TOP = 32
 
 
 class Outcome(NamedTuple):
@@ -37,13 +39,13 @@ class Outcome(NamedTuple):
     Attributes:
         scouted_steps: The exact count, which the metrics round.
         is_finite: Whether the parameters are, and any metric named ``agent/loss``.
-        draws: Those of a teacher.
+        lesson: What a teacher drew.
     """
 
     metrics: Metrics
     scouted_steps: Counter
     is_finite: Any
-    draws: PyTree = None
+    lesson: shown.Lesson | None = None
 
 
 class TopLevels(NamedTuple):
@@ -60,11 +62,13 @@ class Examined(NamedTuple):
 
     Attributes:
         forecast: The ``outcomes`` that a model expects on some levels, and their ``measures``.
+        arrays: The other arrays of the learner's ``snapshot``.
     """
 
     metrics: Metrics
     top: TopLevels | None = None
     forecast: dict[str, PyTree] | None = None
+    arrays: dict[str, jax.Array] | None = None
 
 
 class Experiment:
@@ -97,6 +101,18 @@ class Experiment:
         """Of each replica's rows in the logs."""
         return sweeps.labels(self.config)
 
+    @functools.cached_property
+    def learners(self) -> list[Learner]:
+        """The learner of each setting, with plain numbers as its floats and with blank tasks."""
+        tasks = jax.tree.map(jnp.zeros_like, self.level_shapes[1])
+        return [self.learner(setting, tasks) for setting in sweeps.settings(self.config)]
+
+    def without_effect(self) -> dict[str, str]:
+        return {}
+
+    def option_of(self, field: str, cause: str) -> str:
+        return field
+
     def state_shapes(self) -> PyTree:
         """With a leading axis over the replicas."""
         init = jax.vmap(self.init, (0, None))
@@ -124,7 +140,8 @@ class Experiment:
         )
         if isinstance(made := setup.make("curriculum"), Learner):
             return made
-        options = {"pool_size": config.pool_size or None, "scout_steps": made._scout_steps}
+        scout_steps = max(x.scout_steps or 0 for _, x in all_needs(made.needs())) or None
+        options = {"pool_size": config.pool_size or None, "scout_steps": scout_steps}
         if problem.max_steps > (time_limit_of(problem.env) or 0):  # As `eval_max_steps` may say.
             options["max_scout_steps"] = problem.max_steps
         return Trainer(problem.env, made, setup.make("agent"), *sizes, **options, mesh=self.mesh)
@@ -138,7 +155,7 @@ class Experiment:
         config = self.config
         checks.size("index", index, minimum=0, maximum=sweeps.num_replicas(config) - 1)
         setting = sweeps.settings(config)[index // config.seeds]
-        return self.learner(setting, self.levels[1])._make_policy, take(params, index)
+        return self.learner(setting, self.levels[1]).policy, take(params, index)
 
     def policy(self, params: PyTree, index: int, greedy: bool) -> Policy:
         make, own = self.agent(params, index)
@@ -151,9 +168,6 @@ class Experiment:
             state = learner.with_params(state, replica.params)
         return strongly_typed(state)
 
-    def check_score(self, states: PyTree, tasks: PyTree) -> None:
-        self.learner({}, tasks)._check_score(take(states, 0))
-
     def step(
         self, replica: Replica, state: PyTree, tasks: PyTree, update: jax.Array, budget: jax.Array
     ) -> tuple[PyTree, Outcome]:
@@ -164,8 +178,8 @@ class Experiment:
         _check_step(state, after := strongly_typed(after), metrics)
         watched = jax.tree.leaves((metrics.get("agent/loss", 0), learner.params(after)))
         is_finite = jnp.stack([jnp.isfinite(x).all() for x in watched if not is_key(x)]).all()
-        draws = learner._draws(state, after)
-        return after, Outcome(metrics, learner.scouted_steps(after), is_finite, draws)
+        lesson = shown.lesson(learner.snapshot, state, after)
+        return after, Outcome(metrics, learner.scouted_steps(after), is_finite, lesson)
 
     def examine(self, replica: Replica, state: PyTree, tasks: PyTree, held_out: PyTree) -> Examined:
         """Every evaluation has the same levels and the same luck, so that runs compare well."""
@@ -174,15 +188,16 @@ class Experiment:
         limits = problem.max_steps, self.config.eval_episodes
         evaluation = evaluate(key_of_seed(1), problem.eval_env, policy, held_out, *limits)
         metrics = {f"eval/{name}": value for name, value in evaluation.metrics().items()}
+        forecast, arrays = shown.at_evaluation(learner.snapshot(state))
+        if forecast is not None:
+            measures = problem.describe(forecast["levels"])
+            forecast = {"outcomes": forecast["outcomes"], "measures": measures}
         if (kept := learner.scored_levels(state)) is None:
-            return Examined(metrics)
+            return Examined(metrics, None, None, arrays)
         top = highest(NUM_TOP, jnp.nan_to_num(kept.scores), kept.present)
         levels, scores = take(kept[:2], top)
         best = TopLevels(without_keys(levels), scores, problem.describe(levels), top >= 0)
-        typical, forecast = problem.space.sample_batch(key_of_seed(2), _NUM_FORECASTS), None
-        if (outcomes := learner._forecast(state, typical)) is not None:
-            forecast = {"outcomes": outcomes, "measures": problem.describe(typical)}
-        return Examined(metrics, best, forecast)
+        return Examined(metrics, best, forecast, arrays)
 
     def _draw_levels(self) -> tuple[PyTree, PyTree]:
         space, split = self.problem.space, self.config.eval_levels

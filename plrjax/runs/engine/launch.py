@@ -280,5 +280,4 @@ def _wrap_up(finished: Run, seconds: dict[str, float]) -> dict[str, Any]:
         raise RunStopped(f"the run is trained and saved, but {error}", "files") from error
     text = logs.to_json(summary.summarise(finished.config, rows, seconds), indent=2)
     files.replace(finished.folder / folder.SUMMARY, f"{text}\n".encode())
-    troubles.warn_of_trouble(finished.config, rows)
     return json.loads(text)

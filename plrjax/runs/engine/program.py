@@ -77,7 +77,6 @@ class Program:
             self._init = init.trace(replicas._replace(params=self._params), tasks)
         self._like = _placed_like(self._init.out_info, self._state)
         memory.check_shapes(experiment, self._like, self.mesh, self._sharers)
-        jax.eval_shape(experiment.check_score, self._init.out_info, tasks)
         has_success = experiment.problem.has_success  # It traces, which other threads must not.
         Judging.of(experiment.config.measure, has_success).warn_unless(experiment.config.measure)
         held_out = experiment.problem.held_out(drawn, experiment.config.level_seed)

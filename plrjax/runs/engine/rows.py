@@ -1,4 +1,4 @@
-"""Turns what the device reports of an update into rows for the logs."""
+"""Turns what the device reports about an update into rows for the logs."""
 
 import math
 from typing import NamedTuple
@@ -8,6 +8,7 @@ import numpy as np
 
 from plrjax._core.control import take
 from plrjax.runs.engine.experiment import Examined, Experiment, Outcome, TopLevels
+from plrjax.runs.engine.shown import as_lists
 from plrjax.runs.reporting.measures import HAS_SUCCESS
 from plrjax.runs.storage import logs
 from plrjax.runs.storage.logs import Row
@@ -21,7 +22,7 @@ class Update(NamedTuple):
     examined: Examined | None = None
 
     def env_steps(self, experiment: Experiment) -> list[int]:
-        """All the steps of each replica, exactly."""
+        """Returns each replica's exact count of environment steps, scouted ones included."""
         trained = self.number * experiment.steps_per_update
         scouted = self.outcome.scouted_steps
         words = zip(scouted.high.tolist(), scouted.low.tolist(), strict=True)
@@ -29,12 +30,12 @@ class Update(NamedTuple):
 
 
 def of(experiment: Experiment, update: Update, seconds: float) -> dict[str, list[Row]]:
-    """The rows of an update that is on the host, by their file."""
+    """Returns the rows for an update whose results are on the host, by the name of their log."""
     stamps = [
         {"update": update.number, **label, "env_steps": steps}
         for label, steps in zip(experiment.labels, update.env_steps(experiment), strict=True)
     ]
-    scores, top, forecast = update.examined or Examined({})
+    scores, top, forecast, arrays = update.examined or Examined({})
     columns = {name: x.tolist() for name, x in (update.outcome.metrics | scores).items()}
     metrics = [s | {name: x[i] for name, x in columns.items()} for i, s in enumerate(stamps)]
     if scores and not experiment.problem.has_success:
@@ -52,9 +53,13 @@ def of(experiment: Experiment, update: Update, seconds: float) -> dict[str, list
             row["forecast"] = jax.tree.map(_rounded, take(forecast, i))
         for row, own in zip(metrics, tops, strict=True):
             row |= {f"top/{name}": _mean(values) for name, values in own.measures.items()}
-    if (draws := update.outcome.draws) is not None:
+    if arrays:
+        rows[logs.SNAPSHOTS] = [
+            stamp | {"arrays": as_lists(take(arrays, i))} for i, stamp in enumerate(stamps)
+        ]
+    if (lesson := update.outcome.lesson) is not None:
         is_first = update.number == 1
-        rows[logs.LESSONS] = [s | take(draws, i).to_json(is_first) for i, s in enumerate(stamps)]
+        rows[logs.LESSONS] = [s | take(lesson, i).to_json(is_first) for i, s in enumerate(stamps)]
     return rows
 
 
@@ -70,7 +75,7 @@ def _entries(experiment: Experiment, top: TopLevels) -> list[Row]:
 
 
 def _rounded(values: np.ndarray) -> list[float]:
-    """To four digits, which keeps the log small."""
+    """Rounds to four digits, which keeps the log small."""
     return [float(f"{x:.4g}") for x in values.tolist()]
 
 

@@ -12,7 +12,7 @@ _QUALITIES = {"forecast_skill": "skill", "forecast_trust": "trust", "mean_outcom
 
 
 def draw_forecasts(panel: Any, run: Logs, snapshots: list[Row], names: list[str]) -> None:
-    """One replica's first and last forecasts against each measure, and then its record."""
+    """Draws one replica's first and last forecasts against each measure, and its model's skill."""
     panel.suptitle("the outcome that its model expects on levels of the space", fontsize=10)
     *axes, last = panel.subplots(1, len(names) + 1, squeeze=False).flat
     times = {row["update"]: row["forecast"] for row in (snapshots[0], snapshots[-1])}

@@ -11,6 +11,7 @@ from plrjax.runs.options import sweeps
 from plrjax.runs.problems import is_seed
 from plrjax.runs.reporting.curves import style_against_steps
 from plrjax.runs.reporting.forecast_sheet import draw_forecasts
+from plrjax.runs.reporting.snapshot_sheet import new_sheet
 from plrjax.runs.reporting.teacher_sheet import teacher_figure
 from plrjax.runs.storage.logs import Logs, Row, thinned
 from plrjax.runs.storage.run import Run
@@ -21,14 +22,17 @@ _LABELS = ("level", "task", "id", "index")  # Such integers name a level, and ha
 
 
 def plot_levels(run: Run, path: str | os.PathLike[str], *, setting: int = 0) -> None:
-    """Saves the measures of the top levels against steps: a dot a level, and a line a seed.
+    """Saves a picture of what a run taught.
 
-    For mazes, a sheet above them shows the first seed's best at up to six times. For a teacher,
-    the picture is of the first seed's draws over time, with its mixtures or its bounds. For
-    Forecast, a row below shows what its model expects, and how well it has predicted.
+    The picture has the measures of the top levels against steps, with a dot for each level and a
+    line for each seed. For mazes, a sheet above them shows the first seed's best mazes at up to six
+    times. For a teacher over a box, the picture is of the first seed's draws over time. Rows below
+    show a model's forecasts, and any other arrays of the method's ``snapshot``.
 
     Args:
-        setting: Which of a sweep's to show.
+        run: A run with logs of its own, and so not the outer run of a sweep of names or sizes.
+        path: The file to write, whose suffix chooses the format.
+        setting: The index of the setting to show, in a sweep of floats.
     """
     if run.runs:
         raise ValueError(f"{run.folder} has several runs; give one of its Run.runs")
@@ -39,8 +43,6 @@ def plot_levels(run: Run, path: str | os.PathLike[str], *, setting: int = 0) -> 
 def level_figure(run: Logs, setting: int) -> Any:
     if next(run.lessons(), None):
         return teacher_figure(run, setting)
-    from matplotlib.figure import Figure  # Loaded late, as it is slow.
-
     snapshots = thinned(
         (
             row
@@ -60,15 +62,11 @@ def level_figure(run: Logs, setting: int) -> Any:
     measures = snapshots[0]["top"][0]["measures"] if snapshots else {}
     names = [name for name in measures if not is_seed(name)][:_MAX_MEASURES]
     if snapshots and not (names or drawable):
-        figure = Figure(figsize=(11, 0.6), layout="constrained")
         subject = "its levels are seeds, which say nothing of what it taught"
-        figure.suptitle(f"{run.config.preset}, {run.config.curriculum}: {subject}")
-        return figure
+        return new_sheet(run, setting, subject, [])[0]
     forecasts = [x for x in snapshots if "forecast" in x and x["seed"] == run.config.first_seed]
     heights = [1.45] * len(times) + [2.8] * (1 + bool(forecasts))
-    figure = Figure(figsize=(11, sum(heights) + 0.4), layout="constrained")
-    figure.suptitle(f"{run.config.preset}, {run.config.curriculum}: {_subject(snapshots)}")
-    strips = list(figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat)
+    figure, strips = new_sheet(run, setting, _subject(snapshots), heights)
     if forecasts:
         draw_forecasts(strips.pop(), run, forecasts, names)
     bottom = strips.pop()

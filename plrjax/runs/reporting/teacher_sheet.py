@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from plrjax.runs.reporting.curves import style_against_steps
+from plrjax.runs.reporting.snapshot_sheet import new_sheet
 from plrjax.runs.storage.logs import Logs, Row, thinned
 
 Box = dict[str, list[float]]
@@ -18,32 +19,25 @@ _CHOSEN, _UNIFORM, _OUTLINE = "C0", "0.7", "C3"
 
 
 def teacher_figure(run: Logs, setting: int) -> Any:
-    """The first seed's draws: each dimension against steps, and each pair at five times."""
-    from matplotlib.figure import Figure  # Loaded late, as it is slow.
-
-    config, seed = run.config, run.config.first_seed
+    """Draws the first seed's levels: each dimension against steps, and each pair at five times."""
     draws = _draws(run, setting)
     box = draws[0].get("box") if draws else None
     if not box:
-        figure = Figure(figsize=(11, 1))
-        figure.suptitle(f"{config.preset}, {config.curriculum}: no draws are logged")
-        return figure
+        return new_sheet(run, setting, "no draws are logged", [])[0]
     names = list(box)[:_MAX_DIMENSIONS]
     pairs = list(itertools.combinations(names, 2))[:_MAX_PAIRS]
     has_bounds = any(f"curriculum/{word}/{names[0]}" in draws[0] for word in ("low", "std"))
 
     heights = [2.8] + [2.5] * len(pairs)
-    figure = Figure(figsize=(11, sum(heights) + 0.6), layout="constrained")
     key = "grey: uniform; blue: from the mixture; red: its parts at 2 sigma, darker if drawn more"
     if f"curriculum/std/{names[0]}" in draws[0]:
         key = "red: 2 standard deviations on either side of the mean"
     elif has_bounds:
         key = "grey: uniform; blue: pinned to a bound; red: the bounds"
-    figure.suptitle(
-        f"{config.preset}, {config.curriculum}: draws of seed {seed}\n{key}",
-        fontsize=10,
-    )
-    top, *strips = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat
+    elif not any("mixture" in row for row in draws):
+        key = "each dot is a level"
+    title = f"draws of seed {run.config.first_seed}\n{key}"
+    figure, (top, *strips) = new_sheet(run, setting, title, heights)
     for axis, name in zip(top.subplots(1, len(names), squeeze=False).flat, names, strict=True):
         steps = np.concatenate([[row["env_steps"]] * len(row["origin"]) for row in draws])
         _scatter(axis, steps, _values(draws, name), draws, size=3)
@@ -58,7 +52,7 @@ def teacher_figure(run: Logs, setting: int) -> Any:
 
 
 def _draws(run: Logs, setting: int) -> list[Row]:
-    """The first seed's, each with its metrics, and the mixture that was in force after it."""
+    """Returns the first seed's lessons, each with its metrics and the mixture then in force."""
     replica = run.config.first_seed, setting
 
     def own(rows: Iterable[Row]) -> Iterator[Row]:
@@ -86,7 +80,7 @@ def _as_alone(row: Row) -> Row:
 def _draw_times(
     strip: Any, box: Box, pair: tuple[str, str], draws: list[Row], has_bounds: bool
 ) -> None:
-    """Each panel has the outline as it was at one update, and the draws that it led to."""
+    """Draws panels, each with the teacher's outline at one update and the draws that followed."""
     from matplotlib.patches import Rectangle
 
     fits = np.flatnonzero(np.diff([0, *(row.get("fitted", 0) for row in draws)])).tolist()
@@ -135,7 +129,7 @@ def _values(draws: list[Row], name: str) -> np.ndarray:
 
 
 def _bounds(row: Row, name: str) -> list[float]:
-    """ADR's; or for DORAEMON, two standard deviations from the mean."""
+    """Returns a dimension's logged bounds, or two standard deviations around its logged mean."""
     if (std := row.get(f"curriculum/std/{name}")) is not None:
         return [row[f"curriculum/mean/{name}"] + side * std for side in (-2, 2)]
     return [row[f"curriculum/{side}/{name}"] for side in ("low", "high")]

@@ -105,7 +105,7 @@ def _is_abandoned(path: Path) -> bool:
     if not names & {files.LOCK, CHECKPOINTS} or not is_as_written(path / CONFIG):
         return False
     config = stored_config(path, imports=False)
-    own = {CONFIG, CHECKPOINTS, logs.METRICS, logs.CLOCK, *_LEFTOVERS}
+    own = {CONFIG, CHECKPOINTS, logs.METRICS, logs.SNAPSHOTS, logs.CLOCK, *_LEFTOVERS}
     own |= {"tensorboard"} if config.tensorboard else set()
     own |= {"wandb"} if config.wandb != "off" else set()
     first = {checkpoints.path_of(saved, 0).name, files.PARTIAL}

@@ -15,37 +15,67 @@ from plrjax.runs.options.config import RunConfig
 from plrjax.saving import files
 
 METRICS, LEVELS, LESSONS, CLOCK = "metrics.jsonl", "levels.jsonl", "lessons.jsonl", "clock.jsonl"
-ALL = (METRICS, LEVELS, LESSONS, CLOCK)
+SNAPSHOTS = "snapshots.jsonl"
+ALL = (METRICS, LEVELS, LESSONS, SNAPSHOTS, CLOCK)
 
 Row = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
 class Logs:
-    """Reads a run's logs, which may still be growing."""
+    """A reader of a run's logs, which may still be growing.
+
+    Attributes:
+        config: The run's options.
+        folder: The run's folder.
+    """
 
     config: RunConfig
     folder: Path
 
     def metrics(self) -> Iterator[Row]:
-        """The rows of ``metrics.jsonl``."""
+        """Reads ``metrics.jsonl``.
+
+        Returns:
+            A dict of scalars for each update and seed, in the order of the updates.
+        """
         return read(self.folder / METRICS)
 
     def evaluations(self) -> Iterator[Row]:
-        """Those of them that have the results on the held-out levels."""
+        """Reads the rows of ``metrics.jsonl`` that have results on the held-out levels.
+
+        Returns:
+            A dict of scalars for each evaluation and seed.
+        """
         return read(self.folder / METRICS, containing=b'"eval/')
 
     def levels(self) -> Iterator[Row]:
-        """The rows of ``levels.jsonl``: each seed's top levels at each evaluation."""
+        """Reads ``levels.jsonl``.
+
+        Returns:
+            A dict for each evaluation and seed, whose ``top`` lists the levels that scored highest.
+        """
         return read(self.folder / LEVELS)
 
     def lessons(self) -> Iterator[Row]:
-        """The rows of ``lessons.jsonl``, which runs of ALP-GMM and ADR have: what they drew."""
+        """Reads ``lessons.jsonl``, which the run of a teacher over a ``Box`` has.
+
+        Returns:
+            A dict for each update and seed, with the ``levels`` that the teacher drew.
+        """
         return read(self.folder / LESSONS)
+
+    def snapshots(self) -> Iterator[Row]:
+        """Reads ``snapshots.jsonl``, which has the arrays that a method's ``snapshot`` shows.
+
+        Returns:
+            A dict for each evaluation and seed, whose ``arrays`` has them as lists, by name.
+        """
+        return read(self.folder / SNAPSHOTS)
 
 
 def read(path: Path, containing: bytes = b"") -> Iterator[Row]:
-    """Passes over a last line that is still being written. A missing file has no rows."""
+    """Yields a log's rows, but no last line that is still being written. No file has no rows."""
     if not path.exists():
         return
     with path.open("rb") as lines:
@@ -63,7 +93,7 @@ def read(path: Path, containing: bytes = b"") -> Iterator[Row]:
 
 
 def thinned(rows: Iterable[Row], count: int) -> list[Row]:
-    """The rows of ``count`` to twice as many evenly spaced updates, and of the last one."""
+    """Keeps the rows of ``count`` to twice as many evenly spaced updates, and of the last."""
     kept: list[list[Row]] = []
     stride, latest = 1, []
     for i, (_, same) in enumerate(itertools.groupby(rows, lambda row: row["update"])):
@@ -99,7 +129,7 @@ def rewind(path: Path, update: int) -> int:
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    """JSON has no NaN or infinity, so they become null."""
+    """Returns a value as JSON text, in which NaN and infinity become null."""
     try:
         return json.dumps(value, indent=indent, allow_nan=False)
     except ValueError:
@@ -107,17 +137,17 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 
 def number(value: float | None) -> float:
-    """The reverse, for a value that was read."""
+    """Returns a number that was read from a log, with NaN in place of null."""
     return math.nan if value is None else value
 
 
 def known(values: Iterable[float | None]) -> list[float]:
-    """The values without those that are null, NaN or infinite."""
+    """Returns the values without those that are null, NaN or infinite."""
     return [x for x in map(number, values) if math.isfinite(x)]
 
 
 def mean(values: Iterable[float | None]) -> float:
-    """The mean of the ``known`` values, or NaN if there are none."""
+    """Returns the mean of the ``known`` values, or NaN if there are none."""
     return statistics.fmean(known(values) or [math.nan])
 
 

@@ -1,0 +1,69 @@
+"""The checks that several curricula's ``diagnose`` share, and the rule for when a loop warns.
+
+This is plain Python, and reads metrics as numbers.
+"""
+
+import math
+
+from plrjax._core.description import WARM_UP, Causes, Described, Numbers, all_needs, under
+from plrjax._core.types import Scalar
+
+EQUAL_SCORES = "scores"
+"""The cause of uniform draws in a curriculum whose levels all have the same score."""
+
+
+def no_replays(metrics: Numbers, replay_prob: Scalar = 1.0) -> Causes:
+    """Returns a cause if a curriculum that replays levels has drawn only new ones."""
+    if not replay_prob:
+        return {"replay": "no level is ever replayed, as `replay_prob` is 0"}
+    if metrics.get("unseen_draws") == metrics.get("num_draws", 0):
+        return {WARM_UP: "no level has been replayed yet"}
+    return {}
+
+
+def equal_scores(metrics: Numbers, num_scores: float, field: str) -> Causes:
+    """Returns a cause if several scores are all equal. ``field`` is the one that decides them."""
+    if num_scores < 2 or scores_differ(metrics):
+        return {}
+    equal = f"all scores are equal, at {metrics['top_score']:.3g}, so no level is favoured"
+    return {EQUAL_SCORES: f"{equal}; see `{field}`, and the rewards and success flags"}
+
+
+def scores_differ(metrics: Numbers) -> bool:
+    """Returns whether a curriculum, or any of its parts, has two scores that differ."""
+    tops = (name for name in metrics if name.rpartition("/")[2] == "top_score")
+    pairs = ((metrics[x], metrics.get(x.removesuffix("top_score") + "mean_score", 0)) for x in tops)
+    return not all(math.isclose(top, mean, rel_tol=1e-6) for top, mean in pairs)
+
+
+def kind_of(cause: str) -> str:
+    """Returns a cause's own name, without the names of the parts that it was found in."""
+    return cause.rpartition("/")[2]
+
+
+def worth_a_warning(
+    method: Described,
+    metrics: Numbers,
+    num_updates: int,
+    patience: float,
+    in_play: int = 0,
+    smallest: int = 0,
+) -> Causes:
+    """Returns what ``method.diagnose`` finds, except the warm-ups that will end soon enough.
+
+    Args:
+        num_updates: The updates that have been made.
+        patience: The updates that a warm-up may take.
+        in_play: Levels that are being played, and so may be scored at any moment.
+        smallest: A warm-up of fewer levels than this is never too slow.
+    """
+    causes = method.diagnose(metrics)
+    due = {cause: message for cause, message in causes.items() if kind_of(cause) != WARM_UP}
+    for path, needs in all_needs(method.needs()):
+        if (warm_up := needs.warm_up) and warm_up.size >= smallest and path + WARM_UP in causes:
+            so_far = warm_up.so_far(under(path, metrics)) + in_play
+            total = math.ceil(num_updates * round(float(warm_up.size)) / max(so_far, 1))
+            if total > patience and so_far < warm_up.size and not needs.scouting:
+                pace = f"At this pace that takes {total:,} updates"
+                due[path + WARM_UP] = f"{causes[path + WARM_UP]}. {pace}"
+    return due

@@ -1,0 +1,53 @@
+"""The frame of a picture of what a run taught, with the arrays of its method's ``snapshot``."""
+
+from typing import Any
+
+import numpy as np
+
+from plrjax.runs.reporting.curves import style_against_steps
+from plrjax.runs.storage.logs import Logs, Row, thinned
+
+_MAX_TIMES, _MAX_ARRAYS, _MAX_LINES, _NUM_COLUMNS = 50, 12, 6, 4
+_HEIGHT = 2.8  # Of a row of panels, in inches.
+
+
+def new_sheet(run: Logs, setting: int, subject: str, heights: list[float]) -> tuple[Any, list[Any]]:
+    """Returns a titled figure, and an empty strip of it for each of the heights, in inches.
+
+    Below those strips, the figure has a panel for each array in the first seed's snapshots.
+    """
+    from matplotlib.figure import Figure  # Loaded late, as it is slow.
+
+    replica = run.config.first_seed, setting
+    own = (x for x in run.snapshots() if (x["seed"], x.get("setting", 0)) == replica)
+    rows = thinned(own, _MAX_TIMES)
+    names = list(rows[-1]["arrays"])[:_MAX_ARRAYS] if rows else []
+    groups = [names[i : i + _NUM_COLUMNS] for i in range(0, len(names), _NUM_COLUMNS)]
+    all_heights = heights + [_HEIGHT] * len(groups)
+    figure = Figure(figsize=(11, sum(all_heights) + 0.6), layout="constrained")
+    figure.suptitle(f"{run.config.preset}, {run.config.curriculum}: {subject}", fontsize=10)
+    if not all_heights:
+        return figure, []
+    strips = figure.subfigures(len(all_heights), height_ratios=all_heights, squeeze=False)[:, 0]
+    for strip, group in zip(strips[len(heights) :], groups, strict=True):
+        for axis, name in zip(strip.subplots(1, len(group), squeeze=False)[0], group, strict=True):
+            _draw(axis, name, [row for row in rows if name in row["arrays"]])
+    return figure, list(strips[: len(heights)])
+
+
+def _draw(axis: Any, name: str, rows: list[Row]) -> None:
+    """Draws a few numbers as lines, a vector as colours over time, and a matrix as it ended."""
+    steps = [row["env_steps"] for row in rows]
+    values = np.array([row["arrays"][name] for row in rows], float)
+    if values[0].size <= _MAX_LINES:
+        axis.plot(steps, values.reshape(len(rows), -1), marker="o", markersize=3)
+        style_against_steps(axis, name)
+    elif values.ndim == 2:
+        entries = np.arange(values.shape[1])
+        mesh = axis.pcolormesh(steps, entries, values.T, shading="nearest", rasterized=True)
+        axis.figure.colorbar(mesh)
+        style_against_steps(axis, name)
+    else:
+        image = axis.imshow(values[-1].reshape(values.shape[1], -1), aspect="auto")
+        axis.figure.colorbar(image)
+        axis.set_title(f"{name}, at update {rows[-1]['update']:,}", fontsize=9, parse_math=False)
