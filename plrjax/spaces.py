@@ -1,6 +1,7 @@
 """Spaces: where levels come from. A level is any pytree of arrays."""
 
 import abc
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
@@ -33,7 +34,7 @@ class Space(Config, abc.ABC):
     def sample_batch(self, key: Key, n: int) -> PyTree:
         """Draws n independent levels, stacked on a leading axis."""
         n = checks.count("n", n)
-        return jax.vmap(self.sample)(jax.random.split(key, n))
+        return jax.vmap(self.sample)(jax.tree.map(lambda key: jax.random.split(key, n), key))
 
     @property
     def can_mutate(self) -> bool:
@@ -133,11 +134,9 @@ class Box(Space):
         """
         counts = n if isinstance(n, Mapping) else dict.fromkeys(self.bounds, n)
         every_dimension(self, "n", counts)
-        total = 1
         for count in counts.values():
             checks.size("n", count)
-            total *= int(count)
-        checks.size("the number of grid points", total)
+        checks.size("the number of grid points", math.prod(map(int, counts.values())))
         axes = [
             jnp.linspace(low, high, counts[name]) if counts[name] > 1 else (low + high)[None] / 2
             for name, low, high in zip(self.bounds, *corners(self), strict=True)
@@ -296,10 +295,6 @@ class Nested(Space):
 
     def sample(self, key: PyTree) -> PyTree:
         return nests.each(lambda part, key: part.sample(key), self.parts, key=self._keys(key))
-
-    def sample_batch(self, key: PyTree, n: int) -> PyTree:
-        n = checks.count("n", n)
-        return jax.vmap(self.sample)(jax.tree.map(lambda key: jax.random.split(key, n), key))
 
     @property
     def can_mutate(self) -> bool:

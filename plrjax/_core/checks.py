@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from plrjax._core import nests
+
 Shape = tuple[int, ...]
 Kind = TypeVar("Kind")
 
@@ -255,10 +257,7 @@ def _fits(source: Any, target: Any) -> bool:
 
 def batch_size(name: str, tree: Any) -> int:
     """Returns the length of the leading axis, which all leaves of the pytree must share."""
-    shapes = {
-        name + jax.tree_util.keystr(path): np.shape(leaf)
-        for path, leaf in jax.tree_util.tree_leaves_with_path(tree)
-    }
+    shapes = {label: np.shape(leaf) for label, leaf in nests.by_path(tree, name).items()}
     lengths = {leaf_shape[:1] for leaf_shape in shapes.values()}
     if len(lengths) != 1 or lengths & {(), (0,)}:
         found = ", ".join(f"{leaf}: {dims}" for leaf, dims in list(shapes.items())[:8])

@@ -22,10 +22,15 @@ def frozen(nest: PyTree) -> PyTree:
     return _rebuilt(nest, FrozenDict)
 
 
+def by_path(tree: PyTree, name: str = "", is_leaf: Any = None) -> dict[str, Any]:
+    """Returns a pytree's leaves in JAX's order, by labels such as ``name['arm'][0]``."""
+    found = jax.tree_util.tree_leaves_with_path(tree, is_leaf)
+    return {name + jax.tree_util.keystr(path): leaf for path, leaf in found}
+
+
 def parts(nest: PyTree, name: str = "") -> dict[str, Any]:
-    """The parts in JAX's order, by labels such as ``name['arm'][0]``."""
-    found = jax.tree_util.tree_leaves_with_path(plain(nest), _is_part)
-    return {name + jax.tree_util.keystr(path): part for path, part in found}
+    """Returns the parts of a nest, labelled as ``by_path`` labels leaves."""
+    return by_path(plain(nest), name, _is_part)
 
 
 def build(nest: PyTree, values: list[Any]) -> PyTree:

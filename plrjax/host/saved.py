@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from plrjax._core.nests import by_path
 from plrjax._core.types import PyTree
 from plrjax.host.loans import LARGE
 from plrjax.saving import migrations, old_sizes, snapshots
@@ -35,10 +36,10 @@ class Saved(NamedTuple):
         Its ``changes`` hold, by path, the leaves of the config that differ from ``first_config``.
         """
         leaves, arrays, version = snapshots.take(self.state, share_from=LARGE)
-        first = _leaves(first_config)
+        first = by_path(first_config)
         changes = {
             path: x if type(x) in (int, float) else np.array(x)
-            for path, x in _leaves(self.config).items()
+            for path, x in by_path(self.config).items()
             if x is not first[path] and not np.array_equal(x, first[path])
         }
         return {
@@ -63,9 +64,9 @@ class Saved(NamedTuple):
         config, first = (_changed(x, saved.get("changes", {})) for x in (self.config, first_config))
         config, like = old_sizes.as_stored(config, saved["config"], self.state)
         try:
-            check_same(saved["config"], describe(config), version)
+            check_same(saved["config"], describe(config), version, "the state_dict")
         except ValueError:
-            check_same(saved["config"], describe(config := first), version)
+            check_same(saved["config"], describe(config := first), version, "the state_dict")
         leaves = [snapshots.Leaf(name, tuple(shape), kind) for name, shape, kind in saved["leaves"]]
         state = snapshots.Snapshot(leaves, saved["arrays"], version).to_tree(like)
         migrations.give_notice("this saved state", version)
@@ -91,11 +92,6 @@ def read(path: Path) -> dict[str, Any]:
             }
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
         raise ValueError(f"{path} is damaged or cut short ({error})") from error
-
-
-def _leaves(config: Any) -> dict[str, Any]:
-    found = jax.tree_util.tree_leaves_with_path(config)
-    return {jax.tree_util.keystr(path): leaf for path, leaf in found}
 
 
 def _changed(config: Any, changes: dict[str, Any]) -> Any:

@@ -85,7 +85,5 @@ def _words(key: Key, shape: tuple[int, ...], num_streams: int = 1) -> jax.Array:
         start, salt = mix(salt ^ word), start
         salt += start
     streams = jnp.arange(num_streams, dtype=jnp.uint32)[:, None] << 30
-    counter = (streams + jnp.arange(math.prod(shape), dtype=jnp.uint32)[None]).reshape(
-        num_streams, *shape
-    )
-    return mix(mix(counter + start) ^ mix(salt))
+    counter = streams + jnp.arange(math.prod(shape), dtype=jnp.uint32)[None]
+    return mix(mix(counter.reshape(num_streams, *shape) + start) ^ mix(salt))

@@ -23,9 +23,9 @@ def from_one(key: Key, rows: Rows, size: Int[Array, ""], stratified: bool) -> In
     """Draws n of ``range(size)``. Stratified draws do not repeat while there are enough."""
     if not stratified:
         return noise.below(key, (rows.n,), size)
-    key, turn_key = jax.random.split(key)
-    turn = noise.below(turn_key, (), size)
-    return _spread(key, jnp.arange(rows.n, dtype=jnp.int32), rows.wanted, size, turn)
+    key, shift_key = jax.random.split(key)
+    shift = noise.below(shift_key, (), size)
+    return _spread(key, jnp.arange(rows.n, dtype=jnp.int32), rows.wanted, size, shift)
 
 
 def from_groups(
@@ -38,7 +38,7 @@ def from_groups(
     each row on its own has the same distribution.
     """
     n, wanted = rows
-    group_key, member_key, turn_key, order_key = jax.random.split(key, 4)
+    group_key, member_key, shift_key, order_key = jax.random.split(key, 4)
     if not stratified:
         groups = SumTree.from_values(jnp.float32(sizes) * masses).sample(group_key, n)
         return groups, noise.below(member_key, (n,), gather(sizes, groups))
@@ -46,9 +46,9 @@ def from_groups(
     ends = _row_counts(group_key, wanted, sizes, masses)
     row = (jnp.arange(n, dtype=jnp.int32) + noise.below(order_key, (), wanted)) % wanted
     groups = count_at_most(ends, row)
-    counts, turns = jnp.diff(ends, prepend=0), noise.below(turn_key, sizes.shape, sizes)
-    end, count, size, turn = (gather(x, groups) for x in (ends, counts, sizes, turns))
-    return groups, _spread(member_key, row - (end - count), count, size, turn)
+    counts, shifts = jnp.diff(ends, prepend=0), noise.below(shift_key, sizes.shape, sizes)
+    end, count, size, shift = (gather(x, groups) for x in (ends, counts, sizes, shifts))
+    return groups, _spread(member_key, row - (end - count), count, size, shift)
 
 
 def _row_counts(key: Key, n: jax.Array, sizes: jax.Array, masses: jax.Array) -> Int[Array, "G"]:
@@ -66,13 +66,13 @@ def _row_counts(key: Key, n: jax.Array, sizes: jax.Array, masses: jax.Array) -> 
 
 
 def _spread(
-    key: Key, row: jax.Array, count: jax.Array, size: jax.Array, turn: jax.Array
+    key: Key, row: jax.Array, count: jax.Array, size: jax.Array, shift: jax.Array
 ) -> jax.Array:
     """Gives each of ``count`` rows a member from its own slice of ``range(size)``.
 
-    The slices differ in length by up to 1. Turning them all by a uniform amount evens that out.
+    The slices differ in length by up to 1. Shifting them all by a uniform amount evens that out.
     """
     width, longer = jnp.divmod(size, jnp.maximum(count, 1))
     start = jnp.where(width > 0, row * width + jnp.minimum(row, longer), row)
     within = noise.below(key, row.shape, width + jnp.int32(row < longer))
-    return (start + within + turn) % jnp.maximum(size, 1)
+    return (start + within + shift) % jnp.maximum(size, 1)

@@ -68,10 +68,10 @@ class Prioritization(Config):
             return transformed()
         # The default is in proportion to staleness, which saves a logarithm and an exponential.
         mass = jnp.where(present, staleness, 0)
-        bent = checks.scalar("staleness_temperature", self.staleness_temperature) != 1
+        is_nonlinear = checks.scalar("staleness_temperature", self.staleness_temperature) != 1
         evenly = jnp.where(mass.sum() == 0, coef / _count(present), 0)
         linear = _share(mass, coef) + jnp.where(present, evenly, 0)
-        return when_or_masked(bent, transformed, linear)
+        return when_or_masked(is_nonlinear, transformed, linear)
 
     def log_weights(
         self,

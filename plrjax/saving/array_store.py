@@ -34,8 +34,8 @@ def write(path: Path, arrays: dict[str, np.ndarray]) -> None:
 
     chunked = dict.fromkeys(arrays, ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES))
     try:
-        with _plainly_named(path.parent) as parent:
-            _checkpointer(size < _LARGE_BYTES).save(parent / path.name, arrays, save_args=chunked)
+        with _without_wildcards(path) as safe:
+            _checkpointer(size < _LARGE_BYTES).save(safe, arrays, save_args=chunked)
     except ValueError as error:  # TensorStore reports a failed write so, and at length.
         for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS):
             if os.strerror(code) in str(error):
@@ -45,21 +45,21 @@ def write(path: Path, arrays: dict[str, np.ndarray]) -> None:
 
 
 def read(path: Path) -> dict[str, np.ndarray]:
-    with _plainly_named(path.parent) as parent:
-        return _checkpointer().restore(parent / path.name)
+    with _without_wildcards(path) as safe:
+        return _checkpointer().restore(safe)
 
 
 @contextlib.contextmanager
-def _plainly_named(folder: Path) -> Iterator[Path]:
+def _without_wildcards(path: Path) -> Iterator[Path]:
     """The folder, or a link to it. Orbax takes ``run[1]`` for a pattern, and then loses data."""
-    folder = folder.resolve()
+    folder = path.parent.resolve()
     if not re.search(r"[][*?|\\]", folder.as_posix()):
-        yield folder
+        yield folder / path.name
         return
     with tempfile.TemporaryDirectory() as plain:
         link = Path(plain, "link")
         link.symlink_to(folder, target_is_directory=True)
-        yield link
+        yield link / path.name
 
 
 @functools.cache

@@ -4,7 +4,6 @@ Each is written under another name and then renamed, so it is there whole or not
 arrays in orbax's format, a manifest that names them, and a checksum of every file.
 """
 
-import hashlib
 import itertools
 import json
 import os
@@ -118,7 +117,7 @@ def _write_contents(path: Path, checkpoint: Checkpoint) -> None:
     }
     (path / _MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
     written = [file for file in sorted(path.rglob("*")) if file.is_file()]
-    checksums = {file.relative_to(path).as_posix(): _checksum(file) for file in written}
+    checksums = {file.relative_to(path).as_posix(): files.checksum(file) for file in written}
     (path / _CHECKSUMS).write_text(json.dumps(checksums), encoding="utf-8")
     for each in (*path.rglob("*"), path):
         files.sync(each)
@@ -141,7 +140,7 @@ def _manifest(path: Path, verified: list[str] | None = None) -> dict[str, Any]:
     try:
         checksums = json.loads((path / name).read_bytes())
         for name in verified or {_MANIFEST, *checksums}:
-            if _checksum(path / name) != checksums[name]:
+            if files.checksum(path / name) != checksums[name]:
                 raise _Damaged(f"{name} has changed")
     except OSError as error:
         raise _Damaged(f"{name}: {error.strerror}") from error
@@ -151,8 +150,3 @@ def _manifest(path: Path, verified: list[str] | None = None) -> dict[str, Any]:
     with refusing(f"{path}: "):
         migrations.check(manifest["format_version"])
     return manifest
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -22,7 +22,10 @@ def describe(config: Any) -> Description:
 
 
 def check_same(
-    stored: Description, given: Description, version: int = migrations.FORMAT_VERSION
+    stored: Description,
+    given: Description,
+    version: int = migrations.FORMAT_VERSION,
+    subject: str = "it",
 ) -> None:
     """Raises ``ValueError``, with the field's name, if two configs differ.
 
@@ -32,10 +35,10 @@ def check_same(
     if version < migrations.FORMAT_VERSION:
         given = {name: value for name, value in given.items() if value != "None"}
     if stored and not stored.keys() & given.keys():
-        raise ValueError("it was saved with a config of another kind")
+        raise ValueError(f"{subject} was saved with a config of another kind")
     for name, value in stored.items():
         if given.get(name, value) != value:
-            raise ValueError(f"it was saved with {name} = {value}, not {given[name]}")
+            raise ValueError(f"{subject} was saved with {name} = {value}, not {given[name]}")
 
 
 def _fields(name: str, value: Any) -> Iterator[tuple[str, str]]:
@@ -62,10 +65,8 @@ def _text(value: Any) -> str:
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         (array,) = snapshots.take(value, share_from=0).arrays
         if array.ndim:
-            digest = hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).hexdigest()[
-                :16
-            ]
-            return f"{array.dtype}{list(array.shape)} with checksum {digest}"
+            digest = hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).hexdigest()
+            return f"{array.dtype}{list(array.shape)} with checksum {digest[:16]}"
         value = array.item()
     if value is None or isinstance(value, bool | str):
         return repr(value)

@@ -2,9 +2,10 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import filelock
@@ -13,8 +14,10 @@ from plrjax._core.errors import ConfigError
 
 LOCK, PARTIAL = ".lock", ".partial"
 
+PathName = str | os.PathLike[str]
 
-def local(path: str | os.PathLike[str]) -> Path:
+
+def local(path: PathName) -> Path:
     """A path as a user gave it. A URL is refused, which would make a folder such as ``gs:``."""
     if os.path.lexists(path):
         return Path(path)
@@ -26,22 +29,38 @@ def local(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # A shell leaves the ~ of --out=~/runs.
 
 
+def listed(paths: PathName | Iterable[PathName]) -> list[PathName]:
+    """Returns a list of paths, given one path or several."""
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
+def checksum(path: Path) -> str:
+    """Returns a file's SHA-256 in hexadecimal."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def replace(path: Path, data: bytes) -> None:
-    """Afterwards the file has its old content or the new."""
-    replace_all({path: data})
+    """Writes a file so that, whatever happens, it has either its old content or the new."""
+    with replacing(path) as (partial,):
+        partial.write_bytes(data)
 
 
-def replace_all(contents: Mapping[Path, bytes]) -> None:
-    """Writes all the files under other names first, so that a full disk changes none of them."""
-    partials = {path: path.with_name(path.name + PARTIAL) for path in contents}
+@contextlib.contextmanager
+def replacing(*paths: Path) -> Iterator[list[Path]]:
+    """Yields a temporary path for each path, and renames them into place, in order, at the end.
+
+    If the block fails, as on a full disk, none of the files is changed.
+    """
+    partials = [path.with_name(path.name + PARTIAL) for path in paths]
     try:
-        for path, partial in partials.items():
-            partial.write_bytes(contents[path])
+        yield partials
+        for partial in partials:
             sync(partial)
-        for path, partial in partials.items():
+        for partial, path in zip(partials, paths, strict=True):
             partial.replace(path)
     finally:
-        for partial in partials.values():
+        for partial in partials:
             partial.unlink(missing_ok=True)
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 
+from plrjax._core.nests import by_path
 from plrjax._core.types import PyTree
 from plrjax.saving import migrations
 
@@ -58,7 +59,7 @@ class Snapshot(NamedTuple):
 
         tree = jax.tree_util.tree_map_with_path(rebuild, like)
         if stored:
-            raise ValueError(f"{next(iter(stored))} was saved, and now has no place")
+            raise ValueError(f"{next(iter(stored))} was saved, and now has no place in the state")
         return tree
 
 
@@ -77,8 +78,7 @@ def take(tree: PyTree, share_from: float = math.inf) -> Snapshot:
 
 def leaves_of(tree: PyTree) -> list[str]:
     """Each leaf's name, dtype and shape, for a message. They may be traced."""
-    found = jax.tree_util.tree_leaves_with_path(tree)
-    return [f"state{jax.tree_util.keystr(path)} ({x.dtype}{list(x.shape)})" for path, x in found]
+    return [f"{name} ({x.dtype}{list(x.shape)})" for name, x in by_path(tree, "state").items()]
 
 
 def is_key(leaf: Any) -> bool:
@@ -139,9 +139,7 @@ def _like(array: np.ndarray, model: Any) -> Any:
         placed = jax.make_array_from_callback(array.shape, model.sharding, array.__getitem__)
     if is_key(model):
         return with_key_of(placed, model)
-    if model.weak_type:  # Otherwise a jitted step would be traced again.
-        return _weakly_typed(placed)
-    return placed
+    return _weakly_typed(placed) if model.weak_type else placed  # Or jit would trace again.
 
 
 @jax.jit

@@ -1,7 +1,6 @@
 """Evaluates the agents in a run's last checkpoint: what ``plrjax eval`` does."""
 
 import dataclasses
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -24,7 +23,7 @@ from plrjax.runs.reporting.measures import HAS_SUCCESS, Judging
 from plrjax.runs.storage import logs, run
 from plrjax.runs.storage.level_files import is_json, read_levels, read_mazes
 from plrjax.runs.storage.logs import Row
-from plrjax.saving.files import local
+from plrjax.saving.files import PathName, listed, local
 from plrjax.saving.snapshots import with_key_of, without_keys
 from plrjax.training.evaluation import Evaluation, is_rejected
 
@@ -35,8 +34,8 @@ _MAX_EPISODES = 10**8
 
 
 def evaluate(
-    run_folder: str | os.PathLike[str],
-    level_files: Sequence[str | os.PathLike[str]] = (),
+    run_folder: PathName,
+    level_files: Sequence[PathName] = (),
     *,
     num_episodes: int = 4,
     random_levels: int = 2000,
@@ -44,7 +43,7 @@ def evaluate(
     seed: int = 0,
     max_steps: int = 0,
     greedy: bool = False,
-    out: str | os.PathLike[str] = "",
+    out: PathName = "",
     fail_below: float | None = None,
 ) -> list[Row]:
     """Plays each seed's agent from the last checkpoint.
@@ -78,22 +77,17 @@ def evaluate(
     Raises:
         ConfigError: If an option, the folder or a file cannot be used.
     """
-    if isinstance(level_files, str | os.PathLike):
-        level_files = [level_files]
-    names = list(map(str, level_files))
+    names = list(map(str, listed(level_files)))
     # A bad maze file is refused before the run is loaded, which takes longer.
     mazes = {name: read_mazes(name) for name in names if not is_json(name)}
     with refusing():
         checks.size("num_episodes", num_episodes, maximum=10_000)
         checks.size("random_levels", random_levels, maximum=1_000_000)
-        checks.size(
-            "num_episodes times random_levels", num_episodes * random_levels, maximum=_MAX_EPISODES
-        )
-        checks.size("seed", seed, minimum=0)
-        checks.size("max_steps", max_steps, minimum=0, maximum=10**6)
+        total = num_episodes * random_levels
+        checks.size("num_episodes times random_levels", total, maximum=_MAX_EPISODES)
+        check_play_options(seed, max_steps, greedy)
         checks.positive("worst_share", worst_share)
         checks.fraction("worst_share", worst_share)
-        checks.flag("greedy", greedy)
         if fail_below is not None:
             checks.within("fail_below", fail_below)
             if not out:
@@ -104,18 +98,16 @@ def evaluate(
         level_results.check(folder)
     if parts:
         options = num_episodes, random_levels, worst_share, seed, max_steps, greedy, out, fail_below
-        named = dict(zip(evaluate.__kwdefaults__ or (), options, strict=True))
-        own: dict[Any, Any] = {x: named | {"out": out and local(out) / x.name} for x in parts}
+        named: dict[str, Any] = dict(zip(evaluate.__kwdefaults__ or (), options, strict=True))
         rows = [
             row | {"sweep": setting | row.get("sweep", {})}
             for part, setting in parts.items()
-            for row in evaluate(part, level_files, **own[part])
+            for row in evaluate(part, names, **named | {"out": out and local(out) / part.name})
         ]
         settings = list(dict.fromkeys(str(row["sweep"]) for row in rows))
         return [row | {"setting": settings.index(str(row["sweep"]))} for row in rows]
-    experiment, params = run.agents(path)
-    config, problem = experiment.config, experiment.problem
-    problem = dataclasses.replace(problem, max_steps=max_steps or problem.max_steps)
+    experiment, problem, params = load_agents(path, max_steps)
+    config = experiment.config
     read = mazes if problem.plays_mazes else {}
     files = {x: read[x] if x in read else read_levels(x, problem) for x in names}
     with refusing():
@@ -126,16 +118,16 @@ def evaluate(
         level_results.check(local(out), with_heat_map=True)
 
     level_key, play_key = fresh_keys(seed)
-    examiner = _Examiner(experiment, problem, params, play_key, num_episodes, greedy)
+    judging = Judging.of(config.measure, problem.has_success)
+    evaluator = _Evaluator(experiment, problem, params, play_key, num_episodes, greedy)
     if files:
-        rows = [row for name, levels in files.items() for row in examiner.on_file(name, levels)]
+        rows = [row for name, levels in files.items() for row in evaluator.on_file(name, levels)]
     else:
         levels = solvable_levels(level_key, problem, random_levels)
-        rows = [*examiner.on_held_out(), *examiner.on_random(levels, worst_share)]
-    judging = Judging.of(config.measure, problem.has_success)
+        rows = [*evaluator.on_held_out(), *evaluator.on_random(levels, worst_share, judging.base)]
     if out:
         below = 0.5 if fail_below is None and judging.base == "success" else fail_below
-        level_results.write(local(out), problem, examiner.played, judging.base, below, worst_share)
+        level_results.write(local(out), problem, evaluator.played, judging.base, below, worst_share)
     if not problem.has_success:
         rows = [row | {HAS_SUCCESS: False, "measure": judging.measure} for row in rows]
     if not config.sweep:
@@ -175,7 +167,7 @@ class _Results(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Examiner:
+class _Evaluator:
     experiment: Experiment
     problem: Problem
     params: PyTree
@@ -186,8 +178,7 @@ class _Examiner:
 
     def on_file(self, name: str, levels: PyTree) -> Iterator[Row]:
         kind = "maze" if self.problem.plays_mazes else "level"
-        scores = self._play(training.evaluate, levels)
-        results = self._results(name, f"{kind}s of {name}", levels, scores)
+        results = self._results(name, f"{kind}s of {name}", levels)
         yield results.row(name, name)
         if 1 < (count := checks.batch_size("levels", levels)) <= _MAX_LISTED:
             for i in range(count):
@@ -196,13 +187,11 @@ class _Examiner:
     def on_held_out(self) -> Iterator[Row]:
         suite = self.problem.suite(self.experiment.config.level_seed)
         levels, groups = suite or (self.experiment.levels[0], {})
-        scores = self._play(training.evaluate, levels)
-        results = self._results("held-out", "held-out levels", levels, scores)
+        results = self._results("held-out", "held-out levels", levels)
         yield results.row("held-out", "held-out")
         yield from (results.row(*names, rows) for names, rows in groups.items())
 
-    def on_random(self, levels: PyTree, share: float) -> Iterator[Row]:
-        by = Judging.of(self.experiment.config.measure, self.problem.has_success).base
+    def on_random(self, levels: PyTree, share: float, by: str) -> Iterator[Row]:
         passes = self._play(training.evaluate_worst, levels, worst_share=share, by=by)
         results = self._results(level_results.RANDOM, "random levels", levels, passes.first_pass)
         yield results.row("random", "random")
@@ -210,9 +199,13 @@ class _Examiner:
         worst = _Results(passes.second_pass, *(x[passes.indices[0]] for x in results[1:]))
         yield worst.row("random", f"random, worst {100 * share:.6g}%")
 
-    def _results(self, group: str, name: str, levels: PyTree, scores: Evaluation) -> _Results:
-        """Warns where the limit or a NaN, and not the agent, decides the result."""
+    def _results(self, group: str, name: str, levels: PyTree, scores: Any = None) -> _Results:
+        """Plays the levels, unless their ``scores`` are given, and records the results.
+
+        This warns where the time limit or a NaN, and not the agent, decides a result.
+        """
         problem = self.problem
+        scores = self._play(training.evaluate, levels) if scores is None else scores
         self.played.append(level_results.Played(group, levels, scores))
         too_long = problem.too_long(levels)
         if too_long.any():
@@ -233,7 +226,7 @@ class _Examiner:
             )
         return _Results(scores, ~np.asarray(problem.is_solvable(levels)), too_long > 0)
 
-    def _play(self, evaluator: PyTree, levels: PyTree, **options: float | str) -> PyTree:
+    def _play(self, play: PyTree, levels: PyTree, **options: float | str) -> PyTree:
         """Results with a leading axis over the replicas, which take turns to bound memory."""
         config, problem, tasks = self.experiment.config, self.problem, self.experiment.levels[1]
 
@@ -242,11 +235,25 @@ class _Examiner:
                 setting, params = replica
                 policy = self.experiment.learner(setting, tasks).policy(params, self.greedy)
                 rest = (levels, problem.max_steps, self.num_episodes)
-                return evaluator(self.key, problem.eval_env, policy, *rest, **options)
+                return play(self.key, problem.eval_env, policy, *rest, **options)
 
             return jax.lax.map(one, (sweeps.Replica.stacked(config).setting, params))
 
         return jax.device_get(jax.jit(all_replicas)(self.params, levels))
+
+
+def check_play_options(seed: int, max_steps: int, greedy: bool) -> None:
+    """Checks the options that ``evaluate`` and ``watch`` share."""
+    checks.size("seed", seed, minimum=0)
+    checks.size("max_steps", max_steps, minimum=0, maximum=10**6)
+    checks.flag("greedy", greedy)
+
+
+def load_agents(folder: PathName, max_steps: int) -> tuple[Experiment, Problem, PyTree]:
+    """Returns a run, its problem with the time limit ``max_steps`` unless 0, and its parameters."""
+    experiment, params = run.agents(folder)
+    limit = max_steps or experiment.problem.max_steps
+    return experiment, dataclasses.replace(experiment.problem, max_steps=limit), params
 
 
 def fresh_keys(seed: int) -> Key:

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import psutil
@@ -19,21 +19,14 @@ from plrjax.runs.engine.experiment import Experiment
 _CGROUPS = Path("/sys/fs/cgroup")
 
 # What takes up memory, and the options that set its size. A Trainer's state has these fields.
-_LEVELS, _REST = (
-    ("the tasks and held-out levels", "num_tasks, eval_levels"),
-    ("the state", "a size"),
-)
+_LEVELS = "the tasks and held-out levels", "num_tasks, eval_levels"
+_ROLLOUT = "a rollout", "num_actors, num_steps"
+_REST = "the state", "a size"
 _PARTS = {
     ".agent": ("the agents and any replay buffers", "hidden_sizes, memory_size, replay.capacity"),
     ".curriculum": ("the curricula", "num_tasks, a capacity"),
     ".actors": ("the actors", "num_actors"),
 }
-
-
-class _Words(NamedTuple):
-    how: str
-    detail: str
-    options: str
 
 
 def check_shapes(experiment: Experiment, state: PyTree, mesh: Mesh, sharers: int = 1) -> None:
@@ -46,12 +39,10 @@ def check_shapes(experiment: Experiment, state: PyTree, mesh: Mesh, sharers: int
     for path, leaf in jax.tree_util.tree_leaves_with_path(state):
         parts[_PARTS.get(jax.tree_util.keystr(path[:1]), _REST)] += num_bytes(leaf)
         if jax.tree_util.keystr(path[:2]) == ".actors.observation":
-            parts["a rollout", "num_actors, num_steps"] += (
-                num_bytes(leaf) * experiment.config.num_steps
-            )
-    largest, options = key = max(parts, key=parts.__getitem__)
-    detail = f"of which {_gigabytes(parts[key])} for {largest}"
-    _check(sum(parts.values()), state, mesh, sharers, _Words("at least", detail, options))
+            parts[_ROLLOUT] += num_bytes(leaf) * experiment.config.num_steps
+    (largest, options), size = parts.most_common(1)[0]
+    need = f"at least {{}} of memory, of which {_gigabytes(size)} for {largest}"
+    _check(parts.total(), state, mesh, sharers, need, options)
 
 
 def check_compiled(programs: Sequence[Any], state: PyTree, mesh: Mesh, sharers: int = 1) -> None:
@@ -65,8 +56,8 @@ def check_compiled(programs: Sequence[Any], state: PyTree, mesh: Mesh, sharers: 
         for plan in plans
     ]
     options = "num_actors, num_steps, eval_levels, a network's or a batch's size"
-    words = _Words("about", "by the compiler's plan", options)
-    _check(max(peaks, default=0), state, mesh, sharers, words)
+    need = "about {} of memory, by the compiler's plan"
+    _check(max(peaks, default=0), state, mesh, sharers, need, options)
 
 
 def check_levels(count: int, each: int) -> None:
@@ -78,27 +69,24 @@ def check_levels(count: int, each: int) -> None:
         )
 
 
-def _check(each_device: int, state: PyTree, mesh: Mesh, sharers: int, words: _Words) -> None:
-    device, on_host = (
-        mesh.local_devices[0],
-        num_bytes(state, whole=True),
-    )  # A checkpoint is one copy.
+def _check(size: int, state: PyTree, mesh: Mesh, sharers: int, need: str, options: str) -> None:
+    """Raises if a device or the host is too small. ``need`` has a ``{}`` for the amount."""
+    device = mesh.local_devices[0]
+    on_host = num_bytes(state, whole=True)  # A checkpoint is one copy.
     needs = {}
     if device.platform == "cpu":
-        on_host += each_device * len(mesh.local_devices)
+        on_host += size * len(mesh.local_devices)
     elif limit := (device.memory_stats() or {}).get("bytes_limit"):
-        needs[f"one {device.device_kind}"] = each_device, limit
+        needs[f"one {device.device_kind}"] = size, limit
     if sharers > 1:
-        needs[f"this machine, which {sharers} of its processes share,"] = (
-            on_host * sharers,
-            host_limit(shared=True),
-        )
+        place = f"this machine, which {sharers} of its processes share,"
+        needs[place] = on_host * sharers, host_limit(shared=True)
     needs["this machine"] = on_host, host_limit()
     for place, (needed, limit) in needs.items():
         if needed > limit:
             raise ConfigError(
-                f"the run needs {words.how} {_gigabytes(needed)} of memory, {words.detail}, and "
-                f"{place} has {_gigabytes(limit)}; lower {words.options} or seeds"
+                f"the run needs {need.format(_gigabytes(needed))}, and {place} has "
+                f"{_gigabytes(limit)}; lower {options} or seeds"
             )
 
 
@@ -119,12 +107,12 @@ def host_limit(shared: bool = False) -> int:
     for file in files:
         with contextlib.suppress(OSError, ValueError):  # A file that sets no limit says "max".
             limit = int(file.read_text())
-            if not (shared and _is_ours_alone(file.parent)):
+            if not (shared and _has_only_this_process(file.parent)):
                 limits.append(limit)
     return min(limits)
 
 
-def _is_ours_alone(group: Path) -> bool:
+def _has_only_this_process(group: Path) -> bool:
     members = {pid for file in group.rglob("cgroup.procs") for pid in file.read_text().split()}
     return members == {str(os.getpid())}
 

@@ -50,17 +50,14 @@ def progress_bar(config: RunConfig, shown: bool) -> Iterator[Display]:
             if "eval/return" in rows[0]:
                 measure = Judging.of_row(config, rows[0]).measure
                 mean = logs.mean(row[f"eval/{measure}"] for row in rows)
-                say(
-                    f"held-out {TITLES[measure]} {number(mean, measure)}",
-                    f"update {update} ({share:.0%}), ",
-                )
+                status = f"held-out {TITLES[measure]} {number(mean, measure)}"
+                say(status, f"update {update} ({share:.0%}), ")
             if not update:  # Its evaluation comes while the update itself is being compiled.
                 bar.update(task, description=f"{config.curriculum}, compiling")
 
         def announce(stage: str) -> None:
-            say(
-                f"compiling, {next(stages)} of {NUM_STAGES}: {stage} ({bar.tasks[0].elapsed:.0f} s)"
-            )
+            seconds = bar.tasks[0].elapsed
+            say(f"compiling, {next(stages)} of {NUM_STAGES}: {stage} ({seconds:.0f} s)")
 
         stages = itertools.count(1)
         say("compiling")

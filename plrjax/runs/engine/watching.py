@@ -1,6 +1,5 @@
 """Films a run's agent: what ``plrjax watch`` does."""
 
-import dataclasses
 import math
 import os
 import sys
@@ -21,13 +20,17 @@ from plrjax._core.errors import ConfigError, blaming, refusing
 from plrjax._core.types import Key, PyTree
 from plrjax.envs import EnvStep, maze
 from plrjax.runs import imports
-from plrjax.runs.engine.evaluation import fresh_keys, solvable_levels
+from plrjax.runs.engine.evaluation import (
+    check_play_options,
+    fresh_keys,
+    load_agents,
+    solvable_levels,
+)
 from plrjax.runs.problems import Problem
 from plrjax.runs.reporting import film
 from plrjax.runs.reporting.measures import Judging
-from plrjax.runs.storage import run
 from plrjax.runs.storage.level_files import read_levels
-from plrjax.saving.files import local
+from plrjax.saving.files import PathName, listed, local
 from plrjax.training.evaluation import is_rejected, worst_first
 
 _NUM_CANDIDATES, _CANDIDATE_EPISODES = 128, 2  # That the worst levels are chosen from.
@@ -43,10 +46,10 @@ class _Moment(NamedTuple):
 
 
 def watch(
-    run_folder: str | os.PathLike[str],
-    levels: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = "random",
+    run_folder: PathName,
+    levels: PathName | Sequence[PathName] = "random",
     *,
-    out: str | os.PathLike[str] = "",
+    out: PathName = "",
     num_levels: int = 4,
     index: int = 0,
     greedy: bool = False,
@@ -81,20 +84,16 @@ def watch(
     path = local(out) if out else film.default_path(local(run_folder))
     with refusing():
         checks.size("num_levels", num_levels, maximum=36)
-        checks.size("seed", seed, minimum=0)
-        checks.size("max_steps", max_steps, minimum=0, maximum=10**6)
+        check_play_options(seed, max_steps, greedy)
         checks.size("max_frames", max_frames, minimum=3, maximum=2000)
-        checks.flag("greedy", greedy)
         checks.within("fps", fps, 0.1, 50)
         film.check(path)
-        experiment, params = run.agents(run_folder)
+        experiment, problem, params = load_agents(run_folder, max_steps)
         policy = experiment.policy(params, index, greedy)
-        problem = experiment.problem
-        problem = dataclasses.replace(problem, max_steps=max_steps or problem.max_steps)
         draw = _renderer(render, problem)
 
     level_key, key = fresh_keys(seed)
-    names = [levels] if isinstance(levels, str | os.PathLike) else list(levels)
+    names = listed(levels)
     word = " ".join(map(str, names)).strip().lower()
     if word in ("random", ""):
         chosen = solvable_levels(level_key, problem, num_levels)
@@ -103,11 +102,10 @@ def watch(
         chosen = _worst_first(level_key, problem, policy, by)
     else:
         parts = [read_levels(name, problem) for name in names]
-        chosen = (
-            maze.concatenate(parts)
-            if problem.plays_mazes
-            else jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
-        )
+        if problem.plays_mazes:
+            chosen = maze.concatenate(parts)
+        else:
+            chosen = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
     play = _player(key, problem, policy, take(chosen, slice(num_levels)))
     length = problem.max_steps
     if length >= max_frames:  # Playing twice is cheaper than keeping the states.
@@ -131,7 +129,7 @@ def _pictures(moments: Iterable[_Moment], draw: Callable[[PyTree], Any]) -> Iter
     for now in moments:
         for i in (i for i in range(len(now.done)) if i not in ended):
             state, steps, total, _ = take(now, i)
-            with blaming("the renderer", "failed" + _advice()):
+            with blaming("the renderer", "failed" + _mujoco_hint()):
                 latest[i] = film.picture(draw(state), f"step {steps}, return {total:.4g}")
         ended = set(np.flatnonzero(now.done).tolist())
         yield list(latest.values())
@@ -151,7 +149,7 @@ def _renderer(render: str | Callable[[PyTree], Any], problem: Problem) -> Callab
     return problem.eval_env.render
 
 
-def _advice() -> str:
+def _mujoco_hint() -> str:
     lacks_screen = "mujoco" in sys.modules and "MUJOCO_GL" not in os.environ
     return " (without a screen, MuJoCo needs MUJOCO_GL=egl or osmesa)" * lacks_screen
 

@@ -1,7 +1,6 @@
 """A run's learning curves, and the look that its other pictures share."""
 
 import collections
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,19 +11,17 @@ from plrjax.runs.reporting.measures import Judging
 from plrjax.runs.storage import logs
 from plrjax.runs.storage.logs import Row
 from plrjax.runs.storage.run import Run, by_setting, opened_up
+from plrjax.saving.files import PathName
 
 MAX_CURVES = 10  # As many as there are colours.
 
 
-def plot_curves(runs: Sequence[Run], path: str | os.PathLike[str]) -> None:
+def plot_curves(runs: Sequence[Run], path: PathName) -> None:
     """Saves the held-out measure against all environment steps: the mean bold, each seed faint.
 
     Of more than ten runs or settings, it shows the ten that end highest.
     """
-    # Loaded late, as it is slow. A bare Figure needs no display and leaves pyplot's state alone.
-    from matplotlib.figure import Figure
-
-    runs, figure = opened_up(runs), Figure(figsize=(9, 3.6), layout="constrained")
+    runs, figure = opened_up(runs), new_figure(9, 3.6)
     figure.suptitle(", ".join(dict.fromkeys(run.config.preset for run in runs)))
     judging = Judging.of_runs(runs)
     names = (f"eval/{name}" for name in judging.pair)
@@ -49,6 +46,13 @@ def plot_curves(runs: Sequence[Run], path: str | os.PathLike[str]) -> None:
     axes[0].set_ylabel("success rate" if judging.base == "success" else "return")
     axes[0].legend(loc="lower right", frameon=False, fontsize="small")
     figure.savefig(path, dpi=130)
+
+
+def new_figure(width: float, height: float) -> Any:
+    """Returns a figure, sized in inches, that needs no display and leaves pyplot's state alone."""
+    from matplotlib.figure import Figure  # Loaded late, as it is slow.
+
+    return Figure(figsize=(width, height), layout="constrained")
 
 
 def style_against_steps(axis: Any, title: str) -> None:

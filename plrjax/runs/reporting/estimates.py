@@ -32,11 +32,11 @@ def estimate(values: np.ndarray, bounds: tuple[float, float] = (-np.inf, np.inf)
     columns = np.sort(values, axis=0).reshape(len(values), -1)  # Any NaN comes last.
     counts, found = (~np.isnan(columns)).sum(axis=0), np.full((3, columns.shape[1]), np.nan)
     for count in np.unique(counts[counts > 0]):
-        found[:, counts == count] = _of_known(columns[:count, counts == count], bounds)
+        found[:, counts == count] = _estimate_columns(columns[:count, counts == count], bounds)
     return Estimate(*found.reshape(3, *values.shape[1:]))
 
 
-def _of_known(values: np.ndarray, bounds: tuple[float, float]) -> Estimate:
+def _estimate_columns(values: np.ndarray, bounds: tuple[float, float]) -> Estimate:
     from scipy import stats  # Loaded late, as it is slow.
 
     def middle(sample: np.ndarray, axis: int) -> np.ndarray:

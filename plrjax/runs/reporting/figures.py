@@ -3,16 +3,14 @@
 import textwrap
 from typing import Any
 
-from plrjax.runs.reporting.curves import MAX_CURVES, style_against_steps
+from plrjax.runs.reporting.curves import MAX_CURVES, new_figure, style_against_steps
 from plrjax.runs.reporting.variants import MEASURES, Comparison
 
 
 def curves(comparison: Comparison, axis_name: str) -> Any:
     """A panel for each measure, against ``env_steps`` or ``seconds``. Labels are the table's."""
-    from matplotlib.figure import Figure  # Loaded late, as it is slow.
-
     shown = comparison.variants[:MAX_CURVES]
-    figure = Figure(figsize=(11, 3.4 + 0.2 * -(-len(shown) // 2)), layout="constrained")
+    figure = new_figure(11, 3.4 + 0.2 * -(-len(shown) // 2))
     panels = comparison.shown
     for axis, measure in zip(figure.subplots(1, len(panels)), panels, strict=True):
         for i, variant in enumerate(shown):

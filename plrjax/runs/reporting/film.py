@@ -24,6 +24,8 @@ _UNCHANGED = 255  # The transparent colour of a GIF's frame.
 _SIDE, _CAPTION, _GAP = 320, 16, 4  # In pixels.
 _LAST_FRAME_SECONDS = 1
 
+_Size = tuple[int, int]  # Pixels across and down.
+
 
 def check(path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES:
@@ -33,7 +35,7 @@ def check(path: Path) -> None:
             import imageio_ffmpeg  # noqa: F401
     outputs.check_writable(path.parent)
     if not _is_free(path):
-        raise outputs.not_ours(path, "watch")
+        raise outputs.would_overwrite(path, "watch")
 
 
 def default_path(folder: Path) -> Path:
@@ -65,7 +67,7 @@ def picture(drawn: Any, caption: str) -> Image.Image:
     pixels = np.asarray(drawn)
     if pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)) or not pixels.size:
         got = f"the shape {pixels.shape}" if pixels.ndim else f"a {type(drawn).__name__}"
-        raise TypeError(f"it must give an image of [height, width, 3] or a figure, got {got}")
+        raise TypeError(f"render must give an image of [height, width, 3] or a figure, got {got}")
     is_unit = pixels.dtype.kind in "fb" and pixels.max() <= 1
     pixels = np.clip(pixels * 255.0 if is_unit else pixels, 0, 255).astype(np.uint8)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).convert("RGB")
@@ -88,13 +90,8 @@ def write(path: Path, moments: Iterable[list[Image.Image]], fps: float) -> None:
     first = next(frames)  # A renderer that fails at once leaves no folder behind.
     encode = _write_gif if path.suffix.lower() == ".gif" else _write_video
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + files.PARTIAL)
-    try:
+    with files.replacing(path) as (partial,):
         encode(partial, first.size, itertools.chain([first], frames), fps)
-        files.sync(partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _frames(moments: Iterable[list[Image.Image]], num_repeats: int) -> Iterator[Image.Image]:
@@ -112,9 +109,7 @@ def _frames(moments: Iterable[list[Image.Image]], num_repeats: int) -> Iterator[
     yield from itertools.repeat(frame, num_repeats)
 
 
-def _write_gif(
-    path: Path, size: tuple[int, int], frames: Iterable[Image.Image], fps: float
-) -> None:
+def _write_gif(path: Path, size: _Size, frames: Iterable[Image.Image], fps: float) -> None:
     """Pillow's ``save`` holds all frames, so this uses its routines for one frame at a time."""
     header, _ = GifImagePlugin.getheader(Image.new("P", size), info={"loop": 0, "comment": _MARK})
     with path.open("wb") as file:
@@ -137,9 +132,7 @@ def _write_gif(
         file.write(b";")
 
 
-def _changes(
-    previous: Image.Image | None, frame: Image.Image
-) -> tuple[Image.Image, tuple[int, int]]:
+def _changes(previous: Image.Image | None, frame: Image.Image) -> tuple[Image.Image, _Size]:
     """The part of a frame that has changed, in a GIF's colours, and its top left corner."""
     difference = ImageChops.difference(previous or frame, frame)
     box = difference.getbbox() or (0, 0, *frame.size)
@@ -151,9 +144,7 @@ def _changes(
     return patch, box[:2]
 
 
-def _write_video(
-    path: Path, size: tuple[int, int], frames: Iterable[Image.Image], fps: float
-) -> None:
+def _write_video(path: Path, size: _Size, frames: Iterable[Image.Image], fps: float) -> None:
     import imageio_ffmpeg
 
     options = ["-f", "mp4", "-metadata", f"comment={_MARK}"]

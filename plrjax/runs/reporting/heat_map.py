@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from plrjax import Box
+from plrjax.runs.reporting.curves import new_figure
 
 _MAX_DIMENSIONS, _MAX_BINS, _LEVELS_A_CELL = 4, 16, 8
 
@@ -17,8 +18,7 @@ def heat_map(box: Box, levels: Mapping[str, Any], results: np.ndarray, measure: 
     Of more than four dimensions, it shows those along which the result varies most. A level whose
     result is NaN is marked with a cross, and is left out of the means.
     """
-    from matplotlib.figure import Figure  # Loaded late, as it is slow.
-    from scipy.stats import binned_statistic_dd
+    from scipy.stats import binned_statistic_dd  # Loaded late, as it is slow.
 
     def means(names: tuple[str, ...], bins: int) -> Any:
         points = [np.asarray(levels[x], float)[known] for x in names]
@@ -39,7 +39,7 @@ def heat_map(box: Box, levels: Mapping[str, Any], results: np.ndarray, measure: 
 
     columns = min(len(panels), 3)
     rows = len(panels) // columns
-    figure = Figure(figsize=(3.6 * columns + 1.4, 3.4 * rows + 0.4), layout="constrained")
+    figure = new_figure(3.6 * columns + 1.4, 3.4 * rows + 0.4)
     axes = figure.subplots(rows, columns, squeeze=False)
     for axis, panel, (values, edges, _) in zip(axes.flat, panels, found, strict=True):
         x, y = (*edges, [0, 1])[:2]

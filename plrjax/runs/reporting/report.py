@@ -17,20 +17,20 @@ from plrjax.runs.reporting import figures, page, sheet
 from plrjax.runs.reporting.curves import MAX_CURVES
 from plrjax.runs.reporting.estimates import Estimate
 from plrjax.runs.reporting.measures import TITLES
-from plrjax.runs.reporting.variants import MEASURES, Comparison, compare
+from plrjax.runs.reporting.variants import MEASURES, Comparison, Variant, compare
 from plrjax.runs.storage import logs
 from plrjax.runs.storage.outputs import Outputs
 from plrjax.saving import files
+from plrjax.saving.files import PathName
 
 FORMAT_VERSION = 1
 _PAGE, _NUMBERS = "index.html", "report.json"
 _FILES = re.compile(r"index\.html|report\.json|task-\d+-(steps|time|taught-\d+)\.(png|pdf)")
-
-Folder = str | os.PathLike[str]
+_LEFTOVERS = re.compile(f"({_FILES.pattern}){re.escape(files.PARTIAL)}")  # Of a killed report.
 
 
 def report(
-    run_folders: Folder | Sequence[Folder], out: Folder = "report", *, measure: str = "auto"
+    run_folders: PathName | Sequence[PathName], out: PathName = "report", *, measure: str = "auto"
 ) -> Path:
     """Compares runs, finished or not, and returns the path of the page.
 
@@ -45,15 +45,13 @@ def report(
     Raises:
         ConfigError: If a run folder or ``out`` cannot be used.
     """
-    folders = [run_folders] if isinstance(run_folders, str | os.PathLike) else list(run_folders)
-    if not folders:
+    if not (folders := files.listed(run_folders)):
         raise ConfigError("a report needs at least one run folder")
     with refusing():
         checks.one_of("measure", measure := dotted.tidy(measure), ("auto", *TITLES))
     path, contents = files.local(out), dict[str, bytes]()
     names = set(os.listdir(path)) if path.is_dir() else set()
-    killed = {x.removesuffix(files.PARTIAL) for x in names if x.endswith(files.PARTIAL)}
-    partials = {name + files.PARTIAL for name in filter(_FILES.fullmatch, killed)}
+    partials = set(filter(_LEFTOVERS.fullmatch, names))
     visible = {name for name in names - partials if not name.startswith(".")}
     outputs = Outputs(path, "report", _earlier_files(path) if visible else ())
     outputs.check(filter(_FILES.fullmatch, names))
@@ -107,6 +105,9 @@ def _results(comparison: Comparison) -> dict[str, Any]:
     def plain(estimate: Estimate) -> dict[str, float]:
         return {name: float(x) for name, x in estimate._asdict().items()}
 
+    def at_equal_steps(variant: Variant, measure: str) -> dict[str, float]:
+        return plain(variant.at(f"eval/{measure}", "env_steps", comparison.steps))
+
     rows = [
         {
             "name": variant.name,
@@ -118,12 +119,8 @@ def _results(comparison: Comparison) -> dict[str, Any]:
             "env_steps": round(variant.reach("env_steps")),
             "seconds": variant.reach("seconds"),
             "agents_at_once": sweeps.num_replicas(variant.sources[0].run.config),
-            "success_at_equal_steps": plain(
-                variant.at("eval/success", "env_steps", comparison.steps)
-            ),
-            "measure_at_equal_steps": plain(
-                variant.at(f"eval/{comparison.judging.measure}", "env_steps", comparison.steps)
-            ),
+            "success_at_equal_steps": at_equal_steps(variant, "success"),
+            "measure_at_equal_steps": at_equal_steps(variant, comparison.judging.measure),
             "final": {name: plain(variant.final(name)) for name in MEASURES},
         }
         for variant, options in zip(comparison.variants, comparison.differences(), strict=True)

@@ -14,13 +14,14 @@ from plrjax.runs.storage import logs
 from plrjax.runs.storage.logs import Row
 from plrjax.runs.storage.run import Run, by_setting, opened_up
 
+_CAPTION = "mean ± standard deviation over seeds"
+_STEPS = "env_steps", "curriculum/scouted_steps"
+
 
 def results_table(runs: Sequence[Run]) -> Table:
     """Final results on the held-out levels: a row a run or setting; if one, a row a seed too."""
     runs = opened_up(runs)
-    table = Table(
-        title="Held-out levels", caption="mean ± standard deviation over seeds", box=box.SIMPLE_HEAD
-    )
+    table = Table(title="Held-out levels", caption=_CAPTION, box=box.SIMPLE_HEAD)
     swept = dict.fromkeys(name for run in runs for name in sorted(run.config.sweep))
     table.add_column(",\n".join(swept).replace(".", ".\n"), overflow="fold")
     shown = Judging.of_runs(runs).shown
@@ -44,9 +45,7 @@ def _values(setting: sweeps.Setting) -> str:
 
 
 def _cells(rows: list[Row], shown: list[str]) -> Iterator[str]:
-    steps, scouted = np.mean(
-        [[r["env_steps"], r["curriculum/scouted_steps"]] for r in rows], axis=0
-    )
+    steps, scouted = (np.mean([row[x] for row in rows]) for x in _STEPS)
     yield f"{steps / 1e6:.2f}M ({scouted / steps:.0%})"
     for name in shown:
         yield _mean_and_spread([row[f"eval/{name}"] for row in rows], shown[0])
@@ -60,9 +59,7 @@ def _mean_and_spread(values: list[float], measure: str) -> str:
 
 def evaluation_table(rows: Sequence[Row]) -> Table:
     """The rows from ``plrjax.runs.evaluate``, with a rule between their groups."""
-    several = len(rows[0]["return"]) > 1
-    caption = "mean ± standard deviation over seeds" if several else None
-    table = Table(caption=caption, box=box.SIMPLE_HEAD)
+    table = Table(caption=_CAPTION if len(rows[0]["return"]) > 1 else None, box=box.SIMPLE_HEAD)
     table.add_column("levels", overflow="fold")
     counted = {"unsolvable": "num_unsolvable"}
     rare = {"over the\ntime limit": "num_too_long", "NaN or\ninfinite": "num_rejected"}

@@ -1,7 +1,6 @@
 """Files of levels: mazes as text, and levels of any space as JSON."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,13 +16,14 @@ from plrjax._core.types import PyTree
 from plrjax.envs import maze
 from plrjax.runs.options.config_files import read_text
 from plrjax.runs.problems import Problem, by_name
+from plrjax.saving.files import PathName
 from plrjax.saving.snapshots import with_key_of, without_keys
 
 _MAX_MEGABYTES = 200
 _NOT_BLANK = re.compile(r"[^\s\ufeff]")  # Files that were joined may have a BOM each.
 
 
-def read_mazes(path: str | os.PathLike[str]) -> maze.MazeLevel:
+def read_mazes(path: PathName) -> maze.MazeLevel:
     """Reads a file of up to 10 MB, in UTF-8, UTF-16 or UTF-32, as ``maze.from_text`` does.
 
     Raises:
@@ -34,11 +34,11 @@ def read_mazes(path: str | os.PathLike[str]) -> maze.MazeLevel:
         return maze.from_text(text)
 
 
-def is_json(path: str | os.PathLike[str]) -> bool:
+def is_json(path: PathName) -> bool:
     return Path(path).suffix.lower() in (".jsonl", ".json", ".ndjson")
 
 
-def read_levels(path: str | os.PathLike[str], problem: Problem) -> PyTree:
+def read_levels(path: PathName, problem: Problem) -> PyTree:
     """Mazes as text; or JSON, with each level alone or as the ``"level"`` of a larger object."""
     if not is_json(path):
         if not problem.plays_mazes:

@@ -27,28 +27,30 @@ class Outputs:
     def check(self, names: Iterable[str]) -> None:
         """Raises if files of these names could not be written, or would replace the user's."""
         check_writable(self._folder)
-        for name in sorted(set(names) - self._own().keys()):
+        for name in sorted(set(names) - self._unchanged_files().keys()):
             if os.path.lexists(self._folder / name):
-                raise not_ours(self._folder / name, self._command)
+                raise would_overwrite(self._folder / name, self._command)
 
     def write(self, contents: Mapping[str, bytes]) -> None:
         """Writes these files, and deletes the command's other ones, which are out of date."""
         self.check(contents)
-        earlier = self._own()
+        earlier = self._unchanged_files()
         # The record is replaced first and keeps the earlier checksums, in case of a kill.
         record = {name: [checksum] for name, checksum in earlier.items()}
         for name, data in contents.items():
             record.setdefault(name, []).append(hashlib.sha256(data).hexdigest())
-        named = {self._folder / name: data for name, data in contents.items()}
+        named = {self._record.name: json.dumps(record).encode(), **contents}
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            files.replace_all({self._record: json.dumps(record).encode()} | named)
+            with files.replacing(*(self._folder / name for name in named)) as partials:
+                for partial, data in zip(partials, named.values(), strict=True):
+                    partial.write_bytes(data)
             for name in earlier.keys() - contents.keys():
                 (self._folder / name).unlink(missing_ok=True)
         except OSError as error:
             raise ConfigError(f"cannot write to {self._folder}: {error.strerror}") from error
 
-    def _own(self) -> dict[str, str]:
+    def _unchanged_files(self) -> dict[str, str]:
         """The checksum of each file that is still as the command wrote it."""
         with contextlib.suppress(OSError, ValueError, TypeError):
             if not self._record.exists():
@@ -58,12 +60,8 @@ class Outputs:
         return {}
 
     def _checksums(self, names: Collection[str]) -> dict[str, str]:
-        found = {}
-        for path in self._folder.iterdir():
-            if path.name in names and path.is_file() and not path.is_symlink():
-                with path.open("rb") as file:
-                    found[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-        return found
+        paths = (path for path in self._folder.iterdir() if path.name in names)
+        return {x.name: files.checksum(x) for x in paths if x.is_file() and not x.is_symlink()}
 
 
 def check_writable(folder: Path) -> None:
@@ -75,8 +73,8 @@ def check_writable(folder: Path) -> None:
         raise ConfigError(f"cannot write to {nearest}; choose another out (--out)")
 
 
-def not_ours(path: Path, command: str) -> ConfigError:
+def would_overwrite(path: Path, command: str) -> ConfigError:
     return ConfigError(
-        f"{path} exists, and is not known to be as plrjax {command} wrote it; move it, or choose "
-        "another out (--out)"
+        f"{path} exists, and is not known to be an unchanged output of plrjax {command}; move it, "
+        "or choose another out (--out)"
     )
