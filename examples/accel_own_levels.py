@@ -32,7 +32,7 @@ def edit(key, track):
 
 
 def run(key, logits, tracks):
-    """The policy is a table: a row of logits over jumps for each height."""
+    """Plays each track several times. The policy has a row of logits over jumps for each height."""
     jumps = jax.random.categorical(
         key, logits[tracks.heights], shape=(NUM_ATTEMPTS, *tracks.heights.shape)
     )
@@ -45,7 +45,7 @@ def outcomes(cleared):
 
 
 def loss(logits, tracks, jumps, cleared):
-    """REINFORCE, paid for each hurdle cleared."""
+    """Returns the REINFORCE loss, with a reward for each hurdle cleared."""
     return -(jax.nn.log_softmax(logits)[tracks.heights, jumps] * cleared).mean()
 
 

@@ -1,6 +1,6 @@
 """GRPO on sums, with TRL and a small chat model: `python choose_prompts.py [MODEL] [STEPS]`.
 
-It needs plrjax[trl]. The trainer's import is all that differs from a run without a curriculum.
+This needs plrjax[trl]. Only the trainer's import differs from a run without a curriculum.
 """
 
 import random

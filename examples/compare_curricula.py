@@ -18,6 +18,6 @@ results = [runs.train(config.replace(curriculum=name)) for name in ("uniform", "
 picture = results[-1].folder / "comparison.png"
 runs.plot_curves(results, picture)
 rich.print(runs.results_table(results))
-print("Few of these levels ever pay at first. docs/start/choosing.md has other kinds of task.")
+print("Few of these levels give any reward at first. See docs/start/choosing.md for other tasks.")
 print("Run folders:", *(run.folder for run in results))
 print("Learning curves:", picture)

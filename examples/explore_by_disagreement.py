@@ -18,13 +18,13 @@ GRID = ContinuousGrid(SIZE, SIZE, max_steps=NUM_ROUNDS * HORIZON + 1, sigma=0.05
 
 
 def features(member, position, action):
-    """Random waves over the position, so that data in one place says little about another."""
+    """Returns random Fourier features, so that data in one place says little about another."""
     waves = jnp.cos(position @ member["frequencies"] + member["phases"]) / (NUM_FEATURES / 2) ** 0.5
     return jnp.concatenate([waves, action], axis=-1)
 
 
 def new_member(key):
-    """Each has its own random guess, which only data can overrule."""
+    """Makes an ensemble member with its own random weights, which only data can correct."""
     frequency_key, phase_key, guess_key = jax.random.split(key, 3)
     return {
         "frequencies": jax.random.normal(frequency_key, (2, NUM_FEATURES)) / 3,
@@ -35,7 +35,7 @@ def new_member(key):
 
 
 def fit(member, position, action, next_position):
-    """Recursive least squares, on a batch of moves."""
+    """Updates a member on a batch of moves, by recursive least squares."""
     x = features(member, position, action)
     spread = x @ member["uncertainty"]
     gain = jnp.linalg.solve(spread @ x.T + 0.1 * jnp.eye(len(x)), spread).T
@@ -52,12 +52,12 @@ def predict(ensemble, position, action):
 
 
 def following(plans):
-    """A policy whose memory is the time. ``plans`` is [HORIZON, actors, 2]."""
+    """Returns a policy that follows ``plans``, [HORIZON, actors, 2]. Its memory is the time."""
     return plrjax.Policy(lambda key, t, _: (t + 1, plrjax.Decision(plans[t[0] % HORIZON])), 0)
 
 
 def best_plan(key, ensemble, position):
-    """Of straight runs in random directions, the one that the members disagree on most."""
+    """Imagines straight runs in random directions, and returns the most disputed one."""
     plan_key, play_key = jax.random.split(key)
     directions = jax.random.uniform(plan_key, (NUM_PLANS, 2), minval=-1)
     plans = jnp.stack([directions] * HORIZON)
@@ -69,7 +69,7 @@ def best_plan(key, ensemble, position):
 
 @jax.jit
 def explore(key, is_curious):
-    """The share of the grid's 2 by 2 squares that were visited."""
+    """Explores, and returns the share of the grid's 2 by 2 squares that were visited."""
 
     def one_round(carry, key):
         ensemble, actor = carry

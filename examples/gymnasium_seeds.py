@@ -1,6 +1,6 @@
 """PLR over the seeds of Gymnasium's FrozenLake, from a loop in plain NumPy.
 
-A seed is a map. The agent sees the four cells around it, and learns a table by Q-learning.
+Each seed makes one map. The agent sees the four cells around it, and learns a table by Q-learning.
 """
 
 import gymnasium
@@ -16,7 +16,7 @@ NUM_ENVS, NUM_SEEDS, SIZE = 16, 100, 4
 
 
 class Lakes(gymnasium.Env):
-    """FrozenLake, with a map for each seed. It shows which neighbours are holes or walls."""
+    """FrozenLake, with a map for each seed. The agent sees which neighbours are holes or walls."""
 
     observation_space, action_space = gymnasium.spaces.Discrete(81), gymnasium.spaces.Discrete(4)
 

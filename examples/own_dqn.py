@@ -1,6 +1,6 @@
-"""A double DQN of your own with prioritized replay and n-step targets. It solves CartPole.
+"""A double DQN of your own with prioritized replay and n-step targets, which solves CartPole.
 
-Another buffer drops in at the line that makes ``replay``.
+To try another buffer, change the line that makes ``replay``.
 """
 
 from typing import NamedTuple

@@ -58,8 +58,8 @@ def step(key, env_state, action, level):
 def play_step(carry, keys):
     log_probs, value = network.apply(carry.params, carry.obs)
     action = jax.random.categorical(keys[0], log_probs)
-    # gymnax resets a finished episode by itself. MountainCar starts alike on every task, so that
-    # will do. If your starts depend on the task, reset again on the new one.
+    # gymnax resets a finished episode by itself. That is enough here, since MountainCar starts
+    # alike on every task. If your starts depend on the task, reset again on the new task.
     obs, env_state, _, terminated, truncated, info = step(
         keys[2:], carry.env_state, action, carry.drawn.levels
     )
@@ -106,9 +106,8 @@ def update(carry, key):
 @jax.jit
 def init(key):
     network_key, plr_key, draw_key, reset_key = jax.random.split(key, 4)
-    plr, drawn = curriculum.sample(
-        draw_key, curriculum.init(plr_key, NUM_ACTORS), NUM_ACTORS
-    )  # PLR
+    plr = curriculum.init(plr_key, NUM_ACTORS)  # PLR
+    plr, drawn = curriculum.sample(draw_key, plr, NUM_ACTORS)  # PLR
     obs, env_state = reset(jax.random.split(reset_key, NUM_ACTORS), drawn.levels)
     params = network.init(network_key, obs)
     return Carry(params, optimizer.init(params), obs, env_state, plr, drawn)

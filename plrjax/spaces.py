@@ -29,10 +29,25 @@ class Space(Config, abc.ABC):
 
     @abc.abstractmethod
     def sample(self, key: Key) -> PyTree:
-        """Draws one level."""
+        """Draws one level.
+
+        Args:
+            key: A random key.
+
+        Returns:
+            A level: a pytree of arrays, with no batch axis.
+        """
 
     def sample_batch(self, key: Key, n: int) -> PyTree:
-        """Draws n independent levels, stacked on a leading axis."""
+        """Draws n independent levels.
+
+        Args:
+            key: A random key.
+            n: The number of levels, which is static under ``jit``.
+
+        Returns:
+            The levels, stacked so that every leaf has a leading axis of n.
+        """
         n = checks.count("n", n)
         return jax.vmap(self.sample)(jax.tree.map(lambda key: jax.random.split(key, n), key))
 
@@ -42,7 +57,18 @@ class Space(Config, abc.ABC):
         return type(self).mutate is not Space.mutate
 
     def mutate(self, key: Key, level: PyTree) -> PyTree:
-        """Makes a small random edit to one level, if the space knows how."""
+        """Makes a small random edit to one level.
+
+        Args:
+            key: A random key.
+            level: One level of this space, with no batch axis.
+
+        Returns:
+            The edited level, of the same structure and shapes.
+
+        Raises:
+            ValueError: If ``can_mutate`` is false.
+        """
         raise ValueError(
             f"this {type(self).__name__} space cannot mutate levels: use a Box, or "
             "Generated(sample, mutate)"
@@ -77,7 +103,14 @@ class Finite(Space):
         return checks.batch_size("levels", self.levels)
 
     def __getitem__(self, tasks: ArrayLike) -> PyTree:
-        """The level of one task, or of an array of them. Negative ones count from the end."""
+        """Looks levels up by their tasks.
+
+        Args:
+            tasks: An index, or an integer array of any shape. Negative ones count from the end.
+
+        Returns:
+            The levels, with the shape of ``tasks`` as the leading axes of every leaf.
+        """
         index = checks.integers("tasks", tasks)
         if not isinstance(tasks, jax.Array) and checks.is_concrete(tasks):
             given = np.ravel(tasks)
@@ -97,8 +130,8 @@ class Box(Space):
     [0.5, 1.0, 1.5]
 
     Attributes:
-        bounds: (low, high) by name. The two may be equal.
-        mutation_scale: The standard deviation of ``mutate``, as a share of each width.
+        bounds: The (low, high) of each dimension, by name. Low and high may be equal.
+        mutation_scale: The standard deviation of ``mutate``, as a share of a dimension's width.
     """
 
     bounds: Mapping[str, tuple[Scalar, Scalar]]
@@ -117,7 +150,15 @@ class Box(Space):
         return as_levels(self, jax.random.uniform(key, low.shape, jnp.float32, low, high))
 
     def mutate(self, key: Key, level: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
-        """Adds Gaussian noise to one level, and clips it to the box."""
+        """Adds Gaussian noise to one level, and clips the result to the box.
+
+        Args:
+            key: A random key.
+            level: A scalar for each dimension, by name.
+
+        Returns:
+            The edited level, as a dict of float32 scalars.
+        """
         every_dimension(self, "level", level)
         for name, value in level.items():
             checks.shape(f"level[{name!r}]", value, ())
@@ -127,10 +168,14 @@ class Box(Space):
         return as_levels(self, point + scale * jax.random.normal(key, low.shape, jnp.float32))
 
     def grid(self, n: int | Mapping[str, int]) -> dict[str, jax.Array]:
-        """Every combination of n evenly spaced values a dimension, as stacked levels.
+        """Lists every combination of evenly spaced values, so that ``Finite`` can make tasks of it.
 
-        ``n`` may differ by name. Both bounds are included, and a single value is the midpoint.
-        ``Finite(box.grid(n))`` makes a set of tasks.
+        Args:
+            n: The number of values in each dimension, as one integer or a dict by name. Both bounds
+                are included, and a single value is the midpoint.
+
+        Returns:
+            Stacked levels: for each name, an [N] array, where N is the product of the counts.
         """
         counts = n if isinstance(n, Mapping) else dict.fromkeys(self.bounds, n)
         every_dimension(self, "n", counts)
@@ -146,16 +191,29 @@ class Box(Space):
 
     @broadcasting
     def to_unit(self, levels: Mapping[str, ArrayLike]) -> Float[Array, "... D"]:
-        """Levels as points of the unit cube, with the dimensions in the order of ``bounds``.
+        """Maps levels to points of the unit cube.
 
-        That order is alphabetical. A dimension of zero width is at 0.
+        Args:
+            levels: An array for each dimension, by name, all of one shape [...].
+
+        Returns:
+            [..., D] points, with the dimensions in alphabetical order, as ``bounds`` has them. A
+            dimension of zero width is at 0.
         """
         low, high = corners(self)
         return (as_points(self, levels) - low) / jnp.where(high > low, high - low, jnp.inf)
 
     @broadcasting
     def from_unit(self, points: Float[ArrayLike, "... D"]) -> dict[str, jax.Array]:
-        """The levels at points of the unit cube. A point outside it is clipped."""
+        """Maps points of the unit cube to levels, which reverses ``to_unit``.
+
+        Args:
+            points: [..., D] points, with the dimensions in alphabetical order. A point outside the
+                cube is clipped.
+
+        Returns:
+            The levels: a float32 array of shape [...] for each name.
+        """
         low, high = corners(self)
         points = jnp.asarray(points, jnp.float32)
         checks.shape("points", points, (*points.shape[:-1], len(low)))
@@ -163,18 +221,19 @@ class Box(Space):
 
 
 def corners(box: Box) -> Float[Array, "2 D"]:
-    """The lower bounds, and the upper."""
+    """Returns the box's lower bounds in the first row, and its upper bounds in the second."""
     return jnp.array(list(box.bounds.values()), jnp.float32).T
 
 
 def as_points(box: Box, levels: Mapping[str, ArrayLike]) -> Float[Array, "... D"]:
+    """Stacks the dimensions of levels along a last axis, in the order of the box's bounds."""
     every_dimension(box, "levels", levels)
     return jnp.stack([jnp.asarray(levels[name], jnp.float32) for name in box.bounds], axis=-1)
 
 
 @broadcasting
 def as_levels(box: Box, points: Float[Array, "... D"]) -> dict[str, jax.Array]:
-    """Clips the points to the box."""
+    """Clips points to the box, and splits their last axis into a dict by dimension."""
     return dict(zip(box.bounds, jnp.unstack(points.clip(*corners(box)), axis=-1), strict=True))
 
 
@@ -196,6 +255,7 @@ def every_dimension(box: Box, argument: str, given: Mapping[str, Value]) -> dict
 
 
 def _interval(name: str, pair: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
+    """Checks the bounds of one dimension, and returns them as floats unless they are traced."""
     try:
         low, high = pair
         if not (checks.is_concrete(low) and checks.is_concrete(high)):
@@ -216,8 +276,9 @@ class Generated(Space):
     (4,)
 
     Args:
-        sample: ``key -> level``.
-        mutate: ``(key, level) -> level``, a small random edit. Optional.
+        sample: A function ``key -> level`` that draws one level.
+        mutate: A function ``(key, level) -> level`` that makes a small random edit, as ACCEL needs.
+            ``None`` makes a space that cannot mutate.
     """
 
     _sample: Callable[[Key], PyTree] = static()
@@ -251,7 +312,7 @@ class Generated(Space):
 
 
 class Seeds(Space):
-    """Levels that are seeds, ``{"seed": uint32}``, with which every adapter fixes its reset.
+    """A space whose levels are seeds, ``{"seed": uint32}``. Every adapter fixes its reset by one.
 
     Near seeds do not give similar levels, so a mutation is a new seed.
 
@@ -289,7 +350,7 @@ class Nested(Space):
             got = type(self.parts).__name__
             raise TypeError(f"parts must be a dict or tuple of spaces, got a {got}")
         nests.check("parts", self.parts, Space, "a plrjax Space")
-        # Opened up, so that keys can reach the parts of an inner one.
+        # An inner Nested is replaced by its parts, so that nested keys can reach them.
         parts = nests.each(lambda part: part.parts if type(part) is Nested else part, self.parts)
         object.__setattr__(self, "parts", parts)
 
@@ -301,7 +362,15 @@ class Nested(Space):
         return any(part.can_mutate for part in nests.parts(self.parts).values())
 
     def mutate(self, key: PyTree, level: PyTree) -> PyTree:
-        """Edits every part whose space can mutate, and keeps the others."""
+        """Edits every part whose space can mutate, and keeps the other parts.
+
+        Args:
+            key: One random key, or keys nested as the parts are.
+            level: One level, nested as the parts are.
+
+        Returns:
+            The edited level, of the same structure and shapes.
+        """
         if not self.can_mutate:
             return super().mutate(key, level)
 
@@ -311,7 +380,7 @@ class Nested(Space):
         return nests.each(edit, self.parts, key=self._keys(key), level=level)
 
     def _keys(self, key: PyTree) -> PyTree:
-        """One for each part."""
+        """Returns a nest with one key for each part, splitting any key that stands for several."""
         try:
             return nests.each(nests.split, key, parts=self.parts)
         except ValueError:

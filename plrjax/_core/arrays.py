@@ -19,19 +19,19 @@ WORD = 32
 _SPLIT_BYTES = 2**17  # Near the size from which XLA shares a kernel out among CPU threads.
 
 MAX_ROWS = 2**24
-"""Of one write. Its rows vote with their numbers, which must be exact in float32."""
+"""The most rows in one write. ``vote`` stores their numbers, which must be exact in float32."""
 
 MAX_PAIRWISE = 128
 """Up to this many rows, comparing each with every slot beats a binary search among them."""
 
 
 def gather(array: jax.Array, index: jax.Array) -> jax.Array:
-    """``array[index]``, with any index out of range clipped into it."""
+    """Returns ``array[index]``, with any index that is out of range clipped into range."""
     return jnp.asarray(array).at[index].get(mode="clip", wrap_negative_indices=False)
 
 
 def fetch(array: jax.Array, index: jax.Array) -> jax.Array:
-    """``gather``, for a few rows of a large array of numbers. See ``on_one_thread``."""
+    """Does a ``gather`` of a few rows from a large numeric array, through ``on_one_thread``."""
     row_bytes = math.prod(array.shape[1:]) * array.dtype.itemsize
     if not 0 < index.size * row_bytes < _SPLIT_BYTES < len(array) * row_bytes:
         return gather(array, index)
@@ -40,11 +40,18 @@ def fetch(array: jax.Array, index: jax.Array) -> jax.Array:
 
 @jax.jit
 def on_one_thread(rows: jax.Array, buffer: jax.Array | None = None) -> jax.Array:
-    """Returns the rows and one spare, in a buffer that a loop may hand back to be used again.
+    """Copies gathered rows into a buffer, so that a CPU runs the gather on one thread.
 
-    On CPU, XLA sizes a gather by the array that it reads from, and wakes a second thread for one
-    that takes less time than the waking. It never splits a kernel that ends by filling part of a
-    buffer. The barrier keeps it from simplifying that last step away.
+    On CPU, XLA sizes a gather by the array that it reads from, and wakes a second thread for a
+    gather that takes less time than the waking. XLA never splits a kernel that ends by filling part
+    of a buffer. The barrier keeps XLA from simplifying that last step away.
+
+    Args:
+        rows: [K, ...] The result of a gather.
+        buffer: [K + 1, ...] An earlier result, which a loop may hand back to be used again.
+
+    Returns:
+        [K + 1, ...] The rows, and then one spare row.
     """
     if buffer is None:
         buffer = jnp.zeros((len(rows) + 1, *rows.shape[1:]), rows.dtype)
@@ -58,18 +65,18 @@ def on_one_thread(rows: jax.Array, buffer: jax.Array | None = None) -> jax.Array
 
 
 def positions(array: jax.Array, dtype: Any = jnp.int32) -> jax.Array:
-    """Each element's index along the last axis."""
+    """Returns each element's index along the last axis, in the shape of the array."""
     return jax.lax.broadcasted_iota(dtype, array.shape, array.ndim - 1)
 
 
 def is_at(index: Int[Array, "*batch"], count: int) -> Bool[Array, "*batch count"]:
-    """One-hot. An index out of range, which a gather would wrap or clip, is nowhere."""
+    """Returns a one-hot mask. An index out of range gives a row with no true entry."""
     index = jnp.asarray(index, jnp.int32)[..., None]
     return index == jax.lax.broadcast_to_rank(jnp.arange(count, dtype=jnp.int32), index.ndim)
 
 
 def broadcasting(function: Function) -> Function:
-    """Marks a formula that broadcasts by design, for users whose JAX forbids that by default."""
+    """Lets a function broadcast across ranks, even where the user's JAX settings forbid that."""
 
     @functools.wraps(function)
     def allowed(*given: Any, **named: Any) -> Any:
@@ -80,18 +87,18 @@ def broadcasting(function: Function) -> Function:
 
 
 def gather_rows(tree: PyTree, index: jax.Array) -> PyTree:
-    """``gather`` on every leaf."""
+    """Applies ``gather`` to every leaf of a pytree."""
     return jax.tree.map(lambda leaf: gather(leaf, index), tree)
 
 
 def all_elements(test: Callable[[jax.Array], jax.Array], rows: PyTree) -> Bool[Array, "K"]:
-    """Whether each row of a pytree passes a test in every one of its elements."""
+    """Returns whether each row of a pytree passes a test in every one of its elements."""
     flags = (test(leaf).all(axis=tuple(range(1, leaf.ndim))) for leaf in jax.tree.leaves(rows))
     return functools.reduce(jnp.logical_and, flags, jnp.bool_(True))
 
 
 def reaches(mean: jax.Array, goal: jax.Array) -> jax.Array:
-    """``mean >= goal``, but for rounding: ten returns of 0.7 add up to less than 7."""
+    """Returns ``mean >= goal``, allowing for rounding: ten returns of 0.7 sum to under 7."""
     return mean >= goal - 1e-5 * abs(goal)
 
 
@@ -104,7 +111,7 @@ def as_rows(array: Shaped[Array, "N"], width: int, fill: float) -> Shaped[Array,
 def set_last(
     array: Shaped[Array, "N"], index: Int[Array, "K"], values: Shaped[Array, "K"]
 ) -> Shaped[Array, "N"]:
-    """A scatter in which the last of a repeated index wins. An index of N or more is dropped."""
+    """Writes values at indices. The last of a repeated index wins; one of N or more is dropped."""
     votes, winning = vote(array, index, values)
     return votes.at[index].set(winning, mode="drop")
 
@@ -112,10 +119,14 @@ def set_last(
 def vote(
     array: Shaped[Array, "N"], index: Int[Array, "K"], values: Shaped[Array, "K"]
 ) -> tuple[Shaped[Array, "N"], Shaped[Array, "K"]]:
-    """Gives each row the value of the last row with its index, and leaves junk in those slots.
+    """Resolves repeated indices before a scatter, in favour of the last row.
 
-    XLA's scatter has no defined winner. So the rows first hold a vote in the slots that they are
-    about to overwrite, which needs no sort and no second array of size N.
+    XLA's scatter has no defined winner. So each row first writes its number, by ``max``, into the
+    slot that it is about to overwrite. That needs no sort and no second array of size N.
+
+    Returns:
+        The array, with junk in the slots at ``index``; and for each row, the value of the last row
+        that has the same index.
     """
     if len(index) > MAX_ROWS:
         raise ValueError(
@@ -128,7 +139,7 @@ def vote(
 
 
 def is_last(index: Int[Array, "K"], size: int) -> Bool[Array, "K"]:
-    """Whether no later row has the same index. Meaningless for an index of ``size`` or more."""
+    """Marks the rows whose index no later row has. Meaningless for an index from ``size`` up."""
     rows = jnp.arange(len(index), dtype=jnp.int32)
     return gather(jnp.zeros(size, jnp.int32).at[index].max(rows, mode="drop"), index) == rows
 
@@ -151,19 +162,22 @@ def reduce_jointly(
 
 
 def row_sums(*matrices: jax.Array) -> list[jax.Array]:
-    """Sums the last axis of each, jointly. Masks are counted."""
+    """Sums the last axis of each matrix, all in one pass. A mask's true entries are counted."""
     numbers = (m.astype(jnp.int32) if m.dtype == bool else m for m in matrices)
     return reduce_jointly(*((jnp.add, 0, m) for m in numbers))
 
 
 def squared_distances(points: Float[Array, "K D"], others: Float[Array, "D N"]) -> jax.Array:
-    """[K, N]. Spelled out, the sum is one kernel, and ten times faster on CPU than a reduction."""
+    """Returns the [K, N] squared Euclidean distances between two sets of points.
+
+    The sum over D is spelled out, which makes one kernel, ten times faster on CPU than a reduction.
+    """
     squares = ((a[:, None] - b[None]) ** 2 for a, b in zip(points.T, others, strict=True))
     return functools.reduce(jnp.add, squares)
 
 
 def first_true(mask: Bool[Array, "... N"]) -> tuple[jax.Array, jax.Array]:
-    """The index of the first true entry on the last axis, or N, and how many are true."""
+    """Returns the index of the first true entry on the last axis (or N), and how many are true."""
     size = mask.shape[-1]
     index = jnp.where(mask, jnp.arange(size, dtype=jnp.int32), size)
     first, count = reduce_jointly((jnp.minimum, size, index), (jnp.add, 0, mask.astype(jnp.int32)))
@@ -172,9 +186,10 @@ def first_true(mask: Bool[Array, "... N"]) -> tuple[jax.Array, jax.Array]:
 
 @jax.jit
 def count_at_most(table: Shaped[Array, "N"], queries: jax.Array) -> jax.Array:
-    """How many entries of a sorted table are at most each query.
+    """Counts the entries of a sorted table that are at most each query.
 
-    A binary search with one gather a step, several times faster than ``jnp.searchsorted`` on CPU.
+    This binary search has one gather a step, and is several times faster than ``jnp.searchsorted``
+    on CPU.
     """
     steps: list[int] = []
     while (remaining := len(table) - sum(steps)) > 0:
@@ -187,7 +202,7 @@ def count_at_most(table: Shaped[Array, "N"], queries: jax.Array) -> jax.Array:
 
 
 class TrueIndex(Node):
-    """Finds the k-th true entry of a mask.
+    """An index over a mask, which finds its k-th true entry.
 
     The mask is packed into words, so the running sum, which dominates ``jnp.nonzero``, is 32
     times shorter.
@@ -206,14 +221,18 @@ class TrueIndex(Node):
         return self.ends[-1]
 
     def nth(self, k: Int[Array, "K"]) -> Int[Array, "K"]:
-        """The position of true entry ``k``, from 0. Meaningless unless ``0 <= k < count``."""
+        """Returns the position of true entry ``k``, for ``0 <= k < count``; otherwise junk."""
         row = count_at_most(self.ends, k)
         word = gather(self.words, row)
         return row * WORD + nth_bit(word, k - gather(self.ends, row) + _count_bits(word))
 
 
 def spread_of(mask: Bool[Array, "K"], most: int) -> tuple[Int[Array, "most"], Int[Array, ""]]:
-    """The true rows, or if there are more than ``most`` an even spread of them; and how many."""
+    """Picks up to ``most`` true rows of a mask, evenly spaced among them if there are more.
+
+    Returns:
+        The indices of the picked rows, followed by meaningless padding; and how many were picked.
+    """
     index, most = TrueIndex.of(mask), min(most, len(mask))
     stride = jnp.maximum(jnp.float32(index.count) / most, 1)
     ranks = jnp.int32(jnp.arange(most, dtype=jnp.float32) * stride)
@@ -221,13 +240,13 @@ def spread_of(mask: Bool[Array, "K"], most: int) -> tuple[Int[Array, "most"], In
 
 
 def pack_bits(mask: Bool[Array, "... 32"]) -> UInt32[Array, "..."]:
-    """One word for each row of a mask, whose first entry is the lowest bit."""
+    """Packs each row of a mask into one word, with the first entry as the lowest bit."""
     bits = mask.astype(jnp.uint32) << positions(mask, jnp.uint32)
     return bits.sum(axis=-1, dtype=jnp.uint32)
 
 
 def nth_bit(words: UInt32[Array, "K"], k: Int[Array, "K"]) -> Int[Array, "K"]:
-    """The position of each word's set bit ``k``, from 0."""
+    """Returns the position of set bit ``k`` in each word, counting both from 0."""
     from_here = _count_bits(words) - k  # Set bits at or above the one we want.
     bit = jnp.zeros_like(words)
     for step in (16, 8, 4, 2, 1):
@@ -240,22 +259,22 @@ def _count_bits(words: jax.Array) -> jax.Array:
 
 
 def reduce_short(combine: Any, values: jax.Array) -> jax.Array:
-    """On CPU a reduction over a short last axis is far slower than the same sum spelled out."""
+    """Reduces a short last axis by a ufunc, term by term, which a CPU does far faster."""
     if values.shape[-1] > 8:
         return combine.reduce(values, axis=-1)
     return functools.reduce(combine, jnp.unstack(values, axis=-1))
 
 
 def pick_short(values: Float[Array, "*batch n"], index: Int[Array, "*batch"]) -> jax.Array:
-    """One entry of each row, by a mask. A gather's gradient would be a scatter."""
+    """Picks one entry of each row by a mask, since a gather's gradient would be a scatter."""
     chosen = is_at(index, values.shape[-1])
     return reduce_short(jnp.add, jnp.where(chosen, values, 0))
 
 
 def inverse_of_positive(matrix: Float[Array, "N N"]) -> Float[Array, "N N"]:
-    """Of a small positive definite matrix, by sweeping its pivots, which needs no search for them.
+    """Inverts a small positive definite matrix by the sweep operator, with no pivot search.
 
-    Two batched LAPACK calls in one program can deadlock a machine with two cores.
+    This avoids LAPACK, since two batched LAPACK calls in one program can deadlock two cores.
     """
 
     def sweep(i: jax.Array, rows: jax.Array) -> jax.Array:

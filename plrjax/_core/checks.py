@@ -21,12 +21,12 @@ SMALLEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32
 
 
 def is_concrete(value: Any) -> bool:
-    """Whether the value can be read now, and not only when the compiled program runs."""
+    """Returns whether a value can be read now, and not only when the compiled program runs."""
     return not isinstance(value, jax.core.Tracer)
 
 
 def plain(value: Any) -> Any:
-    """A NumPy scalar, or an array with no axes, as Python's own. Anything else stays as it is."""
+    """Converts a concrete array with no axes to a Python scalar, and leaves other values alone."""
     is_array = isinstance(value, np.generic | np.ndarray | jax.Array) and is_concrete(value)
     return value.item() if is_array and not value.shape else value
 
@@ -44,13 +44,13 @@ def size(name: str, value: Any, minimum: int = 1, maximum: int = 2**30) -> None:
 
 
 def count(name: str, value: Any, minimum: int = 1, maximum: int = 2**30) -> int:
-    """``size``, for an argument. It returns an ``int``, as a NumPy integer's products overflow."""
+    """Checks as ``size`` does, and returns an ``int``, since NumPy integers can overflow."""
     size(name, value := plain(value), minimum, maximum)
     return int(value)
 
 
 def plain_fields(frozen: Any) -> None:
-    """Makes ``plain`` the NumPy numbers of a frozen dataclass that is static under ``jit``."""
+    """Converts the NumPy scalars in a frozen dataclass to Python's, so that it can be static."""
     for name, value in vars(frozen).items():
         if isinstance(value, np.generic | np.ndarray) and (number := plain(value)) is not value:
             object.__setattr__(frozen, name, number)
@@ -63,7 +63,7 @@ def flag(name: str, value: Any) -> None:
 
 
 def _numbers(name: str, value: Any) -> np.ndarray:
-    """The numbers in a hyperparameter: one, several for a sweep, or none while it is traced."""
+    """Returns a hyperparameter's numbers: one, several for a sweep, or none while it is traced."""
     if not is_concrete(value):
         return np.empty(0)
     if not isinstance(value, numbers.Real | np.ndarray | jax.Array) or isinstance(value, bool):
@@ -80,7 +80,7 @@ def positive(name: str, value: Any) -> None:
     if not np.all((values > 0) & (values < math.inf)):
         raise ValueError(f"{name} must be positive and finite, got {value}")
     if np.any(values < SMALLEST):
-        raise ValueError(f"{name} must be at least {SMALLEST:.1e}, or float32 has 0, got {value}")
+        raise ValueError(f"{name} must be at least {SMALLEST:.1e} to fit a float32, got {value}")
 
 
 def non_negative(name: str, value: Any) -> None:
@@ -103,7 +103,7 @@ def within(name: str, value: Any, low: Any = -math.inf, high: Any = math.inf) ->
 
 
 def pair(name: str, value: Any, meaning: str) -> tuple[Any, Any]:
-    """Returns two finite numbers."""
+    """Requires two finite numbers, and returns them. ``meaning`` describes them in the error."""
     try:
         first, second = value
     except (TypeError, ValueError):
@@ -114,6 +114,7 @@ def pair(name: str, value: Any, meaning: str) -> tuple[Any, Any]:
 
 
 def return_range(value: Any) -> tuple[Any, Any]:
+    """Requires a pair ``(low, high)`` with low below high, and returns it."""
     low, high = pair("return_range", value, "(low, high)")
     if is_concrete(low) and is_concrete(high) and np.any(np.asarray(low) >= high):
         raise ValueError(f"return_range must go from low to high, got {low} and {high}")
@@ -138,7 +139,7 @@ def one_of(name: str, value: Any, options: Iterable[str]) -> None:
 
 
 def describe_character(character: str) -> str:
-    """For messages: ``U+00A0 (no-break space)``."""
+    """Names a character for a message, as in ``U+00A0 (no-break space)``."""
     return f"U+{ord(character):04X} ({unicodedata.name(character, 'a control code').lower()})"
 
 
@@ -156,7 +157,7 @@ def instance(name: str, value: Any, kind: type) -> None:
 
 
 def state(value: Any, kind: type[Kind], owner: str) -> Kind:
-    """Returns a state, if it is of the kind that its owner's ``init`` makes."""
+    """Requires a state of the class that its owner's ``init`` makes, and returns it."""
     if not isinstance(value, kind):
         raise TypeError(f"state must come from {owner}.init, got {type(value).__name__}")
     return value
@@ -232,7 +233,7 @@ def rows_like(name: str, rows: Any, store: Any, *batch: int) -> Any:
 
 
 def unwrapped(name: str, value: Any, dtype: Any) -> Any:
-    """Casts NumPy integers to another integer dtype. JAX would wrap them around without a word."""
+    """Casts NumPy integers to another integer dtype, and raises where JAX would wrap them."""
     if not isinstance(value, np.ndarray | np.generic):
         return value
     value = np.asarray(value)
@@ -244,11 +245,13 @@ def unwrapped(name: str, value: Any, dtype: Any) -> Any:
 
 
 def does_not_fit(name: str, value: Any, dtype: Any) -> ValueError:
+    """Returns the error for an integer that the stored dtype cannot hold."""
     hint = "; seeds fit np.uint32, and 64 bits need jax_enable_x64" if abs(value) >= 2**31 else ""
     return ValueError(f"{name} holds {value}, which does not fit the stored {dtype}{hint}")
 
 
 def _fits(source: Any, target: Any) -> bool:
+    """Returns whether every value of the dtype ``source`` survives a cast to ``target``."""
     keys = any(jnp.issubdtype(dtype, jax.dtypes.extended) for dtype in (source, target))
     if not keys and jnp.issubdtype(source, jnp.integer) and jnp.issubdtype(target, jnp.floating):
         return jnp.iinfo(source).max <= 2 ** (jnp.finfo(target).nmant + 1)  # NumPy is laxer.

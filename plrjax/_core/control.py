@@ -17,7 +17,7 @@ Tree = TypeVar("Tree")
 
 
 def select(where: jax.Array, on_true: Tree, on_false: Tree) -> Tree:
-    """``jnp.where`` over two pytrees, with the mask on their leading axes."""
+    """Applies ``jnp.where`` to two pytrees, with the mask on their leading axes."""
 
     def pick(a: jax.Array, b: jax.Array) -> jax.Array:
         return jnp.where(jnp.expand_dims(where, range(where.ndim, jnp.ndim(a))), a, b)
@@ -36,7 +36,7 @@ def put(tree: Tree, index: jax.Array, rows: Tree) -> Tree:
 
 
 def repeated(tree: Tree, count: int) -> Tree:
-    """That many copies of every leaf, along a new leading axis."""
+    """Stacks ``count`` copies of every leaf along a new leading axis."""
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *jnp.shape(leaf))), tree)
 
 
@@ -46,15 +46,16 @@ def strongly_typed(tree: Tree) -> Tree:
 
 
 def kind_of_number(leaf: ArrayLike) -> int:
-    """0 for flags, 1 for integers and 2 for floats. Each kind can hold those before it."""
+    """Returns 0 for booleans, 1 for integers and 2 for floats. Each kind can hold those below."""
     return sum(jnp.issubdtype(jnp.result_type(leaf), kind) for kind in (jnp.number, jnp.inexact))
 
 
 def promoted(first: Tree, step: Callable[[Tree], Tree]) -> Tree:
-    """The first carry of a loop, with each integer that the steps turn into a float made one.
+    """Returns a loop's first carry, with each integer that ``step`` makes a float cast to float.
 
     A reset often stores a bare ``0`` for a total that steps add floats to. ``lax.scan`` allows
-    that, but ``strongly_typed`` would fix it as an integer. ``step`` is traced, if there is one.
+    that, but ``strongly_typed`` would fix the total as an integer. ``step`` is traced only if the
+    carry has such a weakly typed integer.
     """
     leaves, structure = jax.tree.flatten(first)
     if not any(jax.typeof(x).weak_type and kind_of_number(x) == 1 for x in leaves):
@@ -68,15 +69,17 @@ def promoted(first: Tree, step: Callable[[Tree], Tree]) -> Tree:
     ]
     if all(map(operator.is_, cast, leaves)):
         return first
-    return promoted(jax.tree.unflatten(structure, cast), step)  # A leaf may pass its kind on.
+    return promoted(
+        jax.tree.unflatten(structure, cast), step
+    )  # A new float may promote another leaf.
 
 
 def when(needed: jax.Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:
     """Returns ``change(value)`` if ``needed``, else ``value``.
 
-    Under vmap, ``change`` runs only if some row needs it. A plain ``lax.cond`` would run it
-    always. So would a ``while_loop`` of zero or one turns: XLA hoists out of it whatever does not
-    depend on the carry.
+    Under vmap, ``change`` runs only if some row needs it. A plain ``lax.cond`` would always run
+    ``change``. So would a ``while_loop`` of zero or one turns, since XLA hoists out of the loop
+    whatever does not depend on the carry.
     """
     if checks.is_concrete(needed) and not needed:
         return value  # Outside jit, the branch would be compiled for nothing.
@@ -86,10 +89,10 @@ def when(needed: jax.Array, change: Callable[[Tree], Tree], value: Tree) -> Tree
 
 
 def when_or_masked(needed: jax.Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:
-    """``when``, for a ``change`` that may cost an accelerator less than asking the host about it.
+    """Does as ``when``, but spares an accelerator the wait for the host if ``change`` is light.
 
-    There, a light change is always made, and masked. A heavy one, such as the reset of an
-    environment that generates a world, is still skipped.
+    An accelerator always makes a light change, and masks it. A heavy change, such as the reset of
+    an environment that generates a world, is still skipped.
     """
     if checks.is_concrete(needed):
         return when(needed, change, value)
@@ -102,7 +105,7 @@ def when_or_masked(needed: jax.Array, change: Callable[[Tree], Tree], value: Tre
 
 @custom_vmap
 def in_any_row(flag: jax.Array) -> jax.Array:
-    """The flag; under vmap, one unbatched flag that is true if it is in any row."""
+    """Returns the flag; or under vmap, one unbatched flag that is true if any row's flag is."""
     return flag
 
 

@@ -21,7 +21,14 @@ class Counter(Node):
 
     @classmethod
     def zeros(cls, shape: tuple[int, ...] = ()) -> Self:
-        """Counts of 0. ``counter + amount`` counts on."""
+        """Makes a counter at 0. ``counter + amount`` then returns one that has counted on.
+
+        Args:
+            shape: The shape of the array of counts; by default, a single count.
+
+        Returns:
+            A counter whose counts are all 0.
+        """
         return cls(jnp.zeros(shape, jnp.uint32), jnp.zeros(shape, jnp.uint32))
 
     def __add__(self, amount: "ArrayLike | Counter") -> Self:
@@ -38,7 +45,11 @@ class Counter(Node):
         return (int(self.high) << 32) + int(self.low)
 
     def as_float(self) -> jax.Array:
-        """The count as a float32: exact up to 2**24, rounded beyond."""
+        """Converts the count to a float, which also works under ``jit``.
+
+        Returns:
+            A float32 array of the counter's shape, exact up to 2**24 and rounded beyond.
+        """
         return self.high.astype(jnp.float32) * 2.0**32 + self.low.astype(jnp.float32)
 
 
@@ -49,6 +60,6 @@ def tally(count: jax.Array, events: jax.Array) -> jax.Array:
 
 
 def share_of(total: int, share: jax.Array) -> jax.Array:
-    """The fewest that make up a share of a total: 3 of 10 reach 0.3, however that is rounded."""
+    """Returns the fewest items that make up a share of a total: 3 of 10 for a rounded 0.3."""
     needed = jnp.ceil(share * (total * (1 - 2e-7))).astype(jnp.int32)
     return jnp.where(share < 1, needed, total)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 
 class ConfigError(ValueError):
-    """An option, a folder or a file cannot be used. Nothing was trained."""
+    """The error for an option, a folder or a file that cannot be used. Nothing was trained."""
 
 
 class RunStopped(RuntimeError):
-    """A run stopped early. Its last good checkpoint is kept.
+    """The error of a run that stopped early. The run's last good checkpoint is kept.
 
     Attributes:
         reason: ``"sigterm"``, ``"nan"``, or ``"files"`` for a failed write or a damaged log.
@@ -31,7 +31,7 @@ def refusing(prefix: str = "") -> Iterator[None]:
 
 @contextlib.contextmanager
 def blaming(option: str, name: str) -> Iterator[None]:
-    """The user's code may raise anything."""
+    """Turns any error from the user's code into a ``ConfigError`` that names the option."""
     try:
         yield
     except ConfigError:
@@ -42,7 +42,7 @@ def blaming(option: str, name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def needing(extra: str) -> Iterator[None]:
-    """Around the imports of an optional package."""
+    """Adds the command that installs an extra to the error of a failed optional import."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -13,12 +13,12 @@ from plrjax._core.types import Key, PyTree
 
 
 def plain(nest: PyTree) -> PyTree:
-    """With every mapping a dict, so that nests of the same names have the same structure."""
+    """Returns the nest with every mapping a dict, so that equal names give equal structures."""
     return _rebuilt(nest, dict)
 
 
 def frozen(nest: PyTree) -> PyTree:
-    """With every mapping hashable, so that the nest can be static under jit."""
+    """Returns the nest with every mapping hashable, so that the nest can be static under jit."""
     return _rebuilt(nest, FrozenDict)
 
 
@@ -34,14 +34,15 @@ def parts(nest: PyTree, name: str = "") -> dict[str, Any]:
 
 
 def build(nest: PyTree, values: list[Any]) -> PyTree:
-    """A plain nest of the same form, with the values in the order of ``parts``."""
+    """Returns a plain nest of the same form, filled with values in the order of ``parts``."""
     return _structure(nest).unflatten(values)
 
 
 def each(function: Callable[..., Any], nest: PyTree, **others: PyTree) -> PyTree:
     """Calls a function on each part, and on what the other nests hold in its place.
 
-    Those are passed in order. Their names are for the error if one has another form.
+    The other nests' values are passed by position. Their keywords only name them in the error that
+    is raised if one has another form.
     """
     structure, columns = _structure(nest), [list(parts(nest).values())]
     for name, other in others.items():
@@ -53,12 +54,12 @@ def each(function: Callable[..., Any], nest: PyTree, **others: PyTree) -> PyTree
 
 
 def split(key: Key, nest: PyTree) -> PyTree:
-    """A key for each part. A lone part gets the key itself."""
+    """Splits a key into a nest with one key for each part. A lone part gets the key itself."""
     return key if _is_part(nest) else build(nest, list(jax.random.split(key, len(parts(nest)))))
 
 
 def form(nest: PyTree) -> str:
-    """For messages: ``{'a': *, 'b': (*, *)}``."""
+    """Describes a nest's structure for a message, as in ``{'a': *, 'b': (*, *)}``."""
     return str(_structure(nest)).removeprefix("PyTreeDef(").removesuffix(")")
 
 
@@ -77,12 +78,12 @@ def check(name: str, nest: PyTree, kind: Any, needed: str) -> None:
 
 
 def field(record: PyTree, name: str) -> PyTree:
-    """A mapping's key or an object's attribute; ``None`` if it has none of that name."""
+    """Returns a mapping's item or an object's attribute, or ``None`` if it has no such name."""
     return record.get(name) if isinstance(record, Mapping) else getattr(record, name, None)
 
 
 def with_fields(record: PyTree, changes: dict[str, PyTree]) -> PyTree:
-    """A copy of a mapping, a named tuple or a dataclass."""
+    """Returns a copy of a mapping, a named tuple or a dataclass, with some fields changed."""
     if isinstance(record, Mapping):
         return type(record)({**record, **changes})  # type: ignore[call-arg]
     if dataclasses.is_dataclass(record):

@@ -1,6 +1,6 @@
 """The choice between a routine for CPUs and its twin for accelerators, and loops that make it.
 
-On a CPU, a turn of a loop and a branch cost next to nothing, and compiling is dear. On a GPU,
+On a CPU, a turn of a loop and a branch cost next to nothing, and compiling is costly. On a GPU,
 each turn launches its kernels anew, and each test of a ``while_loop`` or a ``cond`` copies a flag
 to the host and waits for it.
 """
@@ -33,8 +33,8 @@ def by_platform(
 ) -> Result:
     """Calls the function that suits the platform being compiled for. Both give the same result.
 
-    Only that one is compiled, but both are traced. So what they share should be under ``jax.jit``,
-    which traces it once.
+    Only one function is compiled, but both are traced. So the code that they share should be under
+    ``jax.jit``, which traces it once.
     """
     if as_accelerator.value:
         return on_accelerator(*arguments)
@@ -44,7 +44,7 @@ def by_platform(
 def short_scan(
     step: Callable[[Carry, Any], tuple[Carry, PyTree]], first: Carry, rows: PyTree
 ) -> tuple[Carry, PyTree]:
-    """``lax.scan`` for a few small turns. On an accelerator they are unrolled, and so fused."""
+    """Runs ``lax.scan`` over a few small steps, which an accelerator unrolls and so fuses."""
     scan = functools.partial(jax.lax.scan, step)
     return by_platform(scan, functools.partial(scan, unroll=True), first, rows)
 
@@ -52,9 +52,9 @@ def short_scan(
 def long_scan(
     step: Callable[[Carry, Any], tuple[Carry, PyTree]], first: Carry, rows: PyTree
 ) -> tuple[Carry, PyTree]:
-    """``lax.scan``. An accelerator takes as many steps a turn as are ``LIGHT`` together.
+    """Runs ``lax.scan``, which an accelerator unrolls in blocks of up to ``LIGHT`` operations.
 
-    A turn writes its results once, so this halves the kernels of a small policy's rollout.
+    A block writes its results once, so this halves the kernels of a small policy's rollout.
     """
     step, length = jax.jit(step), len(jax.tree.leaves(rows)[0])
     row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), rows)
@@ -69,7 +69,7 @@ def long_scan(
 def while_in_blocks(
     goes_on: Callable[[Carry], jax.Array], turn: Callable[[Carry], Carry], first: Carry, size: int
 ) -> Carry:
-    """``lax.while_loop``. An accelerator takes ``size`` turns before each wait for its test.
+    """Runs ``lax.while_loop``. An accelerator tests the condition only every ``size`` turns.
 
     Turns past the end are masked, so ``turn`` must be safe to call on the last carry.
     """
@@ -91,9 +91,9 @@ def while_in_blocks(
 
 
 def num_operations(program: object) -> float:
-    """Those of a traced program, in all its turns and along its longest branches.
+    """Counts a traced program's operations, over all its loops' turns and its longest branches.
 
-    They are infinite if it has a ``while_loop``, a callback or any other effect.
+    The count is infinite if the program has a ``while_loop``, a callback or any other effect.
     """
     if isinstance(program, tuple):
         return max(map(num_operations, program), default=0)

@@ -19,14 +19,17 @@ Combine = Callable[[Tree, Tree], Tree]
 
 
 def accumulate(combine: Combine, values: Tree, follows: jax.Array, reverse: bool = False) -> Tree:
-    """Along the first axis, ``y[t] = combine(y[t - 1], values[t]) if follows[t] else values[t]``.
+    """Computes running totals along the first axis, which start again with each segment.
+
+    ``y[t] = combine(y[t - 1], values[t]) if follows[t] else values[t]``
 
     A CPU takes the T steps one by one, and an accelerator takes log T passes over all of them.
 
     Args:
         combine: An associative function of an earlier and a later element.
         values: A pytree of [T, ...] arrays.
-        follows: A mask over their leading axes. That of the first step is not read.
+        follows: A mask over the leading axes of ``values``, true where a step continues the segment
+            of the step before. The first step's entry is not read.
         reverse: Whether to start from the last step, with ``t + 1`` in place of ``t - 1``.
     """
     first = len(follows) - 1 if reverse else 0
@@ -40,7 +43,7 @@ def accumulate(combine: Combine, values: Tree, follows: jax.Array, reverse: bool
 
     def by_doubling(values: Tree, follows: jax.Array) -> Tree:
         def double(carry: tuple[Tree, jax.Array], distance: jax.Array) -> tuple[tuple, None]:
-            """Each total covers ``distance`` steps, and ``reaches`` if its segment has more."""
+            """Doubles the steps in each total. ``reaches`` marks totals whose segment has more."""
             totals, reaches = carry
             earlier, further = jax.tree.map(lambda x: _rolled(x, distance), carry)
             return (select(reaches, combine(earlier, totals), totals), reaches & further), None
@@ -53,7 +56,7 @@ def accumulate(combine: Combine, values: Tree, follows: jax.Array, reverse: bool
 
 
 def _rolled(array: jax.Array, distance: jax.Array) -> jax.Array:
-    """``jnp.roll``, for a distance up to the length, without its arithmetic to trace."""
+    """Does ``jnp.roll`` for a distance up to the length, with less arithmetic to trace."""
     twice = jnp.concatenate([array, array])
     return jax.lax.dynamic_slice_in_dim(twice, len(array) - distance, len(array))
 
@@ -61,16 +64,17 @@ def _rolled(array: jax.Array, distance: jax.Array) -> jax.Array:
 def decayed(
     earlier: tuple[jax.Array, Tree], later: tuple[jax.Array, Tree]
 ) -> tuple[jax.Array, Tree]:
-    """For ``accumulate``: each (factor, amount) multiplies the total so far, and adds to it."""
+    """Combines (factor, amount) pairs for ``accumulate``: ``total = factor * total + amount``."""
     factor, amount = later
     return earlier[0] * factor, jax.tree.map(lambda a, b: factor * a + b, earlier[1], amount)
 
 
 class Grouped(NamedTuple):
-    """Rows sorted by an integer label. Those with the same label keep their order.
+    """Rows sorted by an integer label. Rows with the same label keep their order.
 
     Attributes:
-        rows: Where each came from.
+        labels: The labels, in rising order.
+        rows: Each sorted row's index before sorting.
     """
 
     labels: Int[Array, "K"]
@@ -86,5 +90,5 @@ class Grouped(NamedTuple):
         return jnp.pad(self.labels[1:] == self.labels[:-1], (1, 0))
 
     def at_ends(self, otherwise: int) -> Int[Array, "K"]:
-        """Each label at its last row, and ``otherwise`` at the others."""
+        """Returns each label at the last row that has it, and ``otherwise`` at the other rows."""
         return jnp.where(jnp.roll(self.follows, -1), otherwise, self.labels)

@@ -1,4 +1,4 @@
-"""Distinct draws from a long list, in a time that does not grow with it: the best of a few."""
+"""Distinct draws from a long list in constant time, by taking the best of a few candidates."""
 
 from typing import NamedTuple, Self
 
@@ -13,10 +13,12 @@ from plrjax.sampling.draws import highest
 
 
 class Candidates(NamedTuple):
-    """Distinct entries of a list, of which the first ``num_in_play`` are in play.
+    """Distinct entries of a list, from which the best are then drawn.
 
     Attributes:
-        where: The rows that are to be drawn.
+        entries: The candidates' indices in the list, padded to a static length.
+        num_in_play: How many of the first ``entries`` are candidates, and not padding.
+        where: The rows of the draw that need an entry.
     """
 
     entries: Int[Array, "C"]
@@ -25,9 +27,10 @@ class Candidates(NamedTuple):
 
     @classmethod
     def of(cls, key: Key, size: int, where: Bool[Array, "n"], per_row: int) -> Self:
-        """One from each of as many stretches of the list as are needed, or else the whole list.
+        """Picks ``per_row`` candidates for each unmasked row, or the whole list if that is shorter.
 
-        The stretches start at a random place, so every entry has the same chance.
+        The list is cut into equal stretches, and each gives one candidate. The stretches start at a
+        random place, so every entry has the same chance.
         """
         checks.size("num_candidates times the number of draws", per_row * len(where), maximum=2**24)
         count = (per_row * where.sum(dtype=jnp.int32)).clip(1, size)
@@ -39,7 +42,7 @@ class Candidates(NamedTuple):
         return positions(self.entries) < self.num_in_play
 
     def best(self, merits: Float[Array, "C"]) -> Int[Array, "n"]:
-        """An entry for each row. They repeat only if the list is shorter than the draw."""
+        """Gives each row one of the entries of highest merit. Only too short a list repeats any."""
         ranked = highest(len(self.where), jnp.fmax(merits, -1e30), self.in_play)
         rank = (jnp.cumsum(self.where, dtype=jnp.int32) - 1).clip(0) % self.num_in_play
         return gather(self.entries, gather(ranked, rank))

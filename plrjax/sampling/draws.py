@@ -24,7 +24,7 @@ def with_replacement(
     uniform_pool: Bool[Array, "N"],
     weighted_share: Float[Array, ""],
 ) -> Int[Array, "n"]:
-    """Independent draws. ``weights`` sum to 1, or are all 0 if that pool is empty."""
+    """Makes n independent draws. ``weights`` sum to 1, or are all 0 if that pool is empty."""
     count = jnp.sum(uniform_pool, dtype=jnp.int32).astype(jnp.float32)
     share = jnp.where(count == 0, 1, jnp.where(weights.max() > 0, weighted_share, 0))
     tree = SumTree.from_values(jnp.where(uniform_pool, (1 - share) / count, share * weights))
@@ -39,7 +39,7 @@ def without_replacement(
     uniform_pool: Bool[Array, "N"],
     weighted_share: Float[Array, ""],
 ) -> Int[Array, "n"]:
-    """Distinct draws, distributed as if each were removed before the next (Gumbel top-k)."""
+    """Makes n distinct draws, as if each were removed before the next (Gumbel top-k)."""
     noise_key, coin_key = jax.random.split(key)
     noise = jax.random.gumbel(noise_key, log_weights.shape, jnp.float32)  # The pools are disjoint.
     weighted = highest(n, _relative(log_weights, weighted_pool) + noise, weighted_pool)
@@ -58,7 +58,7 @@ def without_replacement(
 
 
 def uniform(key: Key, n: int, pool: Bool[Array, "N"], replace: bool) -> Int[Array, "n"]:
-    """Uniform draws from a single pool."""
+    """Makes n uniform draws from a single pool."""
     if not replace:
         return highest(n, jax.random.gumbel(key, pool.shape, jnp.float32), pool)
     index = TrueIndex.of(pool)
@@ -67,16 +67,17 @@ def uniform(key: Key, n: int, pool: Bool[Array, "N"], replace: bool) -> Int[Arra
 
 
 def restrict(log_weights: Float[Array, "N"], pool: Bool[Array, "N"]) -> Float[Array, "N"]:
-    """Weights normalised over the pool, and uniform over it if it has no mass."""
+    """Returns the weights normalised over the pool, or uniform over it if it has no mass."""
     return jax.nn.softmax(_relative(log_weights, pool), where=pool)
 
 
 def highest(n: int, keys: Float[Array, "N"], pool: Bool[Array, "N"]) -> Int[Array, "n"]:
-    """The n entries of the pool with the highest keys, best first, padded with -1."""
+    """Returns the n entries of the pool with the highest keys, best first, padded with -1."""
     k = min(n, len(keys))
     best, index = jax.lax.top_k(jnp.where(pool, keys, -jnp.inf), k)
     return jnp.pad(jnp.where(best > -jnp.inf, index, -1), (0, n - k), constant_values=-1)
 
 
 def _relative(log_weights: jax.Array, pool: jax.Array) -> jax.Array:
+    """Subtracts the pool's largest log-weight, and keeps the results above ``_LOG_FLOOR``."""
     return jnp.fmax(log_weights - jnp.max(jnp.where(pool, log_weights, -jnp.inf)), _LOG_FLOOR)

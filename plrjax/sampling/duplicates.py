@@ -18,7 +18,7 @@ from plrjax.sampling.noise import mix
 
 
 class Hashed(Node):
-    """Stacked rows, with their hashes and a mask of those that count."""
+    """Stacked rows, with their hashes and a mask of the rows that are present."""
 
     rows: PyTree
     hashes: UInt32[Array, "N"]
@@ -29,13 +29,17 @@ class Hashed(Node):
         return cls(rows, _hash(_words(rows)), present)
 
     def find_in(self, *places: "Hashed") -> list[Int[Array, "K"]]:
-        """In each place, for each present row here, the first present row that equals it, or N."""
+        """Looks each present row up in each of some other stacks.
+
+        Returns:
+            For each stack, [K] indices of its first present row that is equal, or N where none is.
+        """
         return _find(self, places)
 
 
 class _Search(NamedTuple):
     found: Int[Array, "K"]
-    start: Int[Array, "K"]  # Where to look on from. It is N once a row is settled.
+    start: Int[Array, "K"]  # The index at which each search goes on, or N once it has ended.
 
 
 @jax.jit
@@ -59,7 +63,7 @@ def _find(wanted: Hashed, places: tuple[Hashed, ...]) -> list[jax.Array]:
 
 
 def _next_match(among: Hashed, hashes: jax.Array, start: jax.Array) -> jax.Array:
-    """For each hash, the first present row from ``start`` on that has it, or N."""
+    """Returns, for each hash, the first present row from ``start`` on that has it, or N."""
     size = len(among.hashes)
     index = jnp.where(among.present, jnp.arange(size, dtype=jnp.int32), -1)
     if len(hashes) <= MAX_PAIRWISE:
@@ -76,7 +80,7 @@ def _next_match(among: Hashed, hashes: jax.Array, start: jax.Array) -> jax.Array
 
 
 def _words(rows: PyTree) -> UInt32[Array, "K words"]:
-    """All the bits of each row."""
+    """Returns all the bits of each row, as 32-bit words."""
 
     def of_leaf(leaf: jax.Array) -> jax.Array:
         if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):

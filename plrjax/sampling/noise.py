@@ -1,7 +1,7 @@
 """Random arrays for draws, at a tenth of the cost of ``jax.random`` on CPU.
 
-There, threefry is a loop over whole arrays, and takes longer than the draw or the step that it
-serves. So it only splits the keys, and a hash of a key and a counter makes the numbers.
+On CPU, threefry is a loop over whole arrays, and takes longer than the draw or the step that it
+serves. So threefry only splits the keys here, and a hash of a key and a counter makes the numbers.
 """
 
 import math
@@ -15,21 +15,21 @@ from plrjax._core.types import Key
 
 
 def mix(x: jax.Array) -> jax.Array:
-    """A bijection of uint32 in which every bit of the input reaches every bit of the output."""
+    """Hashes uint32 words one to one, so that every input bit affects every output bit."""
     for odd in (0x9E3779B1, 0x85EBCA6B):
         x = (x ^ (x >> 16)) * jnp.uint32(odd)
     return x ^ (x >> 16)
 
 
 def uniform(key: Key, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> jax.Array:
-    """Floats in [0, 1)."""
+    """Draws uniform floats in [0, 1)."""
     if dtype != jnp.float32:
         return jax.random.uniform(key, shape, dtype)
     return (_words(key, shape)[0] >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
 
 
 def below(key: Key, shape: tuple[int, ...], bound: ArrayLike) -> jax.Array:
-    """Integers in [0, bound), and 0 where the bound is 0."""
+    """Draws uniform integers in [0, bound), and gives 0 where the bound is 0."""
     bound = jnp.maximum(bound, 1).astype(jnp.uint32)
     # The lowest 2**32 % bound words would favour small results, and get three more tries.
     word, *spares = _words(key, shape, num_streams=4)
@@ -39,26 +39,27 @@ def below(key: Key, shape: tuple[int, ...], bound: ArrayLike) -> jax.Array:
 
 
 def normal(key: Key, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> jax.Array:
-    """Standard normal floats. No float32 is beyond 5.4."""
+    """Draws standard normal floats. In float32, none is beyond 5.4."""
     if dtype != jnp.float32:
         return jax.random.normal(key, shape, dtype)
     return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, shape) - (1 - 2.0**-24))
 
 
 def waits(key: Key, shape: tuple[int, ...]) -> jax.Array:
-    """Exponential floats. ``argmax(rates / waits)`` is a draw in proportion to a few rates."""
+    """Draws exponential floats. ``argmax(rates / waits)`` is a draw in proportion to the rates."""
     return -jnp.log(jnp.maximum(uniform(key, shape), 2.0**-25))
 
 
 def gumbel(key: Key, shape: tuple[int, ...]) -> jax.Array:
-    """``argmax(logits + gumbel)`` is a draw from the softmax of the logits."""
+    """Draws Gumbel floats. ``argmax(logits + gumbel)`` is a draw from the logits' softmax."""
     return -jnp.log(waits(key, shape))
 
 
 def beta(key: Key, a: jax.Array, b: jax.Array) -> jax.Array:
-    """Beta floats, for vectors of shapes from 1 up, as a ratio of Marsaglia and Tsang's gammas.
+    """Draws from Beta(a, b), for vectors of parameters from 1 up, as a ratio of gammas.
 
-    A try is accepted at least 19 times in 20. A typical value stands in if all three fail.
+    Each gamma comes from Marsaglia and Tsang's rejection method, which accepts at least 19 tries in
+    20. A typical value stands in if all of three tries fail.
     """
 
     def gamma(key: Key, shape: jax.Array) -> jax.Array:
@@ -75,7 +76,7 @@ def beta(key: Key, a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 def _words(key: Key, shape: tuple[int, ...], num_streams: int = 1) -> jax.Array:
-    """[num_streams, *shape]. The first rows of a stream are the same for any number of rows."""
+    """Returns [num_streams, *shape] random words. More rows leave the first rows the same."""
     data = jax.random.key_data(key)
     if data.ndim != 1:
         raise ValueError(f"key must be a single key, got a batch of shape {data.shape[:-1]}")

@@ -18,13 +18,13 @@ _MAX_TABLE = 2**14  # Up to this size, looking a logarithm up beats computing it
 class Ranks(Node):
     """A cache of ranks: 1 is the highest score, and ties share their average rank.
 
-    It remembers the scores that it ranked, so ``refresh`` finds what has changed by itself and
-    the cache cannot fall out of step with its owner.
+    The cache remembers the scores that it ranked, so ``refresh`` finds what has changed by itself
+    and the cache cannot fall out of step with its owner.
 
     Attributes:
         keys: The ranked scores, as integers in the same order.
-        rivals: For entry i, the sum over all j of ``(keys[j] > keys[i]) + (keys[j] >= keys[i])``.
-            That is twice its rank less 1. Being a sum, it can be corrected term by term.
+        rivals: For entry i, the sum over all j of ``(keys[j] > keys[i]) + (keys[j] >= keys[i])``,
+            which is twice the entry's rank less 1. A sum can be corrected term by term.
     """
 
     keys: Int[Array, "N"]
@@ -32,7 +32,7 @@ class Ranks(Node):
 
     @classmethod
     def empty(cls, size: int) -> "Ranks":
-        """Ranks with no entry present."""
+        """Returns the ranks of ``size`` entries of which none is present."""
         return cls(jnp.full(size, _ABSENT, jnp.int32), jnp.full(size, size, jnp.int32))
 
     @classmethod
@@ -62,16 +62,16 @@ class Ranks(Node):
         return _move(self, keys, slots)
 
     def refresh(self, scores: Float[Array, "N"], present: Bool[Array, "N"]) -> "Ranks":
-        """Equals ``Ranks.of(scores, present)``.
+        """Returns the same as ``Ranks.of(scores, present)``, reusing the ranks that are cached.
 
-        If only K scores have changed, a CPU takes O(N log K). An accelerator sorts them all, which
-        saves the waits for the host to learn how many have.
+        If only K scores have changed, a CPU takes O(N log K). An accelerator sorts all the scores,
+        which saves waiting for the host to learn how many have changed.
         """
         return by_platform(_refresh, lambda _, keys: _sort(keys), self, as_keys(scores, present))
 
 
 def as_keys(scores: jax.Array, present: jax.Array) -> jax.Array:
-    """Integers ordered as the scores are. XLA sorts them several times faster than floats."""
+    """Maps scores to integers in the same order, which XLA sorts several times faster."""
     bits = jax.lax.bitcast_convert_type(scores.astype(jnp.float32), jnp.int32)
     magnitude = bits & 0x7FFFFFFF
     return jnp.where(present, jnp.where(bits < 0, -magnitude, magnitude), _ABSENT)
@@ -105,7 +105,7 @@ def _sort(keys: jax.Array) -> Ranks:
 
 
 def ranks_among(table: Int[Array, "N"], keys: Int[Array, "K"]) -> Ranks:
-    """The ranks of some keys among all, which the table has in rising order."""
+    """Returns the ranks of some keys among all keys, which ``table`` has in rising order."""
     at_most = count_at_most(table, jnp.stack([keys, keys - 1]))
     return Ranks(keys, 2 * len(table) - at_most[0] - at_most[1])
 
@@ -120,7 +120,7 @@ def _move(ranks: Ranks, keys: jax.Array, slot: jax.Array) -> Ranks:
 
 
 def _count_pairwise(keys: jax.Array, old: jax.Array, new: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """How each entry's rivals change, and the rivals of the new keys."""
+    """Returns the change in each entry's ``rivals``, and the ``rivals`` of the new keys."""
 
     def rivalry(moved: jax.Array) -> jax.Array:
         return jnp.int32(moved[None] > keys[:, None]) + jnp.int32(moved[None] >= keys[:, None])
@@ -132,7 +132,7 @@ def _count_pairwise(keys: jax.Array, old: jax.Array, new: jax.Array) -> tuple[ja
 def _count_by_search(
     keys: jax.Array, old: jax.Array, new: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """The same counts in O(N log K)."""
+    """Returns the same counts as ``_count_pairwise``, in O(N log K)."""
     # k >= x is k + 1 > x, so one search in a table of k and k + 1 counts both terms of `rivals`.
     old_table, new_table = (
         jax.lax.sort(jnp.concatenate([k, k + 1]), is_stable=False) for k in (old, new)

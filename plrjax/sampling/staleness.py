@@ -10,7 +10,10 @@ from plrjax._core.nodes import Node
 
 
 class Clock(Node):
-    """Stores when each slot was last drawn, not its age, so that a draw changes one entry."""
+    """A count of draws, and the count at which each slot was last drawn.
+
+    Storing that time, and not the slot's age, lets a draw change a single entry.
+    """
 
     now: Counter
     last_drawn: Counter  # [N]
@@ -21,7 +24,7 @@ class Clock(Node):
 
     @property
     def staleness(self) -> Float[Array, "N"]:
-        """Ticks since each slot was last drawn, or since the start."""
+        """The number of draws since each slot was last drawn, or since the start."""
         now = jax.tree.map(lambda word: word[..., None], self.now)
         return (now - self.last_drawn).as_float()
 

@@ -52,7 +52,7 @@ def from_groups(
 
 
 def _row_counts(key: Key, n: jax.Array, sizes: jax.Array, masses: jax.Array) -> Int[Array, "G"]:
-    """The rows of each group and those before it, by systematic sampling."""
+    """Returns the cumulative number of rows that the groups get, by systematic sampling."""
     shares = jnp.cumsum(jnp.float32(sizes) * masses)
     expected = shares * (jnp.float32(n) / shares[-1])
     whole = jnp.floor(expected)
@@ -70,7 +70,7 @@ def _spread(
 ) -> jax.Array:
     """Gives each of ``count`` rows a member from its own slice of ``range(size)``.
 
-    The slices differ in length by up to 1. Shifting them all by a uniform amount evens that out.
+    The slices differ in length by up to 1. Rotating them all by a uniform ``shift`` evens that out.
     """
     width, longer = jnp.divmod(size, jnp.maximum(count, 1))
     start = jnp.where(width > 0, row * width + jnp.minimum(row, longer), row)

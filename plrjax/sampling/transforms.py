@@ -14,10 +14,12 @@ TRANSFORMS = ("constant", "max", "eps_greedy", "rank", "power", "softmax", "topk
 
 
 class Prioritization(Config):
-    """P = (1 - staleness_coef) P_S + staleness_coef P_C, over the entries that are present.
+    """PLR's replay distribution P, over the entries that are present.
 
-    P_S transforms the scores and P_C the staleness. Each is normalised, and is uniform if it has
-    no mass. With no entry present, P is 0 everywhere.
+    ``P = (1 - staleness_coef) P_S + staleness_coef P_C``
+
+    P_S transforms the scores and P_C the staleness. Each is normalised, and is uniform if it has no
+    mass. If no entry is present, P is 0 everywhere.
     """
 
     score_transform: str = static()
@@ -44,20 +46,20 @@ class Prioritization(Config):
         present: Bool[Array, "N"],
         ranks: Ranks | None,
     ) -> Float[Array, "N"]:
-        """P itself. ``ranks`` of the scores, if given, save a sort."""
+        """Returns P. Passing the ``ranks`` of the scores saves a sort."""
         return self.score_term(scores, present, ranks) + self.staleness_term(staleness, present)
 
     def score_term(
         self, scores: Float[Array, "N"], present: Bool[Array, "N"], ranks: Ranks | None
     ) -> Float[Array, "N"]:
-        """(1 - staleness_coef) P_S."""
+        """Returns the first term of P, ``(1 - staleness_coef) P_S``."""
         mass = jnp.where(present, jnp.exp(self._by_score(scores, present, ranks)), 0)
         return _share(mass, 1 - checks.scalar("staleness_coef", self.staleness_coef))
 
     def staleness_term(
         self, staleness: Float[Array, "N"], present: Bool[Array, "N"]
     ) -> Float[Array, "N"]:
-        """staleness_coef P_C."""
+        """Returns the second term of P, ``staleness_coef P_C``."""
         coef = checks.scalar("staleness_coef", self.staleness_coef)
 
         def transformed(_: jax.Array | None = None) -> jax.Array:
@@ -80,7 +82,7 @@ class Prioritization(Config):
         present: Bool[Array, "N"],
         ranks: Ranks | None,
     ) -> Float[Array, "N"]:
-        """log P, which still tells entries apart where P underflows."""
+        """Returns log P, which still tells entries apart where P underflows."""
         coef = checks.scalar("staleness_coef", self.staleness_coef)
         return jnp.logaddexp(
             _log_share(self._by_score(scores, present, ranks), present, 1 - coef),
@@ -103,7 +105,7 @@ class Prioritization(Config):
         present: jax.Array,
         ranks: Ranks | None,
     ) -> jax.Array:
-        """Log-weights relative to the largest, so that no temperature makes them overflow."""
+        """Returns log-weights relative to the largest, so that no temperature overflows them."""
 
         def top(values: jax.Array) -> jax.Array:
             return jnp.max(jnp.where(present, values, -jnp.inf))
@@ -142,6 +144,7 @@ def _count(mask: jax.Array) -> jax.Array:
 
 
 def _share(mass: jax.Array, share: jax.Array) -> jax.Array:
+    """Scales masses so that they sum to ``share``, unless they are all 0."""
     total = mass.sum()
     return mass * jnp.where(total > 0, share / total, 0)
 
@@ -158,7 +161,7 @@ def summarize(
     staleness: Float[Array, "N"],
     present: Bool[Array, "N"],
 ) -> Metrics:
-    """Metrics of the present entries and of P, all 0 if there are none.
+    """Returns metrics of the present entries and of P, which are all 0 if no entry is present.
 
     ``entropy`` is in nats. ``effective_size``, 1 / sum(P**2), is the number of equally likely
     entries that would repeat as often.

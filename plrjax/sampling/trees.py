@@ -40,6 +40,10 @@ class _SegmentTree(Node):
 
     A parent is always recomputed from its children, in one fixed order. So after any writes the
     tree equals a fresh build, bit for bit.
+
+    Attributes:
+        num_rejected: How many writes were skipped for a bad value or an index out of range.
+        capacity: The number of slots, which is static under ``jit``.
     """
 
     # A row is one node's children. The layers lie end to end, leaves first, in one array: a walk
@@ -50,7 +54,7 @@ class _SegmentTree(Node):
 
     _identity: ClassVar[float]
     _combine: ClassVar[Callable[..., jax.Array]]
-    _top_rows: ClassVar[int] = 1  # No layer is kept above one this short.
+    _top_rows: ClassVar[int] = 1  # A layer of at most this many rows is the top one.
 
     @classmethod
     def _accepts(cls, values: jax.Array) -> jax.Array:
@@ -63,15 +67,29 @@ class _SegmentTree(Node):
 
     @classmethod
     def empty(cls, capacity: int, dtype: DTypeLike = jnp.float32) -> Self:
-        """A tree of any capacity in which every slot holds the identity."""
+        """Makes a tree whose slots are all empty.
+
+        Args:
+            capacity: The number of slots, which need not be a power of 2.
+            dtype: float64 gives a tree of float64, and any other dtype a tree of float32.
+
+        Returns:
+            A tree in which every slot holds the identity: 0 for sums, +inf for minima and -inf for
+            maxima.
+        """
         capacity = checks.count("capacity", capacity)
         return cls.from_values(jnp.full(capacity, cls._identity, _float_type(dtype)))
 
     @classmethod
     def from_values(cls, values: ArrayLike) -> Self:
-        """Builds a tree over a vector. A bad value is counted, and its slot left empty.
+        """Builds a tree over a vector, in O(N).
 
-        float64 values stay float64; any others become float32.
+        Args:
+            values: [N] One value for each slot. float64 values stay float64, and any others become
+                float32. A bad value is counted in ``num_rejected``, and its slot is left empty.
+
+        Returns:
+            A tree of capacity N.
         """
         if isinstance(values, np.ndarray) and values.dtype.kind in "iu":
             values = values.astype(np.float32)  # JAX would wrap 64-bit integers around.
@@ -91,7 +109,7 @@ class _SegmentTree(Node):
 
     @property
     def values(self) -> Float[Array, "N"]:
-        """The leaves."""
+        """The value in each slot: the tree's leaves."""
         return self.rows.reshape(*self.rows.shape[:-2], -1)[..., : self.capacity]
 
     @property
@@ -109,9 +127,13 @@ class _SegmentTree(Node):
         skipped and counted in ``num_rejected``.
 
         Args:
-            index: Integers of any shape.
-            value: One value, or one for each index.
-            where: A mask shaped like ``index``. Masked rows are neither written nor counted.
+            index: The K slots to write, as integers of any shape.
+            value: One value for all of them, or values shaped like ``index``.
+            where: A mask shaped like ``index``. Rows where it is false are neither written nor
+                counted. ``None`` writes all rows.
+
+        Returns:
+            The new tree.
         """
         index = checks.integers("index", index)
         value = jnp.asarray(value, self.rows.dtype)
@@ -129,8 +151,16 @@ class _SegmentTree(Node):
     def reduce(self, start: ArrayLike | None = None, end: ArrayLike | None = None) -> jax.Array:
         """Combines ``values[start:end]`` in O(log N), for one range or for arrays of them.
 
-        Bounds follow Python's slices: negative ones count from the back. An empty range gives
-        the identity.
+        Bounds follow Python's slices: negative ones count from the back.
+
+        Args:
+            start: The first slot of each range, as an integer or an array. ``None`` means 0.
+            end: The slot after each range's last. ``None`` means ``capacity``. If both bounds are
+                arrays, they must have the same shape.
+
+        Returns:
+            The sum, minimum or maximum of each range, in the shape of the bounds. An empty range
+            gives the value of an empty slot.
         """
         if start is None and end is None:
             return self._combine_row(self.rows[..., -1, :])
@@ -163,7 +193,7 @@ class _SegmentTree(Node):
 
 
 class SumTree(_SegmentTree):
-    """Sums of non-negative masses, and draws in proportion to them.
+    """A tree of sums over non-negative masses, which draws slots in proportion to them.
 
     NaN, infinite and negative values are bad. An empty slot holds 0.
 
@@ -180,22 +210,36 @@ class SumTree(_SegmentTree):
         return jnp.isfinite(values) & (values >= 0)
 
     def total(self) -> Float[Array, ""]:
-        """The sum of all values."""
+        """Sums all the values, in constant time.
+
+        Returns:
+            The total mass, as a scalar.
+        """
         return self.reduce()
 
     def find(self, prefix: ArrayLike) -> jax.Array:
-        """The slot i with ``sum(values[:i]) <= prefix < sum(values[:i + 1])``, for each prefix.
+        """Finds the slot i with ``sum(values[:i]) <= prefix < sum(values[:i + 1])``.
 
-        A prefix outside [0, total) gives the first or last slot that has mass, so an empty slot
-        is never found. A tree with no mass at all gives 0.
+        Args:
+            prefix: Cumulative masses, of any shape. One outside [0, total) gives the first or last
+                slot that has mass, so an empty slot is never found.
+
+        Returns:
+            The int32 slots, shaped like ``prefix``. A tree with no mass at all gives 0.
         """
         return locate(self, jnp.asarray(prefix, self.rows.dtype))[0]
 
     def sample(self, key: Key, n: int, stratified: bool = False) -> Int[Array, "n"]:
-        """Draws n slots with replacement, in proportion to their values.
+        """Draws slots with replacement, in proportion to their values.
 
-        With ``stratified``, draw i comes from the i-th of n equal slices of the mass. A tree with
-        no mass gives 0s.
+        Args:
+            key: A random key.
+            n: The number of draws, which is static under ``jit``.
+            stratified: Whether draw i comes from the i-th of n equal slices of the mass. Otherwise
+                the draws are independent.
+
+        Returns:
+            [n] int32 slots. A tree with no mass gives 0s.
         """
         n = checks.count("n", n)
         checks.flag("stratified", stratified)
@@ -203,7 +247,7 @@ class SumTree(_SegmentTree):
 
 
 class MinTree(_SegmentTree):
-    """Minima over ranges. An empty slot holds +inf; NaN and -inf are bad values.
+    """A tree of minima over ranges. An empty slot holds +inf; NaN and -inf are bad values.
 
     >>> float(MinTree.empty(5).set([1, 3], [4.0, 2.0]).reduce())
     2.0
@@ -214,7 +258,7 @@ class MinTree(_SegmentTree):
 
 
 class MaxTree(_SegmentTree):
-    """Maxima over ranges. An empty slot holds -inf; NaN and +inf are bad values.
+    """A tree of maxima over ranges. An empty slot holds -inf; NaN and +inf are bad values.
 
     >>> float(MaxTree.from_values([1.0, 5.0, 3.0]).reduce(2))
     3.0
@@ -225,7 +269,7 @@ class MaxTree(_SegmentTree):
 
 
 class ShallowMinTree(_SegmentTree):
-    """The minimum of values from 0 up, and no ranges.
+    """A tree that gives only the overall minimum of values from 0 up, and no ranges.
 
     Reading a wide top layer once is cheaper than carrying a batch of writes up through narrow ones.
     """
@@ -238,7 +282,7 @@ class ShallowMinTree(_SegmentTree):
         size = -(-self.capacity // _FAN_OUT)
         while size > self._top_rows:
             size = -(-size // _FAN_OUT)
-        # Such floats are ordered as their bits are, and a joint reduction of integers is fast.
+        # Floats from 0 up are ordered as their bits are, and a joint integer reduction is fast.
         halves = jax.lax.bitcast_convert_type(self.rows[-size:], jnp.int32).reshape(2, -1)
         least = jnp.minimum(*reduce_jointly(*((jnp.minimum, 2**31 - 1, half) for half in halves)))
         return jax.lax.bitcast_convert_type(least, jnp.float32)
@@ -249,8 +293,11 @@ Tree = TypeVar("Tree", bound=_SegmentTree)
 
 @jax.jit
 def assign(tree: Tree, index: Int[Array, "K"], value: Float[Array, "K"]) -> Tree:
-    """``set`` for good values that agree wherever an index repeats. One too large is dropped."""
-    # Fused into the writes, what these were read from would have to outlive them, as a copy.
+    """Writes values with no checks. An index from ``capacity`` up is dropped.
+
+    The values must be good, and must agree wherever an index repeats.
+    """
+    # If these were fused into the writes, XLA would copy the arrays that they were read from.
     index, value = jax.lax.optimization_barrier((index, value))
     index = jnp.pad(index, (0, 1), constant_values=tree.capacity)
 
@@ -269,7 +316,7 @@ def assign(tree: Tree, index: Int[Array, "K"], value: Float[Array, "K"]) -> Tree
 
 
 def assign_last(tree: Tree, index: Int[Array, "K"], value: Float[Array, "K"]) -> Tree:
-    """``assign`` in which the last of a repeated index wins. One of ``rows.size`` is dropped."""
+    """Does ``assign``, letting the last of a repeated index win. ``rows.size`` is dropped."""
     # A CPU's scatter writes its rows in order, which the tests check, so it needs no vote.
     nodes, value = by_platform(
         lambda nodes, _, value: (nodes, value), vote, tree.rows.ravel(), index, value
@@ -278,17 +325,17 @@ def assign_last(tree: Tree, index: Int[Array, "K"], value: Float[Array, "K"]) ->
 
 
 def once_written(tree: _SegmentTree) -> Bool[Array, ""]:
-    """True, but not known to be until the tree's last write is done.
+    """Returns a flag that is always true, but that XLA computes after the tree's last write.
 
-    XLA copies an array to write to it, unless the write depends on every earlier read. Putting
-    this in its mask makes it depend on all that went into the tree.
+    XLA copies an array to write to it, unless the write depends on every earlier read. A write that
+    has this flag in its mask depends on all that went into the tree.
     """
     return tree.rows[0, 0] > -jnp.inf
 
 
 @jax.jit
 def locate(tree: SumTree, prefix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """``find``, and how far into its slot each prefix lies."""
+    """Returns the slots that ``find`` gives, and how far into its slot each prefix lies."""
 
     def descend(carry: _Arrays, layer_start: jax.Array) -> tuple[_Arrays, None]:
         node, rest = carry
@@ -303,7 +350,7 @@ def locate(tree: SumTree, prefix: jax.Array) -> tuple[jax.Array, jax.Array]:
 def draw(
     tree: SumTree, key: Key, n: int, count: ArrayLike, stratified: bool
 ) -> tuple[jax.Array, jax.Array]:
-    """``sample`` of ``count`` slots, padded to n, and their values."""
+    """Draws ``count`` slots as ``sample`` does, and returns them, padded to n, and their values."""
     dtype, starts = tree.rows.dtype, tree._layer_starts[::-1]
     width = tree.total() / jnp.asarray(count, dtype)
 
@@ -331,7 +378,7 @@ def _float_type(dtype: DTypeLike) -> jnp.dtype:
 
 
 def _choose(children: jax.Array, target: jax.Array) -> _Arrays:
-    """The child whose interval holds a target from 0 up, and the mass of the siblings before it.
+    """Returns the child whose interval holds a target from 0 up, and the mass before that child.
 
     A target is held below the total, so that no empty child is chosen unless all are: then child 0.
     """

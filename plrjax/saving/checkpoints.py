@@ -1,7 +1,7 @@
 """A folder of numbered checkpoints, of which the last two are kept.
 
-Each is written under another name and then renamed, so it is there whole or not at all. It has the
-arrays in orbax's format, a manifest that names them, and a checksum of every file.
+A checkpoint is written under another name and then renamed, so it is there whole or not at all.
+Each holds the arrays in orbax's format, a manifest that names them, and a checksum of every file.
 """
 
 import itertools
@@ -27,7 +27,14 @@ _NUM_KEPT = 2
 
 
 class Checkpoint(NamedTuple):
-    """``notes`` is any JSON."""
+    """The contents of one checkpoint.
+
+    Attributes:
+        number: The checkpoint's number, which is higher for a newer one.
+        config: The description of the config that the state belongs to.
+        state: The state, as host arrays.
+        notes: Anything else to keep, as JSON.
+    """
 
     number: int
     config: Description
@@ -36,17 +43,17 @@ class Checkpoint(NamedTuple):
 
 
 class _Damaged(Exception):
-    pass
+    """The error for a checkpoint with a file that is missing or fails its checksum."""
 
 
 def numbers(folder: Path) -> list[int]:
-    """Oldest first."""
+    """Returns the numbers of a folder's checkpoints, oldest first."""
     names = os.listdir(folder) if folder.is_dir() else []
     return sorted(int(found[1]) for name in names if (found := _NAME.fullmatch(name)))
 
 
 def write(folder: Path, checkpoint: Checkpoint) -> None:
-    """Raises ``OSError`` if it cannot, and leaves the earlier checkpoints as they were."""
+    """Adds a checkpoint. On failure this raises ``OSError``, and the earlier ones are kept."""
     partial = folder / files.PARTIAL
     shutil.rmtree(partial, ignore_errors=True)
     try:
@@ -62,10 +69,12 @@ def write(folder: Path, checkpoint: Checkpoint) -> None:
 
 
 def read(folder: Path) -> Checkpoint | None:
-    """The newest that is intact, with a warning for each newer one; ``None`` if there are none.
+    """Returns the newest intact checkpoint, or ``None`` if the folder has no checkpoints.
+
+    Each newer checkpoint, being damaged, gives a warning.
 
     Raises:
-        ConfigError: If all are damaged, or the format is not known.
+        ConfigError: If all checkpoints are damaged, or the format is not known.
     """
     causes = []
     for number in reversed(numbers(folder)):
@@ -106,7 +115,7 @@ def path_of(folder: Path, number: int) -> Path:
 
 def _write_contents(path: Path, checkpoint: Checkpoint) -> None:
     leaves, arrays, version = checkpoint.state
-    if filled := {str(i): x for i, x in enumerate(arrays) if x.size}:  # orbax refuses the others.
+    if filled := {str(i): x for i, x in enumerate(arrays) if x.size}:  # orbax refuses empty ones.
         array_store.write(path / _ARRAYS, filled)
     manifest = {
         "format_version": version,
@@ -135,7 +144,7 @@ def _read_contents(path: Path, number: int) -> Checkpoint:
 
 
 def _manifest(path: Path, verified: list[str] | None = None) -> dict[str, Any]:
-    """Checks some files first; by default, all."""
+    """Verifies the checksums of some files, by default all, and returns the manifest."""
     name = _CHECKSUMS
     try:
         checksums = json.loads((path / name).read_bytes())

@@ -1,4 +1,4 @@
-"""A config as flat text, so that a checkpoint can tell whether it belongs to it."""
+"""Describes a config as flat text, by which a checkpoint knows the config that it belongs to."""
 
 import argparse
 import dataclasses
@@ -17,7 +17,11 @@ Description = dict[str, str]
 
 
 def describe(config: Any) -> Description:
-    """Static fields count too. A function is known by its name, and other objects by their type."""
+    """Returns the text of each of a config's fields, static ones included, by its path.
+
+    A function is described by its name, and an object that is no dataclass or container by its
+    type.
+    """
     return dict(_fields("config", config))
 
 
@@ -29,8 +33,9 @@ def check_same(
 ) -> None:
     """Raises ``ValueError``, with the field's name, if two configs differ.
 
-    A field that only one has is passed over, so that a release may add one. So is a field that is
-    ``None`` now, if ``stored`` is of an older ``version``: its default may have been a number then.
+    A field that only one config has is passed over, so that a release may add one. So is a field
+    that is ``None`` now, if ``stored`` is of an older ``version``: its default may have been a
+    number then. The message calls what was stored ``subject``.
     """
     if version < migrations.FORMAT_VERSION:
         given = {name: value for name, value in given.items() if value != "None"}
@@ -79,6 +84,6 @@ def _text(value: Any) -> str:
 
 
 def _name(thing: Any) -> str:
-    """The library's private names are not stored, so that they can change."""
+    """Returns a class's or function's name, but hides plrjax's private ones, which may change."""
     is_own = str(getattr(thing, "__module__", "")).startswith("plrjax.")
     return "built in" if is_own and thing.__name__.startswith("_") else thing.__name__

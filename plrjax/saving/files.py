@@ -18,7 +18,7 @@ PathName = str | os.PathLike[str]
 
 
 def local(path: PathName) -> Path:
-    """A path as a user gave it. A URL is refused, which would make a folder such as ``gs:``."""
+    """Converts a user's path to a ``Path``. Refuses a URL, which would make a folder ``gs:``."""
     if os.path.lexists(path):
         return Path(path)
     if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(path)):
@@ -65,7 +65,7 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
 
 
 def append(path: Path, data: bytes) -> None:
-    """If the write fails, none of it stays."""
+    """Appends to a file. If the write fails, the file is cut back to what it was."""
     with path.open("ab", buffering=0) as file:
         size, rest = file.tell(), memoryview(data)
         try:
@@ -92,9 +92,10 @@ def sync(path: Path) -> None:
 
 @contextlib.contextmanager
 def locked(folder: Path, name: str = LOCK, seconds: float = 0) -> Iterator[None]:
-    """The system lifts the lock when its process dies, however that happens.
+    """Holds a folder's lock, or raises ``ConfigError`` if that is not free within ``seconds``.
 
-    A marker file in its place would outlive a job that is killed, and keep the folder in use.
+    The system lifts the lock when its process dies, however that happens. A marker file would
+    instead outlive a job that is killed, and keep the folder in use.
     """
     lock = filelock.FileLock(folder / name, fallback_to_soft=False)
     try:

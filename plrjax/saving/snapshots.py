@@ -1,4 +1,4 @@
-"""A pytree as plain arrays on the host, which can be put back wherever another one lives."""
+"""A pytree as plain arrays on the host, which can be put back on any devices."""
 
 import math
 from typing import Any, NamedTuple
@@ -17,7 +17,10 @@ _SCALARS = (bool, int, float, complex)
 
 
 class Leaf(NamedTuple):
-    """``kind`` is a dtype's name, ``key<fry>`` for a random key, or ``python`` for a scalar."""
+    """The path, shape and type of one leaf.
+
+    ``kind`` is a dtype's name, ``key<fry>`` for a random key, or ``python`` for a Python scalar.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -25,7 +28,10 @@ class Leaf(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    """Random keys are held as their data. ``version`` is the format that the names are in."""
+    """A pytree's leaves as NumPy arrays, with random keys held as their data.
+
+    ``version`` is the format that the leaves' names belong to.
+    """
 
     leaves: list[Leaf]
     arrays: list[np.ndarray]
@@ -64,9 +70,12 @@ class Snapshot(NamedTuple):
 
 
 def take(tree: PyTree, share_from: float = math.inf) -> Snapshot:
-    """The tree may then be donated. All processes that hold a part of it must call this.
+    """Copies a pytree to the host, after which the pytree may be donated.
+
+    All processes that hold a part of the pytree must call this.
 
     Args:
+        tree: Arrays, random keys and Python numbers.
         share_from: An array of at least this many bytes is not copied if it is on the host. A view
             of a JAX array is read-only, and JAX copies the array if it is then donated.
     """
@@ -77,7 +86,7 @@ def take(tree: PyTree, share_from: float = math.inf) -> Snapshot:
 
 
 def leaves_of(tree: PyTree) -> list[str]:
-    """Each leaf's name, dtype and shape, for a message. They may be traced."""
+    """Describes each leaf's name, dtype and shape, for a message. The leaves may be traced."""
     return [f"{name} ({x.dtype}{list(x.shape)})" for name, x in by_path(tree, "state").items()]
 
 
@@ -88,11 +97,12 @@ def is_key(leaf: Any) -> bool:
 
 
 def without_keys(tree: PyTree) -> PyTree:
+    """Replaces each typed random key in a pytree by its raw data."""
     return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, tree)
 
 
 def with_key_of(data: Any, model: Any) -> Any:
-    """The reverse for one leaf: a key of the model's kind, if that is a key or a key's shape."""
+    """Reverses ``without_keys`` for one leaf, if ``model`` is a key or the shape of one."""
     if not is_key(model):
         return data
     return jax.random.wrap_key_data(data, impl=jax.random.key_impl(jnp.zeros((), model.dtype)))
@@ -126,6 +136,7 @@ def _to_host(x: Any) -> np.ndarray:
 
 
 def _like(array: np.ndarray, model: Any) -> Any:
+    """Converts a host array to the type, dtype and devices of the leaf ``model``."""
     if type(model) in _SCALARS:
         return array.item()
     if isinstance(model, np.ndarray | np.generic):
@@ -144,5 +155,5 @@ def _like(array: np.ndarray, model: Any) -> Any:
 
 @jax.jit
 def _weakly_typed(array: jax.Array) -> jax.Array:
-    """A Python number is weakly typed, and an array made of one stays so when it is overwritten."""
+    """Returns a weakly typed copy, by overwriting an array that was made of a Python number."""
     return jnp.full(array.shape, np.zeros((), array.dtype).item()).at[...].set(array)

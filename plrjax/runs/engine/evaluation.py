@@ -29,7 +29,7 @@ from plrjax.training.evaluation import Evaluation, is_rejected
 
 _MAX_LISTED = 20  # A file with more levels gets no row for each.
 _DRAWS_PER_SOLVABLE = 1000  # The search for solvable levels gives up beyond this.
-_MAX_BATCH, _MAX_BATCH_BYTES = 2048, 2**28  # Of the levels that this search draws at once.
+_MAX_BATCH, _MAX_BATCH_BYTES = 2048, 2**28  # Limits on the levels drawn at once in that search.
 _MAX_EPISODES = 10**8
 
 
@@ -46,25 +46,27 @@ def evaluate(
     out: PathName = "",
     fail_below: float | None = None,
 ) -> list[Row]:
-    """Plays each seed's agent from the last checkpoint.
+    """Evaluates each seed's agent from a run's last checkpoint.
 
-    The levels are those of the files, if any are given. Otherwise they are the held-out
-    levels, by family and size for mazes, and new solvable levels from the training space.
+    The agents play the levels in ``level_files``, if any are given. Otherwise they play the
+    held-out levels, by family and size for mazes, and new solvable levels from the training space.
 
     Args:
+        run_folder: The folder of a run or a sweep.
         level_files: Mazes as text, or for any space JSON: a list of levels, or one on each line.
-        num_episodes: On each level, in each pass.
-        random_levels: How many of those new levels.
-        worst_share: This share of them is chosen on one pass, and scored on a second.
-        seed: Of the new levels and the agent's luck.
-        max_steps: In place of the run's limit on an episode, unless 0. It raises a maze's own too.
+        num_episodes: How many episodes to play on each level, in each pass.
+        random_levels: How many new solvable levels to draw from the training space.
+        worst_share: The share of the random levels that count as the worst. They are chosen on one
+            pass, and scored on a second.
+        seed: The seed of the random levels and of the episodes.
+        max_steps: The time limit of an episode, which also raises a maze's own. 0 keeps the run's.
         greedy: Whether an agent takes the action that it rates highest, and does not sample one.
-        out: A folder for ``results.jsonl``, with each level and its results; ``failed.jsonl``,
-            with those that are failed, worst first; and over a ``Box``, ``heat_map.png``. Only
-            files that an earlier evaluation wrote are replaced.
-        fail_below: A level is failed if its mean over episodes and agents is below this. For
-            success that is 0.5 by default. For returns, the default is the ``worst_share``. A
-            level whose result is NaN or infinite is always failed.
+        out: A folder for ``results.jsonl``, with each level and its results; ``failed.jsonl``, with
+            the failed levels, worst first; and over a ``Box``, ``heat_map.png``. Only files that an
+            earlier evaluation wrote are replaced. By default nothing is written.
+        fail_below: A level has failed if its mean over episodes and agents is below this. ``None``
+            means 0.5 for success, and for returns that the ``worst_share`` have failed. A level
+            whose result is NaN or infinite has always failed.
 
     Returns:
         A dict for each set of levels: its ``group`` and ``name``, ``num_levels``,
@@ -142,13 +144,14 @@ def evaluate(
 
 
 class _Results(NamedTuple):
-    """Of each level. ``scores`` has a leading axis over the replicas."""
+    """The results on each level of a set. ``scores`` has a leading axis over the replicas."""
 
     scores: Evaluation
     unsolvable: np.ndarray
     too_long: np.ndarray
 
     def row(self, group: str, name: str, chosen: PyTree = slice(None)) -> Row:
+        """Summarises the chosen levels as one of the dicts that ``evaluate`` returns."""
         rejected = np.asarray(is_rejected(self.scores))[:, chosen]
         success, returns = (
             np.where(rejected, np.nan, np.asarray(x, float)[:, chosen]).tolist()
@@ -168,6 +171,8 @@ class _Results(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Evaluator:
+    """A run's agents, ready to play sets of levels. ``played`` collects each set's results."""
+
     experiment: Experiment
     problem: Problem
     params: PyTree
@@ -195,7 +200,7 @@ class _Evaluator:
         passes = self._play(training.evaluate_worst, levels, worst_share=share, by=by)
         results = self._results(level_results.RANDOM, "random levels", levels, passes.first_pass)
         yield results.row("random", "random")
-        # Each agent has its own worst levels. These counts are of the first one's.
+        # Each agent has its own worst levels. The counts are for the first agent's.
         worst = _Results(passes.second_pass, *(x[passes.indices[0]] for x in results[1:]))
         yield worst.row("random", f"random, worst {100 * share:.6g}%")
 
@@ -227,7 +232,7 @@ class _Evaluator:
         return _Results(scores, ~np.asarray(problem.is_solvable(levels)), too_long > 0)
 
     def _play(self, play: PyTree, levels: PyTree, **options: float | str) -> PyTree:
-        """Results with a leading axis over the replicas, which take turns to bound memory."""
+        """Calls ``play`` for one replica at a time, to bound memory, and stacks the results."""
         config, problem, tasks = self.experiment.config, self.problem, self.experiment.levels[1]
 
         def all_replicas(params: PyTree, levels: PyTree) -> PyTree:
@@ -257,12 +262,12 @@ def load_agents(folder: PathName, max_steps: int) -> tuple[Experiment, Problem, 
 
 
 def fresh_keys(seed: int) -> Key:
-    """For levels and for luck. No training seed is this large, so both are new."""
+    """Returns keys for levels and for episodes, from a seed larger than any training seed."""
     return jax.random.split(key_of_seed(2**31 - 1 - seed))
 
 
 def solvable_levels(key: Key, problem: Problem, count: int) -> PyTree:
-    """That many levels of the space, by rejection."""
+    """Draws ``count`` solvable levels from the problem's space, by rejection sampling."""
     each = memory.num_bytes(jax.eval_shape(problem.space.sample, key), whole=True)
     memory.check_levels(count, each)
     batch = int(np.clip(_MAX_BATCH_BYTES // max(each, 1), 1, _MAX_BATCH))

@@ -30,9 +30,12 @@ _PARTS = {
 
 
 def check_shapes(experiment: Experiment, state: PyTree, mesh: Mesh, sharers: int = 1) -> None:
-    """By a lower bound: what is stored, and the observations of one rollout.
+    """Refuses a run if even its state, its levels and one rollout's observations do not fit.
 
     Args:
+        experiment: The run.
+        state: The shapes of its state, with their shardings.
+        mesh: The devices that it trains on.
         sharers: The run's processes on this machine, each of which needs as much as this one.
     """
     parts = collections.Counter({_LEVELS: num_bytes(experiment.level_shapes)})
@@ -46,7 +49,7 @@ def check_shapes(experiment: Experiment, state: PyTree, mesh: Mesh, sharers: int
 
 
 def check_compiled(programs: Sequence[Any], state: PyTree, mesh: Mesh, sharers: int = 1) -> None:
-    """By XLA's own plan, which has the networks' activations too."""
+    """Refuses a run if XLA's memory plan for a program, activations included, does not fit."""
     plans = [plan for program in programs if (plan := program.memory_analysis()) is not None]
     peaks = [
         plan.argument_size_in_bytes
@@ -70,7 +73,10 @@ def check_levels(count: int, each: int) -> None:
 
 
 def _check(size: int, state: PyTree, mesh: Mesh, sharers: int, need: str, options: str) -> None:
-    """Raises if a device or the host is too small. ``need`` has a ``{}`` for the amount."""
+    """Raises unless each device can hold ``size`` bytes, and the host a checkpoint too.
+
+    In the message, the amount fills the ``{}`` of ``need``, and ``options`` are what to lower.
+    """
     device = mesh.local_devices[0]
     on_host = num_bytes(state, whole=True)  # A checkpoint is one copy.
     needs = {}
@@ -91,11 +97,12 @@ def _check(size: int, state: PyTree, mesh: Mesh, sharers: int, need: str, option
 
 
 def host_limit(shared: bool = False) -> int:
-    """The machine's memory, or less where a container or a Slurm job sets a limit.
+    """Returns the machine's memory in bytes, or less if a container or a Slurm job limits it.
 
     Args:
-        shared: Whether it is for all the run's processes here. The limit of a control group that
-            has this process alone, as Slurm can give each task, then does not apply.
+        shared: Whether the limit is for all the run's processes on this machine. The limit of a
+            control group that has this process alone, as Slurm can give each task, then does not
+            apply.
     """
     files = [_CGROUPS / "memory.max", _CGROUPS / "memory/memory.limit_in_bytes"]
     with contextlib.suppress(OSError):
@@ -118,7 +125,7 @@ def _has_only_this_process(group: Path) -> bool:
 
 
 def num_bytes(shapes: PyTree, whole: bool = False) -> int:
-    """On one device, unless ``whole``."""
+    """Returns the bytes that arrays take on one device, or with ``whole``, on all together."""
     return sum(
         math.prod(x.shape if whole or x.sharding is None else x.sharding.shard_shape(x.shape))
         * x.dtype.itemsize

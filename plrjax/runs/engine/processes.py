@@ -1,6 +1,7 @@
 """Keeps the processes of a ``jax.distributed`` run in step. The first does all file work.
 
-Every process must make the same calls here, in the same order. With one process they cost nothing.
+Every process must make the same calls to this module, in the same order. In a run with one process,
+the calls cost nothing.
 """
 
 import pickle
@@ -22,10 +23,10 @@ _CHUNK_WORDS = 2**22
 
 
 def connect(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
-    """Joins the other processes. With no arguments, JAX asks Slurm, Open MPI or the TPU pod."""
+    """Joins the other processes. If all arguments are ``None``, JAX asks Slurm, MPI or the TPUs."""
     handler = signal.getsignal(signal.SIGTERM)
     _initialize(coordinator, num_processes, process_id)
-    if handler is not None:  # JAX has put its own in place, which only takes note.
+    if handler is not None:  # JAX has installed its own handler, which stops nothing.
         signal.signal(signal.SIGTERM, handler)
 
 
@@ -55,7 +56,7 @@ def is_leader() -> bool:
 
 
 def from_leader(work: Callable[[], Result]) -> Result:
-    """Calls ``work`` in the first process. All of them get what it returns or raises."""
+    """Calls ``work`` in the first process, and gives its result or its error to all processes."""
     if jax.process_count() == 1:
         return work()
     result, error = None, None
@@ -73,14 +74,14 @@ def from_leader(work: Callable[[], Result]) -> Result:
 
 
 def highest(numbers: Sequence[int]) -> list[int]:
-    """Each number's maximum over the processes."""
+    """Returns each number's maximum over the processes."""
     if jax.process_count() == 1:
         return list(numbers)
     return multihost_utils.process_allgather(np.array(numbers, np.int32)).max(axis=0).tolist()
 
 
 def most_on_one_machine() -> int:
-    """The most processes of this run that share a machine, so that all get the same answer."""
+    """Returns the most processes of this run that share a machine, the same in every process."""
     if jax.process_count() == 1:
         return 1
     own = np.uint32(zlib.crc32(socket.gethostname().encode()))
@@ -88,7 +89,10 @@ def most_on_one_machine() -> int:
 
 
 def _broadcast(message: bytes) -> bytes:
-    """In chunks, since each passes through every device. Pickle ignores the padding."""
+    """Sends the first process's pickle to all, in chunks, as each passes through every device.
+
+    The result is padded with zeros, which pickle ignores.
+    """
     (num_words,) = highest([len(message) // 4 + 1])
     size = min(_CHUNK_WORDS, 2 ** max(num_words.bit_length(), 10))
     padded = message.ljust(4 * size * -(-num_words // size), b"\0")

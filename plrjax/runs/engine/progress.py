@@ -16,7 +16,12 @@ from plrjax.runs.storage.logs import Row
 
 
 class Display(NamedTuple):
-    """``report`` takes one row for each replica, and ``announce`` a finished stage of compiling."""
+    """The callbacks through which a run shows its progress.
+
+    Attributes:
+        report: Takes an update's metrics, as one row for each replica.
+        announce: Takes the name of a stage of compiling that has finished.
+    """
 
     report: Callable[[list[Row]], None] = lambda rows: None
     announce: Callable[[str], None] = lambda stage: None
@@ -24,7 +29,7 @@ class Display(NamedTuple):
 
 @contextlib.contextmanager
 def progress_bar(config: RunConfig, shown: bool) -> Iterator[Display]:
-    """Without a terminal, each evaluation and each stage of compiling prints a line."""
+    """Shows a progress bar, or with no terminal a line for each evaluation and compile stage."""
     console = Console(stderr=True, quiet=not shown, highlight=False, markup=False, emoji=False)
     columns = (
         progress.SpinnerColumn(),
@@ -52,7 +57,7 @@ def progress_bar(config: RunConfig, shown: bool) -> Iterator[Display]:
                 mean = logs.mean(row[f"eval/{measure}"] for row in rows)
                 status = f"held-out {TITLES[measure]} {number(mean, measure)}"
                 say(status, f"update {update} ({share:.0%}), ")
-            if not update:  # Its evaluation comes while the update itself is being compiled.
+            if not update:  # The first evaluation comes while the update is still being compiled.
                 bar.update(task, description=f"{config.curriculum}, compiling")
 
         def announce(stage: str) -> None:

@@ -13,11 +13,14 @@ from plrjax.runs.engine import processes
 
 
 class _Terminated(BaseException):
-    """Like ``KeyboardInterrupt``, it gets past any ``except Exception``."""
+    """SIGTERM as an exception, which like ``KeyboardInterrupt`` passes ``except Exception``."""
 
 
 class Signals:
-    """Several processes must stop together, so there a signal is always only noted.
+    """A run's handler of Ctrl-C and SIGTERM.
+
+    Several processes must stop together. So in a run that has several, a signal is only noted, and
+    ``check`` acts on it.
 
     Attributes:
         received: The number of the last signal, or 0.
@@ -28,7 +31,7 @@ class Signals:
 
     @contextlib.contextmanager
     def handled(self) -> Iterator[None]:
-        """This also takes SIGTERM back from ``jax.distributed``, which would swallow it."""
+        """Handles both signals within the block. ``jax.distributed`` would swallow SIGTERM."""
         is_main = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
         before = {number: signal.signal(number, self._note) for number in numbers}
@@ -42,7 +45,7 @@ class Signals:
 
     @contextlib.contextmanager
     def put_off(self) -> Iterator[None]:
-        """Within this, the caller looks at ``received``. A second Ctrl-C does not wait."""
+        """Only notes a signal in ``received`` within the block. A second Ctrl-C still raises."""
         before, self._waits = self._waits, True
         try:
             yield
@@ -61,7 +64,7 @@ class Signals:
 
 
 def stop(number: int, outcome: str = "") -> NoReturn:
-    """Raises what a run raises for this signal."""
+    """Raises ``KeyboardInterrupt`` for SIGINT, or ``RunStopped`` for SIGTERM."""
     message = f"stopped by {signal.Signals(number).name}" + (f"; {outcome}" if outcome else "")
     if number == signal.SIGINT:
         raise KeyboardInterrupt(message)

@@ -21,10 +21,11 @@ from plrjax.runs.storage import logs
 from plrjax.runs.storage.logs import Row
 from plrjax.saving import files
 
-_EVERY = 10  # They get every evaluation, and of the other updates one in this many.
+_EVERY = 10  # Trackers get every evaluation, and one in this many of the other updates.
 
 
 def check(config: RunConfig) -> None:
+    """Checks the option ``wandb``, and that each tracker in use is installed."""
     checks.one_of("wandb", config.wandb, ("off", "offline", "online"))
     for name, is_used in (("tensorboard", config.tensorboard), ("wandb", config.wandb != "off")):
         if is_used and importlib.util.find_spec(name) is None:
@@ -32,7 +33,7 @@ def check(config: RunConfig) -> None:
 
 
 class TensorBoard:
-    """A TensorBoard run for each replica. Each start rebuilds them from ``metrics.jsonl``."""
+    """A writer of one TensorBoard run for each replica, rebuilt from the logs at each start."""
 
     def __init__(self, folder: Path) -> None:
         self._root = folder / "tensorboard"
@@ -65,7 +66,10 @@ class TensorBoard:
 
 
 class WandB:
-    """Means over the seeds. W&B cannot take rows back, so each stretch of a run is a W&B run."""
+    """A writer of means over the seeds to Weights & Biases.
+
+    W&B cannot take rows back, so a run starts a new W&B run each time that it is resumed.
+    """
 
     def __init__(self, config: RunConfig, folder: Path) -> None:
         if config.wandb == "offline":
@@ -105,6 +109,7 @@ class WandB:
 
 @contextlib.contextmanager
 def opened(config: RunConfig, folder: Path) -> Iterator[list[TensorBoard | WandB]]:
+    """Yields the trackers that the config turns on, and closes them at the end."""
     trackers: list[TensorBoard | WandB] = [TensorBoard(folder)] if config.tensorboard else []
     if config.wandb == "off":
         yield trackers

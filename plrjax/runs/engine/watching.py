@@ -33,11 +33,11 @@ from plrjax.runs.storage.level_files import read_levels
 from plrjax.saving.files import PathName, listed, local
 from plrjax.training.evaluation import is_rejected, worst_first
 
-_NUM_CANDIDATES, _CANDIDATE_EPISODES = 128, 2  # That the worst levels are chosen from.
+_NUM_CANDIDATES, _CANDIDATE_EPISODES = 128, 2  # The worst levels are found among these plays.
 
 
 class _Moment(NamedTuple):
-    """Of each episode. One that has ended stays as it was then."""
+    """All the episodes at one time step. An episode that has ended stays as it was then."""
 
     state: PyTree
     steps: Any
@@ -62,21 +62,23 @@ def watch(
     """Writes a GIF or a video of one episode on each of some levels, side by side.
 
     Args:
-        levels: ``"random"``; ``"worst"``, of 128 random ones; or files that ``evaluate`` takes.
-        out: A ``.gif``, or with the extra ``video`` an ``.mp4``. By default ``watch.gif`` in the
-            run's folder. No file is replaced but a film that ``watch`` made.
-        num_levels: How many to show. Of files, these are the first.
-        index: Which agent, along the leading axis of ``Run.state``.
-        greedy: Whether it takes the action that it rates highest.
-        seed: Of the levels and the agent's luck.
-        max_steps: In place of the run's limit on an episode, unless 0.
-        render: In place of the environment's own, a function or its ``module:attribute``, from a
-            state of the run's environment to an image or a matplotlib figure.
-        max_frames: Of longer episodes, evenly spaced steps are drawn.
+        run_folder: The folder of the run whose last checkpoint has the agent.
+        levels: ``"random"`` for new solvable levels; ``"worst"`` for the worst of 128 of those; or
+            level files, as ``evaluate`` takes.
+        out: A ``.gif`` file, or with the extra ``video`` an ``.mp4``. By default ``watch.gif`` in
+            the run's folder. No file is replaced but a film that ``watch`` made.
+        num_levels: How many levels to show. Level files give their first ones.
+        index: Which of the run's agents to film, along the leading axis of ``Run.state``.
+        greedy: Whether the agent takes the action that it rates highest, and does not sample one.
+        seed: The seed of the random levels and of the episodes.
+        max_steps: The time limit of an episode. 0 keeps the run's.
+        render: A function, or its ``module:attribute``, from a state of the run's environment to an
+            image or a matplotlib figure. By default, the environment's own ``render``.
+        max_frames: The most steps to draw. Longer episodes are drawn at evenly spaced steps.
         fps: Frames a second.
 
     Returns:
-        The file's path.
+        The path of the film.
 
     Raises:
         ConfigError: If an option, the folder, a file or the renderer cannot be used.
@@ -123,7 +125,7 @@ def watch(
 
 
 def _pictures(moments: Iterable[_Moment], draw: Callable[[PyTree], Any]) -> Iterator[list[Any]]:
-    """Each episode's picture at each moment. An episode that has ended keeps its last one."""
+    """Yields each episode's picture at each moment. An episode that has ended keeps its last."""
     latest: dict[int, Any] = {}
     ended: set[int] = set()
     for now in moments:
@@ -155,6 +157,7 @@ def _mujoco_hint() -> str:
 
 
 def _worst_first(key: Key, problem: Problem, policy: Policy, by: str) -> PyTree:
+    """Plays some random solvable levels, and returns them sorted from worst to best."""
     level_key, key = jax.random.split(key)
     levels = solvable_levels(level_key, problem, _NUM_CANDIDATES)
     limits = problem.max_steps, _CANDIDATE_EPISODES
@@ -166,7 +169,7 @@ def _worst_first(key: Key, problem: Problem, policy: Policy, by: str) -> PyTree:
 def _player(
     key: Key, problem: Problem, policy: Policy, levels: PyTree
 ) -> Callable[[int], Iterator[_Moment]]:
-    """A function that yields the start and up to so many steps, with the same luck each time."""
+    """Returns a function that yields the start and then each step, the same at every call."""
     env, (start_key, key) = problem.eval_env, jax.random.split(key)
     actors = jax.jit(lambda levels: start(start_key, env, policy, levels))(levels)
     n = len(actors.episode_return)

@@ -1,1 +1,1 @@
-"""Tables, pictures and ``plrjax report``. They read logs, and no checkpoint or code."""
+"""Tables, pictures and ``plrjax report``, made from a run's logs without its checkpoint or code."""

@@ -17,9 +17,14 @@ MAX_CURVES = 10  # As many as there are colours.
 
 
 def plot_curves(runs: Sequence[Run], path: PathName) -> None:
-    """Saves the held-out measure against all environment steps: the mean bold, each seed faint.
+    """Saves a picture of the held-out measure against environment steps, scouted ones included.
 
-    Of more than ten runs or settings, it shows the ten that end highest.
+    The mean over seeds is drawn bold, and each seed faint. If there are more than ten runs or
+    settings, the picture shows the ten that end highest.
+
+    Args:
+        runs: The runs to compare, as ``train`` or ``load`` returns them.
+        path: The file to write. Its suffix, such as ``.png`` or ``.pdf``, sets the format.
     """
     runs, figure = opened_up(runs), new_figure(9, 3.6)
     figure.suptitle(", ".join(dict.fromkeys(run.config.preset for run in runs)))
@@ -56,7 +61,7 @@ def new_figure(width: float, height: float) -> Any:
 
 
 def style_against_steps(axis: Any, title: str) -> None:
-    """Dresses matplotlib axes that have environment steps on x."""
+    """Gives a title, labels and a grid to matplotlib axes that have environment steps on x."""
     from matplotlib.ticker import EngFormatter
 
     axis.set_title(title, parse_math=False)
@@ -67,5 +72,6 @@ def style_against_steps(axis: Any, title: str) -> None:
 
 
 def _last(rows: list[Row], measure: str) -> float:
+    """Returns the mean over seeds of a measure at the last evaluation, or -inf for a NaN."""
     last = (row for row in rows if row["update"] == rows[-1]["update"])
     return np.nan_to_num(logs.mean(row[f"eval/{measure}"] for row in last), nan=-np.inf)

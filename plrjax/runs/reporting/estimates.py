@@ -14,7 +14,7 @@ MIN_SEEDS = 3  # With two, t is 12.7, and the interval hides the curves.
 
 
 class Estimate(NamedTuple):
-    """The ends of the interval are NaN for too few seeds."""
+    """An interquartile mean, and the ends of its interval, which are NaN for too few seeds."""
 
     value: np.ndarray
     low: np.ndarray
@@ -22,12 +22,11 @@ class Estimate(NamedTuple):
 
 
 def estimate(values: np.ndarray, bounds: tuple[float, float] = (-np.inf, np.inf)) -> Estimate:
-    """Over the leading axis, the seeds. The same values always give the same interval.
-
-    A seed whose value is NaN is left out of that estimate.
+    """Estimates the interquartile mean over seeds. The same values always give the same interval.
 
     Args:
-        bounds: Of the possible values, to cut the interval off at.
+        values: [seeds, ...] A seed whose value is NaN is left out of that estimate.
+        bounds: The lowest and highest possible values, at which the interval is cut off.
     """
     columns = np.sort(values, axis=0).reshape(len(values), -1)  # Any NaN comes last.
     counts, found = (~np.isnan(columns)).sum(axis=0), np.full((3, columns.shape[1]), np.nan)
@@ -37,6 +36,7 @@ def estimate(values: np.ndarray, bounds: tuple[float, float] = (-np.inf, np.inf)
 
 
 def _estimate_columns(values: np.ndarray, bounds: tuple[float, float]) -> Estimate:
+    """Estimates each column of a [seeds, columns] matrix that has no NaN."""
     from scipy import stats  # Loaded late, as it is slow.
 
     def middle(sample: np.ndarray, axis: int) -> np.ndarray:

@@ -8,7 +8,10 @@ from plrjax.runs.reporting.variants import MEASURES, Comparison
 
 
 def curves(comparison: Comparison, axis_name: str) -> Any:
-    """A panel for each measure, against ``env_steps`` or ``seconds``. Labels are the table's."""
+    """Draws a panel for each measure, against ``env_steps`` or ``seconds``.
+
+    The curves are numbered and named as the rows of the report's table are.
+    """
     shown = comparison.variants[:MAX_CURVES]
     figure = new_figure(11, 3.4 + 0.2 * -(-len(shown) // 2))
     panels = comparison.shown

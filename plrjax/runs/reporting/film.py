@@ -19,7 +19,7 @@ from plrjax.runs.storage import outputs
 from plrjax.saving import files
 
 SUFFIXES = (".gif", ".mp4")
-_MARK = "Made by plrjax watch"  # A comment in each film, which tells it from the user's own.
+_MARK = "Made by plrjax watch"  # A comment that tells our films from the user's own files.
 _UNCHANGED = 255  # The transparent colour of a GIF's frame.
 _SIDE, _CAPTION, _GAP = 320, 16, 4  # In pixels.
 _LAST_FRAME_SECONDS = 1
@@ -28,6 +28,7 @@ _Size = tuple[int, int]  # Pixels across and down.
 
 
 def check(path: Path) -> None:
+    """Raises now, before any episode is played, if a film could not be written to ``path``."""
     if path.suffix.lower() not in SUFFIXES:
         raise ValueError(f"out must end in {' or '.join(SUFFIXES)}, got {str(path)!r}")
     if path.suffix.lower() == ".mp4":
@@ -39,12 +40,13 @@ def check(path: Path) -> None:
 
 
 def default_path(folder: Path) -> Path:
-    """``watch.gif``, or the first of ``watch-2.gif`` and so on that would replace no other file."""
+    """Returns the first of ``watch.gif``, ``watch-2.gif``, ... that is not the user's own file."""
     names = (f"watch-{i}.gif" if i > 1 else "watch.gif" for i in itertools.count(1))
     return next(filter(_is_free, (folder / name for name in names)))
 
 
 def _is_free(path: Path) -> bool:
+    """Returns whether the path is unused, or holds a film that ``watch`` made."""
     return not os.path.lexists(path) or (not path.is_symlink() and _has_mark(path))
 
 
@@ -52,12 +54,12 @@ def _has_mark(path: Path) -> bool:
     if not (path.is_file() and path.stat().st_size):
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        search = data.find if data[:3] == b"GIF" else data.rfind  # A video has it at its end.
+        search = data.find if data[:3] == b"GIF" else data.rfind  # A video's mark is at its end.
         return search(_MARK.encode()) >= 0
 
 
 def picture(drawn: Any, caption: str) -> Image.Image:
-    """What a renderer gave, 320 pixels along its longer side, under a caption."""
+    """Scales a renderer's image or figure to 320 pixels on its longer side, and adds a caption."""
     if hasattr(drawn, "savefig"):
         from matplotlib import pyplot
 
@@ -84,7 +86,9 @@ def write(path: Path, moments: Iterable[list[Image.Image]], fps: float) -> None:
     """Writes each frame as it comes, so memory does not grow with the film's length.
 
     Args:
+        path: A ``.gif`` or ``.mp4`` file.
         moments: For each frame, a picture of each episode.
+        fps: Frames a second.
     """
     frames = _frames(moments, round(_LAST_FRAME_SECONDS * fps))
     first = next(frames)  # A renderer that fails at once leaves no folder behind.
@@ -95,7 +99,7 @@ def write(path: Path, moments: Iterable[list[Image.Image]], fps: float) -> None:
 
 
 def _frames(moments: Iterable[list[Image.Image]], num_repeats: int) -> Iterator[Image.Image]:
-    """Grids whose cells fit the first moment's pictures. The last grid is repeated."""
+    """Lays each moment's pictures out in a grid sized for the first, and repeats the last grid."""
     for t, tiles in enumerate(moments):
         if t == 0:
             width, height = np.max([tile.size for tile in tiles], axis=0).tolist()
@@ -110,7 +114,7 @@ def _frames(moments: Iterable[list[Image.Image]], num_repeats: int) -> Iterator[
 
 
 def _write_gif(path: Path, size: _Size, frames: Iterable[Image.Image], fps: float) -> None:
-    """Pillow's ``save`` holds all frames, so this uses its routines for one frame at a time."""
+    """Writes a GIF one frame at a time, since Pillow's ``save`` would hold all frames at once."""
     header, _ = GifImagePlugin.getheader(Image.new("P", size), info={"loop": 0, "comment": _MARK})
     with path.open("wb") as file:
         file.writelines(header)
@@ -133,7 +137,7 @@ def _write_gif(path: Path, size: _Size, frames: Iterable[Image.Image], fps: floa
 
 
 def _changes(previous: Image.Image | None, frame: Image.Image) -> tuple[Image.Image, _Size]:
-    """The part of a frame that has changed, in a GIF's colours, and its top left corner."""
+    """Returns the part of a frame that has changed, in a GIF's colours, and its top left corner."""
     difference = ImageChops.difference(previous or frame, frame)
     box = difference.getbbox() or (0, 0, *frame.size)
     patch = frame.crop(box).quantize(_UNCHANGED)

@@ -1,4 +1,4 @@
-"""Where in a ``Box`` an agent does well."""
+"""A picture of where in a ``Box`` an agent does well."""
 
 import itertools
 from collections.abc import Mapping
@@ -13,10 +13,10 @@ _MAX_DIMENSIONS, _MAX_BINS, _LEVELS_A_CELL = 4, 16, 8
 
 
 def heat_map(box: Box, levels: Mapping[str, Any], results: np.ndarray, measure: str) -> Any:
-    """The mean result over each pair of dimensions, or along the only one.
+    """Draws the mean result over each pair of dimensions, or along the only dimension.
 
-    Of more than four dimensions, it shows those along which the result varies most. A level whose
-    result is NaN is marked with a cross, and is left out of the means.
+    If the box has more than four dimensions, the picture shows the four along which the result
+    varies most. A level whose result is NaN is marked with a cross, and is left out of the means.
     """
     from scipy.stats import binned_statistic_dd  # Loaded late, as it is slow.
 

@@ -24,27 +24,31 @@ RANDOM = "random"
 
 
 class Played(NamedTuple):
-    """A set of levels. ``scores`` has a leading axis over the replicas."""
+    """A named set of levels, and their ``scores``, which have a leading axis over the replicas."""
 
     name: str
     levels: PyTree
     scores: Evaluation
 
     def means(self, measure: str) -> np.ndarray:
-        """Each level's mean over the replicas. It is NaN if any replica's result is rejected."""
+        """Returns each level's mean over the replicas, or NaN if any replica's is not finite."""
         values = self.scores.success if measure == "success" else self.scores.episode_return
         return np.where(is_rejected(self.scores), np.nan, values).mean(axis=0, dtype=float)
 
 
 def check(out: Path, with_heat_map: bool = False) -> None:
-    """Raises what ``write`` would, before any level is played."""
+    """Raises the errors that ``write`` would raise, before any level is played."""
     Outputs(out, "eval").check([RESULTS, FAILED, *[HEAT_MAP] * with_heat_map])
 
 
 def write(
     out: Path, problem: Problem, sets: list[Played], measure: str, below: float | None, share: float
 ) -> None:
-    """A level is failed if its mean is NaN, is ``below``, or without that is among the worst."""
+    """Writes every level's results, the failed levels, and for random levels of a box a heat map.
+
+    A level has failed if its mean is NaN or is less than ``below``. If ``below`` is ``None``, the
+    worst ``share`` of the other levels have failed instead.
+    """
     rows = [row for played in sets for row in _rows(problem, played)]
     means = np.concatenate([played.means(measure) for played in sets])
     failed = _failed(rows, means, below, share)
@@ -61,7 +65,11 @@ def write(
 
 
 def _failed(rows: list[Row], means: np.ndarray, below: float | None, share: float) -> list[Row]:
-    """A level that was played several times is judged by all of them, and has its worst row."""
+    """Returns the failed levels' rows, worst first.
+
+    A level that was played several times is judged by the mean of all, and is listed by its worst
+    row.
+    """
     means = np.where(np.isnan(means), -np.inf, means)
     plays = collections.defaultdict(list)
     for i in np.argsort(means, kind="stable"):

@@ -21,10 +21,11 @@ HAS_SUCCESS = "has_success"
 
 
 class Judging(NamedTuple):
-    """A run's measure. Where the environment flags no success, that is always a return.
+    """The measure that a run is judged by, which is a return where no success is flagged.
 
     Attributes:
-        measure: One of ``TITLES``.
+        measure: A key of ``TITLES``.
+        has_success: Whether the environment flags success.
     """
 
     measure: str
@@ -32,34 +33,35 @@ class Judging(NamedTuple):
 
     @classmethod
     def of(cls, measure: str, has_success: bool) -> Self:
-        """``measure`` may be ``"auto"``."""
+        """Resolves the option ``measure``, which may be ``"auto"``, for an environment."""
         measure = "success" if measure == "auto" else measure
         return cls(measure if has_success else measure.replace("success", "return"), has_success)
 
     @classmethod
     def of_row(cls, config: RunConfig, row: Row) -> Self:
+        """Resolves a run's measure, given a row of one of its evaluations."""
         return cls.of(config.measure, row.get(HAS_SUCCESS, True))
 
     @classmethod
     def of_runs(cls, runs: Sequence[Logs], measure: str = "auto") -> Self:
-        """By this measure, or else by the first that any of them names."""
+        """Resolves ``measure``, or if that is ``"auto"``, the first one that a run names."""
         named = (x for x in (measure, *(run.config.measure for run in runs)) if x != "auto")
         marked = (logs.read(run.folder / logs.METRICS, HAS_SUCCESS.encode()) for run in runs)
         return cls.of(next(named, "auto"), not any(next(rows, None) for rows in marked))
 
     @property
     def base(self) -> str:
-        """``"success"`` or ``"return"``."""
+        """The quantity that the measure averages: ``"success"`` or ``"return"``."""
         return self.measure.removeprefix("worst_decile_")
 
     @property
     def pair(self) -> tuple[str, str]:
-        """The base over all levels, and over the worst."""
+        """The names of that quantity's mean over all levels, and over the worst tenth."""
         return self.base, f"worst_decile_{self.base}"
 
     @property
     def shown(self) -> list[str]:
-        """The pair, and then the other pair if the environment flags success."""
+        """The measures to show: ``pair``, and then the other two if success is flagged."""
         others = [name for name in TITLES if name not in self.pair]
         return [*self.pair, *(others if self.has_success else ())]
 
@@ -74,14 +76,17 @@ class Judging(NamedTuple):
 
 
 def without_unflagged_success(row: Row) -> Row:
-    """An evaluation's row. Older logs have a number for success even where none was flagged."""
+    """Blanks the success in an evaluation's row if the environment flags none.
+
+    Older logs have a number for success even then.
+    """
     if row.get(HAS_SUCCESS, True):
         return row
     return row | dict.fromkeys(("eval/success", "eval/worst_decile_success"))
 
 
 def number(value: float, measure: str) -> str:
-    """With two decimals, or for a small return, two significant digits."""
+    """Formats a value with two decimals, or a small return with two significant digits."""
     if math.isnan(value):
         return "none"
     return f"{value:.2g}" if "return" in measure and 0 < abs(value) < 0.1 else f"{value:.2f}"

@@ -1,4 +1,4 @@
-"""The report's HTML. It is built as a tree, so that no text can become markup."""
+"""The report's HTML, which is built as a tree so that no text can become markup."""
 
 import base64
 import math
@@ -44,7 +44,14 @@ class Picture(NamedTuple):
 
 
 class Section(NamedTuple):
-    """``results`` is as in ``report.json``, and ``shown`` names its final figures to show."""
+    """The part of the page for runs that were evaluated on the same levels.
+
+    Attributes:
+        results: The comparison's numbers, as in ``report.json``.
+        shown: The measures whose final values the table shows.
+        curves: The pictures of the learning curves.
+        taught: The pictures of what each curriculum taught.
+    """
 
     results: dict[str, Any]
     shown: list[str]
@@ -96,6 +103,7 @@ def _table(parent: Element, results: dict[str, Any], shown: list[str]) -> None:
 
 
 def _cells(row: dict[str, Any], measure: str, shown: list[str]) -> Iterator[tuple[str, str]]:
+    """Yields the text and the small print of each cell in a row, after the run's name."""
     yield str(len(row["seeds"])), ""
     yield f"{row['env_steps']:,.0f}", ""
     yield f"{row['seconds']:,.1f} s", f"{row['agents_at_once']:,} at once"

@@ -32,15 +32,20 @@ _LEFTOVERS = re.compile(f"({_FILES.pattern}){re.escape(files.PARTIAL)}")  # Of a
 def report(
     run_folders: PathName | Sequence[PathName], out: PathName = "report", *, measure: str = "auto"
 ) -> Path:
-    """Compares runs, finished or not, and returns the path of the page.
+    """Writes an HTML page that compares runs, finished or not.
 
     The page needs no other file. Beside it are its figures as PNG and PDF, and its tables as
     ``report.json``.
 
     Args:
-        out: A new or empty folder, or that of an earlier report, which is replaced. A file
-            that the report did not write, or that has been changed, is never replaced.
-        measure: To rank by, in place of the runs' own option of that name.
+        run_folders: One run's folder, or several. A sweep's folder stands for all its runs.
+        out: A new or empty folder, or that of an earlier report, which is replaced. A file that the
+            report did not write, or that has been changed, is never replaced.
+        measure: What to rank the runs by: ``"success"``, ``"return"``, or either with
+            ``"worst_decile_"`` before it. ``"auto"`` follows the runs' own option of this name.
+
+    Returns:
+        The path of the page, ``index.html`` in ``out``.
 
     Raises:
         ConfigError: If a run folder or ``out`` cannot be used.
@@ -70,6 +75,7 @@ def report(
 
 
 def _earlier_files(path: Path) -> set[str]:
+    """Returns the files that an earlier report in this folder lists, or raises if it has none."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         numbers = json.loads((path / _NUMBERS).read_bytes())
         if "comparisons" in numbers:
@@ -78,7 +84,7 @@ def _earlier_files(path: Path) -> set[str]:
 
 
 def _section(number: int, comparison: Comparison, contents: dict[str, bytes]) -> page.Section:
-    """Adds the figures' files to ``contents``."""
+    """Draws one comparison's figures, adds their files to ``contents``, and returns its section."""
 
     def picture(caption: str, name: str, figure: Any) -> page.Picture:
         name = f"task-{number}-{name}"
@@ -102,6 +108,8 @@ def _section(number: int, comparison: Comparison, contents: dict[str, bytes]) ->
 
 
 def _results(comparison: Comparison) -> dict[str, Any]:
+    """Returns one comparison's numbers, as ``report.json`` has them."""
+
     def plain(estimate: Estimate) -> dict[str, float]:
         return {name: float(x) for name, x in estimate._asdict().items()}
 

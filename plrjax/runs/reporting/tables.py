@@ -19,7 +19,18 @@ _STEPS = "env_steps", "curriculum/scouted_steps"
 
 
 def results_table(runs: Sequence[Run]) -> Table:
-    """Final results on the held-out levels: a row a run or setting; if one, a row a seed too."""
+    """Tabulates the final results of runs on their held-out levels.
+
+    Args:
+        runs: Finished runs, as ``train`` or ``load`` returns them.
+
+    Returns:
+        A table for ``rich.print``, with a row for each run, or for each setting of a sweep. If
+        there is only one such row, each seed gets a row too.
+
+    Raises:
+        ValueError: If a run has not finished.
+    """
     runs = opened_up(runs)
     table = Table(title="Held-out levels", caption=_CAPTION, box=box.SIMPLE_HEAD)
     swept = dict.fromkeys(name for run in runs for name in sorted(run.config.sweep))
@@ -58,7 +69,14 @@ def _mean_and_spread(values: list[float], measure: str) -> str:
 
 
 def evaluation_table(rows: Sequence[Row]) -> Table:
-    """The rows from ``plrjax.runs.evaluate``, with a rule between their groups."""
+    """Tabulates the results of ``plrjax.runs.evaluate``.
+
+    Args:
+        rows: What ``evaluate`` returned.
+
+    Returns:
+        A table for ``rich.print``, with a row for each set of levels and a gap between groups.
+    """
     table = Table(caption=_CAPTION if len(rows[0]["return"]) > 1 else None, box=box.SIMPLE_HEAD)
     table.add_column("levels", overflow="fold")
     counted = {"unsolvable": "num_unsolvable"}

@@ -19,7 +19,7 @@ _ENTRY, _TIME, _LOCK = "-cache", "-atime", ".lockfile"  # JAX's names.
 
 
 def turn_on() -> None:
-    """Unless the user has set it up, or there is no home with locks to keep it in."""
+    """Turns the cache on, unless the user has set one up, or its folder cannot be used."""
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     with contextlib.suppress(OSError, RuntimeError, ConfigError):
@@ -35,7 +35,10 @@ def turn_on() -> None:
 
 
 def drop_unreadable(warning: str) -> bool:
-    """If this is JAX's warning of a damaged entry in our cache, makes room for a new one."""
+    """Deletes the damaged cache entry that a warning names, and returns whether it named one.
+
+    Only JAX's warning about an entry in plrjax's own cache counts.
+    """
     found = re.match(r"Error reading persistent compilation cache entry for '([\w.-]+)'", warning)
     if not found or jax.config.values["jax_compilation_cache_dir"] != str(_folder()):
         return False

@@ -24,10 +24,16 @@ _NOT_BLANK = re.compile(r"[^\s\ufeff]")  # Files that were joined may have a BOM
 
 
 def read_mazes(path: PathName) -> maze.MazeLevel:
-    """Reads a file of up to 10 MB, in UTF-8, UTF-16 or UTF-32, as ``maze.from_text`` does.
+    """Reads mazes from a text file, as ``maze.from_text`` reads them from a string.
+
+    Args:
+        path: A file of up to 10 MB, in UTF-8, UTF-16 or UTF-32.
+
+    Returns:
+        The file's mazes, stacked on a leading axis.
 
     Raises:
-        ConfigError: With the file's name, the line and the cause.
+        ConfigError: If the file cannot be read. The message has its name, the line and the cause.
     """
     text = read_text(path, max_megabytes=10)
     with refusing(f"{path}, "):
@@ -39,7 +45,10 @@ def is_json(path: PathName) -> bool:
 
 
 def read_levels(path: PathName, problem: Problem) -> PyTree:
-    """Mazes as text; or JSON, with each level alone or as the ``"level"`` of a larger object."""
+    """Reads stacked levels from a file of mazes as text, or from a JSON file.
+
+    In JSON, each level stands alone or is the ``"level"`` of a larger object.
+    """
     if not is_json(path):
         if not problem.plays_mazes:
             raise ConfigError(
@@ -62,7 +71,7 @@ def read_levels(path: PathName, problem: Problem) -> PyTree:
 
 
 def _entries(path: str, text: str) -> Iterator[tuple[str, Any]]:
-    """Each JSON value, however it is laid out, with its place. A list gives each of its items."""
+    """Yields each JSON value in a text, or each item of a list, with its place for messages."""
     decoder, line, start, end = json.JSONDecoder(), 1, 0, 0
     while following := _NOT_BLANK.search(text, end):
         line, start = line + text.count("\n", start, following.start()), following.start()
@@ -87,6 +96,7 @@ def _maze(given: Any) -> maze.MazeLevel:
 
 
 def _leaves(given: Any, fields: Mapping[str, jax.ShapeDtypeStruct]) -> list[np.ndarray]:
+    """Checks one level from JSON, and returns its arrays in the order of ``fields``."""
     if not isinstance(given, dict):
         raise TypeError(f"a level must be an object with the fields {', '.join(fields)}")
     spelt, values = {name.lower(): name for name in fields}, {}

@@ -12,11 +12,14 @@ from plrjax.saving import files
 
 
 class Outputs:
-    """Replaces or deletes a file only if the command wrote it, and nobody has changed it since.
+    """The files that one command writes to a folder.
 
-    A hidden file in the folder has the checksums of what the command wrote.
+    A file is replaced or deleted only if the command wrote it and nobody has changed it since. A
+    hidden file in the folder records the checksums of what the command wrote.
 
     Args:
+        folder: Where the files go.
+        command: The command's name, such as ``"eval"``.
         unrecorded: Files that are known to be the command's, if the folder has no such record.
     """
 
@@ -51,7 +54,7 @@ class Outputs:
             raise ConfigError(f"cannot write to {self._folder}: {error.strerror}") from error
 
     def _unchanged_files(self) -> dict[str, str]:
-        """The checksum of each file that is still as the command wrote it."""
+        """Returns the checksum of each file that is still as the command wrote it."""
         with contextlib.suppress(OSError, ValueError, TypeError):
             if not self._record.exists():
                 return self._checksums(self._unrecorded)
@@ -74,6 +77,7 @@ def check_writable(folder: Path) -> None:
 
 
 def would_overwrite(path: Path, command: str) -> ConfigError:
+    """Returns the error for a path that holds a file which the command may not replace."""
     return ConfigError(
         f"{path} exists, and is not known to be an unchanged output of plrjax {command}; move it, "
         "or choose another out (--out)"

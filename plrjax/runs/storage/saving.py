@@ -29,7 +29,7 @@ def save(path: str | os.PathLike[str], config: Any, state: Any) -> None:
         OSError: If the disk is full. The earlier checkpoints are left as they were.
     """
     folder, description = files.local(path), describe(config)
-    snapshot = snapshots.take(state, share_from=0)  # It is written before this returns.
+    snapshot = snapshots.take(state, share_from=0)  # No copy, as it is written before we return.
 
     def write() -> None:
         folder.mkdir(parents=True, exist_ok=True)
