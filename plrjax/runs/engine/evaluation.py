@@ -101,10 +101,11 @@ def evaluate(
     if parts:
         options = num_episodes, random_levels, worst_share, seed, max_steps, greedy, out, fail_below
         named: dict[str, Any] = dict(zip(evaluate.__kwdefaults__ or (), options, strict=True))
+        del named["out"]  # Each run of the sweep gets a folder of its own.
         rows = [
             row | {"sweep": setting | row.get("sweep", {})}
             for part, setting in parts.items()
-            for row in evaluate(part, names, **named | {"out": out and local(out) / part.name})
+            for row in evaluate(part, names, out=out and local(out) / part.name, **named)
         ]
         settings = list(dict.fromkeys(str(row["sweep"]) for row in rows))
         return [row | {"setting": settings.index(str(row["sweep"]))} for row in rows]
