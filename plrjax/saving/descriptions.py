@@ -34,10 +34,10 @@ def check_same(
     """Raises ``ValueError``, with the field's name, if two configs differ.
 
     A field that only one config has is passed over, so that a release may add one. So is a field
-    that is ``None`` now, if ``stored`` is of an older ``version``: its default may have been a
+    that is ``None`` now, if ``stored`` is of format 1 or 2: its default may have been a
     number then. The message calls what was stored ``subject``.
     """
-    if version < migrations.FORMAT_VERSION:
+    if version < 3:
         given = {name: value for name, value in given.items() if value != "None"}
     if stored and not stored.keys() & given.keys():
         raise ValueError(f"{subject} was saved with a config of another kind")
