@@ -1,8 +1,7 @@
 """Distributions of actions on [low, high], whose samples need no clipping.
 
-Bounds are finite, and broadcast against the parameters. The last ``event_ndim`` axes make one
-action. An action beyond a bound counts as on it, and an element with ``low == high`` adds nothing
-to a log-probability or an entropy.
+An action beyond a bound is treated as lying on that bound. An element with ``low == high`` adds
+nothing to a log-probability or an entropy.
 """
 
 import math
@@ -25,13 +24,22 @@ _NEAREST = 1e-7
 
 
 class SquashedGaussian(Distribution):
-    """tanh(u) stretched to [low, high], with u normal (Haarnoja et al. 2018, arXiv 1801.01290).
+    """A normal variable u, squashed by tanh and stretched to [low, high].
 
-    Within 1e-5 of the range from a bound, the density is its mean over that edge. So it is finite
-    on the bound, still integrates to 1, and gives the right gradient where tanh has saturated.
+    Within 1e-5 of the range from a bound, the density is replaced by its mean over that edge. So
+    the density is finite on the bound, still integrates to 1, and gives the right gradient where
+    tanh has saturated. ``mode`` returns the squashed mean of u. The entropy has no closed form.
 
-    ``mean`` and ``log_std`` are those of u, as for ``DiagonalGaussian``. ``mode`` is the squashed
-    mean. The entropy has no closed form.
+    Attributes:
+        mean: [*batch, ...] the mean of u.
+        log_std: The log of u's standard deviation, which broadcasts against ``mean`` and is clipped
+            to [-20, 20].
+        low: The finite lower bound of each element, which broadcasts against ``mean``.
+        high: The finite upper bound of each element, which broadcasts against ``mean``.
+        event_ndim: How many of the last axes make up one action.
+
+    References:
+        Haarnoja et al. 2018, arXiv 1801.01290.
     """
 
     mean: Float[Array, "..."]
@@ -73,11 +81,18 @@ class SquashedGaussian(Distribution):
 
 
 class Beta(Distribution):
-    """Independent Beta elements, stretched to [low, high] (Chou et al. 2017).
+    """A distribution with independent Beta elements, stretched to [low, high] (Chou et al. 2017).
 
-    ``alpha`` and ``beta`` are positive and of one shape. Where neither is above 1 there is no
-    peak between the bounds, and ``mode`` is the mean. An action on a bound counts as 1e-7 of the
-    range inside it. In float32, results are off by about 1e-6 times ``alpha + beta``.
+    Where neither ``alpha`` nor ``beta`` is above 1, the density has no peak between the bounds, and
+    ``mode`` returns the mean. An action on a bound is treated as lying 1e-7 of the range inside it.
+    In float32, results are off by about 1e-6 times ``alpha + beta``.
+
+    Attributes:
+        alpha: [*batch, ...] positive concentrations, which draw actions towards ``high``.
+        beta: [*batch, ...] positive concentrations, which draw actions towards ``low``.
+        low: The finite lower bound of each element, which broadcasts against ``alpha``.
+        high: The finite upper bound of each element, which broadcasts against ``alpha``.
+        event_ndim: How many of the last axes make up one action.
     """
 
     alpha: Float[Array, "..."]
@@ -98,7 +113,11 @@ class Beta(Distribution):
         return _Range.of(self).at(a / (a + b))
 
     def mean(self) -> jax.Array:
-        """Returns the expected action: ``alpha / (alpha + beta)`` of the way from low to high."""
+        """Returns the expected action.
+
+        Returns:
+            [*batch, ...] actions, ``alpha / (alpha + beta)`` of the way from ``low`` to ``high``.
+        """
         return _Range.of(self).at(self.alpha / (self.alpha + self.beta))
 
     @broadcasting
@@ -129,26 +148,31 @@ class _Range(NamedTuple):
 
     @property
     def width(self) -> jax.Array:
-        """1 where it is 0, so that it can divide."""
+        """The width ``high - low``, or 1 where that is 0, so that it is safe to divide by."""
         return jnp.where(self.high > self.low, self.high - self.low, 1)
 
     @broadcasting
     def at(self, share: jax.Array) -> jax.Array:
+        """Returns the action that lies the given share of the way from ``low`` to ``high``."""
         return jnp.clip(self.low + share * (self.high - self.low), self.low, self.high)
 
     @broadcasting
     def shares(self, action: jax.Array, nearest: float) -> tuple[jax.Array, jax.Array]:
-        """Of the range, below the action and above it. Each is measured from its own bound."""
+        """Returns the shares of the range below and above an action, each at least ``nearest``.
+
+        Each share is measured from its own bound, which keeps a small one precise.
+        """
         below, above = (action - self.low) / self.width, (self.high - action) / self.width
         return below.clip(nearest, 1 - nearest), above.clip(nearest, 1 - nearest)
 
     @broadcasting
     def total(self, elements: jax.Array) -> jax.Array:
+        """Sums over the elements of each action, except those with ``low == high``."""
         return jnp.where(self.high > self.low, elements, 0).sum(tuple(range(-self.event_ndim, 0)))
 
 
 def _log_normal_cdf(z: jax.Array) -> jax.Array:
-    """``special.log_ndtr``, whose own gradient is lost to rounding far in the lower tail."""
+    """Replaces ``special.log_ndtr``, whose gradient is lost to rounding far in the lower tail."""
     is_far = z < -10
     far, near = jnp.where(is_far, z, -10), jnp.where(is_far, -10, z)
     r = (1 / far) ** 2

@@ -1,7 +1,8 @@
 """GRU and LSTM over a sequence, with the recurrent kernel's gradient taken outside the loop.
 
-Plain differentiation adds to that gradient at every step: a thin product each time, and with actors
-on several devices an all-reduce too. Here it is one large product.
+Plain differentiation would add to that gradient at every step, which costs a thin matrix product
+each time, and an all-reduce too if the actors are on several devices. Here the gradient is one
+large product.
 """
 
 import functools
@@ -22,7 +23,7 @@ def _gru(hidden: jax.Array, from_input: jax.Array, from_hidden: jax.Array) -> ja
 
 
 def _lstm(memory: jax.Array, from_input: jax.Array, from_hidden: jax.Array) -> jax.Array:
-    """Its memory is its output and its cell state, side by side."""
+    """Takes one LSTM step. The memory holds the output and the cell state, side by side."""
     _, cell = jnp.split(memory, 2, axis=-1)
     write, keep, new, read = jnp.split(from_input + from_hidden, 4, axis=-1)
     cell = sigmoid(keep) * cell + sigmoid(write) * jnp.tanh(new)
@@ -59,7 +60,10 @@ def _scan(
     from_input: jax.Array,
     nudge: jax.Array | None,
 ) -> tuple[jax.Array, jax.Array]:
-    """``nudge`` is added to each step's product with the kernel."""
+    """Runs the cell over time, and adds ``perturbation`` to each step's product with the kernel.
+
+    The derivative with respect to that perturbation gives the kernel's gradient.
+    """
 
     def step(memory: jax.Array, row: tuple) -> tuple[jax.Array, jax.Array]:
         from_input, done, nudge = row

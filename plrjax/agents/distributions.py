@@ -1,4 +1,4 @@
-"""Action distributions. They stay finite for network outputs up to 1e6 in size."""
+"""Action distributions, which stay finite for network outputs up to 1e6 in size."""
 
 import abc
 import functools
@@ -22,35 +22,71 @@ _LEAST_WEIGHT = 1e-30
 
 
 class Distribution(Node, abc.ABC):
-    """A batch of distributions over actions."""
+    """A batch of distributions over actions.
+
+    In the shapes below, ``*batch`` stands for the batch's axes, and ``...`` for those of one
+    action.
+    """
 
     @abc.abstractmethod
     def sample(self, key: Key) -> PyTree:
-        """One action for each member of the batch."""
+        """Draws one action from each distribution in the batch.
+
+        Args:
+            key: A random key.
+
+        Returns:
+            [*batch, ...] actions.
+        """
 
     @abc.abstractmethod
     def mode(self) -> PyTree:
-        """The action to take without noise."""
+        """Returns the action to take without exploration noise.
+
+        Returns:
+            [*batch, ...] actions. Most distributions give their likeliest action.
+        """
 
     @abc.abstractmethod
     def log_prob(self, action: PyTree) -> Float[Array, "*batch"]:
-        """The log of the probability, or of the density, of a whole action."""
+        """Computes the log-probability of each action, or its log-density if it is continuous.
+
+        Args:
+            action: [*batch, ...] one action for each distribution in the batch.
+
+        Returns:
+            [*batch] log-probabilities, each of a whole action with all its elements.
+        """
 
     def entropy(self) -> Float[Array, "*batch"] | None:
-        """In nats; ``None`` if it has no closed form."""
+        """Computes the exact entropy.
+
+        Returns:
+            [*batch] entropies in nats, or ``None`` if the entropy has no closed form.
+        """
         return None
 
     def estimate_entropy(self, key: Key) -> Float[Array, "*batch"]:
-        """The entropy if it has a closed form, and otherwise an unbiased estimate from one sample.
+        """Returns the exact entropy if there is one, or else an unbiased estimate from one sample.
 
         The estimate's gradient is unbiased too, if ``sample`` is differentiable.
+
+        Args:
+            key: A random key for that sample.
+
+        Returns:
+            [*batch] entropies in nats.
         """
         entropy = self.entropy()
         return -self.log_prob(self.sample(key)) if entropy is None else entropy
 
 
 class Categorical(Distribution):
-    """One of n actions. Logits may be unnormalised, with -inf for masked actions."""
+    """A distribution over n discrete actions.
+
+    Attributes:
+        logits: [*batch, n] log-probabilities, which may be unnormalised. A masked action has -inf.
+    """
 
     logits: Float[Array, "*batch n"]
 
@@ -74,7 +110,12 @@ class Categorical(Distribution):
 
 
 class MultiCategorical(Distribution):
-    """Independent choices, the i-th among ``sizes[i]``. Their logits lie end to end."""
+    """A distribution over several independent discrete choices.
+
+    Attributes:
+        logits: [*batch, sum(sizes)] the logits of all choices, concatenated in order.
+        sizes: The number of options that each choice has.
+    """
 
     logits: Float[Array, "*batch total"]
     sizes: tuple[int, ...] = struct.field(pytree_node=False)
@@ -93,7 +134,7 @@ class MultiCategorical(Distribution):
         return self._choices().entropy().sum(-1)
 
     def _choices(self) -> Categorical:
-        """A row for each choice, padded with masked actions."""
+        """Returns a ``Categorical`` with a row for each choice, padded with masked actions."""
         batch, sizes = self.logits.shape[:-1], np.array(self.sizes)[:, None]
         checks.shape("logits", self.logits, (*batch, sum(self.sizes)))
         is_real = np.arange(sizes.max()) < sizes
@@ -104,9 +145,13 @@ class MultiCategorical(Distribution):
 
 
 class DiagonalGaussian(Distribution):
-    """Independent normal elements. The last ``event_ndim`` axes make one action.
+    """A normal distribution over continuous actions whose elements are independent.
 
-    ``log_std`` broadcasts against ``mean``, and is clipped to [-20, 20].
+    Attributes:
+        mean: [*batch, ...] the mean of each element.
+        log_std: The log of each element's standard deviation, which broadcasts against ``mean`` and
+            is clipped to [-20, 20].
+        event_ndim: How many of the last axes make up one action.
     """
 
     mean: Float[Array, "..."]
@@ -136,16 +181,17 @@ class DiagonalGaussian(Distribution):
 
 
 class GumbelSoftmax(Distribution):
-    """n weights that sum to 1: softmax((logits + Gumbel noise) / temperature).
+    """A distribution over n weights that sum to 1: softmax((logits + Gumbel noise) / temperature).
 
-    This is the Concrete distribution (Maddison et al. 2017, arXiv 1611.00712). The largest weight
-    falls as a ``Categorical`` of the logits does. ``mode`` leaves the noise out. The density is
-    over the first n - 1 weights, and a weight below 1e-30 counts as that. The entropy has no
-    closed form.
+    This is the Concrete distribution (Maddison et al. 2017, arXiv 1611.00712). The index of the
+    largest weight is distributed as a ``Categorical`` of the same logits. ``mode`` leaves the noise
+    out. The density is over the first n - 1 weights, and ``log_prob`` treats a weight below 1e-30
+    as 1e-30. The entropy has no closed form.
 
     Attributes:
-        logits: Finite, and may be unnormalised.
-        temperature: Positive. It broadcasts against the batch.
+        logits: [*batch, n] finite logits, which may be unnormalised.
+        temperature: A positive number, or an array that broadcasts against the batch. The lower the
+            temperature, the nearer the weights are to one-hot.
     """
 
     logits: Float[Array, "*batch n"]
@@ -172,7 +218,7 @@ class GumbelSoftmax(Distribution):
         return -self._log_density(log_weights, gumbel)
 
     def _log_density(self, log_weights: jax.Array, gumbel: jax.Array) -> jax.Array:
-        """``gumbel`` is the noise that gives those weights, up to a constant."""
+        """Returns the log-density of weights, given the Gumbel noise (plus any constant) of each."""
         n = self.logits.shape[-1]
         scale = math.lgamma(n) + (n - 1) * jnp.log(self._temperature()[..., 0])
         return scale + (jax.nn.log_softmax(-gumbel) - log_weights).sum(-1)
@@ -185,9 +231,13 @@ class GumbelSoftmax(Distribution):
 
 
 class Joint(Distribution):
-    """Independent distributions in dicts and tuples, to any depth. An action is nested alike.
+    """A product of independent distributions, for an action that has several parts.
 
-    Log-probabilities and entropies are sums over the parts, which share their batch axes.
+    Log-probabilities and entropies are sums over the parts.
+
+    Attributes:
+        parts: Distributions with the same batch axes, nested in dicts and tuples to any depth. An
+            action is nested in the same way.
     """
 
     parts: PyTree
@@ -213,6 +263,7 @@ class Joint(Distribution):
 
 
 def _sum(terms: PyTree) -> jax.Array:
+    """Adds up one [*batch] term for each part, and raises if their shapes differ."""
     shapes = {label: term.shape for label, term in nests.parts(terms, "parts").items()}
     if len(set(shapes.values())) != 1:
         raise ValueError(f"parts must share their batch axes, got {shapes}")

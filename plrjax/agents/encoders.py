@@ -1,4 +1,4 @@
-"""Encoders for ``ActorCritic`` and ``QNetwork``: from an environment's observations to features."""
+"""Encoders, which turn observations into features for ``ActorCritic`` and ``QNetwork``."""
 
 import flax.linen as nn
 import jax
@@ -16,11 +16,12 @@ _INIT = nn.initializers.he_uniform()
 
 
 class MazeEncoder(nn.Module):
-    """One ReLU layer over the walls and the goal in view, and the heading.
+    """An encoder for the maze: one ReLU layer over the walls and goal in view, and the heading.
 
     Attributes:
-        kind: ``"dense"`` is 64 units over all of them. ``"conv"`` is the published one: a 3x3
-            convolution of 16 filters without padding, beside 5 features of the heading.
+        kind: ``"dense"`` is a layer of 64 units over all the inputs. ``"conv"`` is the published
+            encoder: a 3x3 convolution of 16 filters without padding, beside 5 features of the
+            heading.
     """
 
     kind: str = "dense"
@@ -31,7 +32,14 @@ class MazeEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, observation: MazeObservation) -> Float[Array, "n features"]:
-        """Takes [n] observations."""
+        """Encodes a batch of maze observations.
+
+        Args:
+            observation: [n] observations, whose cells must still be integer codes.
+
+        Returns:
+            [n, 64] features for the kind ``"dense"``, and [n, 149] for ``"conv"``.
+        """
         if jnp.issubdtype(observation.cells.dtype, jnp.floating):
             raise TypeError(
                 "MazeEncoder reads the cells as integer codes, and got floats; turn "
@@ -51,7 +59,10 @@ class MazeEncoder(nn.Module):
 
 
 def _as_matrix(kernel: Float[Array, "3 3 2 16"]) -> Float[Array, "50 144"]:
-    """The convolution as one product. Under vmap, XLA's own is a slow grouped one on CPU."""
+    """Returns the matrix that applies a convolution's kernel to a flattened 5x5 view.
+
+    Under vmap, XLA would turn a real convolution into a grouped one, which is slow on CPU.
+    """
     shifted = [
         jnp.pad(kernel, ((row, 2 - row), (column, 2 - column), (0, 0), (0, 0)))
         for row, column in np.ndindex(3, 3)
@@ -60,14 +71,17 @@ def _as_matrix(kernel: Float[Array, "3 3 2 16"]) -> Float[Array, "50 144"]:
 
 
 class ObservationEncoder(nn.Module):
-    """Features of any observation: arrays, images, and dicts or tuples of them.
+    """An encoder for any observation: arrays, images, and dicts or tuples of them.
 
-    Each array is encoded alone, and the results are joined:
+    Each array is encoded alone, and the results are concatenated:
 
     - An image, [height, width, channels] with both sides at least 8, goes through 3x3 convolutions
-      of stride 2 until its sides are below 8. If it is of ``uint8``, it is first divided by 255.
-    - What then has more than ``width`` numbers goes through one ReLU layer of that width.
-    - Anything smaller is only flattened.
+      of stride 2 until a side is below 8. An image of ``uint8`` is first divided by 255.
+    - An array that then has more than ``width`` numbers goes through one ReLU layer of that width.
+    - A smaller array is only flattened.
+
+    A code of ``num_codes`` or more, or below 0, is still told apart from all others: it becomes the
+    one-hot vector of its remainder, times an odd number that depends on its quotient.
 
     >>> observation = {"pixels": jnp.zeros((5, 64, 64, 3), jnp.uint8), "speed": jnp.zeros((5, 2))}
     >>> features, _ = ObservationEncoder().init_with_output(jax.random.key(0), observation)
@@ -76,10 +90,9 @@ class ObservationEncoder(nn.Module):
 
     Attributes:
         width: The most features that one array gives.
-        channels: Of the first convolution. The later ones have twice as many.
-        num_codes: If given, integers are codes below this, such as a grid's tiles, and are made
-            one-hot. Otherwise they are numbers. Any other code is the one-hot vector of its
-            remainder, times an odd number that differs with its quotient, so no two look alike.
+        channels: The number of filters in the first convolution. Later ones have twice as many.
+        num_codes: If given, integers are treated as codes below this number, such as a grid's
+            tiles, and are made one-hot. ``None`` treats integers as numbers.
     """
 
     width: int = 64
@@ -96,7 +109,14 @@ class ObservationEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, observation: PyTree) -> Float[Array, "n features"]:
-        """Takes [n] observations."""
+        """Encodes a batch of observations.
+
+        Args:
+            observation: A pytree of [n, ...] arrays.
+
+        Returns:
+            [n, features] float32, with at most ``width`` features for each array.
+        """
         return jnp.concatenate([self._encode(x) for x in jax.tree.leaves(observation)], axis=1)
 
     def _encode(self, x: jax.Array) -> jax.Array:
@@ -118,7 +138,7 @@ class ObservationEncoder(nn.Module):
 
 
 def _patches(images: Float[Array, "n H W C"]) -> Float[Array, "n H/2 W/2 9*C"]:
-    """Every second 3x3 patch, which makes a convolution one product, as in ``_as_matrix``."""
+    """Returns every second 3x3 patch, so that a strided convolution is one matrix product."""
     _, height, width, _ = images.shape
     padded = jnp.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)))
     shifted = [padded[:, i : i + height : 2, j : j + width : 2] for i, j in np.ndindex(3, 3)]

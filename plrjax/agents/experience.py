@@ -1,4 +1,4 @@
-"""What every off-policy agent does with a replay buffer."""
+"""The replay handling that off-policy agents share: storing rollouts, and drawing batches."""
 
 import dataclasses
 from collections.abc import Callable
@@ -25,7 +25,16 @@ Carry = TypeVar("Carry")
 
 
 class Transition(Node):
-    """What is stored of a step. ``next_observation`` is from before any reset."""
+    """One step of an environment, or a batch of steps, as a replay buffer stores it.
+
+    Attributes:
+        observation: The observation that the agent acted on.
+        action: The action that the agent took.
+        reward: The reward for that action, unscaled.
+        terminated: Whether the step ended its episode, so that no more reward could follow.
+        truncated: Whether a time limit cut the episode off at this step.
+        next_observation: The observation after the step, before any reset.
+    """
 
     observation: PyTree
     action: PyTree
@@ -36,13 +45,18 @@ class Transition(Node):
 
 
 class NStepBatch(NamedTuple):
-    """Steps to learn from. The target of each is ``reward + discount * value(next_observation)``.
+    """A batch of steps to learn from, with the parts of their n-step targets.
+
+    A step's target is ``reward + discount * value(next_observation)``.
 
     Attributes:
-        reward: The discounted sum of up to ``n_step`` rewards.
-        discount: 0 after a termination, and otherwise ``gamma`` to the number of those rewards.
-        next_observation: The one after the last of them.
-        weight: The buffer's importance weight, to multiply each row's loss by.
+        observation: [B, ...] the observation of each drawn step.
+        action: [B, ...] the action of each drawn step.
+        reward: [B] the discounted sum of up to ``n_step`` rewards.
+        discount: [B] 0 after a termination, and otherwise ``gamma`` to the power of the number of
+            summed rewards.
+        next_observation: [B, ...] the observation after the last summed reward.
+        weight: [B] the buffer's importance weight, by which to multiply each row's loss.
     """
 
     observation: PyTree
@@ -54,14 +68,22 @@ class NStepBatch(NamedTuple):
 
 
 def _terminated(transitions: Transition) -> jax.Array:
+    """Returns the default mode of each step, which is whether it was a termination.
+
+    Args:
+        transitions: Steps with any leading axes.
+
+    Returns:
+        A flag for each step.
+    """
     return transitions.terminated
 
 
 class Experience(Config):
-    """Stores rollouts in any replay buffer, and hands an agent n-step batches from it.
+    """The part of an off-policy agent that stores rollouts and draws n-step batches from them.
 
-    An off-policy agent keeps this part's state in its own, and writes only its gradient step.
-    ``DQN`` does so. This one learns a single value, the mean discounted return:
+    An agent keeps the buffer's state inside its own, and supplies only its gradient step, as
+    ``DQN`` does. The example learns a single value, the mean discounted return:
 
     >>> import plrjax
     >>> experience = Experience(plrjax.PrioritizedReplay(100, num_streams=1), gamma=0.0, min_size=4)
@@ -77,15 +99,16 @@ class Experience(Config):
 
     Attributes:
         replay: Any buffer of steps whose ``num_streams`` is the number of actors.
-        gamma: The discount.
-        n_step: The rewards that a target sums before it bootstraps.
-        batch_size: The steps in a batch.
-        num_batches: The batches in a call of ``learn``.
+        gamma: The discount factor.
+        n_step: How many rewards a target sums before it bootstraps.
+        batch_size: The number of steps in a batch.
+        num_batches: The number of batches that each call of ``learn`` draws.
         min_size: Nothing is learned until this many steps have been stored.
-        final_beta: If given, the buffer's ``beta`` moves to this as ``progress`` goes to 1.
-        mode_of: ``Transition -> integers``, for ``BalancedReplay``. By default the mode is the
-            ``ground_truth_mode`` or else the ``active_mode`` of the environment's ``info``; and
-            without either, whether the step is a termination.
+        final_beta: The buffer's ``beta`` moves linearly to this value as ``progress`` goes to 1.
+            ``None`` keeps ``beta`` fixed.
+        mode_of: A function from a ``Transition`` to its integer mode, for ``BalancedReplay``. By
+            default the mode is ``ground_truth_mode`` or else ``active_mode`` in the environment's
+            ``info``; and without either, whether the step is a termination.
     """
 
     replay: Replay
@@ -117,14 +140,28 @@ class Experience(Config):
     def init(
         self, observation: PyTree, action: PyTree, demos: Transition | None = None
     ) -> ReplayState:
-        """Takes one observation and one action for their shapes, and any [D] demonstrations."""
+        """Creates the buffer's state.
+
+        Args:
+            observation: One observation without a batch axis, for its shapes and dtypes.
+            action: One action without a batch axis, for its shapes and dtypes.
+            demos: [D] demonstration steps in the order played, which the buffer keeps for good.
+
+        Returns:
+            The state of a buffer that holds only the demonstrations, if any.
+        """
         no = jnp.bool_(False)
         example = Transition(observation, action, jnp.float32(0), no, no, observation)
         modes = None if demos is None else self.mode_of(demos)
         return self.replay.init(example, demos, demo_mode=modes)
 
     def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
-        """Raises unless the buffer has a stream for each actor."""
+        """Checks that the buffer has a stream for each actor, and raises a ``ValueError`` if not.
+
+        Args:
+            num_steps: The length T of a rollout. Any length will do.
+            num_actors: The number B of actors in a rollout.
+        """
         if self.replay.num_streams != num_actors:
             raise ValueError(
                 f"replay.num_streams must be the number of actors, {num_actors}, "
@@ -132,7 +169,17 @@ class Experience(Config):
             )
 
     def add(self, state: ReplayState, trajectory: Trajectory, steps: Steps) -> ReplayState:
-        """Stores a rollout that follows on from the last one."""
+        """Stores a rollout that follows on from the last one stored.
+
+        Args:
+            state: The buffer's state.
+            trajectory: [T, B] the rollout's rewards and endings. Its ``valid`` must be ``None``.
+            steps: [T, B] the rollout's observations and actions, with ``next_observation`` and
+                ``at_start``.
+
+        Returns:
+            The buffer's new state.
+        """
         trajectory = checked(trajectory)
         self.check_rollout_shape(*trajectory.reward.shape)
         if trajectory.valid is not None:
@@ -159,19 +206,22 @@ class Experience(Config):
         progress: Scalar = 0.0,
         scale_reward: Callable[[jax.Array], jax.Array] = jnp.asarray,
     ) -> tuple[ReplayState, Carry, Metrics]:
-        """Draws ``num_batches`` batches in turn, and updates their priorities.
+        """Draws ``num_batches`` batches in turn, learns from each, and updates its priorities.
 
         Args:
-            carry: What the agent learns, such as its parameters and its optimiser's state. It
-                stays as it is until ``min_size`` steps have been stored.
-            descend: ``(key, carry, batch) -> (carry, priorities, metrics)``: one gradient step. A
-                priority is usually the size of a TD error. One that is NaN is skipped and counted.
-            progress: Of the whole run, from 0 to 1.
-            scale_reward: Is applied to each reward before they are summed.
+            key: A random key.
+            state: The buffer's state.
+            carry: What the agent learns, such as its parameters and its optimiser's state. The
+                carry stays unchanged until ``min_size`` steps have been stored.
+            descend: One gradient step, ``(key, carry, batch) -> (carry, priorities, metrics)``. The
+                [B] priorities are usually the absolute TD errors. A priority that is NaN is skipped
+                and counted.
+            progress: The share of the run that is done, from 0 to 1, for annealing ``beta``.
+            scale_reward: A function that is applied to the rewards before they are summed.
 
         Returns:
-            The buffer's state, the carry, and the means of the metrics with the buffer's own as
-            ``replay_...``.
+            The buffer's new state, the new carry, and metrics: the means of those from ``descend``,
+            and the buffer's own with the prefix ``replay_``.
         """
         beta = checks.scalar("beta", self.replay.beta)
         if self.final_beta is not None:

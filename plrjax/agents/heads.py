@@ -1,4 +1,4 @@
-"""From a network's outputs to a distribution over any action space."""
+"""The action head, which turns a network's outputs into a distribution over any action space."""
 
 import dataclasses
 import math
@@ -36,9 +36,10 @@ _LOG_TEMPERATURE_RANGE = (-10.0, 10.0)
 
 @dataclasses.dataclass(frozen=True)
 class ActionHead:
-    """Says what a network must give for an action space, and makes the distribution of it.
+    """A recipe for turning a network's outputs into a distribution over an action space.
 
-    It has no parameters, so it serves any network library. Zeros give a broad, centred policy.
+    The head says how many outputs the network needs. It has no parameters, so it serves any network
+    library. Outputs of zero give a broad, centred policy.
 
     >>> head = ActionHead({"gear": Discrete(3), "steer": Continuous((2,), -1, 1)}, "squashed")
     >>> head.num_outputs, head.log_std_shape
@@ -47,10 +48,10 @@ class ActionHead:
     (8, 2)
 
     Attributes:
-        action_space: The environment's.
-        continuous: For ``Continuous`` parts. ``"gaussian"`` is scaled to the bounds but not cut
-            off at them: the environment clips. ``"squashed"`` and ``"beta"`` stay within them,
-            and need both bounds on every element.
+        action_space: The environment's action space.
+        continuous: The distribution of ``Continuous`` actions. ``"gaussian"`` is scaled to the
+            bounds but not cut off at them, so the environment clips. ``"squashed"`` and ``"beta"``
+            stay within the bounds, and need both bounds on every element.
     """
 
     action_space: ActionSpace
@@ -75,7 +76,7 @@ class ActionHead:
 
     @property
     def log_std_shape(self) -> tuple[int, ...] | None:
-        """Of the log of the noise's scale, usually a parameter; ``None`` if none is needed."""
+        """The shape of the ``log_std`` that ``distribution`` takes, or ``None`` if it takes none."""
         size = sum(self._sizes(part)[1] for part in self._parts)
         if not size:
             return None
@@ -84,7 +85,17 @@ class ActionHead:
     def distribution(
         self, outputs: Float[Array, "*batch outputs"], log_std: jax.Array | None = None
     ) -> Distribution:
-        """``log_std`` has ``log_std_shape``, after the batch axes if it differs by row."""
+        """Builds the distribution over actions from a network's outputs.
+
+        Args:
+            outputs: [*batch, num_outputs] the outputs of the network's last layer.
+            log_std: The log of the exploration noise's scale, usually a learned parameter. Its
+                shape is ``log_std_shape``, with the batch axes in front if it differs by row. Pass
+                ``None`` if ``log_std_shape`` is ``None``.
+
+        Returns:
+            The distribution, which is a ``Joint`` if the action space is a dict or a tuple.
+        """
         batch, shape = outputs.shape[:-1], self.log_std_shape
         checks.shape("outputs", outputs, (*batch, self.num_outputs))
         if (log_std is None) != (shape is None):
@@ -107,7 +118,7 @@ class ActionHead:
         return list(nests.parts(self.action_space).values())
 
     def _sizes(self, part: ActionPart) -> tuple[int, int]:
-        """How many of the outputs a part takes, and how many elements of ``log_std``."""
+        """Returns how many outputs, and how many elements of ``log_std``, a part takes."""
         if isinstance(part, Discrete):
             return part.n, 0
         if isinstance(part, MultiDiscrete):
@@ -119,6 +130,7 @@ class ActionHead:
 
     @broadcasting
     def _of_part(self, part: ActionPart, outputs: jax.Array, log_std: jax.Array) -> Distribution:
+        """Builds the distribution of one part of the action space, from that part's outputs."""
         if isinstance(part, Discrete):
             return Categorical(outputs)
         if isinstance(part, MultiDiscrete):
@@ -143,7 +155,7 @@ class ActionHead:
 
 
 def _centre_and_radius(space: Continuous) -> tuple[np.ndarray, np.ndarray]:
-    """Of each element's range; 0 and 1 where it is not bounded on both sides."""
+    """Returns the centre and half the width of each element's range, or 0 and 1 if unbounded."""
     low = np.where(space.is_bounded, space.corners[0], -1)
     high = np.where(space.is_bounded, space.corners[1], 1)
     radius = np.where(high > low, (high - low) / 2, 1)

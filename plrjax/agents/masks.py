@@ -17,7 +17,7 @@ def mask_of(observation: PyTree) -> PyTree:
     """Returns the observation's action mask, which is a key or an attribute; or ``None``.
 
     A wrapper may have put the observation inside a dict, so a dict's values are searched too. If
-    several have masks, the result is a dict of those masks.
+    several values have masks, the result is a dict of those masks.
     """
     mask = nests.field(observation, ACTION_MASK)
     if mask is not None or not isinstance(observation, Mapping):
@@ -27,9 +27,9 @@ def mask_of(observation: PyTree) -> PyTree:
 
 
 def masked_values(values: jax.Array, mask: jax.Array | None) -> jax.Array:
-    """Logits or Q-values, with -inf where the mask forbids.
+    """Returns logits or Q-values with -inf for the actions that the mask forbids.
 
-    A row that forbids everything, as an episode's last observation may, is left as it is.
+    A row whose mask forbids everything, as an episode's last observation may, is left unchanged.
     """
     if mask is None:
         return values
@@ -38,12 +38,17 @@ def masked_values(values: jax.Array, mask: jax.Array | None) -> jax.Array:
 
 
 def masked(distribution: Distribution, mask: PyTree) -> Distribution:
-    """The distribution over the allowed actions.
+    """Restricts a distribution to the allowed actions.
 
     Args:
-        mask: [*batch, n] for a ``Categorical``. For a ``MultiCategorical``, [*batch, choices,
-            largest size], or the choices' masks end to end. For a ``Joint``, nested as it is, and
-            a dict may leave parts out.
+        distribution: A ``Categorical``, a ``MultiCategorical``, or a ``Joint`` of them.
+        mask: For a ``Categorical``, [*batch, n]. For a ``MultiCategorical``, either
+            [*batch, choices, largest size] or the choices' masks concatenated. For a ``Joint``,
+            masks nested as its parts are, where a dict may leave parts out. ``None`` allows
+            everything.
+
+    Returns:
+        A distribution of the same class, in which forbidden actions have a logit of -inf.
     """
     if mask is None:
         return distribution
@@ -74,13 +79,18 @@ def _masked_parts(parts: PyTree, mask: PyTree) -> PyTree:
 
 
 def _flags(mask: jax.Array) -> jax.Array:
-    """Numbers are 1 or 0. In a mask that is to be added to logits, they are 0 or far below."""
+    """Converts a mask to booleans.
+
+    A numeric mask is either 1 for allowed and 0 for forbidden, or meant to be added to logits: 0
+    for allowed and very negative for forbidden.
+    """
     if mask.dtype == bool:
         return mask
     return (mask > 0) | ((mask == 0) & (mask <= 0).all(axis=-1, keepdims=True))
 
 
 def _or_all(allowed: jax.Array) -> jax.Array:
+    """Allows every action in the rows that allow none."""
     return allowed | ~allowed.any(axis=-1, keepdims=True)
 
 

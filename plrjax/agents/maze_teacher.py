@@ -16,12 +16,12 @@ class MazeTeacherNetwork(nn.Module):
     """An actor-critic for ``envs.maze.MazeDesigner``, to use in place of an ``ActorCritic``.
 
     One small layer rates every cell from its four neighbours, its place in the grid, its offset
-    from the goal, the step and the noise. Walls, goal and start have an output each. The weights
-    are shared among the cells, since a teacher sees too few mazes to learn about each on its own.
-    A cell that the designer masks is never chosen.
+    from the goal, the step and the noise. Walls, goal and start have an output each. The cells
+    share their weights, since a teacher sees too few mazes to learn about each cell on its own. A
+    cell that the designer masks is never chosen.
 
     Attributes:
-        hidden_size: The width of that layer.
+        hidden_size: The width of the teacher network's hidden layers.
     """
 
     hidden_size: int = 8
@@ -33,7 +33,7 @@ class MazeTeacherNetwork(nn.Module):
 
     @nn.nowrap
     def initial_memory(self) -> None:
-        """It needs none, as it sees the whole maze so far."""
+        """Returns ``None``: the network sees the whole maze so far, so it needs no memory."""
         return
 
     @nn.compact
@@ -41,7 +41,16 @@ class MazeTeacherNetwork(nn.Module):
     def __call__(
         self, memory: None, observation: PyTree, done: Bool[Array, "T B"]
     ) -> tuple[None, Categorical, Float[Array, "T B"]]:
-        """Runs over [T, B] observations."""
+        """Computes the teacher's policy and value.
+
+        Args:
+            memory: ``None``. This argument is here to match ``ActorCritic``.
+            observation: [T, B] observations of a ``MazeDesigner``.
+            done: [T, B] flags, which are not read, as there is no memory to clear.
+
+        Returns:
+            ``None`` as the memory, [T, B] distributions over the cells, and [T, B] values.
+        """
         cells, placing = _cell_features(observation), is_at(observation["placing"], 3)
         whole = jnp.concatenate([observation["time"][..., None], observation["noise"]], axis=-1)
         hidden = nn.Dense(self.hidden_size, use_bias=False, name="cells")(cells)
@@ -60,6 +69,7 @@ class MazeTeacherNetwork(nn.Module):
 
 
 def _cell_features(observation: PyTree) -> Float[Array, "T B cells features"]:
+    """Returns each cell's features: walls on and beside it, place, and offset from the goal."""
     walls, goal = jnp.float32(observation["walls"]), observation["goal"]
     height, width = walls.shape[-2:]
     around = jnp.pad(walls, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=1)

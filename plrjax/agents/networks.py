@@ -21,22 +21,25 @@ from plrjax.envs.observations import has_privileged, without_privileged
 class ActorCritic(nn.Module):
     """An encoder, then an optional recurrent cell, then one tanh MLP each for policy and value.
 
-    The action space chooses the distribution, by way of an ``ActionHead``. Its ``log_std`` is
-    learned, and does not depend on the observation.
+    The action space chooses the distribution, by way of an ``ActionHead``. The distribution's
+    ``log_std`` is learned, and does not depend on the observation.
 
     An observation's ``privileged_state`` reaches only the value. The policy and the memory get
     zeros in its place.
 
+    A linen cell is a module from ``(memory, inputs)`` to ``(memory, outputs)`` that has an
+    ``initialize_carry`` method, such as ``nn.MGUCell(64)``.
+
     Attributes:
-        action_space: The environment's.
-        hidden_sizes: The layers of each MLP.
-        cell: ``"gru"``, ``"lstm"``, ``None``, or any linen cell: a module from ``(memory, inputs)``
-            to ``(memory, outputs)`` with an ``initialize_carry``, as ``nn.MGUCell(64)`` is.
-        memory_size: The width of a cell that is given by its name.
-        encoder: A module or function from [n] observations to [n, features]. By default their
-            leaves are flattened and joined. ``ObservationEncoder`` suits images too.
-        continuous: The distribution of ``Continuous`` actions: ``"gaussian"``, which the
-            environment clips, or ``"squashed"`` or ``"beta"``, which stay within the bounds.
+        action_space: The environment's action space.
+        hidden_sizes: The widths of the hidden layers, in both the policy's and the value's MLP.
+        cell: The recurrent cell: ``"gru"``, ``"lstm"`` or any linen cell. ``None`` makes the
+            network feed-forward.
+        memory_size: The width of the recurrent cell, if that is ``"gru"`` or ``"lstm"``.
+        encoder: A module or function from [n] observations to [n, features], such as
+            ``ObservationEncoder`` for images. ``None`` flattens and concatenates the arrays.
+        continuous: The distribution of continuous actions: ``"gaussian"``, which the environment
+            clips, or ``"squashed"`` or ``"beta"``, which stay within the bounds.
     """
 
     action_space: ActionSpace
@@ -58,7 +61,11 @@ class ActorCritic(nn.Module):
 
     @nn.nowrap
     def initial_memory(self) -> PyTree:
-        """One actor's memory at the start of an episode; ``None`` without a cell."""
+        """Returns one actor's memory at the start of an episode.
+
+        Returns:
+            The cell's state without a batch axis, or ``None`` if the network has no cell.
+        """
         if self.cell is None:
             return None
         if not isinstance(self.cell, str):
@@ -69,7 +76,17 @@ class ActorCritic(nn.Module):
     def __call__(
         self, memory: PyTree, observation: PyTree, done: Bool[Array, "T B"]
     ) -> tuple[PyTree, Distribution, Float[Array, "T B"]]:
-        """Runs over [T, B] observations. The memory, [B], is cleared after a done step."""
+        """Computes the policy and the value over a sequence of steps.
+
+        Args:
+            memory: [B, ...] the memory before the first step, or ``None`` without a cell.
+            observation: [T, B, ...] observations.
+            done: [T, B] whether each step ended its episode. The memory is cleared after such a
+                step.
+
+        Returns:
+            The memory after the last step, [T, B] distributions over actions, and [T, B] values.
+        """
         # The policy reads the first view of the observation, and the value reads the last.
         views = [observation]
         if has_privileged(observation):
@@ -124,9 +141,16 @@ class ActorCritic(nn.Module):
 
 
 class QNetwork(nn.Module):
-    """An encoder, then a ReLU MLP with a value for each action. Options as for ``ActorCritic``.
+    """An encoder, then a ReLU MLP that gives a Q-value for each action.
 
-    Its values choose the action, so it gets zeros for an observation's ``privileged_state``.
+    The Q-values choose the action, so the network gets zeros in place of an observation's
+    ``privileged_state``.
+
+    Attributes:
+        action_space: The environment's action space, which must be ``Discrete``.
+        hidden_sizes: The widths of the Q-network's hidden layers.
+        encoder: A module or function from [n] observations to [n, features], such as
+            ``ObservationEncoder`` for images. ``None`` flattens and concatenates the arrays.
     """
 
     action_space: ActionSpace
@@ -143,7 +167,14 @@ class QNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, observation: PyTree) -> Float[Array, "n actions"]:
-        """The value of each action, for [n] observations."""
+        """Computes the Q-value of every action.
+
+        Args:
+            observation: [n, ...] observations.
+
+        Returns:
+            [n, actions] Q-values.
+        """
         assert isinstance(self.action_space, Discrete)
         x = (self.encoder or _flatten)(without_privileged(observation))
         for i, size in enumerate(self.hidden_sizes):
@@ -152,7 +183,7 @@ class QNetwork(nn.Module):
 
 
 class _Recurrent(nn.Module):
-    """A GRU or LSTM over time. Without ``done`` it takes one step, as a linen cell does."""
+    """A GRU or LSTM over time. Called without ``done``, it takes one step, as a linen cell does."""
 
     cell: str
     size: int

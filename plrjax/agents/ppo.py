@@ -28,15 +28,16 @@ Statistics = dict[str, NormalizerState]
 
 
 class PPOState(AgentState):
-    """``params`` are those of the network.
+    """The state of ``PPO``.
 
-    With normalisation they are a dict of that ``"network"``, and the statistics of
-    ``"observations"`` or ``"returns"``.
+    ``params`` holds the network's variables. If ``normalize_observations`` or ``scale_rewards`` is
+    on, ``params`` is instead a dict, with those variables as ``"network"`` and the running
+    statistics as ``"observations"`` or ``"returns"``.
     """
 
 
 class Batch(Node):
-    """[T, B] each. The advantages are normalised over the rollout."""
+    """The [T, B] arrays that PPO's loss reads. The advantages are normalised over the rollout."""
 
     observation: PyTree
     action: PyTree
@@ -49,10 +50,15 @@ class Batch(Node):
 class PPO(Agent[PPOState]):
     """PPO with a clipped objective, advantages normalised per rollout, and Adam.
 
-    With r the ratio of an action's new probability to its old, and A its advantage::
+    Let r be the ratio of an action's new probability to its old, and A its advantage. Then::
 
         loss = -min(r A, clip(r, 1 - clip, 1 + clip) A)
                + value_coef (value - target) ** 2 / 2 - entropy_coef entropy
+
+    An entropy with no closed form is estimated from a new sample at each gradient step. The
+    statistics of ``normalize_observations`` include a rollout only after PPO has learned from it,
+    so every ratio starts at 1. Under ``scale_rewards``, the policy still reports values in the
+    rewards' own units.
 
     >>> from plrjax.envs import Discrete
     >>> agent, key = PPO(ActorCritic(Discrete(2)), learning_rate=1e-3), jax.random.key(0)
@@ -63,23 +69,16 @@ class PPO(Agent[PPOState]):
     Attributes:
         network: An ``ActorCritic``, or a linen module with the same ``__call__`` and
             ``initial_memory``.
-        learning_rate: Adam's.
-        gamma: The discount.
-        gae_lambda: Trades the advantages' bias against their variance.
-        clip: How far a probability ratio may move from 1.
-        entropy_coef: The weight of the entropy bonus. An entropy with no closed form is estimated
-            from a new sample at each gradient step.
-        value_coef: The weight of the value loss, half the squared error.
-        max_grad_norm: Gradients are clipped to this global norm.
-        num_epochs: Passes over each rollout.
-        num_minibatches: Gradient steps a pass. It must divide the rollout's steps, or, for a
-            recurrent network, its actors.
-        normalize_observations: By their running mean and variance. These take in a rollout once it
-            has been learned from, so every ratio starts at 1.
-        scale_rewards: The network learns values in units of the running root mean square of the
-            discounted return. The policy reports them in the rewards' own units.
-        mask_actions: Whether to obey an observation's ``action_mask``, a key or an attribute that
-            is true for the allowed actions. A mask that does not fit the actions is refused.
+        gae_lambda: The lambda of generalised advantage estimation, from 0 to 1. Higher values give
+            the advantages less bias and more variance.
+        clip: How far a probability ratio may move from 1 before the objective is clipped.
+        entropy_coef: The weight of the entropy bonus in the loss.
+        value_coef: The weight of the value loss, which is half the squared error.
+        num_epochs: The number of passes over each rollout.
+        num_minibatches: The number of gradient steps in each pass. This must divide the number of
+            steps in a rollout or, for a recurrent network, the number of actors.
+        scale_rewards: Whether the network learns values in units of the running root mean square of
+            the discounted return.
         beta_action: The greedy action of a ``Beta`` policy: its ``"mode"`` or its ``"mean"``.
 
     References:
@@ -144,7 +143,13 @@ class PPO(Agent[PPOState]):
         return add_advantages(trajectory, self.gamma, self.gae_lambda)
 
     def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
-        """Raises unless such a rollout can be cut into equal minibatches."""
+        """Checks that a rollout can be cut into equal minibatches, and raises if it cannot.
+
+        Args:
+            num_steps: The length T of a rollout.
+            num_actors: The number B of actors. ``num_minibatches`` must divide T times B or, for a
+                recurrent network, B.
+        """
         recurrent = self.network.initial_memory() is not None
         count, unit = (num_actors, "actors") if recurrent else (num_steps * num_actors, "steps")
         if count % self.num_minibatches:
@@ -161,14 +166,25 @@ class PPO(Agent[PPOState]):
         steps: Steps,
         progress: Scalar = 0.0,
     ) -> tuple[PPOState, Metrics]:
-        """Learns from one rollout of ``policy(state.params)``. Advantages are added if missing.
+        """Takes ``num_epochs * num_minibatches`` gradient steps on one rollout.
 
-        ``progress`` is the share of the learning rate to leave off. The metrics are means over the
-        gradient steps.
+        The rollout is cut into groups of ``num_minibatches`` neighbouring steps, or actors if the
+        network is recurrent. In each pass, every group gives one member to each minibatch, in
+        rotation from a random start. This shuffle needs no sort, and if the actors are on several
+        devices, no step leaves its device.
 
-        The rollout is cut into hands of ``num_minibatches`` neighbouring steps, or actors if the
-        network is recurrent. A pass deals each hand round the minibatches from a random start.
-        That needs no sort, and where actors are on several devices, no step leaves its own.
+        Args:
+            key: A random key.
+            state: The agent's state.
+            trajectory: [T, B] rewards, endings and values from a rollout of
+                ``policy(state.params)``. Advantages are added if they are missing.
+            steps: [T, B] the same rollout's observations, actions and log-probabilities.
+            progress: The share of the run that is done, from 0 to 1. The learning rate is
+                multiplied by ``1 - progress``.
+
+        Returns:
+            The new state, and the means over the gradient steps of ``loss``, ``policy_loss``,
+            ``value_loss``, ``entropy``, ``approx_kl`` and ``clip_fraction``.
         """
         trajectory = checked(trajectory)
         self.check_rollout_shape(*trajectory.reward.shape)
@@ -215,6 +231,7 @@ class PPO(Agent[PPOState]):
         return distribution.mode()
 
     def _parts(self, params: PyTree) -> tuple[PyTree, Statistics]:
+        """Splits ``params`` into the variables that get gradients, and the rest."""
         if not (self.normalize_observations or self.scale_rewards):
             return params, {}
         return params["network"], {name: x for name, x in params.items() if name != "network"}
@@ -227,6 +244,7 @@ class PPO(Agent[PPOState]):
         observation: PyTree,
         done: jax.Array,
     ) -> PyTree:
+        """Returns the new memory, the masked distributions and the values, for [T, B] steps."""
         inputs = memory, normalized(statistics, observation), done
         outputs: PyTree = self.network.apply(network, *inputs)
         memory, distribution, value = outputs
@@ -244,7 +262,7 @@ class PPO(Agent[PPOState]):
     def _step_losses(
         self, distribution: Distribution, value: jax.Array, batch: Batch, key: Key
     ) -> Metrics:
-        """Each step's ``loss``, and its terms. The key is for an entropy with no closed form."""
+        """Returns each step's ``loss`` and its terms. The key is for estimating the entropy."""
         clip, value_coef, entropy_coef = (
             checks.scalar(name, getattr(self, name))
             for name in ("clip", "value_coef", "entropy_coef")
@@ -269,6 +287,7 @@ class PPO(Agent[PPOState]):
 
 
 def batch_of(trajectory: Trajectory, steps: Steps) -> Batch:
+    """Checks a rollout, and returns its batch with value targets and normalised advantages."""
     if trajectory.valid is not None:
         raise ValueError("PPO learns from every step, so trajectory.valid must be None")
     if steps.log_prob is None:
@@ -287,7 +306,10 @@ def _joined(network: PyTree, statistics: Statistics) -> PyTree:
 
 
 def _scale(statistics: Statistics) -> Scalar:
-    """Not the standard deviation, which is near 0 where a steady reward makes values large."""
+    """Returns the unit of the learned values: the returns' root mean square, or 1 if unscaled.
+
+    The standard deviation would not do, as it is near 0 where a steady reward makes values large.
+    """
     if "returns" not in statistics:
         return 1.0
     size = jnp.sqrt(statistics["returns"].mean ** 2 + statistics["returns"].variance)
@@ -295,9 +317,9 @@ def _scale(statistics: Statistics) -> Scalar:
 
 
 def _rough_returns(trajectory: Trajectory, gamma: jax.Array) -> jax.Array:
-    """Discounted sums of the rewards to come, as if each actor went on as it did in the rollout.
+    """Estimates discounted returns from rewards alone, as if each actor went on as it has so far.
 
-    They owe nothing to the learned values, which would otherwise feed back into their own scale.
+    The estimates do not use the learned values, which would feed back into their own scale.
     """
     going_on = jnp.where(trajectory.done, 0, gamma)
     tail = trajectory.reward.mean(axis=0) / jnp.maximum(1 - going_on.mean(axis=0), 1e-3)
@@ -310,7 +332,7 @@ def _rough_returns(trajectory: Trajectory, gamma: jax.Array) -> jax.Array:
 
 
 def _deal(key: Key, num_epochs: int, num_minibatches: int, size: int) -> jax.Array:
-    """For each gradient step, which member it takes of each hand: [steps, hands]."""
+    """Returns which member of each group each gradient step takes, as [steps, groups] indices."""
     shape = num_epochs, 1, size // num_minibatches
     first = jax.random.randint(key, shape, 0, num_minibatches, jnp.int32)
     turn = jnp.arange(num_minibatches, dtype=jnp.int32)[None, :, None]
@@ -318,7 +340,7 @@ def _deal(key: Key, num_epochs: int, num_minibatches: int, size: int) -> jax.Arr
 
 
 def _dealt(tree: PyTree, picks: jax.Array, axis: int) -> PyTree:
-    """One member of each hand along an axis. XLA can shard this gather, as it is batched."""
+    """Takes one member of each group along an axis. XLA can shard this gather, as it is batched."""
 
     def pick(x: jax.Array) -> jax.Array:
         hands = x.reshape(*x.shape[:axis], len(picks), -1, *x.shape[axis + 1 :])

@@ -1,4 +1,4 @@
-"""What the multi-task networks share: dense layers with copies, of which a row uses one."""
+"""What the multi-task networks share: dense layers that have copies, of which a row uses one."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -19,7 +19,7 @@ Layer: TypeAlias = dict[str, jax.Array]
 
 
 def new_layer(key: Key, num_copies: int, num_inputs: int, num_outputs: int) -> Layer:
-    """Its copies start equal, so their number does not change what a new network computes."""
+    """Returns a layer with equal copies, so that their number does not change its first outputs."""
     kernel = nn.initializers.lecun_uniform()(key, (num_inputs, num_outputs), jnp.float32)
     return {
         "kernel": jnp.broadcast_to(kernel, (num_copies, *kernel.shape)),
@@ -28,7 +28,10 @@ def new_layer(key: Key, num_copies: int, num_inputs: int, num_outputs: int) -> L
 
 
 def every_copy(layer: Layer, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch copies n"]:
-    """One product for all copies. Gathering a kernel for each row would move far more memory."""
+    """Applies every copy of a layer to every row, in one matrix product.
+
+    Gathering a kernel for each row would move far more memory.
+    """
     checks.shape("inputs", x, (*x.shape[:-1], layer["kernel"].shape[1]))
     products = jnp.tensordot(x, layer["kernel"], (-1, 1))
     return products + jnp.broadcast_to(layer["bias"], products.shape)
@@ -37,13 +40,13 @@ def every_copy(layer: Layer, x: Float[Array, "*batch inputs"]) -> Float[Array, "
 def own_copy(
     layer: Layer, x: Float[Array, "*batch inputs"], copy: jax.Array
 ) -> Float[Array, "*batch n"]:
-    """Each row through its copy; zeros for a row whose copy is out of range."""
+    """Applies to each row its own copy of a layer. A row whose copy is out of range gives zeros."""
     is_own = is_at(copy, len(layer["bias"]))
     return jnp.where(is_own[..., None], every_copy(layer, x), 0).sum(-2)
 
 
 def checked_rows(inputs: ArrayLike, tasks: ArrayLike) -> tuple[jax.Array, jax.Array]:
-    """Inputs in float32, and a task for each row of them."""
+    """Checks a network's arguments, and returns the inputs in float32 and a task for each row."""
     x, index = jnp.asarray(inputs, jnp.float32), checks.integers("tasks", tasks)
     if x.ndim == 0:
         raise ValueError("inputs must have a last axis of features, got a scalar")

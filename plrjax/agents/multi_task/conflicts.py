@@ -1,4 +1,4 @@
-"""Evidence that tasks which share a copy pull it different ways, gathered over many batches."""
+"""Evidence, gathered over many batches, that tasks which share a copy have opposed gradients."""
 
 from typing import Self
 
@@ -15,16 +15,20 @@ from plrjax.agents.multi_task.splitting import SplittingNetwork
 
 
 class Conflicts(Node):
-    """One batch's policy gradients are mostly noise, so their distances alone split at random.
+    """Running sums of how each task's gradient differs from those of the tasks that share its copy.
 
-    A task's *pull* is its gradient less the mean of those that share its copy in that batch.
-    Otherwise two tasks would differ just for being played at different stages of learning.
+    One batch's policy gradients are mostly noise, so their distances alone would split at random.
+
+    A task's *deviation* is its gradient minus the mean gradient of the tasks that share its copy in
+    the same batch. Without that subtraction, two tasks would differ just for being played at
+    different stages of learning.
 
     Attributes:
-        sums: Each task's pull, summed over its rows.
-        counts: Those rows.
-        squares: Rows times squared pull, summed over tasks and batches.
-        freedom: The degrees of freedom in ``squares``, which over them estimates a row's variance.
+        sums: Each task's deviation times its number of rows, summed over batches.
+        counts: The number of rows that each task has had.
+        squares: For each layer, rows times squared deviation, summed over tasks and batches.
+        freedom: The degrees of freedom in ``squares``. ``squares / freedom`` estimates the variance
+            of one row's gradient.
     """
 
     sums: dict[str, Layer]
@@ -34,6 +38,7 @@ class Conflicts(Node):
 
     @classmethod
     def none(cls, network: SplittingNetwork, variables: PyTree) -> Self:
+        """Returns the sums before any batch."""
         def zeros(*shape: int) -> jax.Array:
             return jnp.zeros(shape, jnp.float32)
 
@@ -48,7 +53,7 @@ class Conflicts(Node):
         gradients: dict[str, Layer],
         counts: Float[Array, "tasks"],
     ) -> Self:
-        """Takes a batch's ``task_gradients``, and the rows that each task had in it."""
+        """Adds a batch's ``task_gradients``, given the number of rows that each task had in it."""
         sums: dict[str, Layer] = {}
         squares, freedom = [], []
         for name, route in zip(network.layer_names, variables["routes"]["copy"], strict=True):
@@ -71,10 +76,10 @@ class Conflicts(Node):
         )
 
     def choose(self, network: SplittingNetwork, variables: PyTree, threshold: Scalar) -> Split:
-        """``choose_split`` with distances in units of each layer's variance.
+        """Calls ``choose_split`` with distances in units of each layer's gradient variance.
 
-        Its weighted distance is then about 1 between tasks that agree, and grows with the number
-        of batches between those that do not.
+        The weighted distance is then about 1 between tasks that agree, and grows with the number of
+        batches between tasks that do not.
         """
         counts = jnp.maximum(self.counts, 1)
         means = jax.tree.map(lambda x: jax.vmap(jnp.divide)(x, counts), self.sums)

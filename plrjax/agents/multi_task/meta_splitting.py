@@ -1,4 +1,4 @@
-"""New tasks on a frozen splitting network."""
+"""A network that learns new tasks by mixing the layers of a frozen splitting network."""
 
 import flax.linen as nn
 import jax
@@ -14,16 +14,17 @@ from plrjax.agents.multi_task.splitting import SplittingNetwork
 
 
 class MetaSplittingNetwork(nn.Module):
-    """Learns only how each new task mixes the copies of each layer of a ``SplittingNetwork``.
+    """A network that learns only how each new task mixes the copies in a ``SplittingNetwork``.
 
     For task t, a layer gives sum_c w[t, c] activation(x kernel_c + bias_c), where w[t] is a softmax
-    over the copies in use. ``params`` has only its ``logits``, [layers, tasks, copies]. The other
-    network's variables are in ``frozen``, so no optimiser sees them. Start from ``adopt``: ``init``
-    freezes an untrained network.
+    over the copies in use. ``params`` holds only that softmax's ``logits``,
+    [layers, tasks, copies]. The splitting network's variables are in ``frozen``, so no optimiser
+    sees them. Get the first variables from ``adopt``, since ``init`` would freeze an untrained
+    network.
 
     Attributes:
-        network: The one that was trained and split.
-        num_tasks: The new tasks, which count from 0 again.
+        network: The splitting network that was trained and split.
+        num_tasks: The number of new tasks, whose indices start from 0 again.
     """
 
     network: SplittingNetwork
@@ -39,18 +40,34 @@ class MetaSplittingNetwork(nn.Module):
 
     @property
     def num_outputs(self) -> int:
+        """The number of outputs for each row, which is the same as the splitting network's."""
         return self.network.num_outputs
 
     @nn.nowrap
     def adopt(self, variables: PyTree) -> PyTree:
-        """This network's variables, around those of ``network``. Every task mixes evenly."""
+        """Builds this network's variables around those of a trained splitting network.
+
+        Args:
+            variables: The variables of ``network``, with its ``params`` and ``routes``.
+
+        Returns:
+            Variables with ``params`` and ``frozen``, in which every task mixes the copies evenly.
+        """
         shape = len(self.network.num_copies(variables)), self.num_tasks, self.network.capacity
         logits = jnp.zeros(shape, jnp.float32)
         return {"params": {"logits": logits}, "frozen": {"network": variables}}
 
     @nn.nowrap
     def mixing_weights(self, variables: PyTree) -> Float[Array, "layers tasks copies"]:
-        """They sum to 1 over the copies, and are 0 for those that are not in use."""
+        """Computes the weight that each new task gives to each copy of each layer.
+
+        Args:
+            variables: This network's variables, as from ``adopt``.
+
+        Returns:
+            [layers, tasks, copies] weights, which sum to 1 over the copies. A copy that is not in
+            use has the weight 0.
+        """
         if "frozen" not in variables:
             raise ValueError(
                 f"variables must have frozen beside params, as from adopt; got {list(variables)}"
@@ -63,9 +80,14 @@ class MetaSplittingNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: ArrayLike, tasks: ArrayLike) -> Float[Array, "*batch outputs"]:
-        """Takes [*batch, features], and [*batch] tasks or one for all rows.
+        """Passes each row through its task's mixture of each layer's copies.
 
-        A row whose task is out of range gives zeros, and no gradient.
+        Args:
+            inputs: [*batch, features] floats.
+            tasks: [*batch] indices of new tasks, or one index for all rows.
+
+        Returns:
+            [*batch, num_outputs]. A row whose task is out of range gives zeros, and no gradient.
         """
         x, tasks = base.checked_rows(inputs, tasks)
         if self.is_initializing():

@@ -18,7 +18,15 @@ Tasks: TypeAlias = ArrayLike | Sequence[int]
 
 
 class Split(NamedTuple):
-    """The arguments of ``SplittingNetwork.split``. ``where`` is false if none is to be made."""
+    """A split of one copy of a layer, as the arguments of ``SplittingNetwork.split``.
+
+    Attributes:
+        layer: The index of the layer.
+        copy: The index of the copy to clone.
+        tasks_a: [tasks] a mask of the tasks that keep the copy.
+        tasks_b: [tasks] a mask of the tasks that move to the clone.
+        where: Whether to make the split at all.
+    """
 
     layer: Int[Array, ""]
     copy: Int[Array, ""]
@@ -28,7 +36,10 @@ class Split(NamedTuple):
 
 
 def num_copies(routes: Routes) -> Int[Array, "layers"]:
-    """A split takes the first free copy and leaves none without a task, so there are no gaps."""
+    """Returns how many copies each layer has in use.
+
+    A split takes the first free copy and leaves no copy without a task, so there are no gaps.
+    """
     return routes.max(axis=1) + 1
 
 
@@ -42,7 +53,10 @@ def rerouted(
     tasks_b: Tasks,
     where: ArrayLike | None,
 ) -> tuple[Routes, Bool[Array, ""]]:
-    """The routes after a split, and whether it was rejected. Raises if that is known now."""
+    """Returns the routes after a split, and whether the split was rejected as invalid.
+
+    If the rejection is known while tracing, as it is outside ``jit``, this raises instead.
+    """
     num_layers, num_tasks = routes.shape
     layer, copy = _index("layer", layer), _index("copy", copy)
     (a, a_fits), (b, b_fits) = (
@@ -80,7 +94,7 @@ def rerouted(
 
 
 def sources(before: Routes, after: Routes, capacity: int) -> Int[Array, "layers copies"]:
-    """The copy that each was cloned from, by any number of splits; or itself."""
+    """Returns the copy that each copy was cloned from between two routes, or else its own index."""
     source = jnp.where(is_at(after, capacity), before[..., None], -1).max(axis=1)
     return jnp.where(source >= 0, source, jnp.arange(capacity, dtype=jnp.int32))
 
@@ -93,7 +107,7 @@ def widest(
     counts: Float[Array, "tasks"],
     threshold: Float[Array, ""],
 ) -> Split:
-    """See ``SplittingNetwork.choose_split``."""
+    """Chooses the split between the two tasks that differ most; see ``choose_split``."""
     together = routes[:, :, None] == routes[:, None, :]
     is_known = (counts > 0) & (jnp.isfinite(distances) | ~together).all(axis=2)
     is_open = (is_known[:, None, :] | ~together).all(axis=2)
@@ -112,7 +126,7 @@ def _index(name: str, value: ArrayLike) -> jax.Array:
 
 
 def _mask(name: str, tasks: Tasks, num_tasks: int) -> tuple[jax.Array, jax.Array]:
-    """The tasks as a mask, and whether all are in range."""
+    """Returns the tasks as a mask, and whether all of them are in range."""
     given = tasks if isinstance(tasks, np.ndarray) else jnp.asarray(tasks)
     if given.dtype == bool:
         return checks.mask(name, given, (num_tasks,)), jnp.bool_(True)

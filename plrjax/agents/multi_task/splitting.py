@@ -19,11 +19,14 @@ from plrjax.agents.multi_task.splits import Split, Tasks
 
 
 class SplittingNetwork(nn.Module):
-    """An MLP in which each layer has copies, with a map from task to copy.
+    """An MLP in which each layer has copies, and a map says which copy each task uses.
 
-    Room for all copies is made at the start, so a split changes values and no shapes. The variables
-    are ``params``, with ``layer_0`` and on, whose leading axis is the copy; and ``routes``, which
-    is not to be trained. That has ``copy``, the map as [layers, tasks], and ``num_rejected``.
+    Room for all copies is made at the start, so a split changes values and no shapes. The network
+    has two collections of variables:
+
+    - ``params`` has ``layer_0``, ``layer_1``, ..., whose leading axis is the copy.
+    - ``routes`` must not be trained. It has ``copy``, the map as [layers, tasks], and
+      ``num_rejected``, a count of invalid splits.
 
     >>> network = SplittingNetwork(num_tasks=3, num_outputs=1, hidden_sizes=(4,))
     >>> variables = network.init(jax.random.key(0), jnp.ones(2), 0)
@@ -31,10 +34,11 @@ class SplittingNetwork(nn.Module):
     [[0, 0, 0], [0, 1, 0]]
 
     Attributes:
-        hidden_sizes: The layers before the linear output, which can be split too.
-        max_copies: Of each layer. Time and memory grow with it, whether they are in use or not. By
-            default there is one for each task, which cannot run out.
-        activation: Follows every layer but the last.
+        hidden_sizes: The widths of the layers before the linear output layer, which can be split
+            too.
+        max_copies: How many copies each layer has room for. Time and memory grow with this number,
+            even for unused copies. ``None`` gives one for each task, which cannot run out.
+        activation: The function that follows every layer but the last.
     """
 
     num_tasks: int
@@ -56,19 +60,24 @@ class SplittingNetwork(nn.Module):
 
     @property
     def layer_names(self) -> tuple[str, ...]:
-        """Their keys in ``params``, from input to output."""
+        """The layers' keys in ``params``, from input to output."""
         return tuple(f"layer_{i}" for i in range(len(self.hidden_sizes) + 1))
 
     @property
     def capacity(self) -> int:
-        """The copies that each layer has room for."""
+        """The number of copies that each layer has room for."""
         return min(self.max_copies or self.num_tasks, self.num_tasks)
 
     @nn.compact
     def __call__(self, inputs: ArrayLike, tasks: ArrayLike) -> Float[Array, "*batch outputs"]:
-        """Takes [*batch, features], and [*batch] tasks or one for all rows.
+        """Passes each row through its task's copy of each layer.
 
-        A row whose task is out of range gives zeros, and no gradient.
+        Args:
+            inputs: [*batch, features] floats.
+            tasks: [*batch] task indices, or one index for all rows.
+
+        Returns:
+            [*batch, num_outputs]. A row whose task is out of range gives zeros, and no gradient.
         """
         x, tasks = base.checked_rows(inputs, tasks)
         sizes = x.shape[-1], *self.hidden_sizes, self.num_outputs
@@ -85,7 +94,14 @@ class SplittingNetwork(nn.Module):
 
     @nn.nowrap
     def num_copies(self, variables: PyTree) -> Int[Array, "layers"]:
-        """How many copies of each layer are in use. They are the first ones."""
+        """Counts the copies that each layer has in use, which are always its first ones.
+
+        Args:
+            variables: The network's variables, with ``routes``.
+
+        Returns:
+            [layers] counts, each from 1 to ``capacity``.
+        """
         return splits.num_copies(self._routes(variables))
 
     @nn.nowrap
@@ -98,12 +114,24 @@ class SplittingNetwork(nn.Module):
         tasks_b: Tasks,
         where: ArrayLike | None = None,
     ) -> PyTree:
-        """Clones a copy for ``tasks_b``, and leaves it to ``tasks_a``. No output changes.
+        """Clones a copy of a layer, and moves some of that copy's tasks to the clone.
 
-        The two groups are indices, or masks over the tasks, whose shape is the same for every
-        split. Between them they must have each of the copy's tasks once, and neither may be empty.
-        A split that breaks these rules, or finds no room, raises. Under ``jit`` or ``vmap`` it
-        changes nothing, and counts in ``routes["num_rejected"]``.
+        No output changes. Together, ``tasks_a`` and ``tasks_b`` must hold each of the copy's tasks
+        once, and neither may be empty. A split that breaks these rules, or finds no free copy,
+        raises. Under ``jit`` or ``vmap`` such a split changes nothing, and is counted in
+        ``routes["num_rejected"]``.
+
+        Args:
+            variables: The network's variables, with ``params`` and ``routes``.
+            layer: The index of the layer.
+            copy: The index of the copy to clone.
+            tasks_a: The tasks that keep the copy, as indices or as a [tasks] mask. A mask has the
+                same shape for every split, so it needs no new compile.
+            tasks_b: The tasks that move to the clone, as indices or as a [tasks] mask.
+            where: A scalar flag that skips the split if it is false. ``None`` makes the split.
+
+        Returns:
+            The variables after the split.
         """
         routes, is_rejected = splits.rerouted(
             self._routes(variables), self.capacity, layer, copy, tasks_a, tasks_b, where
@@ -114,11 +142,19 @@ class SplittingNetwork(nn.Module):
 
     @nn.nowrap
     def follow_split(self, tree: PyTree, before: PyTree, after: PyTree) -> PyTree:
-        """Clones in an optimiser's state what was cloned between two sets of variables.
+        """Repeats in an optimiser's state the cloning that splits have done to the parameters.
 
         Otherwise Adam would meet a new copy with moments of 0 and no bias correction left, and take
-        steps several times too large. ``tree`` may be any pytree that holds trees like ``params``,
-        of this network alone: they are found by their layers' names.
+        steps several times too large.
+
+        Args:
+            tree: Any pytree that holds trees like ``params``, such as an optimiser's state. Those
+                trees are found by their layers' names, so they must all belong to this network.
+            before: The network's variables before the splits.
+            after: The network's variables after the splits.
+
+        Returns:
+            ``tree``, in which each new copy has the entries of the copy that it was cloned from.
         """
         sources = splits.sources(self._routes(before), self._routes(after), self.capacity)
         by_name = dict(zip(self.layer_names, sources, strict=True))
@@ -138,11 +174,19 @@ class SplittingNetwork(nn.Module):
         tasks: ArrayLike,
         loss: Callable[[jax.Array], jax.Array],
     ) -> dict[str, Layer]:
-        """The gradient of each task's mean loss, in the copy of each layer that it uses.
+        """Computes the gradient of each task's mean loss, in the copy of each layer that it uses.
 
-        ``loss`` maps the outputs to a loss for each row. The result is like ``params``, with tasks
-        in place of copies, and is 0 for a task without rows. It takes one backward pass, through a
-        network in which every task has copies of its own.
+        The cost is one backward pass, through a network in which every task has its own copies.
+
+        Args:
+            variables: The network's variables, with ``params`` and ``routes``.
+            inputs: [*batch, features] floats.
+            tasks: [*batch] task indices, or one index for all rows.
+            loss: A function from [*batch, num_outputs] outputs to [*batch] losses.
+
+        Returns:
+            A tree like ``params``, whose leading axis is the task instead of the copy. A task
+            without rows has a gradient of 0.
         """
         x, tasks = base.checked_rows(inputs, tasks)
         checks.function("loss", loss, "from the outputs to a loss for each row")
@@ -162,7 +206,14 @@ class SplittingNetwork(nn.Module):
 
     @nn.nowrap
     def gradient_distances(self, gradients: dict[str, Layer]) -> Float[Array, "layers tasks tasks"]:
-        """The squared distance between every two ``task_gradients``, layer by layer."""
+        """Computes the squared distance between the gradients of every two tasks, in each layer.
+
+        Args:
+            gradients: The result of ``task_gradients``.
+
+        Returns:
+            [layers, tasks, tasks] squared Euclidean distances.
+        """
 
         def of_layer(name: str) -> jax.Array:
             if (count := checks.batch_size("gradients", gradients[name])) != self.num_tasks:
@@ -181,12 +232,22 @@ class SplittingNetwork(nn.Module):
         counts: ArrayLike | None = None,
         threshold: Scalar = 0.0,
     ) -> Split:
-        """Parts the two tasks that share a copy and differ most. Its others join the nearer one.
+        """Chooses the split that separates the two most different tasks that share a copy.
 
-        ``counts`` has the rows behind each task's gradient. A mean of few rows is far from any
-        other by chance, so a distance is weighted by n_i n_j / (n_i + n_j). There is no split
-        unless that exceeds ``threshold``. Passed over are layers without room, and copies with a
-        task that has no rows or a distance that is not finite.
+        Each of the copy's other tasks joins the nearer of the two. A mean gradient over few rows is
+        far from any other by chance, so a distance is weighted by n_i n_j / (n_i + n_j), where n
+        counts rows. A layer with no free copy is not split. Nor is a copy that has a task without
+        rows, or a distance that is not finite.
+
+        Args:
+            variables: The network's variables, with ``routes``.
+            distances: [layers, tasks, tasks], as from ``gradient_distances``.
+            counts: [tasks] the number of rows behind each task's gradient. ``None`` gives each task
+                1.
+            threshold: The weighted distance that a pair of tasks must exceed to be separated.
+
+        Returns:
+            The arguments for ``split``, whose ``where`` is false if no pair exceeds the threshold.
         """
         routes = self._routes(variables)
         counts = jnp.ones(self.num_tasks) if counts is None else counts
@@ -202,6 +263,7 @@ class SplittingNetwork(nn.Module):
     def _through(
         self, layers: Sequence[Layer], x: jax.Array, copies: Sequence[jax.Array]
     ) -> jax.Array:
+        """Applies the layers in order, with the copy that ``copies`` gives for each layer and row."""
         for i, (layer, copy) in enumerate(zip(layers, copies, strict=True)):
             x = base.own_copy(layer, self.activation(x) if i else x, copy)
         return x

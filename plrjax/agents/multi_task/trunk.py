@@ -1,4 +1,4 @@
-"""Shared layers, then one head for each task."""
+"""A multi-task network with shared layers, followed by one head for each task."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -11,15 +11,16 @@ from plrjax.agents.multi_task import base
 
 
 class TrunkNetwork(nn.Module):
-    """An MLP whose first layers serve all tasks, and whose last are each task's own.
+    """An MLP whose first layers, the trunk, serve all tasks, and whose last are each task's own.
 
-    Its parameters are ``trunk_0`` and on, then ``head_0`` and on, whose leading axis is the task.
+    The parameters are named ``trunk_0``, ``trunk_1``, ... and then ``head_0``, ``head_1``, ... The
+    leading axis of a head's parameters is the task.
 
     Attributes:
-        hidden_sizes: The trunk's layers.
-        head_sizes: Each head's layers before its linear output.
-        task_input: Whether the trunk also sees the task, one-hot.
-        activation: Follows every layer but the last.
+        hidden_sizes: The widths of the trunk's layers, which all tasks share.
+        head_sizes: The widths of the hidden layers in each task's head, before its linear output.
+        task_input: Whether the trunk also gets the task as an input, one-hot.
+        activation: The function that follows every layer but the last.
     """
 
     num_tasks: int
@@ -41,9 +42,14 @@ class TrunkNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: ArrayLike, tasks: ArrayLike) -> Float[Array, "*batch outputs"]:
-        """Takes [*batch, features], and [*batch] tasks or one for all rows.
+        """Passes each row through the trunk, and then through its task's head.
 
-        A row whose task is out of range gives zeros, and no gradient.
+        Args:
+            inputs: [*batch, features] floats.
+            tasks: [*batch] task indices, or one index for all rows.
+
+        Returns:
+            [*batch, num_outputs]. A row whose task is out of range gives zeros, and no gradient.
         """
         x, tasks = base.checked_rows(inputs, tasks)
         if self.task_input:
