@@ -1,4 +1,4 @@
-"""Batched rollouts of a policy on levels. The reset between episodes happens here."""
+"""Batched rollouts of a policy on levels, including the resets between episodes."""
 
 import functools
 import itertools
@@ -29,7 +29,14 @@ _MAX_RECORDED = 2**23  # Steps of all actors together. Room is made for them bef
 
 
 class Decision(NamedTuple):
-    """What a policy gives for a batch of observations. Only the action is required."""
+    """A policy's output for a batch of B observations. Only the action is required.
+
+    Attributes:
+        action: [B, ...] the actions to take.
+        log_prob: [B] the log-probability of each action, which PPO needs.
+        value: [B] the value of each observation, which scores such as the value loss need.
+        logits: [B, actions] the logits of discrete actions, which scores such as the entropy need.
+    """
 
     action: PyTree
     log_prob: Float[Array, "B"] | None = None
@@ -38,11 +45,13 @@ class Decision(NamedTuple):
 
 
 class Policy(NamedTuple):
-    """A plain function, closed over its parameters, so that any network library fits.
+    """A policy as a plain function, closed over its parameters, so that any network library fits.
 
     Attributes:
-        act: ``(key, memory, observations) -> (memory, Decision)``, for a batch of actors.
-        initial_memory: One actor's memory at the start of an episode.
+        act: A function ``(key, memory, observations) -> (memory, Decision)``, for a batch of
+            actors.
+        initial_memory: One actor's memory at the start of an episode, without a batch axis.
+            ``None`` suits a policy that has no memory.
     """
 
     act: Callable[[Key, PyTree, PyTree], tuple[PyTree, Decision]]
@@ -50,10 +59,15 @@ class Policy(NamedTuple):
 
 
 class Actors(Node):
-    """B episodes in progress. Every leaf has a leading axis of B.
+    """A batch of B episodes in progress, one for each actor.
 
     Attributes:
-        at_start: The episode has had no step yet.
+        levels: [B, ...] the level that each actor is playing.
+        env_state: [B, ...] the state of each actor's environment.
+        observation: [B, ...] the observation that each actor will act on next.
+        memory: [B, ...] the policy's memory, or ``None`` if it has none.
+        episode_return: [B] the sum of each episode's rewards so far.
+        at_start: [B] whether each episode has had no step yet.
     """
 
     levels: PyTree
@@ -65,16 +79,20 @@ class Actors(Node):
 
 
 class Steps(Node):
-    """What a learner needs of a rollout besides its ``Trajectory``. Leaves are [T, B, ...].
+    """The part of a rollout that an agent needs besides its ``Trajectory``.
 
     Attributes:
-        observation: The one that step t acted on.
-        level: The one that step t was played on.
-        episode_return: Up to and including step t, earlier rollouts included.
-        info: The environment's.
+        observation: [T, B, ...] the observation that each step acted on.
+        action: [T, B, ...] the action of each step.
+        log_prob: [T, B] the log-probability of each action, if the policy gives one.
+        level: [T, B, ...] the level that each step was played on.
+        episode_return: [T, B] the episode's return up to and including each step, with its rewards
+            from earlier rollouts.
+        info: The environment's ``info`` for each step, as [T, B, ...] arrays by name.
         first_memory: [B, ...] the policy's memory before step 0.
-        next_observation: The one after step t, before any reset.
-        at_start: [B] step 0 began an episode, so it does not follow on from the last rollout.
+        next_observation: [T, B, ...] the observation after each step, before any reset.
+        at_start: [B] whether step 0 began an episode, and so does not follow on from the last
+            rollout.
     """
 
     observation: PyTree
@@ -89,10 +107,10 @@ class Steps(Node):
 
 
 class _Spares(NamedTuple):
-    """Each actor's next episode, started ahead of time and used once.
+    """Each actor's next episode, which is started ahead of time and used once.
 
-    With many actors some episode ends on nearly every step. A whole batch of resets is then paid
-    for only when one actor needs a second.
+    With many actors, some episode ends on nearly every step. Thanks to the spares, a whole batch of
+    resets is computed only when an actor that has used its spare needs another.
     """
 
     actors: Actors
@@ -103,10 +121,13 @@ def start(key: Key, env: Env, policy: Policy, levels: PyTree) -> Actors:
     """Starts one actor on each of a batch of levels.
 
     Args:
-        levels: [B] a level for each actor.
+        key: A random key for the resets.
+        env: The environment.
+        policy: The policy, for its initial memory.
+        levels: [B, ...] a level for each actor.
 
     Returns:
-        The actors just after a reset, each with the policy's initial memory.
+        B actors just after a reset, each with the policy's initial memory.
     """
     if not isinstance(policy, Policy):
         raise TypeError(f"policy must be a plrjax.Policy(act), got {type(policy).__name__}")
@@ -126,14 +147,18 @@ def restart(
     levels: PyTree,
     where: ArrayLike | None = None,
 ) -> Actors:
-    """Starts some actors afresh on other levels.
+    """Starts some actors afresh on other levels, and abandons their episodes in progress.
 
     Args:
-        levels: [B] a row for every actor, of which only the unmasked are read.
-        where: [B] a mask of the actors to restart. By default, all.
+        key: A random key for the resets.
+        env: The environment.
+        policy: The policy, for its initial memory.
+        actors: [B] the actors as they are now.
+        levels: [B, ...] a level for every actor. Only the restarted actors' levels are used.
+        where: [B] a mask of the actors to restart. ``None`` restarts all.
 
     Returns:
-        The actors.
+        All B actors, of which those outside the mask are unchanged.
     """
     fresh = start(key, env, policy, levels)
     checks.shape("the batch of levels", fresh.episode_return, actors.episode_return.shape)
@@ -150,9 +175,9 @@ def rollout(
 ) -> tuple[Actors, Trajectory, Steps]:
     """Plays every actor for ``num_steps`` steps.
 
-    When an episode ends, its actor's memory is reset, and it plays the same level again with a
-    fresh key, or ``next_level(key)`` if that is given. At a time-out ``next_value`` is that of the
-    episode's last observation; at a termination it is 0.
+    When an episode ends, its actor's memory is reset, and the actor plays the same level again with
+    a fresh key, or ``next_level(key)`` if that is given. At a time-out, the trajectory's
+    ``next_value`` is the value of the episode's last observation. At a termination it is 0.
 
     >>> import jax, plrjax
     >>> key = jax.random.key(0)
@@ -163,13 +188,17 @@ def rollout(
     (5, 8)
 
     Args:
-        actors: [B] from ``start``, or from the last rollout, whose episodes then go on.
-        num_steps: T. It must be static under ``jit``.
-        next_level: ``key -> level``.
+        key: A random key for the policy, the environment's steps and the resets.
+        env: The environment.
+        policy: The policy that all actors follow.
+        actors: [B] actors from ``start``, or from the last rollout, whose episodes then go on.
+        num_steps: The number T of steps, which must be static under ``jit``.
+        next_level: A function ``key -> level``, which draws one actor's level after its episode
+            ends. ``None`` keeps each actor on its level.
 
     Returns:
         The actors after the last step, the [T, B] ``Trajectory`` that a curriculum learns from, and
-        the ``Steps`` that an agent also needs.
+        the [T, B] ``Steps`` that an agent also needs.
     """
     num_steps = checks.count("num_steps", num_steps)
     n = len(actors.episode_return)
@@ -260,9 +289,10 @@ def play_episodes(
     num_steps: int = 128,
     max_steps: int | None = None,
 ) -> Trajectory:
-    """Plays levels from a reset until the first episode on each has ended, as a scout must.
+    """Plays levels from a reset until the first episode on each has ended, as scouting needs.
 
-    It plays ``num_steps`` at a time. An actor that has finished plays its level again meanwhile.
+    The steps are played in chunks of ``num_steps``. An actor that has finished plays its level
+    again while it waits for the others.
 
     >>> import jax, plrjax
     >>> key = jax.random.key(0)
@@ -273,15 +303,18 @@ def play_episodes(
     True
 
     Args:
-        levels: [B] a level for each actor.
-        num_steps: The steps between the times that it asks whether all have ended.
-        max_steps: It stops once it has played this many. By default, the environment's time limit,
-            or 1,000 if that states none or the levels set their own. A default above 1,000 is cut
-            to 2**23 / B, which bounds the trajectory's memory.
+        key: A random key for the policy, the environment's steps and the resets.
+        env: The environment.
+        policy: The policy that all actors follow.
+        levels: [B, ...] a level for each actor.
+        num_steps: The number of steps between two checks of whether every episode has ended.
+        max_steps: Play stops after this many steps. ``None`` is the environment's time limit; or
+            1,000 if the environment states none; or at least 1,000 if the levels set their own. A
+            default above 1,000 is cut to 2**23 / B, which bounds the trajectory's memory.
 
     Returns:
-        A trajectory of [T, B], where T is ``max_steps`` rounded up to a multiple of ``num_steps``.
-        The steps that were not needed are not played, and are not ``valid``.
+        A [T, B] trajectory, where T is ``max_steps`` rounded up to a multiple of ``num_steps``. The
+        chunks that were not needed are not played, and their steps are not ``valid``.
     """
     num_steps = checks.count("num_steps", num_steps)
     limit = _usual_limit(env, levels) if max_steps is None else max_steps
@@ -316,16 +349,19 @@ def _usual_limit(env: Env, levels: PyTree) -> int:
 
 
 def _needs_next_value(trajectory: Trajectory, is_last: jax.Array) -> jax.Array:
-    """Any other next value is 0 or the following step's value, so it needs no second pass."""
+    """Returns where a step's next value needs its own pass through the policy.
+
+    Every other next value is 0, or is the value of the following step.
+    """
     return (trajectory.truncated | is_last) & ~trajectory.terminated
 
 
 def _where_needed(
     value_of: Callable[..., jax.Array], inputs: tuple[PyTree, ...], needed: Bool[Array, "T B"]
 ) -> Float[Array, "T B"]:
-    """``value_of`` [T, B] inputs, where needed. Pass k takes each actor's k-th such step.
+    """Applies ``value_of`` to [T, B] inputs where needed. Pass k takes each actor's k-th such step.
 
-    No ``while_loop`` picks the number of passes, since a gradient could not flow back through it.
+    A ``while_loop`` cannot pick the number of passes, since no gradient could flow back through it.
     """
     num_steps, n = needed.shape
     so_far = jnp.cumsum(needed, axis=0, dtype=jnp.int32)
@@ -350,14 +386,14 @@ def _where_needed(
 
 
 def _reset_reads_key(key: Key, env: Env, levels: PyTree) -> bool:
-    """If it does not, every episode on a level starts alike, and one reset serves them all."""
+    """Returns whether the reset is random. If not, one reset serves every episode on a level."""
     jaxpr = jax.make_jaxpr(env.reset)(key, take(levels, 0)).jaxpr
     read = itertools.chain(jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns))
     return any(variable is jaxpr.invars[0] for variable in read)
 
 
 def _record(decision: Decision, step: EnvStep, n: int) -> Trajectory:
-    """One row of the trajectory."""
+    """Checks one step's shapes, and returns its row of the trajectory."""
     for name in ("reward", "terminated", "truncated"):
         checks.shape(f"the batched {name} from env.step", getattr(step, name), (n,))
     for name in ("value", "log_prob"):

@@ -218,7 +218,7 @@ class GumbelSoftmax(Distribution):
         return -self._log_density(log_weights, gumbel)
 
     def _log_density(self, log_weights: jax.Array, gumbel: jax.Array) -> jax.Array:
-        """Returns the log-density of weights, given the Gumbel noise (plus any constant) of each."""
+        """Returns the weights' log-density, given their Gumbel noise up to a constant."""
         n = self.logits.shape[-1]
         scale = math.lgamma(n) + (n - 1) * jnp.log(self._temperature()[..., 0])
         return scale + (jax.nn.log_softmax(-gumbel) - log_weights).sum(-1)

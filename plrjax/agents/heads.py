@@ -76,7 +76,7 @@ class ActionHead:
 
     @property
     def log_std_shape(self) -> tuple[int, ...] | None:
-        """The shape of the ``log_std`` that ``distribution`` takes, or ``None`` if it takes none."""
+        """The shape of the ``log_std`` that ``distribution`` takes; ``None`` if it takes none."""
         size = sum(self._sizes(part)[1] for part in self._parts)
         if not size:
             return None

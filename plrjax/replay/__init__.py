@@ -1,1 +1,1 @@
-"""Experience replay: one ring storage, five ways to draw from it, and what a learner adds."""
+"""Experience replay: five buffers on one ring storage, three layers, returns and normalisers."""

@@ -22,18 +22,22 @@ MODE_KEYS = "ground_truth_mode", "active_mode"
 
 
 def mode_in(info: Mapping[str, Any]) -> Any:
-    """Returns the mode that an environment's ``info`` gives under the first such key, or None."""
+    """Returns the mode in an environment's ``info``, under the first of ``MODE_KEYS``; or None."""
     return next((info[key] for key in MODE_KEYS if info.get(key) is not None), None)
 
 
 class BalancedReplay(Replay[Groups], Config):
-    """Every mode that is present gets an equal share of P, spread evenly over its items.
+    """A replay buffer that gives each kind of item, or mode, an equal share of the draws.
 
-    ``add`` needs each item's ``mode``. An item whose mode is out of range is skipped and counted,
-    and its stream ends there. Priorities are checked as in the other buffers, and not kept.
+    Within a mode, draws are uniform. ``add`` needs each item's ``mode``. An item whose mode is out
+    of range is skipped and counted, and its stream ends there. The buffer checks priorities as the
+    other buffers do, but does not keep them.
 
-    ``beta`` is 0 by default, since weights would undo the balance. See ``Replay`` for the other
-    options. The capacity is at most 2**24.
+    ``beta`` is 0 by default, since importance weights would undo the balance. The capacity is at
+    most 2**24.
+
+    The weighting ``"complement"`` is the same as ``"equal"`` if two modes are present, and uniform
+    if only one is.
 
     >>> replay = BalancedReplay(4, num_modes=2)
     >>> state = replay.add(replay.init(0), jnp.arange(3), mode=[0, 0, 1])
@@ -41,9 +45,9 @@ class BalancedReplay(Replay[Groups], Config):
     [0.25, 0.25, 0.5, 0.0]
 
     Attributes:
-        num_modes: Modes are the integers from 0 to one less than this.
-        weighting: ``"equal"``, or ``"complement"`` for P in proportion to the number of items in
-            other modes. That is the same for two modes, and uniform for one.
+        num_modes: The number of modes to balance. A mode is an integer from 0 to ``num_modes - 1``.
+        weighting: ``"equal"`` gives every mode that is present the same share. ``"complement"``
+            draws an item in proportion to the number of items in other modes.
     """
 
     capacity: int = static()
@@ -96,7 +100,7 @@ class BalancedReplay(Replay[Groups], Config):
         return jnp.where((modes >= 0) & (modes < self.num_modes), modes, -1)
 
     def _masses(self, sizes: jax.Array) -> jax.Array:
-        """The mass of one item of each mode."""
+        """Returns the mass of one item of each mode."""
         if self.weighting == "equal":
             return 1 / jnp.maximum(sizes, 1).astype(jnp.float32)
         return jnp.maximum(sizes.sum() - sizes, 1).astype(jnp.float32)

@@ -18,12 +18,12 @@ MAX_CAPACITY = 2**24  # The counts are summed in float32, which is exact up to h
 
 
 class Groups(Node):
-    """A label for each slot, and how many of each group every block of 32 slots holds.
+    """A group label for each slot, with counts of each group in every block of 32 slots.
 
     Attributes:
-        labels: From 0, or -1 for a slot that is in no group.
-        counts: Group 0's blocks, then group 1's, and so on. So the k-th member of a group is
-            found by a prefix search.
+        labels: Each slot's group, from 0, or -1 for a slot that is in no group.
+        counts: The counts of group 0's blocks, then those of group 1's, and so on. A prefix search
+            in this tree finds the k-th member of a group.
     """
 
     labels: Int[Array, "blocks 32"]
@@ -39,7 +39,7 @@ class Groups(Node):
         return cls(labels, SumTree.from_values(counts.ravel()))
 
     def set(self, slots: Int[Array, "K"], labels: Int[Array, "K"], where: jax.Array) -> Self:
-        """Moves the unmasked slots, in O(K log N). The labels of a repeated slot must agree."""
+        """Moves the selected slots to new groups, in O(K log N). Repeats must agree on the label."""
         block, old = slots // WORD, self.label(slots)
         # The write must depend on the reads before it, or XLA copies the labels to keep them apart.
         new = jnp.where(where & once_written(self.counts), labels.astype(old.dtype), old)

@@ -23,11 +23,11 @@ STRATEGIES = ("future", "final", "episode")
 
 
 class GoalHandle(Handle):
-    """The handle of a ``HindsightReplay``'s draw, by which a window gets the same goals.
+    """The handle of a draw from ``HindsightReplay``, which lets ``window`` use the same goals.
 
     Attributes:
-        goal: [n] one that each row's episode reached.
-        is_relabelled: The rows that were given it.
+        goal: [n] a goal that each row's episode reached.
+        is_relabelled: [n] whether each row was given that goal in place of its own.
     """
 
     goal: PyTree
@@ -35,9 +35,10 @@ class GoalHandle(Handle):
 
 
 class HindsightReplay(Layer):
-    """Gives most drawn steps a goal that their episode did reach, in place of the one that it had.
+    """A replay layer that relabels most drawn steps with a goal that their episode did reach.
 
-    Steps are stored once, as they were, and relabelled at each draw.
+    Steps are stored once, as they were played, and relabelled at each draw. The cost of a draw
+    grows with ``max_steps``, as it follows that many links along each row's stream.
 
     >>> import plrjax
     >>> def relabel(item, goal):
@@ -51,17 +52,18 @@ class HindsightReplay(Layer):
     [3, 3, 3, 3]
 
     Attributes:
-        replay: A buffer with ``num_streams``, which may be a ``FrameReplay``.
-        achieved: ``item -> goal``, the one that a step has reached when it is over.
-        relabel: ``(item, goal) -> item``, with that goal, and the reward and the termination worked
-            out anew. Both functions take one item.
-        max_steps: Goals are sought this far from a step, so make it the time limit. A draw reads as
-            many links.
-        strategy: Which step's goal is taken: ``"future"``, the step itself or any later one of its
-            episode; ``"final"``, the last so far; or ``"episode"``, any that is still stored.
-        share: The chance that a row is relabelled. The paper's k = 4 is 0.8.
-        is_done: From an item to whether it ends an episode. By default, any of its fields
-            ``terminated``, ``truncated`` and ``done``.
+        replay: The buffer to draw from, which needs ``num_streams`` and may be a ``FrameReplay``.
+        achieved: A function ``item -> goal``, which gives the goal that one step has reached when
+            it is over.
+        relabel: A function ``(item, goal) -> item``, which gives one step with that goal, and with
+            its reward and termination worked out anew.
+        max_steps: How many steps away from a drawn step to look for a goal. Set this to the
+            episodes' time limit.
+        strategy: Which step of the episode supplies the goal: ``"future"``, the drawn step or any
+            later one; ``"final"``, the last so far; or ``"episode"``, any that is still stored.
+        share: The probability that a drawn step is relabelled. The paper's k = 4 equals 0.8.
+        is_done: A function from one item to whether it ends an episode. The default is true if any
+            of the item's fields ``terminated``, ``truncated`` and ``done`` is.
 
     References:
         Andrychowicz et al. 2017, Hindsight Experience Replay, arXiv 1707.01495.
@@ -91,13 +93,23 @@ class HindsightReplay(Layer):
     def window(
         self, state: ReplayState, handle: Handle, length: int
     ) -> tuple[PyTree, Bool[Array, "length n"]]:
-        """As for any buffer, with each column's goal from the draw, and up to its episode's end."""
+        """Reads each drawn step and those that follow it, relabelled with the draw's goal.
+
+        Args:
+            state: The buffer's state.
+            handle: [n] the ``GoalHandle`` of a batch from this buffer's ``sample``.
+            length: The number of steps in each window, which must be static under ``jit``.
+
+        Returns:
+            [length, n] items, and a [length, n] mask of the valid ones. The mask is as for
+            ``Replay.window``, and is also false after the end of the drawn step's episode.
+        """
         if not isinstance(handle, GoalHandle):
             raise TypeError("handle must be that of a draw from this HindsightReplay")
         return self._relabelled_window(*self.replay.window(state, handle, length), handle)
 
     def _prepare(self, example: PyTree) -> tuple[PyTree, jax.Array | None]:
-        """Its own state is, for ``"episode"``, the slot of the step that each one followed."""
+        """Checks the functions. For ``"episode"``, the layer's state is each step's previous slot."""
         item = strongly_typed(example)
         checks.shape("is_done of one item", jax.eval_shape(self.is_done, item), ())
         jax.eval_shape(lambda x: self._relabel_one(x, self.achieved(x)), item)
@@ -175,7 +187,7 @@ class HindsightReplay(Layer):
         return batch.replace(items=self._relabelled(batch.items, handle), handle=handle)
 
     def _candidates(self, state: ReplayState, handle: Handle) -> tuple[jax.Array, jax.Array]:
-        """[K, n] slots, and which of them are steps whose goals a row may take."""
+        """Returns [K, n] slots, and a mask of those whose goals each drawn row may take."""
         slots, valid = state.ring.follow(handle, self.max_steps)
         items, is_whole = self._read(state, slots)
         usable = _until_end(valid, are_done(self.is_done, items)) & is_whole
@@ -189,6 +201,6 @@ class HindsightReplay(Layer):
 
 
 def _until_end(valid: jax.Array, done: jax.Array) -> jax.Array:
-    """The valid rows up to and including the first that is done."""
+    """Returns a mask of the valid rows, up to and including the first that is done."""
     done = done.astype(jnp.int32)
     return valid & (jnp.cumsum(done, axis=0) == done)

@@ -1,4 +1,4 @@
-"""A mass for each slot, in a sum tree for the draws and a min tree for the weights."""
+"""A mass for each slot, in a sum tree for the draws and a min tree for the importance weights."""
 
 from typing import Self
 
@@ -18,11 +18,12 @@ from plrjax.sampling.trees import ShallowMinTree, SumTree
 
 
 class Masses(Node):
-    """Finite masses from 0 up.
+    """Each slot's unnormalised probability, or mass, which is finite and at least 0.
 
     Attributes:
-        minima: A leaf for each row of the sum tree's leaves, which a write has just read anyway.
-            Only a mass above 0 counts, since no other can be drawn.
+        sums: A sum tree with a leaf for each slot.
+        minima: A min tree with a leaf for each row of the sum tree's leaves, since a write has just
+            read that row anyway. Only masses above 0 count, as no others can be drawn.
     """
 
     sums: SumTree
@@ -35,7 +36,11 @@ class Masses(Node):
         return cls(sums, ShallowMinTree.from_values(_least(as_rows(values, sums.rows.shape[1], 0))))
 
     def set(self, slots: Int[Array, "K"], values: Float[Array, "K"], distinct: bool) -> Self:
-        """A slot of N or more is dropped. Unless they are ``distinct``, the last of each wins."""
+        """Sets masses, and ignores slots of N or more.
+
+        Unless the caller promises that the slots are ``distinct``, the last of a repeated slot
+        wins.
+        """
         # The min tree's last write read the sums.
         where = (slots < self.sums.capacity) & trees.once_written(self.minima)
         slots = jnp.where(where, slots, self.sums.rows.size)
@@ -47,7 +52,7 @@ class Masses(Node):
     def draw(
         self, key: Key, ring: Ring, rows: Rows, stratified: bool
     ) -> tuple[Int[Array, "n"], Odds]:
-        """In proportion to the masses, or evenly over the ring if it has none."""
+        """Draws slots in proportion to their masses, or uniformly if all masses are 0."""
         slots, masses = trees.draw(self.sums, key, *rows, stratified)
         odds = self._odds(masses)
         # This also puts every read before the slots are known, and so before their update.
@@ -64,6 +69,10 @@ class Masses(Node):
 
 
 def _least(rows: jax.Array) -> jax.Array:
-    """Masses are ordered as their bits are, and a minimum of integers is several times faster."""
+    """Returns each row's smallest mass above 0.
+
+    Positive floats are ordered as their bits are, and a minimum of integers is several times
+    faster.
+    """
     bits = jax.lax.bitcast_convert_type(jnp.where(rows > 0, rows, jnp.inf), jnp.int32)
     return jax.lax.bitcast_convert_type(bits.min(axis=1), jnp.float32)

@@ -22,7 +22,10 @@ _LARGEST = 1e15  # A sum of squares of larger values could overflow.
 
 
 class _Running(Node):
-    """A float32 and what rounding has lost of it. Without that, it stalls near 2**24 samples."""
+    """A float32 sum, with the remainder that rounding has lost (Kahan summation).
+
+    Without the remainder, a running mean would stop moving near 2**24 samples.
+    """
 
     value: jax.Array
     lost: jax.Array
@@ -34,14 +37,14 @@ class _Running(Node):
 
 
 class _Moments(Node):
-    """Of one leaf."""
+    """The running mean and variance of one leaf."""
 
     mean: _Running
     variance: _Running
 
     @broadcasting
     def merged(self, rows: jax.Array, counted: jax.Array, before: jax.Array) -> Self:
-        """Takes in the counted rows, after ``before`` others (Chan et al. 1979)."""
+        """Merges the counted rows into moments of ``before`` earlier rows (Chan et al. 1979)."""
         count, mean = counted.sum(dtype=jnp.float32), self.mean
         if len(rows):  # Deviations from 0 would lose a large offset's last digits in their sum.
             first = rows[jnp.argmax(counted)]
@@ -59,7 +62,12 @@ class _Moments(Node):
 
 
 class NormalizerState(Node):
-    """``int(count)`` values so far, apart from ``num_rejected`` that were skipped."""
+    """The running statistics of a ``Normalizer``.
+
+    Attributes:
+        count: The number of values in the statistics. Read it with ``int(count)``.
+        num_rejected: The number of values that were skipped as NaN or beyond ±1e15.
+    """
 
     count: Counter
     num_rejected: UInt32[Array, ""]
@@ -67,18 +75,20 @@ class NormalizerState(Node):
 
     @property
     def mean(self) -> PyTree:
-        """Shaped like the example; 0 before any value."""
+        """The running mean, shaped like the example. It is 0 before any value."""
         return _map(lambda moments: moments.mean.value, self.moments)
 
     @property
     def variance(self) -> PyTree:
-        """Of the population; 1 before any value."""
+        """The running population variance, shaped like the example. It is 1 before any value."""
         seen = self.count.as_float() > 0
         return _map(lambda m: select(seen, jnp.maximum(m.variance.value, 0), 1), self.moments)
 
 
 class Normalizer(Config):
-    """``(x - mean) / sqrt(variance + eps)``, for each element of any pytree, within ``±clip``.
+    """A normaliser of each element of any pytree, by that element's running mean and variance.
+
+    A value x becomes ``(x - mean) / sqrt(variance + eps)``, clipped to ``±clip``.
 
     >>> normalizer = Normalizer()
     >>> state = normalizer.update(normalizer.init(0.0), jnp.array([1.0, 5.0]))
@@ -86,6 +96,8 @@ class Normalizer(Config):
     [0.0, 2.0]
 
     Attributes:
+        clip: The largest absolute value of a normalised element.
+        eps: A constant added to the variance, so that a constant element does not divide by 0.
         center: Whether to subtract the mean.
     """
 
@@ -100,7 +112,14 @@ class Normalizer(Config):
         checks.flag("center", self.center)
 
     def init(self, example: PyTree) -> NormalizerState:
-        """Takes one value, without a batch axis. Statistics are float32 whatever its dtype."""
+        """Creates statistics that have seen no values.
+
+        Args:
+            example: One value without a batch axis, for its structure and shapes.
+
+        Returns:
+            The state, whose statistics are float32 whatever the example's dtypes are.
+        """
         if not jax.tree.leaves(example):
             raise ValueError(f"example must hold at least one array, got {example!r}")
 
@@ -113,12 +132,32 @@ class Normalizer(Config):
     def update(
         self, state: NormalizerState, values: PyTree, where: ArrayLike | None = None
     ) -> NormalizerState:
-        """Takes in values with any leading axes. A NaN, or one beyond ±1e15, is only counted."""
+        """Adds values to the statistics.
+
+        A value with an element that is NaN or beyond ±1e15 is skipped, and counted in
+        ``num_rejected``.
+
+        Args:
+            state: The statistics so far.
+            values: [*batch, ...] values built like the example, with any leading axes.
+            where: [*batch] a mask of the values to add. ``None`` adds all.
+
+        Returns:
+            The new state.
+        """
         values, shape = _batch(state, values)
         return _update(state, values, checks.mask("where", where, shape))
 
     def apply(self, state: NormalizerState, values: PyTree) -> PyTree:
-        """Normalises values with any leading axes, into float32."""
+        """Normalises values, without changing the statistics.
+
+        Args:
+            state: The statistics to normalise by.
+            values: [*batch, ...] values built like the example, with any leading axes.
+
+        Returns:
+            The normalised values in float32, with the same structure and shapes.
+        """
         clip, eps = checks.scalar("clip", self.clip), checks.scalar("eps", self.eps)
 
         @broadcasting
@@ -132,26 +171,32 @@ class Normalizer(Config):
 
 
 class RewardScalerState(Node):
-    """Each stream's discounted return so far, and the statistics of all that there have been."""
+    """The running statistics of a ``RewardScaler``.
+
+    Attributes:
+        returns: [B] each stream's discounted sum of the rewards in its current episode.
+        statistics: The mean and variance of those sums, over every step so far.
+    """
 
     returns: Float[Array, "B"]
     statistics: NormalizerState
 
     @property
     def num_rejected(self) -> UInt32[Array, ""]:
-        """Rewards that were skipped."""
+        """The number of rewards that were skipped as NaN or too large."""
         return self.statistics.num_rejected
 
 
 class RewardScaler(Config):
-    """Divides rewards by the standard deviation of the discounted return, within ``±clip``.
+    """A scaler that divides rewards by the standard deviation of the discounted return.
 
-    Values then stay near 1 in size. The mean is kept, as shifting rewards would change whether an
-    agent wants its episodes to end. While all returns are equal, rewards are left as they are.
+    An agent's values then stay near 1 in size. The mean is not subtracted, as shifting rewards
+    would change whether an agent wants its episodes to end. While all returns are equal, rewards
+    are only clipped.
 
     Attributes:
-        gamma: The discount of that return, which should be the agent's.
-        clip: The largest size of a scaled reward.
+        gamma: The discount factor of the return, which should be the agent's.
+        clip: The largest absolute value of a scaled reward.
     """
 
     gamma: Scalar = 0.99
@@ -163,7 +208,14 @@ class RewardScaler(Config):
         checks.positive("clip", self.clip)
 
     def init(self, num_streams: int) -> RewardScalerState:
-        """For that many environments."""
+        """Creates statistics that have seen no rewards.
+
+        Args:
+            num_streams: The number B of environments whose rewards will be added.
+
+        Returns:
+            The state.
+        """
         num_streams = checks.count("num_streams", num_streams)
         return RewardScalerState(jnp.zeros(num_streams, jnp.float32), Normalizer().init(0.0))
 
@@ -174,7 +226,19 @@ class RewardScaler(Config):
         done: ArrayLike,
         where: ArrayLike | None = None,
     ) -> RewardScalerState:
-        """Takes in [B] or [T, B] steps. A reward that is NaN or beyond ±1e15 is only counted."""
+        """Adds one step or one rollout of rewards to the statistics.
+
+        A reward that is NaN or beyond ±1e15 is skipped, and counted in ``num_rejected``.
+
+        Args:
+            state: The statistics so far.
+            reward: [B] or [T, B] unscaled rewards.
+            done: Whether each step ended its episode, in the shape of ``reward``.
+            where: A mask of the steps to add, in the shape of ``reward``. ``None`` adds all.
+
+        Returns:
+            The new state.
+        """
         streams = checks.state(state, RewardScalerState, "RewardScaler").returns.shape
         rewards = jnp.asarray(reward, jnp.float32)
         checks.shape("reward", rewards, streams, rewards.shape[:1] + streams)
@@ -184,19 +248,42 @@ class RewardScaler(Config):
         return _accumulate(state, gamma, *map(jnp.atleast_2d, steps))
 
     def cut(self, state: RewardScalerState, where: ArrayLike | None = None) -> RewardScalerState:
-        """Starts the unmasked streams' returns again, as when their environments restart."""
+        """Resets some streams' returns to 0, as is needed when their environments restart.
+
+        Args:
+            state: The statistics so far.
+            where: [B] a mask of the streams to reset. ``None`` resets all.
+
+        Returns:
+            The new state.
+        """
         returns = checks.state(state, RewardScalerState, "RewardScaler").returns
         where = checks.mask("where", where, returns.shape)
         return state.replace(returns=jnp.where(where, 0, returns))
 
     def scale(self, state: RewardScalerState) -> Float[Array, ""]:
-        """What rewards are divided by. Multiply a value by it to get back the rewards' units."""
+        """Returns the number that rewards are divided by.
+
+        Args:
+            state: The statistics so far.
+
+        Returns:
+            A positive scalar. Multiply a learned value by it to get back to the rewards' units.
+        """
         statistics = checks.state(state, RewardScalerState, "RewardScaler").statistics
         spread = jnp.sqrt(statistics.variance)
         return jnp.where(spread > 1e-5 * jnp.abs(statistics.mean), spread, 1)
 
     def apply(self, state: RewardScalerState, reward: ArrayLike) -> jax.Array:
-        """Scales rewards of any shape."""
+        """Scales and clips rewards, without changing the statistics.
+
+        Args:
+            state: The statistics to scale by.
+            reward: Unscaled rewards of any shape.
+
+        Returns:
+            The scaled rewards in float32, in the same shape.
+        """
         clip = checks.scalar("clip", self.clip)
         return jnp.clip(jnp.asarray(reward, jnp.float32) / self.scale(state), -clip, clip)
 
@@ -205,7 +292,7 @@ _map = functools.partial(jax.tree.map, is_leaf=lambda node: isinstance(node, _Mo
 
 
 def _batch(state: NormalizerState, values: PyTree) -> tuple[PyTree, checks.Shape]:
-    """The values as float32, and the leading axes that they share."""
+    """Checks values, and returns them as float32 with the leading axes that they share."""
     like = jax.tree.map(lambda x: x[None], checks.state(state, NormalizerState, "Normalizer").mean)
     values = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), values)
     first = np.shape(next(iter(jax.tree.leaves(values)), ()))

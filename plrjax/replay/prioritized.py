@@ -16,14 +16,16 @@ from plrjax.sampling.strata import Rows
 
 
 class PrioritizedReplay(Replay[Masses], Config):
-    """Prioritized experience replay: draws items more often the higher their priorities are::
+    """A replay buffer that draws an item more often the higher its priority is.
+
+    An item's probability P and its importance weight are::
 
         P(i) in proportion to (priority(i) + eps) ** alpha
-        weight(i) = (size * P(i)) ** -beta, over the largest such weight
+        weight(i) = (size * P(i)) ** -beta, divided by the largest such weight
 
-    P is uniform if that power is 0 for all items.
-
-    Every call is O(log N) a row. See ``Replay`` for the other options.
+    If that power is 0 for all items, P is uniform. ``alpha`` and ``eps`` are applied when a
+    priority is written, so a change to them affects only later writes. Adding, drawing and updating
+    each cost O(log N) for a row.
 
     >>> replay = PrioritizedReplay(4, alpha=1.0, eps=0.0)
     >>> state = replay.add(replay.init(0), jnp.arange(2), priorities=[1.0, 3.0])
@@ -31,9 +33,10 @@ class PrioritizedReplay(Replay[Masses], Config):
     [0.25, 0.75, 0.0, 0.0]
 
     Attributes:
-        alpha: From 0, which is uniform, up. It is applied when a priority is written.
-        eps: Keeps an item of priority 0 within reach.
-        demo_bonus: Added to the priority of a demonstration.
+        alpha: The exponent of the priorities. 0 draws uniformly, and higher values favour high
+            priorities more.
+        eps: A constant added to every priority, so that an item of priority 0 can still be drawn.
+        demo_bonus: A constant added to the priority of a demonstration.
 
     References:
         Schaul et al. 2016, Prioritized Experience Replay, arXiv 1511.05952.
@@ -79,7 +82,7 @@ class PrioritizedReplay(Replay[Masses], Config):
         return index.odds(ring, slots)
 
     def _is_good(self, priorities: jax.Array) -> jax.Array:
-        """Also, a buffer full of such priorities must have a finite total."""
+        """Also rejects a priority so large that a buffer full of it would have an infinite total."""
         most = jnp.finfo(jnp.float32).max / 2 / self.capacity
         limit = most ** (1 / checks.scalar("alpha", self.alpha))
         return super()._is_good(priorities) & (priorities <= limit)

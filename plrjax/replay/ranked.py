@@ -24,13 +24,14 @@ _NUM_LANDMARKS = 1024
 
 
 class _Estimator(Node):
-    """Places new priorities between sorts.
+    """The state with which a ranked buffer estimates the ranks of new priorities between sorts.
 
     Attributes:
-        landmarks: Some items as of the last sort, lowest first. They are denser towards the top,
-            where a rank matters most.
-        newly_top: The items written at or above the highest of them since.
-        writes: Since that sort.
+        priorities: [N] each slot's latest priority.
+        landmarks: The priorities and ranks of some items at the last sort, lowest first. The
+            landmarks are denser towards the top, where a rank matters most.
+        newly_top: How many items have been written at or above the top landmark since that sort.
+        writes: How many calls have given priorities since that sort.
     """
 
     priorities: Float[Array, "N"]
@@ -45,11 +46,18 @@ class _Index(Node):
 
 
 class RankedReplay(Replay[_Index], Config):
-    """Prioritized replay by rank, so that an outlier gains no more than the first rank::
+    """A replay buffer that draws by the rank of an item's priority, so outliers gain little.
+
+    Rank 1 is the highest priority, and ties share their average rank. An item's probability is::
 
         P(i) in proportion to (1 / rank(i) + bonus(i) + eps) ** alpha
 
-    Ties share their average rank. See ``Replay`` for the other options.
+    where the bonus is ``demo_bonus`` for a demonstration, and 0 for any other item.
+
+    With ``rerank_every=k`` above 1, the buffer sorts on the first call that gives priorities, and
+    on every k-th such call after it. In between, a written item takes the rank that it would have
+    had in the last sort, and the other items keep theirs. The reported probabilities and weights
+    always describe the draw that was really made.
 
     >>> replay = RankedReplay(4, alpha=1.0)
     >>> state = replay.add(replay.init(0), jnp.arange(4), priorities=[1.0, 2.0, 3.0, 900.0])
@@ -57,11 +65,12 @@ class RankedReplay(Replay[_Index], Config):
     [0.12, 0.16, 0.24, 0.48]
 
     Attributes:
-        demo_bonus: The bonus of a demonstration. Other items have none.
-        rerank_every: At 1, ranks are exact, and every ``add`` and ``update`` is O(N). Otherwise
-            they are sorted on the first call that gives priorities, and every so-manyth after it.
-            In between, a written item takes the rank that it would have had in the last sort, and
-            the others keep theirs. Probabilities and weights are those of the draw as it is made.
+        alpha: The exponent of 1 / rank. 0 draws uniformly, and higher values favour the top ranks
+            more.
+        eps: A constant added to 1 / rank, which gives the low ranks more draws.
+        demo_bonus: A constant added to 1 / rank for a demonstration.
+        rerank_every: How many writes of priorities pass between two full rankings of the buffer. 1
+            keeps the ranks exact, at a cost of O(N) for every ``add`` and ``update``.
 
     References:
         Schaul et al. 2016, Prioritized Experience Replay, arXiv 1511.05952.
@@ -127,6 +136,7 @@ class RankedReplay(Replay[_Index], Config):
         given: bool,
         distinct: bool,
     ) -> _Index:
+        """Writes priorities. ``given`` is whether they came from the user, and so count as a write."""
         order = index.order
         if isinstance(order, Ranks):
             if not distinct:
@@ -165,16 +175,17 @@ class RankedReplay(Replay[_Index], Config):
 
 
 def _landmarks(table: Int[Array, "N"]) -> Ranks:
-    """Of keys in rising order: the top ones, then ones further and further apart."""
+    """Picks landmarks from keys in rising order: the top keys, then ones ever further apart."""
     count = min(len(table), _NUM_LANDMARKS)
     from_top = np.maximum(np.geomspace(1, len(table), count).round(), np.arange(1, count + 1))
     return ranks_among(table, table[len(table) - from_top[::-1].astype(np.int32)])
 
 
 def _estimate(order: _Estimator, keys: jax.Array, size: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The rank of the highest landmark that each key reaches, and the new ``newly_top``.
+    """Returns the rank of the highest landmark that each key reaches, and the new ``newly_top``.
 
-    Keys at the top count as tied with all that have joined it, or new items would each take rank 1.
+    A key at the top counts as tied with all keys that have reached the top since the last sort.
+    Otherwise every new item would take rank 1.
     """
     landmarks, highest = order.landmarks, order.landmarks.keys[-1]
     ranks = gather(landmarks.values, count_at_most(landmarks.keys, keys) - 1)

@@ -1,4 +1,4 @@
-"""When a buffer that orders its items does so again."""
+"""The schedule on which a buffer that ranks its items ranks them all again."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -13,7 +13,7 @@ Order = TypeVar("Order")
 
 
 def due_next(every: int) -> Int[Array, ""]:
-    """The count to start from, so that the first priorities given take effect at once."""
+    """Returns the count of writes to start from, so that the first priorities cause a ranking."""
     return jnp.int32(every - 1)
 
 

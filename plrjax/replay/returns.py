@@ -12,14 +12,16 @@ from plrjax._core.types import PyTree, Scalar
 
 
 class NStep(Node):
-    """The target is ``reward + discount * value(the observation after step last)``.
+    """The parts of the n-step targets of n windows.
+
+    A window's target is ``reward + discount * value(the observation after step last)``.
 
     Attributes:
-        reward: The discounted sum over steps 0 to ``last``.
-        discount: ``gamma ** (last + 1)``, or 0 if that step was a termination.
-        last: The row of the window to bootstrap from.
-        valid: False where the window has no step at all. The other fields are 0 there.
-        length: Of the window.
+        reward: [n] the discounted sum of the rewards of steps 0 to ``last``.
+        discount: [n] ``gamma ** (last + 1)``, or 0 if step ``last`` was a termination.
+        last: [n] the row of each window to bootstrap from.
+        valid: [n] false where a window has no step at all. The other arrays are 0 there.
+        length: The number of rows in a window.
     """
 
     reward: Float[Array, "n"]
@@ -29,7 +31,14 @@ class NStep(Node):
     length: int = struct.field(pytree_node=False)
 
     def pick(self, window: PyTree) -> PyTree:
-        """Row ``last`` of each column, from a pytree of [length, n, ...] arrays."""
+        """Takes row ``last`` of each window, such as the observation to bootstrap from.
+
+        Args:
+            window: A pytree of [length, n, ...] arrays.
+
+        Returns:
+            The same pytree with [n, ...] arrays.
+        """
 
         def pick(path: PyTree, leaf: jax.Array) -> jax.Array:
             if jnp.shape(leaf)[:2] != (self.length, *self.last.shape):
@@ -45,12 +54,14 @@ class NStep(Node):
 def n_step(
     reward: ArrayLike, terminated: ArrayLike, truncated: ArrayLike, valid: ArrayLike, gamma: Scalar
 ) -> NStep:
-    """The n-step target, summed up to an episode's end or the last valid row of each window::
+    """Computes n-step returns, up to an episode's end or the last valid row of each window.
+
+    For a window with k such steps::
 
         target = reward[0] + gamma reward[1] + ... + gamma ** k value(observation after step k - 1)
 
-    A time-out bootstraps, as does a window that stops early; a termination does not. Nothing is
-    read past the last step, not even a NaN.
+    The target bootstraps after a time-out, and where a window stops early, but not after a
+    termination. Rows past the last step have no effect, even if they hold NaN.
 
     >>> no, yes = [[False], [False]], [[True], [True]]
     >>> target = n_step([[1.0], [4.0]], no, no, yes, gamma=0.5)
@@ -58,14 +69,15 @@ def n_step(
     (3.0, 0.25, 1)
 
     Args:
-        reward: [length, n] the windows, as from ``Replay.window``. The next three are alike.
-        terminated: The step ended its episode, and nothing could have followed.
-        truncated: The step ended it at a time limit.
-        valid: False past the end of a stream.
-        gamma: The discount.
+        reward: [length, n] the rewards of n windows, as from ``Replay.window``.
+        terminated: [length, n] whether each step ended its episode, so that no more reward could
+            follow.
+        truncated: [length, n] whether a time limit cut the episode off at each step.
+        valid: [length, n] false past the end of a stream.
+        gamma: The discount factor, from 0 to 1.
 
     Returns:
-        For each window the sum of rewards, the factor of the value, and its last step.
+        For each window, the sum of rewards, the factor of the value, and the last step.
     """
     rewards = jnp.asarray(reward, jnp.float32)
     if rewards.ndim != 2 or not len(rewards):

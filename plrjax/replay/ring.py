@@ -1,4 +1,4 @@
-"""The storage under every replay buffer: a ring of any pytree, and the streams through it."""
+"""The storage under every replay buffer: a ring of items, and the streams that link them."""
 
 from typing import Self
 
@@ -16,14 +16,15 @@ from plrjax.sampling.handles import Handle
 
 
 class Streams(Node):
-    """Which item follows which.
+    """The links that say which item follows which, in each environment's stream of steps.
 
-    All streams share the ring, in order of arrival. An item's successor is newer than it, and so
-    is overwritten later: a link never leads to a stranger, and no window can cross the seam.
+    All streams share the ring, in order of arrival. An item's successor is newer than the item, and
+    so is overwritten later. Therefore a link never leads to an unrelated item, and no window can
+    run on from the newest item to the oldest.
 
     Attributes:
-        following: The slot of each item's successor, or -1.
-        tails: Each stream's newest item; none after a cut.
+        following: [N] the slot of each item's successor, or -1 if it has none.
+        tails: [B] a handle to each stream's newest item, whose slot is -1 after a cut.
     """
 
     following: Int[Array, "N"]
@@ -31,13 +32,15 @@ class Streams(Node):
 
 
 class Ring(Node):
-    """Demonstrations in the first slots, and a ring in the rest.
+    """A circular buffer of items, whose first slots hold demonstrations for good.
 
     Attributes:
-        size: The demonstrations, and the items, which lie in the slots just before the cursor.
-            Unless a layer has dropped the oldest items early, ``[0, size)`` is filled.
+        items: A pytree of [capacity, ...] arrays.
+        size: The number of demonstrations and items. The items lie in the slots just before the
+            cursor, so slots ``[0, size)`` are filled unless a layer has dropped items early.
         cursor: The next slot to write.
-        laps: How often the cursor has gone round, which gives every slot's generation.
+        laps: How often the cursor has gone round, from which every slot's generation follows.
+        streams: The links between items, or ``None`` if the buffer has no streams.
     """
 
     items: PyTree
@@ -50,7 +53,7 @@ class Ring(Node):
 
     @classmethod
     def empty(cls, example: PyTree, capacity: int, num_demos: int, num_streams: int | None) -> Self:
-        """Every slot holds the example. The demonstrations' slots make a stream of their own."""
+        """Returns a ring with the example in every slot, and the demonstrations as one stream."""
         items = repeated(strongly_typed(example), capacity)
         streams = None
         if num_streams is not None:
@@ -62,41 +65,42 @@ class Ring(Node):
 
     @property
     def filled(self) -> Bool[Array, "N"]:
+        """A mask of the slots that hold an item."""
         return self.holds(jnp.arange(self.capacity, dtype=jnp.int32))
 
     @property
     def num_used(self) -> Int[Array, ""]:
-        """The number of slots that have ever held an item. These are the first ones."""
+        """The number of slots that have ever held an item, which are always the first slots."""
         return jnp.where(self.laps > 0, self.capacity, self.cursor)
 
     def holds(self, slots: jax.Array) -> jax.Array:
-        """Whether each slot has an item."""
+        """Returns whether each slot holds an item."""
         length = self.capacity - self.num_demos
         age = self.cursor - slots + jnp.where(slots < self.cursor, 0, length)
         is_kept = (slots < self.num_demos) | (age <= self.size - self.num_demos)
         return (slots >= 0) & (slots < self.capacity) & is_kept
 
     def nth_filled(self, n: jax.Array) -> jax.Array:
-        """The n-th of the slots that have an item, for n below ``size``."""
+        """Returns the n-th of the slots that hold an item, for n below ``size``."""
         wrapped, empty = jnp.maximum(self.cursor - self.size, 0), self.capacity - self.size
         skipped = jnp.where(n < self.cursor, wrapped, empty)
         return n + jnp.where(n < self.num_demos, 0, skipped)
 
     def oldest(self, count: int) -> Int[Array, "count"]:
-        """The slots of the oldest items that are no demonstrations; then ``capacity``."""
+        """Returns the oldest items' slots, without demonstrations, padded with ``capacity``."""
         row, length = jnp.arange(count, dtype=jnp.int32), self.capacity - self.num_demos
         slots = self.num_demos + (self.cursor - self.size + row) % length
         return jnp.where(row < self.size - self.num_demos, slots, self.capacity)
 
     def issue(self, slots: jax.Array) -> Handle:
-        """Handles to the present occupants of the slots. An empty slot gives none."""
+        """Returns handles to the items now in the slots. An empty slot gives the slot -1."""
         valid = self.holds(slots)
         laps = self.laps + jnp.uint32(slots < self.cursor)
         generation = jnp.where(slots < self.num_demos, 1, laps)
         return Handle(jnp.where(valid, slots, -1), jnp.where(valid, generation, 0))
 
     def is_current(self, handle: Handle) -> jax.Array:
-        """Whether each handle's slot still holds what was drawn."""
+        """Returns whether each handle's slot still holds the item that was drawn."""
         now = self.issue(handle.slot)
         return (now.slot >= 0) & (now.generation == handle.generation)
 
@@ -106,10 +110,13 @@ class Ring(Node):
     def write(
         self, rows: PyTree, where: Bool[Array, "K"], skipped: Bool[Array, "K"]
     ) -> tuple[Self, Int[Array, "K"]]:
-        """Appends the unmasked rows, except the ``skipped`` ones, which end their streams.
+        """Appends the rows that ``where`` selects, except ``skipped`` ones, which end their stream.
 
-        Row i is of stream ``i % num_streams``. Returns each row's slot, or ``capacity`` if it was
-        not stored or a later row has already taken its place.
+        Row i belongs to stream ``i % num_streams``.
+
+        Returns:
+            The new ring, and each row's slot. The slot is ``capacity`` if the row was not stored,
+            or if a later row of the same call has overwritten it.
         """
         length, wanted = self.capacity - self.num_demos, where & ~skipped
         so_far = jnp.cumsum(wanted, dtype=jnp.int32)
@@ -133,11 +140,16 @@ class Ring(Node):
     def follow(
         self, handle: Handle, length: int, preceding: jax.Array | None = None
     ) -> tuple[jax.Array, jax.Array]:
-        """[length, K] slots along each handle's stream, and whether the stream gets that far.
+        """Walks along each handle's stream.
 
         Args:
-            preceding: To go backwards, the slot that each item once followed. A link counts only
-                while that slot still leads to the item.
+            handle: [K] the items to start from.
+            length: The number of items to visit, the first included.
+            preceding: To walk backwards, [N] the slot that each item once followed. Such a link
+                counts only while that slot still leads to the item.
+
+        Returns:
+            [length, K] slots, and a [length, K] mask of whether the stream gets that far.
         """
         assert self.streams is not None
         following = self.streams.following
@@ -154,7 +166,7 @@ class Ring(Node):
         return jax.lax.scan(step, first, length=length, unroll=4)[1]
 
     def _link(self, slots: jax.Array, is_step: jax.Array) -> Self:
-        """Joins rows that have just been written to each other and to their streams."""
+        """Links the rows that have just been written to each other and to their streams' tails."""
         if self.streams is None:
             return self
         following, tails = self.streams.following, self.streams.tails

@@ -26,11 +26,13 @@ _STRIDE = 40  # The paper's, for its length of 80.
 
 
 class SequenceBatch(ReplayBatch):
-    """n sequences of L = ``burn_in + length`` steps. ``items`` is [L, n], without the memory.
+    """A batch of n sequences, each of L = ``burn_in + length`` steps.
 
     Attributes:
-        at_start: The step is the first of an episode, so the memory must be cleared before it.
-        memory: [n] that which was stored with each sequence's first step.
+        items: [L, n, ...] the steps, with ``None`` in place of their memory.
+        at_start: [L, n] whether each step is the first of an episode, so that the agent must clear
+            its memory before that step.
+        memory: [n, ...] the memory that was stored with each sequence's first step.
     """
 
     at_start: Bool[Array, "L n"]
@@ -43,23 +45,27 @@ class SequenceBatch(ReplayBatch):
 
 
 class _Sequence(Node):
-    """An item of the buffer within. The first step is the oldest, and so is overwritten first."""
+    """A reference to a sequence's steps, which is what the inner buffer stores as an item.
+
+    The first step is the oldest and is overwritten first, so a handle to it tells whether the whole
+    sequence is still stored.
+    """
 
     stream: Int[Array, ""]
     first: Handle
 
 
 class _Steps(Node):
-    """Each stream has a ring of its own, whose first L - 1 steps are repeated after its last.
+    """The stored steps, in one ring for each stream.
 
-    So every sequence lies in one piece, and is drawn by one slice. Gathering its steps one by one
-    takes several times as long.
+    A ring's first L - 1 steps are repeated after its last. So every sequence lies in one piece, and
+    is read by one slice. Gathering its steps one by one would take several times as long.
 
     Attributes:
-        rings: [B] of them, which only count. Their items lie end to end in ``rows``.
-        rows: Each step with its ``at_start``.
-        memories: Those of every ``stride``-th step of each ring.
-        has_ended: The next step's ``at_start``.
+        rings: [B] rings, which keep only cursors and counts. Their items are in ``rows``.
+        rows: Each step with its ``at_start``, one stream after another.
+        memories: The memory of every ``stride``-th step of each ring.
+        has_ended: [B] whether each stream's next step starts an episode.
     """
 
     rings: Ring
@@ -69,11 +75,15 @@ class _Steps(Node):
 
 
 class SequenceReplay(Layer):
-    """Takes steps, and gives overlapping sequences of them, each with a priority and a memory.
+    """A replay layer that takes steps, and gives overlapping sequences for recurrent agents.
 
-    A sequence begins at every ``stride``-th step of a stream, and is stored once all its steps are.
-    So none crosses the write head. It runs on across episodes, and marks where they start. Each
-    step is stored once, and a memory only for the first step of a sequence.
+    A sequence begins at every ``stride``-th step of a stream, and can be drawn once all its steps
+    are stored, so no sequence crosses the write head. Sequences run on across episodes, and mark
+    where each episode starts. Each sequence has a priority and the memory of its first step. Each
+    step is stored once.
+
+    The inner buffer's capacity, and the state's ``size``, count sequences. A priority or a mode
+    that is added with a step belongs to the sequence which that step completes.
 
     >>> import plrjax
     >>> buffer = plrjax.PrioritizedReplay(100, num_streams=1)
@@ -86,18 +96,18 @@ class SequenceReplay(Layer):
     ([[0, 1, 2, 3]], [[True, False, True, False]], [10])
 
     Attributes:
-        replay: One of the five plain buffers, with ``num_streams``. Its capacity, and the state's
-            ``size``, count sequences. A priority or a mode that is added with a step is that of
-            the sequence which the step completes.
-        length: The steps to learn from.
-        burn_in: Steps before those, which only warm the memory up.
-        stride: Steps between the starts of two sequences, at most ``burn_in + length``. By default
-            40, or ``length`` if that is less, so that every step is learned from.
-        memory: The key or attribute of an item that holds the recurrent state from before its
-            step. An item need not have one.
-        is_done: From an item to whether it ends an episode. By default, any of its fields
-            ``terminated``, ``truncated`` and ``done``.
-        max_share: The weight of the largest error in ``priorities``; the paper's eta.
+        replay: The buffer to draw from: one of the five plain buffers, with ``num_streams``.
+        length: The number of steps in a sequence to learn from.
+        burn_in: The number of steps before those to learn from, which only warm the memory up.
+        stride: The number of steps between the starts of two sequences, at most
+            ``burn_in + length``. ``None`` is 40, or ``length`` if that is less, so that every step
+            is learned from.
+        memory: The key or attribute of an item that holds the recurrent state from before its step.
+            Under the default name, an item need not have one.
+        is_done: A function from one item to whether it ends an episode. The default is true if any
+            of the item's fields ``terminated``, ``truncated`` and ``done`` is.
+        max_share: The weight of a sequence's largest error in ``priorities``, which is the paper's
+            eta. The mean error has the rest.
 
     References:
         Kapturowski et al. 2019, Recurrent Experience Replay in Distributed Reinforcement Learning.
@@ -124,10 +134,15 @@ class SequenceReplay(Layer):
         checks.fraction("max_share", self.max_share)
 
     def priorities(self, errors: ArrayLike) -> Float[Array, "n"]:
-        """For ``update``: ``max_share * max + (1 - max_share) * mean`` of each sequence's errors.
+        """Computes each sequence's priority from the TD errors of its steps.
+
+        The priority is ``max_share * max(|errors|) + (1 - max_share) * mean(|errors|)``.
 
         Args:
-            errors: [T, n] TD errors of the steps after the burn-in. Their signs do not count.
+            errors: [T, n] TD errors of the steps after the burn-in, with T at most ``length``.
+
+        Returns:
+            [n] priorities, to pass to ``update``.
         """
         sizes, share = (
             abs(jnp.asarray(errors, jnp.float32)),
@@ -141,11 +156,28 @@ class SequenceReplay(Layer):
         return share * sizes.max(axis=0) + (1 - share) * sizes.mean(axis=0)
 
     def window(self, state: ReplayState, handle: Handle, length: int) -> NoReturn:
-        """Raises, as a drawn sequence has its steps already."""
+        """Raises a ``TypeError``, since a drawn sequence already has all its steps.
+
+        Args:
+            state: Not read.
+            handle: Not read.
+            length: Not read.
+
+        Returns:
+            Nothing, as this method always raises.
+        """
         raise TypeError("SequenceReplay has no windows: sample gives [burn_in + length, n] items")
 
     def cut(self, state: ReplayState, where: ArrayLike | None = None) -> ReplayState:
-        """Marks the next step of each unmasked stream as an episode's first."""
+        """Marks the next step of some streams as the first of an episode.
+
+        Args:
+            state: The buffer's state.
+            where: [num_streams] a mask of the streams to mark. ``None`` marks all.
+
+        Returns:
+            The new state.
+        """
         where = checks.mask("where", where, (self._check_streams(state, "cut"),))
         own = self._own(state)
         return self._with_own(state, own.replace(has_ended=own.has_ended | where))
@@ -160,7 +192,10 @@ class SequenceReplay(Layer):
 
     @property
     def _num_starts(self) -> int:
-        """In one ring. If the streams grow evenly, no sequence outlives its steps."""
+        """The number of sequences that start in one stream's ring.
+
+        This is enough that, if the streams grow evenly, no sequence outlives its steps.
+        """
         return math.ceil(self.capacity / self.num_streams) + math.ceil(self._span / self._stride)
 
     @property
@@ -169,7 +204,7 @@ class SequenceReplay(Layer):
 
     @property
     def _num_rows(self) -> int:
-        """Of one stream."""
+        """The number of rows that one stream takes, with the repeated ones."""
         return self._ring_size + self._span - 1
 
     def _as_stored(self, description: Mapping[str, str], state: ReplayState) -> tuple[Self, PyTree]:
@@ -181,6 +216,7 @@ class SequenceReplay(Layer):
         return stored, jax.eval_shape(lambda x: stored.init(take(x, 0)), self._like(state))
 
     def _apart(self, items: PyTree) -> tuple[PyTree, PyTree]:
+        """Returns the items without their memory, and that memory or ``None``."""
         memory = nests.field(items, self.memory)
         return items if memory is None else nests.with_fields(items, {self.memory: None}), memory
 
@@ -249,7 +285,7 @@ class SequenceReplay(Layer):
         return self._drop_oldest(state, lambda ring: ring.size - num_kept, is_whole.size)
 
     def _num_to_drop(self, state: ReplayState, wrote_a_start: Bool[Array, "B"]) -> jax.Array:
-        """The oldest sequences, up to the last whose first step a fast stream has overwritten."""
+        """Counts the oldest sequences, up to the last whose first step has been overwritten."""
         rings = self._own(state).rings
 
         def look(count: int) -> tuple[jax.Array, jax.Array]:

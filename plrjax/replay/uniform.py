@@ -13,9 +13,10 @@ from plrjax.sampling.strata import Rows
 
 
 class UniformReplay(Replay[None], Config):
-    """P is 1 / size, and every weight is 1. It checks priorities as the others do, and keeps none.
+    """A replay buffer that draws every item with the same probability, 1 / size.
 
-    A stratified batch has no repeats once the buffer holds a batch. See ``Replay`` for the options.
+    Every importance weight is 1. The buffer checks priorities as the other buffers do, but does not
+    keep them. A stratified batch has no repeats once the buffer holds at least a batch of items.
 
     >>> import jax
     >>> replay = UniformReplay(100)

@@ -23,11 +23,13 @@ _UNSCORED = -1.0
 
 
 class _Index(Node):
-    """The priorities, and the groups that they put the items in.
+    """The items' priorities, and the groups that those priorities put the items in.
 
     Attributes:
-        cutoff: The bits of the lowest priority that was good at the last split.
-        writes: Since that split.
+        priorities: [N] each slot's priority, or -1 if it has none.
+        groups: Whether each item is good, bad, or in both halves.
+        cutoff: The bits of the lowest priority that was good at the last split into halves.
+        writes: How many calls have given priorities since that split.
     """
 
     priorities: Float[Array, "N"]
@@ -37,14 +39,19 @@ class _Index(Node):
 
 
 class UnrealReplay(Replay[_Index], Config):
-    """Half of P is spread evenly over the good items, and half over the bad.
+    """A replay buffer that gives half of its draws to the good items, and half to the bad.
 
-    Of the n items that have a priority, those of rank n / 2 or better are good. Ties share their
-    average rank, so they are never split: if most priorities are 0, the others are the good ones.
-    An item without a priority is in both halves, and a demonstration is always good. An empty half
-    yields to the other. A stratified batch has no repeats once each half holds a batch.
+    Of the n items that have a priority, the good ones are those of rank n / 2 or better. Within a
+    half, draws are uniform. Ties share their average rank, so they are never separated: if most
+    priorities are 0, the others are the good ones. An item without a priority is in both halves,
+    and a demonstration is always good. If one half is empty, the other gets all the draws. A
+    stratified batch has no repeats once each half holds at least a batch of items. The capacity is
+    at most 2**24.
 
-    See ``Replay`` for the other options. The capacity is at most 2**24.
+    With ``rerank_every=k`` above 1, the buffer splits its items into halves on the first call that
+    gives priorities, and on every k-th such call after it. In between, a written item is judged by
+    the last split's cut-off. The reported probabilities and weights always describe the draw that
+    was really made.
 
     >>> replay = UnrealReplay(4)
     >>> state = replay.add(replay.init(0), jnp.arange(4), priorities=[1.0, 1.0, 1.0, 900.0])
@@ -52,10 +59,8 @@ class UnrealReplay(Replay[_Index], Config):
     [0.17, 0.17, 0.17, 0.5]
 
     Attributes:
-        rerank_every: At 1, the halves are exact, and every ``add`` and ``update`` is O(N).
-            Otherwise they are split on the first call that gives priorities, and every so-manyth
-            after it. In between, a written item is judged by the last split's cut-off.
-            Probabilities and weights are those of the draw as it is made.
+        rerank_every: How many writes of priorities pass between two full rankings of the buffer. 1
+            keeps the halves exact, at a cost of O(N) for every ``add`` and ``update``.
 
     References:
         After Jaderberg et al. 2017, Reinforcement Learning with Unsupervised Auxiliary Tasks,
@@ -113,7 +118,7 @@ class UnrealReplay(Replay[_Index], Config):
     def _split(
         self, index: _Index, ring: Ring, slots: jax.Array, groups: jax.Array, given: bool
     ) -> _Index:
-        """Moves the slots to the given groups, or splits all items again if that is due."""
+        """Moves the slots to the given groups, or splits all items into halves if that is due."""
 
         def split() -> tuple[Groups, jax.Array]:
             cutoff = _cutoff(index.priorities)
@@ -129,7 +134,7 @@ class UnrealReplay(Replay[_Index], Config):
 
 
 def _masses(sizes: jax.Array) -> jax.Array:
-    """The mass of one item of each group. An empty half has no items to give its own to."""
+    """Returns the mass of one item of each group. An empty half's share goes to no item."""
     good, bad = (1 / jnp.maximum(sizes[_BOTH] + sizes[half], 1) for half in (_GOOD, _BAD))
     return jnp.stack([good + bad, good, bad]).astype(jnp.float32)
 
@@ -140,9 +145,9 @@ def _label(priorities: jax.Array, cutoff: jax.Array) -> jax.Array:
 
 
 def _cutoff(priorities: jax.Array) -> jax.Array:
-    """The bits of the lowest priority whose rank would be in the better half.
+    """Returns the bits of the lowest priority whose rank would be in the better half.
 
-    Priorities are ordered as their bits are, so it is found a bit at a time, by counting.
+    Priorities are ordered as their bits are, so counting finds the cut-off one bit at a time.
     """
     bits = jax.lax.bitcast_convert_type(priorities, jnp.int32)
     scored = jnp.sum(bits >= 0, dtype=jnp.int32)

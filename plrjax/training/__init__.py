@@ -1,4 +1,4 @@
-"""Training loops, and evaluation on held-out levels. All are pure."""
+"""Training loops and evaluation on held-out levels, all as pure functions."""
 
 from plrjax.training.evaluation import Evaluation, WorstCase, evaluate, evaluate_worst
 from plrjax.training.learner import Learner

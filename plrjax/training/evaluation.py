@@ -1,4 +1,4 @@
-"""How well a policy does, with every level counting equally."""
+"""Evaluation of a policy on a set of levels, with every level counting equally."""
 
 import math
 from typing import NamedTuple
@@ -22,13 +22,14 @@ _MAX_STRETCH = 256  # Steps between the times that it asks whether every episode
 
 
 class Evaluation(Node):
-    """Each level's mean over its episodes.
+    """A policy's results on N levels, each as a mean over that level's episodes.
 
     Attributes:
-        episode_return: An episode that did not finish counts with its return so far.
-        success: The share of episodes that the environment flagged as a success. It is NaN if the
+        episode_return: [N] the mean return. An episode that did not finish counts with its return
+            so far.
+        success: [N] the share of episodes that the environment flagged as a success, or NaN if the
             environment has no such flag.
-        finished: The share that ended within ``max_steps``.
+        finished: [N] the share of episodes that ended within ``max_steps``.
     """
 
     episode_return: Float[Array, "N"]
@@ -36,14 +37,17 @@ class Evaluation(Node):
     finished: Float[Array, "N"]
 
     def metrics(self) -> Metrics:
-        """The means ``success``, ``return`` and ``finished``, and two of the worst levels.
+        """Sums the results up over the levels.
 
-        ``worst_decile_success`` and ``worst_decile_return`` are over the worst tenth of the levels.
-        The worst levels are chosen and scored on the same episodes, so with few episodes a level
-        luck makes them look somewhat worse than they are. ``evaluate_worst`` has no such bias.
+        The worst levels are chosen and scored on the same episodes. So with few episodes for each
+        level, luck makes those levels look somewhat worse than they are. ``evaluate_worst`` has no
+        such bias.
 
-        ``num_rejected`` counts the levels whose result is NaN or infinite. Success and return are
-        means over the other levels.
+        Returns:
+            Scalars by name. ``success``, ``return`` and ``finished`` are means over the levels.
+            ``worst_decile_success`` and ``worst_decile_return`` are means over the worst tenth of
+            the levels. ``num_rejected`` counts the levels whose result is NaN or infinite, which
+            are left out of the means of success and return.
         """
         kept = ~is_rejected(self)
         num_kept = kept.sum(-1, keepdims=True, dtype=jnp.int32)
@@ -57,7 +61,11 @@ class Evaluation(Node):
 
 
 def is_rejected(results: Evaluation) -> Bool[Array, "N"]:
-    """Whether each level's return is NaN or infinite, or its success is and another's is not."""
+    """Returns a mask of the levels whose result is NaN or infinite.
+
+    A NaN success counts only if another level has a finite one, since an environment without a
+    success flag gives NaN for every level.
+    """
     has_success = jnp.isfinite(results.success)
     lacks_success = has_success.any(-1, keepdims=True) & ~has_success
     return lacks_success | ~jnp.isfinite(results.episode_return)
@@ -68,7 +76,7 @@ def evaluate(
 ) -> Evaluation:
     """Plays exactly ``num_episodes`` episodes on each level, each for at most ``max_steps``.
 
-    Counting every episode that fits in a rollout would favour the levels with short ones.
+    Counting every episode that fits in a rollout would favour the levels with short episodes.
 
     >>> import jax, plrjax
     >>> key = jax.random.key(0)
@@ -78,11 +86,16 @@ def evaluate(
     (8,)
 
     Args:
-        levels: [N] stacked.
-        max_steps: An episode that has not ended by then counts as it stands.
+        key: A random key for the policy, the environment's steps and the resets.
+        env: The environment.
+        policy: The policy to evaluate, which gets a batch with a row for each episode in play.
+        levels: [N, ...] the levels, stacked.
+        max_steps: The most steps of one episode, which must be static under ``jit``. An episode
+            that has not ended by then counts with its results so far.
+        num_episodes: The number of episodes on each level, which must be static under ``jit``.
 
     Returns:
-        Each level's mean return and success. Its ``metrics()`` sums them up.
+        [N] each level's mean return and success. Its ``metrics()`` sums them up.
     """
     max_steps = checks.count("max_steps", max_steps)
     num_episodes = checks.count("num_episodes", num_episodes)
@@ -105,17 +118,20 @@ def evaluate(
 
 
 class _StartingOver(Wrapper):
-    """Its levels are first observations and states, so that no second reset has to be compiled."""
+    """An environment whose levels are its first observations and states.
+
+    Its reset only returns the level, so the real environment's reset is not compiled a second time.
+    """
 
     def __post_init__(self) -> None:
-        """A policy of the user's own needs no action space, so the environment is not checked."""
+        """Skips the check of the environment, since a user's own policy needs no action space."""
 
     def reset(self, key: Key, level: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
         return level
 
 
 def _play_out(key: Key, env: Env, policy: Policy, actors: Actors, max_steps: int) -> Evaluation:
-    """Each actor's first episode. A long limit is played in stretches, until all have ended."""
+    """Plays each actor's first episode. A long limit is played in chunks, until all have ended."""
     num_stretches = math.ceil(max_steps / _MAX_STRETCH)
     length, starts = math.ceil(max_steps / num_stretches), (actors.observation, actors.env_state)
 
@@ -145,9 +161,9 @@ class WorstCase(NamedTuple):
     """The result of ``evaluate_worst``.
 
     Attributes:
-        first_pass: On all levels.
-        indices: Of the worst of them, the very worst first.
-        second_pass: On those, from new episodes.
+        first_pass: [N] the results on all levels.
+        indices: [K] the indices of the worst levels, the very worst first.
+        second_pass: [K] the results of new episodes on those levels.
     """
 
     first_pass: Evaluation
@@ -168,17 +184,24 @@ def evaluate_worst(
 ) -> WorstCase:
     """Chooses the worst levels on one pass, and scores them on a second.
 
-    The episodes that chose them would count bad luck as difficulty. The first arguments are those
-    of ``evaluate``. A level whose result is NaN or infinite is chosen only after all the others,
-    and ``first_pass.metrics()`` counts such levels.
+    Scoring levels on the episodes that chose them would count bad luck as difficulty. A level whose
+    result is NaN or infinite is chosen only after all the others, and ``first_pass.metrics()``
+    counts such levels.
 
     Args:
-        worst_share: Of the levels. Their number is rounded up.
-        by: Levels are ordered by ``"success"`` or ``"return"``, and then by the other. Where
-            the environment flags no success, the return alone decides.
+        key: A random key for both passes.
+        env: The environment.
+        policy: The policy to evaluate, which gets a batch with a row for each episode in play.
+        levels: [N, ...] the levels, stacked.
+        max_steps: The most steps of one episode, as for ``evaluate``.
+        num_episodes: The number of episodes on each level in each pass.
+        worst_share: The share of the levels to choose, above 0 and at most 1. Their number is
+            rounded up.
+        by: Whether to order the levels by ``"success"`` or by ``"return"``. The other measure
+            breaks ties. If the environment flags no success, the return alone decides.
 
     Returns:
-        Both passes, and the indices of the worst levels.
+        The results of both passes, and the indices of the worst levels.
     """
     checks.one_of("by", by, ("success", "return"))
     checks.positive("worst_share", worst_share)
@@ -193,12 +216,15 @@ def evaluate_worst(
 
 
 def num_worst(share: float, num_levels: int) -> int:
-    """That share of the levels, rounded up, but not for a float's error: 0.07 of 100 is 7."""
+    """Returns a share of the levels, rounded up but not for a float's error: 0.07 of 100 is 7."""
     return math.ceil(share * num_levels * (1 - 1e-12))
 
 
 def worst_first(results: Evaluation, by: str) -> Int[Array, "N"]:
-    """The levels in order of ``"success"`` or ``"return"``, then of the other; rejected last."""
+    """Returns the levels' indices, worst first by ``"success"`` or by ``"return"``.
+
+    The other measure breaks ties, and rejected levels come last.
+    """
     columns = results.episode_return, jnp.nan_to_num(results.success)
     return jnp.lexsort((*(columns if by == "success" else columns[::-1]), is_rejected(results)))
 
@@ -206,7 +232,7 @@ def worst_first(results: Evaluation, by: str) -> Int[Array, "N"]:
 def first_episodes(
     trajectory: Trajectory, steps: Steps, max_steps: ArrayLike = 2**30
 ) -> Evaluation:
-    """The first episode that each actor ends within ``max_steps``, or the one that it is on."""
+    """Returns each actor's first episode's results, as they stand at its end or ``max_steps``."""
     last = trajectory.done.at[-1].set(True).argmax(axis=0, keepdims=True)
     last = jnp.minimum(last, max_steps - 1)
     outcomes = (steps.episode_return, _success(trajectory), trajectory.done)
@@ -214,11 +240,11 @@ def first_episodes(
 
 
 def episode_metrics(trajectory: Trajectory, steps: Steps) -> Metrics:
-    """Return and success of a rollout's finished episodes; NaN if there are none.
+    """Returns the mean return and success of a rollout's finished episodes, or NaN if none ended.
 
-    They are averaged for each actor first, so that a level with short episodes counts only once.
-    Success is NaN if the environment flags none. ``num_rejected`` counts the episodes that are left
-    out because their return is NaN or infinite.
+    Episodes are averaged for each actor first, so that a level with short episodes counts only
+    once. Success is NaN if the environment flags none. ``num_rejected`` counts the episodes that
+    are left out because their return is NaN or infinite.
     """
     kept = trajectory.done & jnp.isfinite(steps.episode_return)
 

@@ -1,7 +1,7 @@
-"""Where a run's arrays live when its actors are spread over several devices.
+"""The placement of a run's arrays when its actors are spread over several devices.
 
-These are constraints on one program, which XLA partitions. So nothing else knows of devices, and
-the random numbers are the same for any number of them.
+These functions put constraints on one program, which XLA then partitions. So no other code knows
+about devices, and the random numbers are the same for any number of devices.
 """
 
 from typing import TypeVar
@@ -15,6 +15,7 @@ Tree = TypeVar("Tree")
 
 
 def check(mesh: Mesh, num_actors: int) -> None:
+    """Checks that the mesh has automatic axes, and that its devices divide the actors evenly."""
     if not isinstance(mesh, Mesh) or set(mesh.axis_types) != {AxisType.Auto}:
         raise TypeError(
             "mesh must have automatic axes, as jax.sharding.Mesh(jax.devices(), 'actors') has; "
@@ -27,7 +28,7 @@ def check(mesh: Mesh, num_actors: int) -> None:
 
 
 def spread(mesh: Mesh | None, batch: Tree) -> Tree:
-    """Gives each device an equal part of the leading axis, if it can be cut so."""
+    """Gives each device an equal part of the leading axis, if that axis divides evenly."""
     if mesh is None or checks.batch_size("the batch", batch) % mesh.size:
         return batch
     parts = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
@@ -35,7 +36,7 @@ def spread(mesh: Mesh | None, batch: Tree) -> Tree:
 
 
 def replicate(mesh: Mesh | None, tree: Tree) -> Tree:
-    """Gives each device all of it."""
+    """Gives each device a full copy of the tree."""
     if mesh is None:
         return tree
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))

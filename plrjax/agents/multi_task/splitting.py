@@ -263,7 +263,7 @@ class SplittingNetwork(nn.Module):
     def _through(
         self, layers: Sequence[Layer], x: jax.Array, copies: Sequence[jax.Array]
     ) -> jax.Array:
-        """Applies the layers in order, with the copy that ``copies`` gives for each layer and row."""
+        """Applies the layers in order. ``copies`` says which copy each row uses in each layer."""
         for i, (layer, copy) in enumerate(zip(layers, copies, strict=True)):
             x = base.own_copy(layer, self.activation(x) if i else x, copy)
         return x
