@@ -24,8 +24,8 @@ from plrjax.scoring.trajectory import Trajectory
 # An actor's memory is recorded at every step, if it has at most this many bytes. The values at
 # time-outs can then be worked out after the rollout, and no step has to ask whether there is one.
 _MAX_KEPT_MEMORY = 4096
-_DEFAULT_LIMIT = 1000  # Steps, in an environment that states no time limit.
-_MAX_RECORDED = 2**23  # Steps of all actors together. Room is made for them before they are played.
+_DEFAULT_LIMIT = 1000  # The most steps to play in an environment that states no time limit.
+_MAX_RECORDED = 2**23  # The most steps of all actors together, as memory is set aside for all.
 
 
 class Decision(NamedTuple):
@@ -266,7 +266,7 @@ def rollout(
         return (restarted, spares), (record, steps, kept)
 
     # All keys at once: on CPU a split inside the loop costs as much as a small environment's step.
-    # The environments' are split apart, so that XLA drops them where no step reads one.
+    # The environments' keys have their own split, so that XLA drops it if no step reads a key.
     own_key, env_key = jax.random.split(key)
     keys = jax.random.split(own_key, (num_steps, 2)), jax.random.split(env_key, (num_steps, n))
     value_key, is_last = keys[0][-1, 0], jnp.arange(num_steps) == num_steps - 1
@@ -317,11 +317,11 @@ def play_episodes(
         chunks that were not needed are not played, and their steps are not ``valid``.
     """
     num_steps = checks.count("num_steps", num_steps)
-    limit = _usual_limit(env, levels) if max_steps is None else max_steps
-    num_stretches = math.ceil(checks.count("max_steps", limit) / num_steps)
+    limit = _default_max_steps(env, levels) if max_steps is None else max_steps
+    num_chunks = math.ceil(checks.count("max_steps", limit) / num_steps)
     start_key, key = jax.random.split(key)
     actors = start(start_key, env, policy, levels)
-    if num_stretches == 1:
+    if num_chunks == 1:
         return rollout(key, env, policy, actors, num_steps)[1]
 
     @jax.jit  # So that it is traced once, for its shapes and for the loop.
@@ -331,17 +331,17 @@ def play_episodes(
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(play, key, actors)[1])
 
-    def stretch(carry: tuple[Actors, jax.Array], key: Key) -> tuple[tuple, Trajectory]:
+    def chunk(carry: tuple[Actors, jax.Array], key: Key) -> tuple[tuple, Trajectory]:
         actors, has_ended = carry
         actors, trajectory = when(~has_ended.all(), lambda old: play(key, old[0]), (actors, blank))
         return (actors, has_ended | trajectory.done.any(axis=0)), trajectory
 
     first = actors, jnp.zeros_like(actors.at_start)
-    stretches = jax.lax.scan(stretch, first, jax.random.split(key, num_stretches))[1]
-    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), stretches)
+    chunks = jax.lax.scan(chunk, first, jax.random.split(key, num_chunks))[1]
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), chunks)
 
 
-def _usual_limit(env: Env, levels: PyTree) -> int:
+def _default_max_steps(env: Env, levels: PyTree) -> int:
     limit = time_limit_of(env) or _DEFAULT_LIMIT
     if isinstance(levels, Mapping) and levels.keys() & {*TIME_LIMITS}:
         limit = max(limit, _DEFAULT_LIMIT)

@@ -1,8 +1,9 @@
-"""What the trainer needs of an agent."""
+"""The interface that a trainer needs of an agent, and the parts that the bundled agents share."""
 
 import abc
+import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import flax
 import jax
@@ -11,17 +12,23 @@ import optax
 from jaxtyping import Array, Int
 
 from plrjax._core import checks
-from plrjax._core.config import Config
+from plrjax._core.config import Config, static
 from plrjax._core.description import Described
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.replay.normalizers import Normalizer
 from plrjax.rollouts import Policy, Steps
-from plrjax.scoring.trajectory import Trajectory
+from plrjax.scoring.trajectory import Trajectory, add_advantages
 
 
 class AgentState(Node):
-    """``params`` is all that ``policy`` needs, and ``num_updates`` counts rollouts."""
+    """The state of an agent, which subclasses may extend.
+
+    Attributes:
+        params: Everything that ``policy`` needs, such as the network's variables.
+        optimizer: The optimiser's state.
+        num_updates: The number of rollouts that the agent has been given.
+    """
 
     params: PyTree
     optimizer: optax.OptState
@@ -32,34 +39,78 @@ State = TypeVar("State", bound=AgentState)
 
 
 class Agent(Config, Described, abc.ABC, Generic[State]):
-    """A learner that takes one rollout at a time, under a ``Trainer`` or ``PAIRED``.
+    """The interface of an agent, which learns from one rollout at a time.
 
-    An agent of your own needs ``init``, ``policy``, ``add_advantages`` and ``update``. Its floats
-    are leaves, and its other fields are declared with ``flax.struct.field(pytree_node=False)``.
+    A ``Trainer`` or ``PAIRED`` runs the agent. An agent of your own needs ``init``, ``policy``,
+    ``add_advantages`` and ``update``. Its float fields are pytree leaves. Declare its other fields
+    with ``flax.struct.field(pytree_node=False)``.
     """
 
     @abc.abstractmethod
     def init(self, key: Key, observation: PyTree) -> State:
-        """Takes one observation, without a batch axis, for its shapes."""
+        """Creates the state of an untrained agent.
+
+        Args:
+            key: A random key for the network's parameters.
+            observation: One observation without a batch axis, for its shapes and dtypes.
+
+        Returns:
+            The state, with ``num_updates`` at 0.
+        """
 
     @abc.abstractmethod
     def policy(self, params: PyTree, greedy: bool = False) -> Policy:
-        """The policy to evaluate. If ``greedy``, it takes the action that it rates highest."""
+        """Builds the policy to evaluate or to serve.
+
+        Args:
+            params: The ``params`` of the agent's state.
+            greedy: Whether the policy always takes the action that it rates highest.
+
+        Returns:
+            A policy that is closed over those parameters.
+        """
 
     def behavior(self, state: State) -> Policy:
-        """The policy to train with, which may explore more."""
+        """Builds the policy that collects training data, which may explore more than ``policy``.
+
+        Args:
+            state: The agent's state.
+
+        Returns:
+            The policy. By default this is ``policy(state.params)``.
+        """
         return self.policy(state.params)
 
     def with_params(self, state: State, params: PyTree) -> State:
-        """Puts a trained agent's parameters in a new state. The optimiser starts afresh."""
+        """Puts a trained agent's parameters in a new state, so that training goes on from them.
+
+        Args:
+            state: A new state from ``init``, whose fresh optimiser state is kept.
+            params: The ``params`` of a trained agent with the same network.
+
+        Returns:
+            The state with those parameters.
+        """
         return state.replace(params=params)
 
     @abc.abstractmethod
     def add_advantages(self, trajectory: Trajectory) -> Trajectory:
-        """``plrjax.add_advantages`` with this agent's ``gamma`` and ``gae_lambda``."""
+        """Calls ``plrjax.add_advantages`` with this agent's ``gamma`` and ``gae_lambda``.
+
+        Args:
+            trajectory: [T, B] a rollout with its values.
+
+        Returns:
+            The trajectory with the advantages that curricula and ``update`` read.
+        """
 
     def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
-        """Raises unless the agent can learn from such rollouts."""
+        """Raises if the agent cannot learn from rollouts of this shape. By default, any will do.
+
+        Args:
+            num_steps: The length T of a rollout.
+            num_actors: The number B of actors in a rollout.
+        """
 
     @abc.abstractmethod
     def update(
@@ -68,8 +119,10 @@ class Agent(Config, Described, abc.ABC, Generic[State]):
         """Learns from one rollout of ``behavior(state)``.
 
         Args:
-            trajectory: [T, B] its rewards, endings and values, with ``add_advantages`` applied.
-            steps: [T, B] its observations and actions.
+            key: A random key.
+            state: The agent's state.
+            trajectory: [T, B] the rollout's rewards, endings and values, after ``add_advantages``.
+            steps: [T, B] the rollout's observations and actions.
             progress: The share of the run's budget that is spent, from 0 to 1.
 
         Returns:
@@ -77,13 +130,49 @@ class Agent(Config, Described, abc.ABC, Generic[State]):
         """
 
 
-def adam(
-    learning_rate: Scalar, max_grad_norm: Scalar, done: Scalar
-) -> optax.GradientTransformation:
-    """With a rate that falls to 0 as ``done`` nears 1. Built at each use, so that it is traced."""
-    rate = checks.scalar("learning_rate", learning_rate) * (1 - done)
-    clip = optax.clip_by_global_norm(checks.scalar("max_grad_norm", max_grad_norm))
-    return optax.chain(clip, optax.adam(rate, eps=1e-5))
+class AdamAgent(Agent[State]):
+    """The options that ``PPO`` and ``DQN`` share, with their checks and their optimiser.
+
+    Attributes:
+        network: The linen module to train.
+        learning_rate: Adam's learning rate at the start of the run. It falls linearly to 0.
+        gamma: The discount factor.
+        gae_lambda: The lambda of generalised advantage estimation, from 0 to 1.
+        max_grad_norm: Gradients are clipped to this global norm.
+        normalize_observations: Whether to normalise observations by their running mean and
+            variance.
+        scale_rewards: Whether to learn values in units of the typical discounted return.
+        mask_actions: Whether to take only the actions that an observation's ``action_mask`` allows.
+            A mask that does not fit the actions is refused.
+    """
+
+    network: Any = static()
+    _: dataclasses.KW_ONLY
+    learning_rate: Scalar = 3e-4
+    gamma: Scalar = 0.99
+    gae_lambda: Scalar = 0.95
+    max_grad_norm: Scalar = 0.5
+    normalize_observations: bool = static(default=False)
+    scale_rewards: bool = static(default=False)
+    mask_actions: bool = static(default=True)
+
+    def __post_init__(self) -> None:
+        checks.non_negative("learning_rate", self.learning_rate)
+        checks.fraction("gamma", self.gamma)
+        checks.fraction("gae_lambda", self.gae_lambda)
+        checks.positive("max_grad_norm", self.max_grad_norm)
+        for name in ("normalize_observations", "scale_rewards", "mask_actions"):
+            checks.flag(name, getattr(self, name))
+
+    def add_advantages(self, trajectory: Trajectory) -> Trajectory:
+        return add_advantages(trajectory, self.gamma, self.gae_lambda)
+
+    def _optimizer(self, progress: Scalar = 0.0) -> optax.GradientTransformation:
+        """Builds Adam with gradient clipping. Building it at each use lets its rate be traced."""
+        done = checks.scalar("progress", progress).clip(0, 1)
+        rate = checks.scalar("learning_rate", self.learning_rate) * (1 - done)
+        clip = optax.clip_by_global_norm(checks.scalar("max_grad_norm", self.max_grad_norm))
+        return optax.chain(clip, optax.adam(rate, eps=1e-5))
 
 
 def gradient_step(
@@ -92,11 +181,16 @@ def gradient_step(
     variables: PyTree,
     moments: optax.OptState,
 ) -> tuple[PyTree, optax.OptState, PyTree]:
-    """Trains a network's ``"params"``. Its other variables, such as batch statistics, stay.
+    """Takes one gradient step on a network's ``"params"``, and leaves its other variables alone.
 
     Args:
-        loss: From the variables to the loss and anything else, which is returned last.
-        moments: From ``optimizer.init(floats(variables))``.
+        loss: A function from the variables to the loss and any auxiliary data.
+        optimizer: The optimiser.
+        variables: The network's variables, which may include others such as batch statistics.
+        moments: The optimiser's state, first from ``optimizer.init(floats(variables))``.
+
+    Returns:
+        The new variables, the optimiser's new state, and the auxiliary data.
     """
     old = floats(variables)
     gradient, rest = jax.grad(lambda x: loss(with_params(variables, x)), has_aux=True)(old)
@@ -106,21 +200,21 @@ def gradient_step(
 
 
 def normalized(statistics: Mapping[str, PyTree], observation: PyTree) -> PyTree:
-    """By the ``"observations"`` among an agent's statistics, if it has them."""
+    """Normalises an observation if the agent's statistics have an entry ``"observations"``."""
     if "observations" not in statistics:
         return observation
     return Normalizer().apply(statistics["observations"], observation)
 
 
 def floats(variables: PyTree) -> PyTree:
-    """Without the integers and flags, which can have no gradient."""
+    """Returns the variables with ``None`` for integers and flags, which have no gradient."""
     return jax.tree.map(
         lambda x: x if jnp.issubdtype(jnp.result_type(x), jnp.inexact) else None, variables
     )
 
 
 def with_params(variables: PyTree, new: PyTree) -> PyTree:
-    """Takes the ``"params"`` of ``new``; or all of it, if the network has no such collections."""
+    """Returns the variables with the ``"params"`` of ``new``; or ``new``, if they have none."""
     if isinstance(variables, Mapping) and "params" in variables:
         return flax.core.copy(variables, {"params": new["params"]})  # type: ignore[arg-type]
     return new

@@ -18,7 +18,7 @@ from plrjax._core.arrays import broadcasting
 from plrjax._core.types import Key
 from plrjax.agents.distributions import LOG_STD_RANGE, DiagonalGaussian, Distribution
 
-# Shares of the range. Nearer to a bound than the first, float32 is too coarse to invert tanh.
+# Both are shares of the range. Within _EDGE of a bound, float32 is too coarse to invert tanh.
 _EDGE = 1e-5
 _NEAREST = 1e-7
 

@@ -58,7 +58,7 @@ def _scan(
     done: jax.Array,
     memory: jax.Array,
     from_input: jax.Array,
-    nudge: jax.Array | None,
+    perturbation: jax.Array | None,
 ) -> tuple[jax.Array, jax.Array]:
     """Runs the cell over time, and adds ``perturbation`` to each step's product with the kernel.
 
@@ -66,9 +66,11 @@ def _scan(
     """
 
     def step(memory: jax.Array, row: tuple) -> tuple[jax.Array, jax.Array]:
-        from_input, done, nudge = row
+        from_input, done, perturbation = row
         from_hidden = memory[:, : len(kernel)] @ kernel
-        memory = cell(memory, from_input, from_hidden if nudge is None else from_hidden + nudge)
+        memory = cell(
+            memory, from_input, from_hidden if perturbation is None else from_hidden + perturbation
+        )
         return jnp.where(done[:, None], 0, memory), memory[:, : len(kernel)]
 
-    return jax.lax.scan(step, memory, (from_input, done, nudge))
+    return jax.lax.scan(step, memory, (from_input, done, perturbation))

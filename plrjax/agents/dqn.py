@@ -1,7 +1,6 @@
 """Double DQN (van Hasselt et al. 2016, arXiv 1509.06461) with n-step targets, on any buffer."""
 
 import dataclasses
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -14,50 +13,48 @@ from plrjax._core.config import part, static
 from plrjax._core.control import select
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp, under
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
-from plrjax.agents.base import (
-    Agent,
-    AgentState,
-    adam,
-    floats,
-    gradient_step,
-    normalized,
-    with_params,
-)
-from plrjax.agents.experience import Experience, NStepBatch, Transition, _terminated
+from plrjax.agents.base import AdamAgent, AgentState, floats, gradient_step, normalized, with_params
+from plrjax.agents.experience import Experience, NStepBatch, OffPolicyConfig, Transition
 from plrjax.agents.masks import mask_of, masked_values
 from plrjax.agents.networks import QNetwork
-from plrjax.replay.base import Replay, ReplayState
+from plrjax.replay.base import ReplayState
 from plrjax.replay.normalizers import Normalizer, RewardScaler
 from plrjax.rollouts import Decision, Policy, Steps
 from plrjax.sampling import noise
-from plrjax.scoring.trajectory import Trajectory, add_advantages, checked
+from plrjax.scoring.trajectory import Trajectory, checked
 
 
 class DQNState(AgentState):
-    """``params`` has the ``"network"``, and any statistics of ``"observations"`` and ``"rewards"``.
+    """The state of ``DQN``.
+
+    ``params`` is a dict. It has the Q-network's variables as ``"network"``, and any running
+    statistics as ``"observations"`` and ``"rewards"``.
 
     Attributes:
-        target: The target network's parameters.
+        target: The target network's variables.
+        replay: The replay buffer's state.
     """
 
     target: PyTree
     replay: ReplayState
 
 
-class DQN(Agent[DQNState]):
+class DQN(OffPolicyConfig, AdamAgent[DQNState]):
     """Double DQN with n-step targets, on any replay buffer.
 
-    The size of an item's TD error becomes its priority. For curricula, the policy reports the
-    highest Q-value as its value, and the Q-values as its logits.
-
-    The learning rate and beta move linearly with ``update``'s ``progress``, which a ``Trainer``
-    takes from its ``decay_updates`` or ``decay_steps``. With neither, they stay as they are.
-
-    It stores each rollout, and then takes gradient steps on the buffer's weight times::
+    Each update stores its rollout, and then takes gradient steps. The loss of a drawn step is its
+    importance weight times::
 
         huber(Q(s, a) - R - gamma ** n Q_target(s', argmax over b of Q(s', b)))
 
-    where R is the discounted sum of the n rewards between s and s'.
+    where R is the discounted sum of the n rewards between s and s'. The step's absolute TD error
+    becomes its priority. For curricula, the policy reports the highest Q-value as its value, and
+    the Q-values as its logits. An action whose Q-value is -inf is masked: it is never taken, even
+    at random.
+
+    The learning rate and beta move linearly with ``update``'s ``progress``, which a ``Trainer``
+    takes from its ``decay_updates`` or ``decay_steps``. If the trainer has neither, both stay
+    constant.
 
     >>> import plrjax
     >>> replay = plrjax.PrioritizedReplay(10_000, num_streams=8)
@@ -67,26 +64,19 @@ class DQN(Agent[DQNState]):
     (8, 2)
 
     Attributes:
-        network: A ``QNetwork``, or a linen module from [n] observations to [n, actions]. An
-            action whose value is -inf is masked: it is never taken, even at random.
-        replay: Any buffer of steps whose ``num_streams`` is the number of actors.
-        learning_rate: Adam's. It falls to 0.
-        n_step: The rewards that a target sums before it bootstraps.
-        num_batches: Gradient steps after each rollout.
-        min_size: Nothing is learned until this many items have been stored.
-        target_rate: How far the target network moves to the other after each gradient step.
-        epsilon: The final chance of a random action. ``policy`` has it too, unless it is greedy.
-        exploration_updates: The updates over which that chance falls linearly from 1.
-        final_beta: If given, the buffer's ``beta`` moves to this.
-        gae_lambda: Of the advantages that curricula score levels by. The agent does not use them.
-        normalize_observations: By their running mean and variance, with a ``Normalizer``.
-        scale_rewards: With a ``RewardScaler``.
-        mode_of: ``Transition -> integers``, for ``BalancedReplay``. By default, as in
-            ``Experience``: the mode in the environment's ``info``, or else ``terminated``.
-        mask_actions: Whether to obey an observation's ``action_mask``, a key or an attribute that
-            is true for the allowed actions.
-        demos: [D] demonstrations in the order played, which the buffer keeps for good. They count
-            towards ``min_size``. A ``FrameReplay`` refuses them.
+        network: A ``QNetwork``, or a linen module from [n] observations to [n, actions] Q-values.
+        gae_lambda: The lambda of the advantages that curricula score levels by. DQN itself does not
+            use advantages.
+        scale_rewards: Whether to divide rewards by the running standard deviation of the discounted
+            return.
+        target_rate: The share of the way that the target network moves towards the trained network
+            after each gradient step.
+        epsilon: The final probability of a random action. Evaluation uses it too, unless it is
+            greedy.
+        exploration_updates: The number of updates over which the probability of a random action
+            falls linearly from 1 to ``epsilon``.
+        demos: [D] demonstration steps in the order played, or ``None``. The buffer keeps them for
+            good and counts them towards ``min_size``; a ``FrameReplay`` refuses them.
 
     References:
         van Hasselt et al. 2016, Deep Reinforcement Learning with Double Q-learning, arXiv
@@ -94,40 +84,35 @@ class DQN(Agent[DQNState]):
     """
 
     network: QNetwork = static()
-    replay: Replay
     _: dataclasses.KW_ONLY
     learning_rate: Scalar = 2e-3
-    gamma: Scalar = 0.99
-    n_step: int = static(default=3)
-    batch_size: int = static(default=128)
-    num_batches: int = static(default=32)
-    min_size: int = static(default=1000)
     target_rate: Scalar = 0.05
     epsilon: Scalar = 0.01
     exploration_updates: int = static(default=20)
-    final_beta: Scalar | None = None
-    gae_lambda: Scalar = 0.95
     max_grad_norm: Scalar = 10.0
-    normalize_observations: bool = static(default=False)
-    scale_rewards: bool = static(default=False)
-    mode_of: Callable[[Transition], jax.Array] = static(default=_terminated)
-    mask_actions: bool = static(default=True)
     demos: Transition | None = None
 
     def __post_init__(self) -> None:
-        self._experience()  # It checks the fields of the same names.
-        checks.non_negative("learning_rate", self.learning_rate)
-        checks.positive("max_grad_norm", self.max_grad_norm)
-        for name in ("target_rate", "epsilon", "gae_lambda"):
-            checks.fraction(name, getattr(self, name))
+        super().__post_init__()
+        self._experience()  # Building it checks the fields that it shares with this class.
+        checks.fraction("target_rate", self.target_rate)
+        checks.fraction("epsilon", self.epsilon)
         checks.size("exploration_updates", self.exploration_updates)
-        for name in ("normalize_observations", "scale_rewards", "mask_actions"):
-            checks.flag(name, getattr(self, name))
         if self.demos is not None:
             checks.instance("demos", self.demos, Transition)
 
     def init(self, key: Key, observation: PyTree, demos: Transition | None = None) -> DQNState:
-        """Takes one observation for its shapes, and any demonstrations in place of its own."""
+        """Creates the state of an untrained agent, with its target network and its buffer.
+
+        Args:
+            key: A random key for the network's parameters.
+            observation: One observation without a batch axis, for its shapes and dtypes.
+            demos: [D] demonstration steps to store. ``None`` stores the agent's own ``demos``, if
+                any.
+
+        Returns:
+            The state, with ``num_updates`` at 0.
+        """
         demos = self.demos if demos is None else demos
         observation = jax.tree.map(jnp.asarray, observation)
         params: dict[str, PyTree] = {}
@@ -140,14 +125,22 @@ class DQN(Agent[DQNState]):
         network = self.network.init(key, normalized(params, batch))
         return DQNState(
             params=params | {"network": network},
-            optimizer=adam(self.learning_rate, self.max_grad_norm, 0.0).init(floats(network)),
+            optimizer=self._optimizer().init(floats(network)),
             num_updates=jnp.int32(0),
             target=jax.tree.map(jnp.copy, network),  # A state cannot donate one array twice.
             replay=self._experience().init(observation, jnp.int32(0), demos),
         )
 
     def with_params(self, state: DQNState, params: PyTree) -> DQNState:
-        """The target network starts from them too."""
+        """Puts a trained agent's parameters in a new state, and in its target network too.
+
+        Args:
+            state: A new state from ``init``, whose optimiser state and buffer are kept.
+            params: The ``params`` of a trained ``DQN`` with the same network.
+
+        Returns:
+            The state with those parameters.
+        """
         return state.replace(params=params, target=jax.tree.map(jnp.copy, params["network"]))
 
     def policy(self, params: PyTree, greedy: bool = False) -> Policy:
@@ -155,12 +148,6 @@ class DQN(Agent[DQNState]):
 
     def behavior(self, state: DQNState) -> Policy:
         return self._epsilon_greedy(state.params, self._epsilon(state))
-
-    def add_advantages(self, trajectory: Trajectory) -> Trajectory:
-        return add_advantages(trajectory, self.gamma, self.gae_lambda)
-
-    def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
-        self._experience().check_rollout_shape(num_steps, num_actors)
 
     def update(
         self,
@@ -170,15 +157,25 @@ class DQN(Agent[DQNState]):
         steps: Steps,
         progress: Scalar = 0.0,
     ) -> tuple[DQNState, Metrics]:
-        """Stores a rollout that follows on from the last one, and learns from the buffer.
+        """Stores a rollout, and then takes ``num_batches`` gradient steps on the buffer.
 
-        Of the metrics, ``loss``, ``q`` and ``td_error`` are means over the gradient steps.
+        Args:
+            key: A random key for the draws.
+            state: The agent's state.
+            trajectory: [T, B] the rewards and endings of a rollout that follows on from the last
+                one.
+            steps: [T, B] the same rollout's observations, actions and next observations.
+            progress: The share of the run that is done, from 0 to 1, for the learning rate and
+                beta.
+
+        Returns:
+            The new state, and metrics: the means over the gradient steps of ``loss``, ``q`` and
+            ``td_error``; ``epsilon``; and the buffer's own with the prefix ``replay_``.
         """
         experience, trajectory = self._experience(), checked(trajectory)
         replay = experience.add(state.replay, trajectory, steps)
         params = self._with_statistics(state.params, trajectory, steps)
-        done = checks.scalar("progress", progress).clip(0, 1)
-        optimizer = adam(self.learning_rate, self.max_grad_norm, done)
+        optimizer = self._optimizer(progress)
         rate = checks.scalar("target_rate", self.target_rate)
 
         def scale(reward: jax.Array) -> jax.Array:
@@ -194,7 +191,7 @@ class DQN(Agent[DQNState]):
 
         first = params["network"], state.target, state.optimizer
         replay, (network, target, moments), metrics = experience.learn(
-            key, replay, first, descend, done, scale
+            key, replay, first, descend, progress, scale
         )
         state = state.replace(
             params=params | {"network": network},
@@ -216,6 +213,7 @@ class DQN(Agent[DQNState]):
         return part(self, Experience)
 
     def _with_statistics(self, params: PyTree, trajectory: Trajectory, steps: Steps) -> PyTree:
+        """Returns ``params`` with a rollout added to the statistics of observations and rewards."""
         params = dict(params)
         if self.normalize_observations:
             params["observations"] = Normalizer().update(params["observations"], steps.observation)
@@ -226,20 +224,21 @@ class DQN(Agent[DQNState]):
         return params
 
     def _loss(
-        self, network: PyTree, lagging: PyTree, params: PyTree, batch: NStepBatch
+        self, network: PyTree, target_network: PyTree, params: PyTree, batch: NStepBatch
     ) -> tuple[jax.Array, tuple[jax.Array, Metrics]]:
+        """Returns the loss, and beside it each step's absolute TD error and the metrics."""
         later = normalized(params, batch.next_observation)
         q_later = self._q(jax.lax.stop_gradient(network), later)
         best = self._allowed(q_later, batch.next_observation).argmax(axis=1)
-        rest = batch.discount * pick_short(self._q(lagging, later), best)
+        rest = batch.discount * pick_short(self._q(target_network, later), best)
         target = batch.reward + jnp.where(batch.discount > 0, rest, 0)
 
-        # A step with a NaN or an infinity gets no gradient, and a priority that the buffer counts.
+        # A step with a NaN or an infinity gets no gradient, and a NaN priority, which is counted.
         now = normalized(params, batch.observation)
         usable = all_elements(jnp.isfinite, (now, target))
         now, target = select(usable, (now, target), jax.tree.map(jnp.zeros_like, (now, target)))
         q = pick_short(self._q(network, now), batch.action)
-        is_masked = q == -jnp.inf  # As a demonstration's action may be, or that of an empty slot.
+        is_masked = q == -jnp.inf  # A demonstration or an empty slot may hold a masked action.
         usable, q = usable & ~is_masked, jnp.where(is_masked, 0, q)
         loss = jnp.mean(jnp.where(usable, batch.weight, 0) * optax.huber_loss(q, target))
         errors = jnp.abs(q - target)
@@ -261,7 +260,7 @@ class DQN(Agent[DQNState]):
             q = self._q(params["network"], normalized(params, observation))
             q = self._allowed(q, observation)
             coin, choice = noise.uniform(key, (2, len(q)))
-            so_far = jnp.cumsum(q != -jnp.inf, axis=1, dtype=jnp.float32)  # Of unmasked actions.
+            so_far = jnp.cumsum(q != -jnp.inf, axis=1, dtype=jnp.float32)  # Counts allowed actions.
             random = jnp.argmax(so_far > (choice * so_far[:, -1])[:, None], axis=1)
             explores = coin < checks.scalar("epsilon", epsilon)
             action = jnp.where(explores, random, q.argmax(axis=1)).astype(jnp.int32)

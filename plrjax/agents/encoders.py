@@ -11,7 +11,7 @@ from plrjax._core.types import PyTree
 from plrjax.envs.maze.env import GOAL, WALL, MazeObservation
 
 KINDS = ("dense", "conv")
-_LEAST_SIDE = 8  # Of an image.
+_LEAST_SIDE = 8  # An array with a shorter side is not treated as an image.
 _INIT = nn.initializers.he_uniform()
 
 
@@ -122,8 +122,8 @@ class ObservationEncoder(nn.Module):
     def _encode(self, x: jax.Array) -> jax.Array:
         is_image = x.ndim == 4 and min(x.shape[1:3]) >= _LEAST_SIDE
         if self.num_codes is not None and jnp.issubdtype(x.dtype, jnp.integer):
-            laps, code = jnp.divmod(x.astype(jnp.int32), self.num_codes)
-            factor = jnp.float32(1 - 2 * laps)[..., None]
+            quotient, code = jnp.divmod(x.astype(jnp.int32), self.num_codes)
+            factor = jnp.float32(1 - 2 * quotient)[..., None]
             x = factor * jax.nn.one_hot(code, self.num_codes, dtype=jnp.float32)
             x = x.reshape(*x.shape[:3], -1) if is_image else x
         x = x.astype(jnp.float32) / (255 if is_image and x.dtype == jnp.uint8 else 1)

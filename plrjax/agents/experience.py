@@ -15,7 +15,7 @@ from plrjax._core.control import select
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.replay.balanced import mode_in
-from plrjax.replay.base import Replay, ReplayState
+from plrjax.replay.base import Replay, ReplayState, check_has_streams
 from plrjax.replay.returns import n_step
 from plrjax.replay.sequences import SequenceReplay
 from plrjax.rollouts import Steps
@@ -79,7 +79,48 @@ def _terminated(transitions: Transition) -> jax.Array:
     return transitions.terminated
 
 
-class Experience(Config):
+class OffPolicyConfig(Config):
+    """The options of learning from a replay buffer, which ``Experience`` and ``DQN`` share.
+
+    Attributes:
+        replay: Any buffer of steps whose ``num_streams`` is the number of actors.
+        gamma: The discount factor.
+        n_step: How many rewards a target sums before it bootstraps.
+        batch_size: The number of stored steps in the batch of one gradient step.
+        num_batches: The number of gradient steps after each rollout, each on a new batch.
+        min_size: Nothing is learned until this many steps have been stored.
+        final_beta: The buffer's ``beta`` moves linearly to this value over the run. ``None`` keeps
+            ``beta`` fixed.
+        mode_of: A function from a ``Transition`` to its integer mode, for ``BalancedReplay``. By
+            default the mode is ``ground_truth_mode`` or else ``active_mode`` in the environment's
+            ``info``; and without either, whether the step is a termination.
+    """
+
+    replay: Replay
+    _: dataclasses.KW_ONLY
+    gamma: Scalar = 0.99
+    n_step: int = static(default=3)
+    batch_size: int = static(default=128)
+    num_batches: int = static(default=32)
+    min_size: int = static(default=1000)
+    final_beta: Scalar | None = None
+    mode_of: Callable[[Transition], jax.Array] = static(default=_terminated)
+
+    def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
+        """Checks that the buffer has a stream for each actor, and raises a ``ValueError`` if not.
+
+        Args:
+            num_steps: The length T of a rollout. Any length will do.
+            num_actors: The number B of actors in a rollout.
+        """
+        if self.replay.num_streams != num_actors:
+            raise ValueError(
+                f"replay.num_streams must be the number of actors, {num_actors}, "
+                f"got {self.replay.num_streams}"
+            )
+
+
+class Experience(OffPolicyConfig):
     """The part of an off-policy agent that stores rollouts and draws n-step batches from them.
 
     An agent keeps the buffer's state inside its own, and supplies only its gradient step, as
@@ -96,38 +137,12 @@ class Experience(Config):
     >>> state, value, _ = experience.learn(jax.random.key(0), state, jnp.float32(0), descend)
     >>> round(float(value), 3)
     3.0
-
-    Attributes:
-        replay: Any buffer of steps whose ``num_streams`` is the number of actors.
-        gamma: The discount factor.
-        n_step: How many rewards a target sums before it bootstraps.
-        batch_size: The number of steps in a batch.
-        num_batches: The number of batches that each call of ``learn`` draws.
-        min_size: Nothing is learned until this many steps have been stored.
-        final_beta: The buffer's ``beta`` moves linearly to this value as ``progress`` goes to 1.
-            ``None`` keeps ``beta`` fixed.
-        mode_of: A function from a ``Transition`` to its integer mode, for ``BalancedReplay``. By
-            default the mode is ``ground_truth_mode`` or else ``active_mode`` in the environment's
-            ``info``; and without either, whether the step is a termination.
     """
 
-    replay: Replay
-    _: dataclasses.KW_ONLY
-    gamma: Scalar = 0.99
-    n_step: int = static(default=3)
-    batch_size: int = static(default=128)
-    num_batches: int = static(default=32)
-    min_size: int = static(default=1000)
-    final_beta: Scalar | None = None
-    mode_of: Callable[[Transition], jax.Array] = static(default=_terminated)
-
     def __post_init__(self) -> None:
-        if not isinstance(self.replay, Replay):
-            raise TypeError(f"replay must be a replay buffer, got {type(self.replay).__name__}")
+        check_has_streams(self.replay)
         if isinstance(self.replay, SequenceReplay):
-            raise TypeError("replay must give steps, and a SequenceReplay is for recurrent agents")
-        if self.replay.num_streams is None:
-            raise ValueError("replay needs num_streams, which must be the number of actors")
+            raise TypeError("replay must give single steps, but a SequenceReplay gives sequences")
         checks.fraction("gamma", self.gamma)
         checks.size("n_step", self.n_step)
         checks.size("batch_size", self.batch_size, maximum=MAX_ROWS)
@@ -154,19 +169,6 @@ class Experience(Config):
         example = Transition(observation, action, jnp.float32(0), no, no, observation)
         modes = None if demos is None else self.mode_of(demos)
         return self.replay.init(example, demos, demo_mode=modes)
-
-    def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
-        """Checks that the buffer has a stream for each actor, and raises a ``ValueError`` if not.
-
-        Args:
-            num_steps: The length T of a rollout. Any length will do.
-            num_actors: The number B of actors in a rollout.
-        """
-        if self.replay.num_streams != num_actors:
-            raise ValueError(
-                f"replay.num_streams must be the number of actors, {num_actors}, "
-                f"got {self.replay.num_streams}"
-            )
 
     def add(self, state: ReplayState, trajectory: Trajectory, steps: Steps) -> ReplayState:
         """Stores a rollout that follows on from the last one stored.
@@ -227,7 +229,7 @@ class Experience(Config):
         if self.final_beta is not None:
             done = checks.scalar("progress", progress).clip(0, 1)
             beta += done * (checks.scalar("final_beta", self.final_beta) - beta)
-        is_ready = state.ring.num_used >= self.min_size  # Short of frames, size may stay below it.
+        is_ready = state.ring.num_used >= self.min_size  # A FrameReplay's size may stay lower.
 
         def once(both: tuple[ReplayState, Carry], key: Key) -> tuple[PyTree, Metrics]:
             state, old = both

@@ -144,7 +144,7 @@ class ActionHead:
             return x.reshape(x.shape[:-1] + part.shape)
 
         (low, high), ndim = part.corners, len(part.shape)
-        if self.continuous == "beta":  # From 1 up, so that there is one peak and no pole.
+        if self.continuous == "beta":  # Concentrations from 1 up give one peak and no pole.
             alpha, beta = jnp.split(1 + jax.nn.softplus(outputs), 2, axis=-1)
             return Beta(shaped(alpha), shaped(beta), low, high, ndim)
         if self.continuous == "squashed":

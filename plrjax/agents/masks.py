@@ -34,7 +34,7 @@ def masked_values(values: jax.Array, mask: jax.Array | None) -> jax.Array:
     if mask is None:
         return values
     _check_shape(mask, values.shape)
-    return jnp.where(_or_all(_flags(mask)), values, -jnp.inf)
+    return jnp.where(_all_if_none(_as_booleans(mask)), values, -jnp.inf)
 
 
 def masked(distribution: Distribution, mask: PyTree) -> Distribution:
@@ -63,7 +63,7 @@ def masked(distribution: Distribution, mask: PyTree) -> Distribution:
     _check_shape(mask, logits.shape, (*logits.shape[:-1], *is_real.shape))
     if mask.shape == logits.shape:
         mask = mask[..., is_real.cumsum().reshape(is_real.shape) - 1]
-    allowed = _or_all(_flags(mask) & np.broadcast_to(is_real, mask.shape))
+    allowed = _all_if_none(_as_booleans(mask) & np.broadcast_to(is_real, mask.shape))
     return distribution.replace(logits=jnp.where(allowed[..., is_real], logits, -jnp.inf))
 
 
@@ -73,12 +73,12 @@ def _masked_parts(parts: PyTree, mask: PyTree) -> PyTree:
     if isinstance(parts, dict) and isinstance(mask, Mapping) and mask.keys() <= parts.keys():
         return {name: _masked_parts(part, mask.get(name)) for name, part in parts.items()}
     if isinstance(parts, tuple) and isinstance(mask, tuple) and len(mask) == len(parts):
-        structure = jax.tree.structure(parts, lambda x: x is not parts)  # It may be named.
+        structure = jax.tree.structure(parts, lambda x: x is not parts)  # Keeps a named tuple.
         return jax.tree.unflatten(structure, map(_masked_parts, parts, mask))
-    return _refuse(f"it is built as {nests.form(mask)}, and the actions as {nests.form(parts)}")
+    return _refuse(f"it is built as {nests.form(mask)}, but the actions as {nests.form(parts)}")
 
 
-def _flags(mask: jax.Array) -> jax.Array:
+def _as_booleans(mask: jax.Array) -> jax.Array:
     """Converts a mask to booleans.
 
     A numeric mask is either 1 for allowed and 0 for forbidden, or meant to be added to logits: 0
@@ -89,7 +89,7 @@ def _flags(mask: jax.Array) -> jax.Array:
     return (mask > 0) | ((mask == 0) & (mask <= 0).all(axis=-1, keepdims=True))
 
 
-def _or_all(allowed: jax.Array) -> jax.Array:
+def _all_if_none(allowed: jax.Array) -> jax.Array:
     """Allows every action in the rows that allow none."""
     return allowed | ~allowed.any(axis=-1, keepdims=True)
 
@@ -97,7 +97,7 @@ def _or_all(allowed: jax.Array) -> jax.Array:
 def _check_shape(mask: PyTree, *shapes: tuple[int, ...]) -> None:
     if (shape := getattr(mask, "shape", None)) not in shapes:
         found = f"is built as {nests.form(mask)}" if shape is None else f"has the shape {shape}"
-        _refuse(f"for this batch it {found}, and it needs the shape {shapes[-1]}")
+        _refuse(f"it {found}, but this batch needs the shape {shapes[-1]}")
 
 
 def _refuse(cause: str) -> NoReturn:

@@ -1,5 +1,6 @@
 """The agents' networks: an actor-critic, feed-forward or recurrent, and a Q-network."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from plrjax._core import checks
+from plrjax._core import checks, nests
 from plrjax._core.control import select
 from plrjax._core.types import PyTree
 from plrjax.agents.cells import CELLS, unroll
@@ -96,9 +97,9 @@ class ActorCritic(nn.Module):
             memory, features[0] = _Recurrent(self.cell, self.memory_size)(memory, features[0], done)
         elif self.cell is not None:
             memory, features = self._unroll(memory, features, done)
-        # Values start at 0. Until the first reward, any others would be all that PPO's normalised
-        # advantages are made of, and the policy would follow that noise and stop exploring.
-        value = self._mlp("value", features[-1], 1, last_scale=0.0)[..., 0]
+        # Values start at 0. Otherwise, until the first reward, PPO's normalised advantages would be
+        # made of random values alone, and the policy would follow that noise and stop exploring.
+        value = _mlp("value", features[-1], (*self.hidden_sizes, 1), nn.tanh, 0.0)[..., 0]
         return memory, self._distribution(features[0]), value
 
     def _encode(self, views: list[PyTree], shape: tuple[int, ...]) -> list[jax.Array]:
@@ -108,7 +109,7 @@ class ActorCritic(nn.Module):
             # An actor's rows stay together, or actors on several devices would be gathered on each.
             return jnp.stack(leaves, axis=2).swapaxes(0, 1).reshape(-1, *leaves[0].shape[2:])
 
-        features = (self.encoder or _flatten)(jax.tree.map(rows, *views))
+        features = (self.encoder or nests.as_matrix)(jax.tree.map(rows, *views))
         features = features.reshape(*shape[::-1], len(views), -1).swapaxes(0, 1)
         return [features[:, :, i] for i in range(len(views))]
 
@@ -128,16 +129,11 @@ class ActorCritic(nn.Module):
 
     def _distribution(self, features: jax.Array) -> Distribution:
         head = ActionHead(self.action_space, self.continuous)
-        outputs = self._mlp("policy", features, head.num_outputs, last_scale=0.01)
+        outputs = _mlp("policy", features, (*self.hidden_sizes, head.num_outputs), nn.tanh, 0.01)
         if head.log_std_shape is None:
             return head.distribution(outputs)
         log_std = self.param("log_std", nn.initializers.zeros, head.log_std_shape, jnp.float32)
         return head.distribution(outputs, log_std)
-
-    def _mlp(self, name: str, x: jax.Array, num_outputs: int, last_scale: float) -> jax.Array:
-        for i, size in enumerate(self.hidden_sizes):
-            x = nn.tanh(_dense(size, math.sqrt(2), f"{name}_{i}")(x))
-        return _dense(num_outputs, last_scale, f"{name}_out")(x)
 
 
 class QNetwork(nn.Module):
@@ -176,10 +172,8 @@ class QNetwork(nn.Module):
             [n, actions] Q-values.
         """
         assert isinstance(self.action_space, Discrete)
-        x = (self.encoder or _flatten)(without_privileged(observation))
-        for i, size in enumerate(self.hidden_sizes):
-            x = nn.relu(_dense(size, math.sqrt(2), f"q_{i}")(x))
-        return _dense(self.action_space.n, 0.01, "q_out")(x)
+        features = (self.encoder or nests.as_matrix)(without_privileged(observation))
+        return _mlp("q", features, (*self.hidden_sizes, self.action_space.n), nn.relu, 0.01)
 
 
 class _Recurrent(nn.Module):
@@ -207,10 +201,11 @@ def _initializer(scale: float) -> nn.initializers.Initializer:
     return nn.initializers.variance_scaling(scale**2, "fan_in", "uniform")
 
 
-def _dense(size: int, scale: float, name: str) -> nn.Dense:
-    return nn.Dense(size, dtype=jnp.float32, kernel_init=_initializer(scale), name=name)
-
-
-def _flatten(observation: PyTree) -> jax.Array:
-    leaves = [x.reshape(len(x), -1).astype(jnp.float32) for x in jax.tree.leaves(observation)]
-    return jnp.concatenate(leaves, axis=1)
+def _mlp(
+    name: str, x: jax.Array, sizes: tuple[int, ...], activation: Callable, last_scale: float
+) -> jax.Array:
+    """Applies dense layers, of which the last is linear and starts at the scale ``last_scale``."""
+    dense = functools.partial(nn.Dense, dtype=jnp.float32)
+    for i, size in enumerate(sizes[:-1]):
+        x = activation(dense(size, kernel_init=_initializer(math.sqrt(2)), name=f"{name}_{i}")(x))
+    return dense(sizes[-1], kernel_init=_initializer(last_scale), name=f"{name}_out")(x)

@@ -13,14 +13,14 @@ from plrjax._core.control import take
 from plrjax._core.nodes import Node
 from plrjax._core.platforms import long_scan
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
-from plrjax.agents.base import Agent, AgentState, adam, floats, gradient_step, normalized
+from plrjax.agents.base import AdamAgent, AgentState, floats, gradient_step, normalized
 from plrjax.agents.bounded import Beta
 from plrjax.agents.distributions import Categorical, Distribution, Joint
 from plrjax.agents.masks import mask_of, masked
 from plrjax.agents.networks import ActorCritic
 from plrjax.replay.normalizers import Normalizer, NormalizerState
 from plrjax.rollouts import Decision, Policy, Steps
-from plrjax.scoring.trajectory import Trajectory, add_advantages, checked, require
+from plrjax.scoring.trajectory import Trajectory, checked, require
 
 _MAX_LOG_RATIO = 30.0  # Far beyond any clip. A ratio that overflowed would make the gradient NaN.
 
@@ -47,7 +47,7 @@ class Batch(Node):
     done: jax.Array
 
 
-class PPO(Agent[PPOState]):
+class PPO(AdamAgent[PPOState]):
     """PPO with a clipped objective, advantages normalised per rollout, and Adam.
 
     Let r be the ratio of an action's new probability to its old, and A its advantage. Then::
@@ -87,43 +87,32 @@ class PPO(Agent[PPOState]):
 
     network: ActorCritic = static()
     _: dataclasses.KW_ONLY
-    learning_rate: Scalar = 3e-4
-    gamma: Scalar = 0.99
-    gae_lambda: Scalar = 0.95
     clip: Scalar = 0.2
     entropy_coef: Scalar = 0.01
     value_coef: Scalar = 0.5
-    max_grad_norm: Scalar = 0.5
     num_epochs: int = static(default=4)
     num_minibatches: int = static(default=4)
-    normalize_observations: bool = static(default=False)
-    scale_rewards: bool = static(default=False)
-    mask_actions: bool = static(default=True)
     beta_action: str = static(default="mode")
 
     def __post_init__(self) -> None:
-        for name in ("learning_rate", "entropy_coef", "value_coef"):
-            checks.non_negative(name, getattr(self, name))
-        checks.fraction("gamma", self.gamma)
-        checks.fraction("gae_lambda", self.gae_lambda)
+        super().__post_init__()
+        checks.non_negative("entropy_coef", self.entropy_coef)
+        checks.non_negative("value_coef", self.value_coef)
         checks.positive("clip", self.clip)
-        checks.positive("max_grad_norm", self.max_grad_norm)
         checks.size("num_epochs", self.num_epochs)
         checks.size("num_minibatches", self.num_minibatches)
-        for name in ("normalize_observations", "scale_rewards", "mask_actions"):
-            checks.flag(name, getattr(self, name))
         checks.one_of("beta_action", self.beta_action, ("mode", "mean"))
 
     def init(self, key: Key, observation: PyTree) -> PPOState:
-        memory = jax.tree.map(lambda x: x[None], self.network.initial_memory())
+        memory = jax.tree.map(lambda x: x[None], self._initial_memory())
         statistics = {"returns": Normalizer().init(0.0)} if self.scale_rewards else {}
         if self.normalize_observations:
             statistics["observations"] = Normalizer().init(observation)
         observation = jax.tree.map(lambda x: jnp.asarray(x)[None, None], observation)
         inputs = memory, normalized(statistics, observation), jnp.zeros((1, 1), bool)
         network = self.network.init(key, *inputs)
-        moments = adam(self.learning_rate, self.max_grad_norm, 0.0).init(floats(network))
-        return PPOState(_joined(network, statistics), moments, jnp.int32(0))
+        moments = self._optimizer().init(floats(network))
+        return PPOState(self._joined(network, statistics), moments, jnp.int32(0))
 
     def policy(self, params: PyTree, greedy: bool = False) -> Policy:
         parts = self._parts(params)
@@ -137,10 +126,7 @@ class PPO(Agent[PPOState]):
             logits = distribution.logits if isinstance(distribution, Categorical) else None
             return memory, take(Decision(action, distribution.log_prob(action), value, logits), 0)
 
-        return Policy(act, self.network.initial_memory())
-
-    def add_advantages(self, trajectory: Trajectory) -> Trajectory:
-        return add_advantages(trajectory, self.gamma, self.gae_lambda)
+        return Policy(act, self._initial_memory())
 
     def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
         """Checks that a rollout can be cut into equal minibatches, and raises if it cannot.
@@ -150,7 +136,7 @@ class PPO(Agent[PPOState]):
             num_actors: The number B of actors. ``num_minibatches`` must divide T times B or, for a
                 recurrent network, B.
         """
-        recurrent = self.network.initial_memory() is not None
+        recurrent = self._initial_memory() is not None
         count, unit = (num_actors, "actors") if recurrent else (num_steps * num_actors, "steps")
         if count % self.num_minibatches:
             raise ValueError(
@@ -188,40 +174,51 @@ class PPO(Agent[PPOState]):
         """
         trajectory = checked(trajectory)
         self.check_rollout_shape(*trajectory.reward.shape)
-        if trajectory.advantage is None:
-            trajectory = self.add_advantages(trajectory)
-        batch, memory = batch_of(trajectory, steps), steps.first_memory
+        batch, memory = self._batch(trajectory, steps), steps.first_memory
         network, statistics = self._parts(state.params)
         if self.scale_rewards:
-            returns = _rough_returns(trajectory, checks.scalar("gamma", self.gamma))
+            returns = _empirical_returns(trajectory, checks.scalar("gamma", self.gamma))
             statistics["returns"] = Normalizer().update(statistics["returns"], returns)
             batch = batch.replace(target=batch.target / _scale(statistics))
         if memory is None:  # Without a memory, every step is a sequence of its own.
             batch = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(1, -1, *x.shape[2:]), batch)
-        done = checks.scalar("progress", progress).clip(0, 1)
-        optimizer = adam(self.learning_rate, self.max_grad_norm, done)
+        optimizer = self._optimizer(progress)
 
-        def descend(state: PPOState, turn: tuple[Key, jax.Array]) -> tuple[PPOState, Metrics]:
+        def descend(carry: PyTree, turn: tuple[Key, jax.Array]) -> tuple[PyTree, Metrics]:
             key, picks = turn
-            dealt = _dealt(memory, picks, axis=0), _dealt(batch, picks, axis=1)
-            params, moments, metrics = gradient_step(
-                lambda x: self._loss(x, *dealt, key, statistics),
-                optimizer,
-                state.params,
-                state.optimizer,
+            minibatch = _minibatch(memory, picks, axis=0), _minibatch(batch, picks, axis=1)
+            network, moments, metrics = gradient_step(
+                lambda x: self._loss(x, *minibatch, key, statistics), optimizer, *carry
             )
-            return state.replace(params=params, optimizer=moments), metrics
+            return (network, moments), metrics
 
-        minibatches = _deal(key, self.num_epochs, self.num_minibatches, batch.done.shape[1])
-        # The last of all keys, which is none of those that dealing splits off.
+        minibatches = _shuffle(key, self.num_epochs, self.num_minibatches, batch.done.shape[1])
+        # Folding in the largest index avoids every key that the shuffle splits off.
         keys = jax.random.split(jax.random.fold_in(key, jnp.uint32(2**32 - 1)), len(minibatches))
-        state, metrics = jax.lax.scan(descend, state.replace(params=network), (keys, minibatches))
+        first = network, state.optimizer
+        (network, moments), metrics = jax.lax.scan(descend, first, (keys, minibatches))
         if self.normalize_observations:
             seen = Normalizer().update(statistics["observations"], steps.observation)
             statistics = statistics | {"observations": seen}
-        params = _joined(state.params, statistics)
-        state = state.replace(params=params, num_updates=state.num_updates + 1)
+        params = self._joined(network, statistics)
+        state = state.replace(params=params, optimizer=moments, num_updates=state.num_updates + 1)
         return state, jax.tree.map(jnp.mean, metrics)
+
+    def _batch(self, trajectory: Trajectory, steps: Steps) -> Batch:
+        """Checks a rollout, and returns its batch with value targets and normalised advantages."""
+        if trajectory.advantage is None:
+            trajectory = self.add_advantages(trajectory)
+        if trajectory.valid is not None:
+            raise ValueError("PPO learns from every step, so trajectory.valid must be None")
+        if steps.log_prob is None:
+            raise ValueError("PPO needs steps.log_prob, so the policy's Decision must have one")
+        checks.shape("steps.log_prob", steps.log_prob, trajectory.reward.shape)
+        advantage = require(trajectory, "advantage", "PPO")
+        target = advantage + require(trajectory, "value", "PPO")
+        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        return Batch(
+            steps.observation, steps.action, steps.log_prob, advantage, target, trajectory.done
+        )
 
     def _greedy(self, distribution: Distribution) -> PyTree:
         if isinstance(distribution, Joint):
@@ -230,11 +227,18 @@ class PPO(Agent[PPOState]):
             return distribution.mean()
         return distribution.mode()
 
+    def _initial_memory(self) -> PyTree:
+        return self.network.initial_memory()
+
     def _parts(self, params: PyTree) -> tuple[PyTree, Statistics]:
         """Splits ``params`` into the variables that get gradients, and the rest."""
         if not (self.normalize_observations or self.scale_rewards):
             return params, {}
         return params["network"], {name: x for name, x in params.items() if name != "network"}
+
+    def _joined(self, network: PyTree, statistics: Statistics) -> PyTree:
+        """Puts together the ``params`` that ``_parts`` has split."""
+        return statistics | {"network": network} if statistics else network
 
     def _apply(
         self,
@@ -286,25 +290,6 @@ class PPO(Agent[PPOState]):
         }
 
 
-def batch_of(trajectory: Trajectory, steps: Steps) -> Batch:
-    """Checks a rollout, and returns its batch with value targets and normalised advantages."""
-    if trajectory.valid is not None:
-        raise ValueError("PPO learns from every step, so trajectory.valid must be None")
-    if steps.log_prob is None:
-        raise ValueError("PPO needs steps.log_prob, which is None")
-    checks.shape("steps.log_prob", steps.log_prob, trajectory.reward.shape)
-    advantage = require(trajectory, "advantage", "PPO")
-    target = advantage + require(trajectory, "value", "PPO")
-    advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-    return Batch(
-        steps.observation, steps.action, steps.log_prob, advantage, target, trajectory.done
-    )
-
-
-def _joined(network: PyTree, statistics: Statistics) -> PyTree:
-    return statistics | {"network": network} if statistics else network
-
-
 def _scale(statistics: Statistics) -> Scalar:
     """Returns the unit of the learned values: the returns' root mean square, or 1 if unscaled.
 
@@ -316,7 +301,7 @@ def _scale(statistics: Statistics) -> Scalar:
     return jnp.where(size > 0, size, 1)
 
 
-def _rough_returns(trajectory: Trajectory, gamma: jax.Array) -> jax.Array:
+def _empirical_returns(trajectory: Trajectory, gamma: jax.Array) -> jax.Array:
     """Estimates discounted returns from rewards alone, as if each actor went on as it has so far.
 
     The estimates do not use the learned values, which would feed back into their own scale.
@@ -331,7 +316,7 @@ def _rough_returns(trajectory: Trajectory, gamma: jax.Array) -> jax.Array:
     return long_scan(earlier, tail, (trajectory.reward[::-1], going_on[::-1]))[1]
 
 
-def _deal(key: Key, num_epochs: int, num_minibatches: int, size: int) -> jax.Array:
+def _shuffle(key: Key, num_epochs: int, num_minibatches: int, size: int) -> jax.Array:
     """Returns which member of each group each gradient step takes, as [steps, groups] indices."""
     shape = num_epochs, 1, size // num_minibatches
     first = jax.random.randint(key, shape, 0, num_minibatches, jnp.int32)
@@ -339,12 +324,12 @@ def _deal(key: Key, num_epochs: int, num_minibatches: int, size: int) -> jax.Arr
     return ((first + turn) % num_minibatches).reshape(-1, shape[-1])
 
 
-def _dealt(tree: PyTree, picks: jax.Array, axis: int) -> PyTree:
+def _minibatch(tree: PyTree, picks: jax.Array, axis: int) -> PyTree:
     """Takes one member of each group along an axis. XLA can shard this gather, as it is batched."""
 
     def pick(x: jax.Array) -> jax.Array:
-        hands = x.reshape(*x.shape[:axis], len(picks), -1, *x.shape[axis + 1 :])
+        groups = x.reshape(*x.shape[:axis], len(picks), -1, *x.shape[axis + 1 :])
         one = functools.partial(jax.lax.dynamic_index_in_dim, axis=axis, keepdims=False)
-        return jax.vmap(one, (axis, 0), axis)(hands, picks)
+        return jax.vmap(one, (axis, 0), axis)(groups, picks)
 
     return jax.tree.map(pick, tree)

@@ -10,10 +10,10 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from plrjax._core import checks
-from plrjax._core.config import Config, static
+from plrjax._core.config import static
 from plrjax._core.types import Key, Scalar
-from plrjax.replay.base import Entries, Replay
-from plrjax.replay.groups import MAX_CAPACITY, Groups, odds_of
+from plrjax.replay.base import Entries, PlainReplay
+from plrjax.replay.groups import MAX_CAPACITY, Groups
 from plrjax.replay.odds import Odds
 from plrjax.replay.ring import Ring
 from plrjax.sampling.strata import Rows
@@ -26,7 +26,7 @@ def mode_in(info: Mapping[str, Any]) -> Any:
     return next((info[key] for key in MODE_KEYS if info.get(key) is not None), None)
 
 
-class BalancedReplay(Replay[Groups], Config):
+class BalancedReplay(PlainReplay[Groups]):
     """A replay buffer that gives each kind of item, or mode, an equal share of the draws.
 
     Within a mode, draws are uniform. ``add`` needs each item's ``mode``. An item whose mode is out
@@ -50,14 +50,10 @@ class BalancedReplay(Replay[Groups], Config):
             draws an item in proportion to the number of items in other modes.
     """
 
-    capacity: int = static()
     num_modes: int = static(default=2)
     _: dataclasses.KW_ONLY
     weighting: str = static(default="equal")
     beta: Scalar = 0.0
-    num_streams: int | None = static(default=None)
-    stratified: bool = static(default=True)
-    normalize_by: str = static(default="buffer")
 
     _index_type = Groups
 
@@ -68,28 +64,26 @@ class BalancedReplay(Replay[Groups], Config):
         checks.size("num_modes times capacity", self.num_modes * self.capacity, maximum=2**34)
         checks.one_of("weighting", self.weighting, ("equal", "complement"))
 
-    def _start(self, ring: Ring, demo_mode: jax.Array | None) -> Groups:
+    def _init_index(self, ring: Ring, demo_mode: jax.Array | None) -> Groups:
         labels = jnp.full(self.capacity, -1, jnp.int32)
         if demo_mode is not None:
             if checks.is_concrete(demo_mode) and np.asarray(demo_mode).min() < 0:
-                raise ValueError(f"demo_mode must be from 0 to {self.num_modes - 1} throughout")
+                raise ValueError(f"every demo_mode must be from 0 to {self.num_modes - 1}")
             labels = labels.at[: ring.num_demos].set(demo_mode)
         return Groups.of(labels, self.num_modes)
 
-    def _enter(self, index: Groups, ring: Ring, entries: Entries) -> Groups:
+    def _insert(self, index: Groups, ring: Ring, entries: Entries) -> Groups:
         assert entries.mode is not None
         return index.set(entries.slots, entries.mode, entries.slots < self.capacity)
 
-    def _forget(self, index: Groups, ring: Ring, slots: jax.Array) -> Groups:
+    def _remove(self, index: Groups, ring: Ring, slots: jax.Array) -> Groups:
         return index.set(slots, jnp.full_like(slots, -1), slots < self.capacity)
 
     def _draw(self, key: Key, index: Groups, ring: Ring, rows: Rows) -> tuple[jax.Array, Odds]:
-        sizes = index.sizes()
-        return index.draw(key, rows, sizes, self._masses(sizes), self.stratified)
+        return index.draw(key, rows, self._masses, self.stratified)
 
     def _odds(self, index: Groups, ring: Ring, slots: jax.Array) -> Odds:
-        sizes = index.sizes()
-        return odds_of(index.label(slots), sizes, self._masses(sizes))
+        return index.odds(slots, self._masses)
 
     def _modes(self, name: str, mode: ArrayLike | None, shape: checks.Shape) -> jax.Array:
         if mode is None:

@@ -1,6 +1,7 @@
 """The methods that all replay buffers share. A subclass says only how items are drawn."""
 
 import abc
+import dataclasses
 import functools
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
@@ -12,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core import checks
 from plrjax._core.arrays import positions
+from plrjax._core.config import Config, static
 from plrjax._core.control import put, take
 from plrjax._core.counters import tally
 from plrjax._core.description import Described
@@ -27,40 +29,43 @@ Index = TypeVar("Index")
 
 
 class ReplayState(Node):
-    """What a replay buffer holds.
+    """The state of a replay buffer.
 
     Attributes:
-        max_priority: The highest ever set, and at least 1.
-        num_rejected: Bad priorities, modes and slots that were skipped.
-        num_stale: Updates that were dropped because their item had been overwritten.
+        max_priority: The highest priority ever set, and at least 1.
+        num_rejected: The number of bad priorities, modes and slots that were skipped.
+        num_stale: The number of priority updates that were dropped because their item had been
+            overwritten.
     """
 
     max_priority: Float[Array, ""]
     num_rejected: UInt32[Array, ""]
     num_stale: UInt32[Array, ""]
-    ring: Private[Ring]  # The storage.
-    index: Private[PyTree]  # What the buffer draws from.
-    layers: Private[dict[str, PyTree] | None] = None  # The own state of each `Layer`, by its name.
+    ring: Private[Ring]  # The stored items.
+    index: Private[PyTree]  # The structure that the buffer draws slots from, such as a sum tree.
+    layers: Private[dict[str, PyTree] | None] = None  # Each `Layer`'s own state, by its name.
 
     @property
     def size(self) -> Int[Array, ""]:
-        """The number of items that can be drawn. Demonstrations count."""
+        """The number of items that can be drawn, demonstrations included."""
         return self.ring.size
 
     @property
     def items(self) -> PyTree:
-        """[capacity] by slot. Frames and sequences are stored apart, and only referred to here."""
+        """The [capacity, ...] items by slot. Frames and sequences are only referred to here."""
         return self.ring.items
 
 
 class ReplayBatch(Node):
-    """Drawn items.
+    """A batch of n drawn items.
 
     Attributes:
-        handle: For ``update`` and ``window``.
-        probability: P, the chance that one draw gives this item.
-        weight: The importance weight ``(size * P) ** -beta``, over the largest.
-        valid: False if the buffer is empty. Probability and weight are then 0.
+        items: [n, ...] the items.
+        handle: [n] references to the items, to pass to ``update`` and ``window``.
+        probability: [n] each item's P, the probability that one draw gives that item.
+        weight: [n] the importance weight ``(size * P) ** -beta``, divided by the largest such
+            weight in the buffer or the batch.
+        valid: [n] false if the buffer is empty. The probability and the weight are then 0.
     """
 
     items: PyTree
@@ -73,12 +78,23 @@ class ReplayBatch(Node):
         return take(self, slice(count))
 
 
+class NewItems(NamedTuple):
+    """The checked arguments of ``add``, which share their leading axes: [K], [B] or [T, B]."""
+
+    items: PyTree
+    priorities: jax.Array | None
+    where: jax.Array
+    mode: jax.Array | None
+
+
 class Entries(NamedTuple):
-    """Items that have just been stored, in distinct slots. A slot of ``capacity`` is none.
+    """Items that have just been stored, as the index needs them.
 
     Attributes:
-        priorities: ``max_priority`` stands in where none is known.
-        scored: Where one is; ``None`` if the call gave no priorities at all.
+        slots: [K] distinct slots. A slot equal to ``capacity`` marks a row that was not stored.
+        priorities: [K] priorities, with ``max_priority`` where an item has none.
+        scored: [K] whether each item has a priority, or ``None`` if the call gave none at all.
+        mode: [K] modes, or ``None`` if the buffer has no use for them.
     """
 
     slots: Int[Array, "K"]
@@ -88,26 +104,35 @@ class Entries(NamedTuple):
 
 
 class Replay(Described, abc.ABC, Generic[Index]):
-    """What all buffers have in common. Their methods are pure, and the oldest item goes first.
+    """The interface of all replay buffers.
 
-    This class is for annotations and ``isinstance``. What a subclass needs is private.
+    An item is any pytree of arrays, and a full buffer overwrites its oldest item. P stands for the
+    probability that one draw gives an item. All methods are pure.
+
+    Use this class for annotations and ``isinstance``. The methods that a subclass overrides are
+    private.
 
     Attributes:
-        capacity: Slots in all, for every stream and for demonstrations.
-        num_streams: The number of environments whose steps ``window`` is to follow.
-        stratified: Whether a batch is spread evenly over P, or is of independent draws.
-        beta: How far the weights undo P, from 0 (they are all 1) to 1 (fully).
-        normalize_by: Weights are over the largest in the ``"buffer"`` or in the ``"batch"``.
+        capacity: The number of items that the buffer holds, over all streams and with
+            demonstrations.
+        num_streams: The number of environments whose steps the buffer keeps in order, as ``window``
+            and n-step targets need. ``None`` keeps no order.
+        stratified: Whether a batch takes one draw from each equal slice of the total probability.
+            If not, its draws are independent.
+        beta: The exponent of the importance weights. At 0 every weight is 1, and at 1 the weights
+            fully undo the non-uniform draws.
+        normalize_by: Whether importance weights are divided by the largest weight in the
+            ``"buffer"`` or in the ``"batch"``.
     """
 
-    # Each subclass declares these as its own fields, in its own order and with its own defaults.
+    # These are fields in a plain buffer, and properties in a layer.
     capacity: int
     num_streams: int | None
     stratified: bool
     beta: Scalar
     normalize_by: str
 
-    _index_type: ClassVar[type]
+    _index_type: ClassVar[type] = type(None)
 
     def __post_init__(self) -> None:
         checks.size("capacity", self.capacity)
@@ -120,12 +145,16 @@ class Replay(Described, abc.ABC, Generic[Index]):
     def init(
         self, example_item: PyTree, demos: PyTree = None, *, demo_mode: ArrayLike | None = None
     ) -> ReplayState:
-        """A buffer for items with the shapes and dtypes of one example, which has no batch axis.
+        """Creates the state of a buffer that is empty, apart from any demonstrations.
 
         Args:
-            demos: [D] items that take the first slots and are never overwritten. To ``window``
-                they are one stream, in the order given.
-            demo_mode: [D], which ``BalancedReplay`` needs with demonstrations.
+            example_item: One item without a batch axis, for its structure, shapes and dtypes.
+            demos: [D, ...] items that take the first slots and are never overwritten. ``window``
+                treats them as one stream, in the order given.
+            demo_mode: [D] the demonstrations' modes, which only ``BalancedReplay`` needs.
+
+        Returns:
+            The state.
         """
         if not jax.tree.leaves(example_item):
             raise ValueError(f"example_item must hold at least one array, got {example_item!r}")
@@ -140,7 +169,7 @@ class Replay(Described, abc.ABC, Generic[Index]):
             with jax.ensure_compile_time_eval():  # So that constants are checked under jit too.
                 mode = self._modes("demo_mode", demo_mode, (count,))
             rejected = rejected if mode is None else tally(rejected, mode < 0)
-        index = self._start(ring, mode)
+        index = self._init_index(ring, mode)
         return ReplayState(jnp.float32(1), rejected, jnp.uint32(0), ring, index)
 
     def add(
@@ -152,21 +181,30 @@ class Replay(Described, abc.ABC, Generic[Index]):
         *,
         mode: ArrayLike | None = None,
     ) -> ReplayState:
-        """Stores a batch of items: [K] of them, or with ``num_streams=B`` either [B] or [T, B].
+        """Stores a batch of items, over the oldest ones if the buffer is full.
 
-        Column b continues stream b, and a row masked by ``where`` is no step of it.
+        Without streams, the batch has one leading axis of any length. With ``num_streams=B`` its
+        leading axes are [B] or [T, B], and column b continues stream b.
 
         Args:
-            priorities: By default an item has none yet, and ranks with the highest ever set. So
-                does one whose priority is negative or not finite, which is counted.
-            mode: Integers or flags, which ``BalancedReplay`` needs and the others do not read.
+            state: The buffer's state.
+            items: Items built like the example, with those leading axes.
+            priorities: A priority from 0 up for each item. With ``None`` the items have no priority
+                yet, and rank with the highest ever set. So does an item whose priority is negative
+                or not finite, which is counted in ``num_rejected``.
+            where: A mask of the items to store. A row that is left out is no step of its stream.
+                ``None`` stores all.
+            mode: An integer or a flag for each item, which only ``BalancedReplay`` reads and needs.
+
+        Returns:
+            The new state.
         """
         self._check(state)
         shape = self._batch_shape(state, items)
         items = checks.rows_like("items", items, self._like(state), *shape)
         priorities = None if priorities is None else _priorities(priorities, shape)
-        columns = priorities, checks.mask("where", where, shape), self._modes("mode", mode, shape)
-        return state if 0 in shape else self._add(state, items, *columns)
+        where, mode = checks.mask("where", where, shape), self._modes("mode", mode, shape)
+        return state if 0 in shape else self._add(state, NewItems(items, priorities, where, mode))
 
     def sample(
         self,
@@ -177,14 +215,18 @@ class Replay(Described, abc.ABC, Generic[Index]):
         *,
         uniform: bool = False,
     ) -> ReplayBatch:
-        """Draws n items from P.
+        """Draws a batch of items, each with its probability P.
 
         Args:
-            beta: In place of the buffer's own, to anneal it. It may be traced.
-            uniform: Whether to give every item the same chance instead, and the weight 1.
+            key: A random key.
+            state: The buffer's state, which a draw does not change.
+            n: The number of items to draw, which must be static under ``jit``.
+            beta: An exponent from 0 to 1 to use in place of the buffer's own ``beta``, so that it
+                can be annealed. It may be traced.
+            uniform: Whether to give every item the same probability instead, and the weight 1.
 
         Returns:
-            The items, with their handles, probabilities and importance weights.
+            [n] items, with their handles, probabilities and importance weights.
         """
         n = checks.count("n", n)
         return self._sample_padded(key, state, n, n, beta, uniform)
@@ -196,15 +238,17 @@ class Replay(Described, abc.ABC, Generic[Index]):
         priorities: ArrayLike,
         where: ArrayLike | None = None,
     ) -> ReplayState:
-        """Sets the priorities of drawn items. The last of a repeated handle wins.
+        """Sets the priorities of drawn items. If a handle is repeated, its last priority wins.
 
-        A priority that is negative or not finite is skipped, and counted in ``num_rejected``. One
-        for an item that has been overwritten since is dropped, and counted in ``num_stale``.
+        A priority that is negative or not finite is skipped, and counted in ``num_rejected``. A
+        priority for an item that has been overwritten since the draw is dropped, and counted in
+        ``num_stale``.
 
         Args:
-            handle: [K] from ``sample``.
-            priorities: [K] from 0 up, such as the sizes of the TD errors.
-            where: [K] a mask of the rows to take.
+            state: The buffer's state.
+            handle: [K] handles from ``sample``.
+            priorities: [K] priorities from 0 up, such as the absolute TD errors.
+            where: [K] a mask of the rows to apply. ``None`` applies all.
 
         Returns:
             The new state.
@@ -218,30 +262,64 @@ class Replay(Described, abc.ABC, Generic[Index]):
     def window(
         self, state: ReplayState, handle: Handle, length: int
     ) -> tuple[PyTree, Bool[Array, "length n"]]:
-        """[length, n] items: each drawn one, and those that follow it in its stream.
+        """Reads each drawn item and the items that follow it in its stream.
 
-        The mask is false past the stream's newest item or a cut, where the last item repeats, and
-        throughout for a stale handle. A window does not stop at an episode's end: ``n_step`` does.
+        The buffer needs ``num_streams``. A window does not stop at an episode's end, but ``n_step``
+        does.
+
+        Args:
+            state: The buffer's state.
+            handle: [n] handles from ``sample``.
+            length: The number of items in each window, which must be static under ``jit``.
+
+        Returns:
+            [length, n, ...] items, and a [length, n] mask of the valid ones. Past a stream's newest
+            item or a cut, the mask is false and the last item repeats. For a stale handle the mask
+            is false throughout.
         """
         self._check_streams(state, "window")
         length = checks.count("length", length)
         return self._window(state, handles.checked(handle), length)
 
     def cut(self, state: ReplayState, where: ArrayLike | None = None) -> ReplayState:
-        """Ends the unmasked streams, as when their environments restart within an episode."""
+        """Ends some streams, so that no window joins their past items to the next ones added.
+
+        Call this when an environment restarts in the middle of an episode.
+
+        Args:
+            state: The state of a buffer that has ``num_streams``.
+            where: [num_streams] a mask of the streams to end. ``None`` ends all.
+
+        Returns:
+            The new state.
+        """
         where = checks.mask("where", where, (self._check_streams(state, "cut"),))
         return state.replace(ring=state.ring.cut(where))
 
     def probabilities(self, state: ReplayState) -> Float[Array, "N"]:
-        """P by slot, which is 0 in the empty ones. It reads the whole buffer.
+        """Computes the probability that one draw gives each slot, which reads the whole buffer.
 
-        The curricula call this ``sample_weights``. Here a weight is an importance weight.
+        Curricula call this method ``sample_weights``. In a buffer, a weight is an importance
+        weight.
+
+        Args:
+            state: The buffer's state.
+
+        Returns:
+            [capacity] probabilities, which are 0 for empty slots.
         """
         self._check(state)
         return self._probabilities(state)
 
     def metrics(self, state: ReplayState) -> Metrics:
-        """Scalars to log: ``size``, ``max_priority``, ``num_rejected`` and ``num_stale``."""
+        """Returns the buffer's scalars to log.
+
+        Args:
+            state: The buffer's state.
+
+        Returns:
+            The state's ``size``, ``max_priority``, ``num_rejected`` and ``num_stale``, by name.
+        """
         self._check(state)
         names = "size", "max_priority", "num_rejected", "num_stale"
         return {name: getattr(state, name) for name in names}
@@ -255,62 +333,62 @@ class Replay(Described, abc.ABC, Generic[Index]):
         beta: Scalar | None = None,
         uniform: bool = False,
     ) -> ReplayBatch:
-        """n rows, which begin with a ``sample`` of ``count``. That may be traced."""
+        """Draws n rows, of which the first ``count`` are a ``sample``. ``count`` may be traced."""
         self._check(state)
         checks.flag("uniform", uniform)
         beta = self.beta if beta is None else beta
         checks.fraction("beta", beta)
         return self._sample(key, state, checks.scalar("beta", beta), jnp.int32(count), n, uniform)
 
-    @abc.abstractmethod
-    def _start(self, ring: Ring, demo_mode: jax.Array | None) -> Index:
-        """The index of a ring that holds only its demonstrations."""
+    def _init_index(self, ring: Ring, demo_mode: jax.Array | None) -> Index | None:
+        """Returns the index of a ring that holds only its demonstrations; by default, no index."""
+        return None
 
-    @abc.abstractmethod
-    def _enter(self, index: Index, ring: Ring, entries: Entries) -> Index:
-        """Takes in new items, and forgets those whose slots they have."""
+    def _insert(self, index: Index, ring: Ring, entries: Entries) -> Index:
+        """Adds new items to the index, in place of the items whose slots they have taken."""
+        return index
 
     def _rescore(self, index: Index, ring: Ring, slots: jax.Array, priorities: jax.Array) -> Index:
-        """Sets good priorities. Slots may repeat, and one of ``capacity`` is none."""
+        """Sets valid priorities. Slots may repeat, and a slot equal to ``capacity`` is ignored."""
+        return index
+
+    def _remove(self, index: Index, ring: Ring, slots: jax.Array) -> Index:
+        """Removes items that the ring has dropped. A slot equal to ``capacity`` is ignored."""
         return index
 
     @abc.abstractmethod
-    def _forget(self, index: Index, ring: Ring, slots: jax.Array) -> Index:
-        """Takes out items that the ring has dropped. A slot of ``capacity`` is none."""
-
-    @abc.abstractmethod
     def _draw(self, key: Key, index: Index, ring: Ring, rows: Rows) -> tuple[jax.Array, Odds]:
-        """n slots and their odds. Meaningless for an empty ring."""
+        """Draws slots, and returns them with their odds. An empty ring may give anything."""
 
     @abc.abstractmethod
     def _odds(self, index: Index, ring: Ring, slots: jax.Array) -> Odds:
-        """Meaningless for empty slots."""
+        """Returns the odds of the given slots. An empty slot may give anything."""
 
     def _like(self, state: ReplayState) -> PyTree:
-        """Arrays that are built as items are, after a leading axis."""
+        """Returns arrays that are built like the items that ``add`` takes, with a leading axis."""
         return state.items
 
     def _read(self, state: ReplayState, slots: jax.Array) -> tuple[PyTree, jax.Array]:
-        """The items in slots of any shape, and whether all of each is still stored."""
+        """Returns the items in slots of any shape, and whether each is still stored in full."""
         return state.ring.read(slots), jnp.ones(slots.shape, bool)
 
-    def _is_good(self, priorities: jax.Array) -> jax.Array:
+    def _is_valid(self, priorities: jax.Array) -> jax.Array:
         return jnp.isfinite(priorities) & (priorities >= 0)
 
     def _modes(self, name: str, mode: ArrayLike | None, shape: checks.Shape) -> jax.Array | None:
-        """The modes, with -1 for a bad one; ``None`` if the buffer has no use for them."""
+        """Returns the modes, with -1 for a bad one; or ``None`` if the buffer ignores modes."""
         return None
 
     def _check(self, state: ReplayState) -> None:
         name = type(self).__name__
         if not isinstance(checks.state(state, ReplayState, name).index, self._index_type):
-            raise TypeError(f"state must come from {name}.init, got that of another kind of buffer")
+            raise TypeError(f"state must come from {name}.init, not from another kind of buffer")
         streams = state.ring.streams
         made_with = state.ring.capacity, None if streams is None else streams.tails.slot.shape[-1]
         if made_with != (self.capacity, self.num_streams):
             raise ValueError(
-                f"state has capacity and num_streams {made_with}, "
-                f"and this buffer {self.capacity, self.num_streams}"
+                f"state was made for the capacity and num_streams {made_with}, "
+                f"but this buffer has {self.capacity, self.num_streams}"
             )
         checks.shape("state.size (vmap over a batch of states)", state.size, ())
 
@@ -321,7 +399,7 @@ class Replay(Described, abc.ABC, Generic[Index]):
         return self.num_streams
 
     def _batch_shape(self, state: ReplayState, items: PyTree) -> checks.Shape:
-        """The leading axes that the first leaf suggests, which all leaves are then held to."""
+        """Infers a batch's leading axes from its first leaf. ``add`` holds all leaves to them."""
         first = np.shape(next(iter(jax.tree.leaves(items)), ()))
         one_item = [leaf.shape[1:] for leaf in jax.tree.leaves(self._like(state))]
         if [np.shape(leaf) for leaf in jax.tree.leaves(items)] == one_item:
@@ -332,27 +410,19 @@ class Replay(Described, abc.ABC, Generic[Index]):
         return (first[0], self.num_streams) if has_time else (self.num_streams,)
 
     @jax.jit
-    def _add(
-        self,
-        state: ReplayState,
-        items: PyTree,
-        priorities: jax.Array | None,
-        where: jax.Array,
-        mode: jax.Array | None,
-    ) -> ReplayState:
+    def _add(self, state: ReplayState, new: NewItems) -> ReplayState:
         items, priorities, where, mode = jax.tree.map(
-            lambda x: x.reshape(where.size, *x.shape[where.ndim :]),
-            (items, priorities, where, mode),
+            lambda x: x.reshape(new.where.size, *x.shape[new.where.ndim :]), new
         )
         bad = jnp.zeros_like(where) if mode is None else mode < 0
         ring, slots = state.ring.write(items, where, skipped=bad)
         scored, values = None, jnp.full(len(slots), state.max_priority)
         if priorities is not None:
-            scored = where & ~bad & self._is_good(priorities)
+            scored = where & ~bad & self._is_valid(priorities)
             bad, values = ~scored, jnp.where(scored, jnp.abs(priorities), values)  # No -0.0.
         return state.replace(
             ring=ring,
-            index=self._enter(state.index, ring, Entries(slots, values, scored, mode)),
+            index=self._insert(state.index, ring, Entries(slots, values, scored, mode)),
             max_priority=jnp.maximum(state.max_priority, values.max()),
             num_rejected=tally(state.num_rejected, where & bad),
         )
@@ -362,7 +432,7 @@ class Replay(Described, abc.ABC, Generic[Index]):
         self, state: ReplayState, handle: Handle, priorities: jax.Array, where: jax.Array
     ) -> ReplayState:
         where &= handle.slot != -1
-        good = self._is_good(priorities) & (handle.slot >= 0) & (handle.slot < state.ring.num_used)
+        good = self._is_valid(priorities) & (handle.slot >= 0) & (handle.slot < state.ring.num_used)
         current = state.ring.is_current(handle)
         taken = where & good & current
         slots = jnp.where(taken, handle.slot, self.capacity)
@@ -403,6 +473,27 @@ class Replay(Described, abc.ABC, Generic[Index]):
     def _probabilities(self, state: ReplayState) -> jax.Array:
         odds = self._odds(state.index, state.ring, jnp.arange(self.capacity, dtype=jnp.int32))
         return jnp.where(state.ring.filled, odds.masses / odds.total, 0)
+
+
+class PlainReplay(Replay[Index], Config):
+    """A buffer with the fields of ``Replay``, all keyword-only except ``capacity``.
+
+    ``PrioritizedReplay`` declares them itself, since it takes more of them by position.
+    """
+
+    capacity: int = static()
+    _: dataclasses.KW_ONLY
+    beta: Scalar = 0.4
+    num_streams: int | None = static(default=None)
+    stratified: bool = static(default=True)
+    normalize_by: str = static(default="buffer")
+
+
+def check_has_streams(replay: Replay) -> None:
+    """Checks that a field named ``replay`` holds a buffer, and that the buffer has streams."""
+    checks.instance("replay", replay, Replay)
+    if replay.num_streams is None:
+        raise ValueError("replay needs num_streams, the number of actors whose steps it stores")
 
 
 def _priorities(priorities: ArrayLike, shape: checks.Shape) -> jax.Array:

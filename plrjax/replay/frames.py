@@ -1,4 +1,4 @@
-"""Stacks of frames, with each frame stored once."""
+"""Replay of stacks of frames, with each frame stored once."""
 
 import dataclasses
 import math
@@ -14,7 +14,7 @@ from plrjax._core.control import repeated, select, strongly_typed
 from plrjax._core.description import Causes, Numbers
 from plrjax._core.nodes import Node
 from plrjax._core.types import Metrics, PyTree
-from plrjax.replay.base import ReplayState
+from plrjax.replay.base import NewItems, ReplayState
 from plrjax.replay.layer import Layer
 from plrjax.replay.ring import Ring
 from plrjax.sampling.handles import Handle
@@ -24,12 +24,13 @@ _MOST_LOST = 0.7  # Episodes of one step, padded with zeros, leave two thirds of
 
 
 class _Frames(Node):
-    """An item holds handles to frames in the place of each stack.
+    """The stored frames. An item of the inner buffer holds handles to them in place of each stack.
 
     Attributes:
-        last: [B] each stream's latest next stack. Reading it back from the ring before a write
-            could make XLA copy the ring.
-        held: [B, num_frames] where its frames are.
+        ring: The frames, each of them flattened.
+        last: [B] a copy of each stream's latest next stack. Reading that stack back from the ring
+            before a write could make XLA copy the ring.
+        held: [B, num_frames] handles to the frames of ``last``.
     """
 
     ring: Ring
@@ -38,11 +39,15 @@ class _Frames(Node):
 
 
 class FrameReplay(Layer):
-    """Takes and gives items with a stack of frames and the next stack, and stores each frame once.
+    """A replay layer for items with a stack of frames and the next stack, which stores frames once.
 
-    It finds the frames that repeat by comparing them. So it needs no flags, and what is drawn is
-    exactly what was added, however an episode's first stack is padded and whatever a reset does.
-    An item is dropped when its frames are overwritten, so every item that is drawn is whole.
+    The layer finds repeated frames by comparing them, so it needs no flags. A drawn item is exactly
+    what was added, however an episode's first stack is padded and whatever a reset does. An item is
+    dropped when its frames are overwritten, so every drawn item is intact.
+
+    A step needs room for one frame, and each episode for one or two more, which ``spare`` provides.
+    With too little room, the oldest items leave early, and the buffer holds fewer items than its
+    capacity.
 
     >>> import plrjax
     >>> replay = FrameReplay(plrjax.PrioritizedReplay(1000, num_streams=1), num_frames=4)
@@ -52,15 +57,14 @@ class FrameReplay(Layer):
     (32, 84, 84, 4)
 
     Attributes:
-        replay: One of the five plain buffers, with ``num_streams``.
-        num_frames: In a stack, oldest first.
-        axis: Of one stack, along which its frames are stacked or joined: -1 for ``FrameStack``, and
-            0 for Gymnasium's wrapper. By default the last, and a shape that suggests the first
-            is refused.
-        fields: The keys or attributes of an item that hold the two stacks.
-        spare: Room for the frames that begin episodes, as a share of the capacity. A step needs one
-            frame, and an episode one or two more. With too little, the oldest items leave
-            early, and the buffer holds fewer items than its capacity.
+        replay: The buffer to draw from: one of the five plain buffers, with ``num_streams``.
+        num_frames: The number of frames in a stack, oldest first.
+        axis: The axis of one stack along which its frames lie: -1 for ``FrameStack``, and 0 for
+            Gymnasium's wrapper. ``None`` is the last axis, but refuses a shape that suggests the
+            first.
+        fields: The keys or attributes of an item that hold the stack and the next stack.
+        spare: Extra room for the frames that begin episodes, as a share of the capacity. Raise it
+            if episodes are short.
     """
 
     num_frames: int = static(default=4)
@@ -83,7 +87,16 @@ class FrameReplay(Layer):
         object.__setattr__(self, "fields", tuple(self.fields))
 
     def metrics(self, state: ReplayState) -> Metrics:
-        """Adds the mean ``frames_per_item``, and the ``share_lost`` of the capacity at that."""
+        """Returns the inner buffer's scalars to log, and two about the frames.
+
+        Args:
+            state: The buffer's state.
+
+        Returns:
+            The inner buffer's metrics; ``frames_per_item``, the mean number of frames stored for
+            each item; and ``share_lost``, the share of the capacity that cannot be filled at that
+            rate.
+        """
         metrics, rings = super().metrics(state), (self._own(state).ring, state.ring)
         frames, items = (
             x.laps.astype(jnp.float32) * x.capacity + jnp.float32(x.cursor) for x in rings
@@ -110,11 +123,11 @@ class FrameReplay(Layer):
         return -1 if self.axis is None else self.axis
 
     @property
-    def _reach(self) -> int:
-        """A new item refers only to this many of the newest frames.
+    def _max_frame_age(self) -> int:
+        """The number of newest frames that a new item may refer to.
 
         A stream that has fallen further behind stores its stack again. So items lose their frames
-        nearly in their order, and those of the latest step are always whole.
+        nearly in the order that they were added, and the latest step's items are always intact.
         """
         stacks = self.num_frames * self.num_streams
         return min(4 * stacks, self._num_slots - 2 * stacks)
@@ -124,7 +137,7 @@ class FrameReplay(Layer):
         if stack is None or jax.tree.map(jax.typeof, stack) != jax.tree.map(jax.typeof, later):
             raise ValueError(
                 f"an item needs the fields {self.fields}, of equal shapes and dtypes; "
-                "fields= names others"
+                "if its two stacks have other names, pass those as fields="
             )
         for x in jax.tree.leaves(stack) if self.num_frames > 1 else ():
             if self.axis is None and x.ndim > 1 and x.shape[0] == self.num_frames != x.shape[-1]:
@@ -155,24 +168,18 @@ class FrameReplay(Layer):
         return self._with_stacks(state.items, last, last)
 
     @jax.jit
-    def _add(
-        self,
-        state: ReplayState,
-        items: PyTree,
-        priorities: jax.Array | None,
-        where: jax.Array,
-        mode: jax.Array | None,
-    ) -> ReplayState:
-        steps = nests.field(items, self.fields[0]), nests.field(items, self.fields[1]), where
-        if where.ndim == 1:
+    def _add(self, state: ReplayState, new: NewItems) -> ReplayState:
+        stack, later = (nests.field(new.items, name) for name in self.fields)
+        steps = stack, later, new.where
+        if new.where.ndim == 1:
             own, handles = self._store(self._own(state), steps)
         else:
             own, handles = jax.lax.scan(self._store, self._own(state), steps)
-        records = self._with_stacks(items, *handles)
-        state = self._with_own(self.replay._add(state, records, priorities, where, mode), own)
+        records = new._replace(items=self._with_stacks(new.items, *handles))
+        state = self._with_own(self.replay._add(state, records), own)
 
-        # Every item stores a frame, so fewer than this many whole ones come before a lost one.
-        batch_size = self._reach + self.num_streams + where.size
+        # Every item stores a frame, so fewer than this many intact items precede a broken one.
+        batch_size = self._max_frame_age + self.num_streams + new.where.size
 
         def num_to_drop(ring: Ring) -> jax.Array:
             slots = ring.oldest(min(batch_size, self.capacity))
@@ -186,21 +193,23 @@ class FrameReplay(Layer):
     def _store(
         self, own: _Frames, step: tuple[PyTree, PyTree, Bool[Array, "B"]]
     ) -> tuple[_Frames, tuple[Handle, Handle]]:
-        """One step of every stream."""
+        """Stores one step of every stream, and returns handles to the frames of its two stacks."""
         stack, later, where = step
         k, first, second = self.num_frames, self._split(stack), self._split(later)
-        newest = own.ring.replace(size=jnp.minimum(own.ring.size, self._reach))
-        goes_on = _same(stack, own.last, 1) & newest.is_current(own.held).all(axis=1)
-        shifts = _same(_part(first, 1, k), _part(second, 0, k - 1), 1)
+        newest = own.ring.replace(size=jnp.minimum(own.ring.size, self._max_frame_age))
+        continues = _same(stack, own.last, 1) & newest.is_current(own.held).all(axis=1)
+        shifts = _same(_frame_slice(first, 1, k), _frame_slice(second, 0, k - 1), 1)
         column = jnp.arange(k, dtype=jnp.int32)[None]
 
-        # A stack that is new is stored whole, but for the frames that repeat as padding.
-        repeats = jnp.pad(_same(_part(first, 1, k), _part(first, 0, k - 1), 2), ((0, 0), (1, 0)))
-        ring, written = _write(own.ring, first, (where & ~goes_on)[:, None] & ~repeats)
+        # A stack that does not continue the last is stored whole, except for repeated padding.
+        repeats = jnp.pad(
+            _same(_frame_slice(first, 1, k), _frame_slice(first, 0, k - 1), 2), ((0, 0), (1, 0))
+        )
+        ring, written = _write(own.ring, first, (where & ~continues)[:, None] & ~repeats)
         source = jax.lax.cummax(jnp.where(repeats, 0, column), axis=1)
-        now = select(goes_on, own.held, jax.vmap(gather_rows)(written, source))
+        now = select(continues, own.held, jax.vmap(gather_rows)(written, source))
 
-        # The newest frame is always stored, or a still picture would keep one alive for ever.
+        # The newest frame is always stored, or a still picture would refer to one for ever.
         ring, written = _write(
             ring, second, where[:, None] & (~shifts[:, None] | (column == k - 1))
         )
@@ -222,26 +231,26 @@ class FrameReplay(Layer):
         return nests.with_fields(items, dict(zip(self.fields, stacks, strict=True)))
 
     def _split(self, stacks: PyTree) -> PyTree:
-        """[B] stacks as [B, num_frames] frames, each of them flat."""
+        """Splits [B] stacks into [B, num_frames] flattened frames."""
 
         def split(x: jax.Array) -> jax.Array:
-            apart = x.reshape(len(x), *self._folded(x.shape[1:]))
+            apart = x.reshape(len(x), *self._frame_layout(x.shape[1:]))
             return apart.swapaxes(1, 2).reshape(len(x), self.num_frames, -1)
 
         return jax.tree.map(split, stacks)
 
     def _joined(self, own: _Frames, slots: jax.Array) -> PyTree:
-        """The stacks of [..., num_frames] slots."""
+        """Reads the frames in [..., num_frames] slots, and joins them into stacks."""
 
         def join(x: jax.Array, like: jax.Array) -> jax.Array:
-            before, count, after = self._folded(like.shape[1:])
+            before, count, after = self._frame_layout(like.shape[1:])
             apart = x.reshape(-1, count, before, after).swapaxes(1, 2)
             return apart.reshape(*slots.shape[:-1], *like.shape[1:])
 
         return jax.tree.map(join, own.ring.read(slots), own.last)
 
-    def _folded(self, shape: tuple[int, ...]) -> tuple[int, int, int]:
-        """A stack's shape as what comes before its frames, those, and what comes after."""
+    def _frame_layout(self, shape: tuple[int, ...]) -> tuple[int, int, int]:
+        """Returns a stack's shape as three sizes: before the frames, the frames, and after them."""
         before = math.prod(shape[: self._axis]) if self.num_frames > 1 else 1
         return before, self.num_frames, math.prod(shape) // (before * self.num_frames)
 
@@ -252,11 +261,13 @@ def _write(ring: Ring, frames: PyTree, where: Bool[Array, "B num_frames"]) -> tu
     return ring, ring.issue(slots.reshape(where.shape))
 
 
-def _part(frames: PyTree, start: int, stop: int) -> PyTree:
+def _frame_slice(frames: PyTree, start: int, stop: int) -> PyTree:
     return jax.tree.map(lambda x: x[:, start:stop], frames)
 
 
 def _same(first: PyTree, second: PyTree, batch_ndim: int) -> jax.Array:
+    """Returns whether two pytrees are equal in every element, for each row of their batch axes."""
+
     def same(a: jax.Array, b: jax.Array) -> jax.Array:
         differs = (a != b).reshape(*a.shape[:batch_ndim], math.prod(a.shape[batch_ndim:]))
         return ~differs.any(axis=-1)

@@ -1,5 +1,6 @@
 """Slots sorted into groups, so that a member of any group can be found without a scan."""
 
+from collections.abc import Callable
 from typing import Self
 
 import jax
@@ -15,6 +16,9 @@ from plrjax.sampling.strata import Rows
 from plrjax.sampling.trees import SumTree, assign, locate, once_written
 
 MAX_CAPACITY = 2**24  # The counts are summed in float32, which is exact up to here.
+
+MassesOf = Callable[[jax.Array], jax.Array]
+"""A function from the [G] sizes of the groups to the [G] mass of one member of each."""
 
 
 class Groups(Node):
@@ -39,7 +43,7 @@ class Groups(Node):
         return cls(labels, SumTree.from_values(counts.ravel()))
 
     def set(self, slots: Int[Array, "K"], labels: Int[Array, "K"], where: jax.Array) -> Self:
-        """Moves the selected slots to new groups, in O(K log N). Repeats must agree on the label."""
+        """Moves the selected slots to new groups, in O(K log N). A repeated slot has one label."""
         block, old = slots // WORD, self.label(slots)
         # The write must depend on the reads before it, or XLA copies the labels to keep them apart.
         new = jnp.where(where & once_written(self.counts), labels.astype(old.dtype), old)
@@ -61,29 +65,30 @@ class Groups(Node):
     def label(self, slots: Int[Array, "K"]) -> Int[Array, "K"]:
         return fetch(self.labels.ravel(), slots)
 
-    def sizes(self) -> Int[Array, "G"]:
-        starts = jnp.arange(0, self.counts.capacity, len(self.labels), dtype=jnp.int32)
-        return self.counts.reduce(starts, starts + len(self.labels)).astype(jnp.int32)
-
     def draw(
-        self,
-        key: Key,
-        rows: Rows,
-        sizes: Int[Array, "G"],
-        masses: Float[Array, "G"],
-        stratified: bool,
+        self, key: Key, rows: Rows, masses_of: MassesOf, stratified: bool
     ) -> tuple[Int[Array, "n"], Odds]:
-        """Draws slots, given the mass of one member of each group."""
+        """Draws slots in proportion to their groups' masses, and returns them with their odds."""
+        sizes = self._sizes()
+        masses = masses_of(sizes)
         group, k = strata.from_groups(key, rows, sizes, masses, stratified)
         before = jnp.cumsum(sizes, dtype=jnp.int32) - sizes
         leaf, k = locate(self.counts, (gather(before, group) + k).astype(jnp.float32))
         block = leaf % len(self.labels)
         members = pack_bits(fetch(self.labels, block) == group[:, None].astype(self.labels.dtype))
-        return block * WORD + nth_bit(members, k.astype(jnp.int32)), odds_of(group, sizes, masses)
+        return block * WORD + nth_bit(members, k.astype(jnp.int32)), _odds(group, sizes, masses)
+
+    def odds(self, slots: Int[Array, "K"], masses_of: MassesOf) -> Odds:
+        sizes = self._sizes()
+        return _odds(self.label(slots), sizes, masses_of(sizes))
+
+    def _sizes(self) -> Int[Array, "G"]:
+        starts = jnp.arange(0, self.counts.capacity, len(self.labels), dtype=jnp.int32)
+        return self.counts.reduce(starts, starts + len(self.labels)).astype(jnp.int32)
 
 
-def odds_of(groups: Int[Array, "K"], sizes: Int[Array, "G"], masses: Float[Array, "G"]) -> Odds:
-    """The odds of some members of the given groups."""
+def _odds(groups: Int[Array, "K"], sizes: Int[Array, "G"], masses: Float[Array, "G"]) -> Odds:
+    """Returns the odds of K slots, given the group of each."""
     masses = jnp.where(sizes > 0, masses, 0)
     least = jnp.where(sizes > 0, masses, jnp.inf).min()
     own = jnp.where(groups >= 0, gather(masses, groups.astype(jnp.int32)), 0)

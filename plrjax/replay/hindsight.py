@@ -13,7 +13,7 @@ from plrjax._core.arrays import gather
 from plrjax._core.config import static
 from plrjax._core.control import select, strongly_typed
 from plrjax._core.types import Key, PyTree, Scalar
-from plrjax.replay.base import ReplayBatch, ReplayState
+from plrjax.replay.base import NewItems, ReplayBatch, ReplayState
 from plrjax.replay.layer import Layer, are_done, ends_episode
 from plrjax.replay.sequences import SequenceReplay
 from plrjax.sampling import noise
@@ -109,23 +109,17 @@ class HindsightReplay(Layer):
         return self._relabelled_window(*self.replay.window(state, handle, length), handle)
 
     def _prepare(self, example: PyTree) -> tuple[PyTree, jax.Array | None]:
-        """Checks the functions. For ``"episode"``, the layer's state is each step's previous slot."""
+        """Checks the functions. The state of the strategy "episode" links steps backwards."""
         item = strongly_typed(example)
         checks.shape("is_done of one item", jax.eval_shape(self.is_done, item), ())
         jax.eval_shape(lambda x: self._relabel_one(x, self.achieved(x)), item)
-        preceding = jnp.arange(-1, self.capacity - 1, dtype=jnp.int32)  # As demonstrations are.
+        preceding = jnp.arange(-1, self.capacity - 1, dtype=jnp.int32)  # Demonstrations' order.
         return example, preceding if self.strategy == "episode" else None
 
     def _check(self, state: ReplayState) -> None:
         super()._check(state)
         if (self._own(state) is None) == (self.strategy == "episode"):
-            raise ValueError("the strategy 'episode' has a state of its own, unlike the other two")
-
-    def _like(self, state: ReplayState) -> PyTree:
-        return self.replay._like(state)
-
-    def _read(self, state: ReplayState, slots: jax.Array) -> tuple[PyTree, jax.Array]:
-        return self.replay._read(state, slots)
+            raise ValueError("state was made for another strategy; 'episode' needs its own state")
 
     def _relabel_one(self, item: PyTree, goal: PyTree) -> PyTree:
         new = self.relabel(item, goal)
@@ -147,21 +141,14 @@ class HindsightReplay(Layer):
         return jax.vmap(self._relabelled, (0, None))(items, handle), valid
 
     @jax.jit
-    def _add(
-        self,
-        state: ReplayState,
-        items: PyTree,
-        priorities: jax.Array | None,
-        where: jax.Array,
-        mode: jax.Array | None,
-    ) -> ReplayState:
-        before, after = state.ring, self.replay._add(state, items, priorities, where, mode)
+    def _add(self, state: ReplayState, new: NewItems) -> ReplayState:
+        before, after = state.ring, self.replay._add(state, new)
         if (preceding := self._own(state)) is None:
             return after
         assert before.streams is not None
         assert after.ring.streams is not None
-        # Any link may be copied, so it is enough that these include all the new ones.
-        ahead = before.cursor - before.num_demos + jnp.arange(where.size, dtype=jnp.int32)
+        # Copying an old link again does no harm, so `sources` need only include all new ones.
+        ahead = before.cursor - before.num_demos + jnp.arange(new.where.size, dtype=jnp.int32)
         written = before.num_demos + ahead % (self.capacity - before.num_demos)
         sources = jnp.concatenate([before.streams.tails.slot.clip(0), written])
         targets = gather(after.ring.streams.following, sources)

@@ -1,4 +1,4 @@
-"""A buffer that changes what another one stores or shows, and leaves the drawing to it."""
+"""Replay layers, which change what an inner buffer stores or gives, and leave the draws to it."""
 
 import abc
 from collections.abc import Callable
@@ -8,29 +8,27 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from plrjax._core import checks, nests
+from plrjax._core import nests
 from plrjax._core.arrays import positions
 from plrjax._core.config import Config
 from plrjax._core.control import in_any_row
 from plrjax._core.description import Causes, Numbers
-from plrjax._core.types import Key, Metrics, PyTree
-from plrjax.replay.base import Entries, Replay, ReplayState
-from plrjax.replay.odds import Odds
+from plrjax._core.types import Metrics, PyTree
+from plrjax.replay.base import Replay, ReplayState, check_has_streams
 from plrjax.replay.ring import Ring
-from plrjax.sampling.strata import Rows
 
 _ENDINGS = ("terminated", "truncated", "done")
 
 
 def _forwarded(name: str) -> Any:
-    return property(lambda self: getattr(self.replay, name), doc="That of ``replay``.")
+    return property(lambda self: getattr(self.replay, name), doc=f"The inner buffer's {name}.")
 
 
 class Layer(Replay[Any], Config):
-    """Has the state of the buffer within, and keeps its own in ``state.layers``.
+    """A buffer around an inner buffer, whose state it extends with an entry in ``state.layers``.
 
     Attributes:
-        replay: Any buffer with ``num_streams``. It decides how items are drawn.
+        replay: The inner buffer, which needs ``num_streams`` and decides how items are drawn.
     """
 
     replay: Replay
@@ -42,19 +40,34 @@ class Layer(Replay[Any], Config):
     stratified, beta = _forwarded("stratified"), _forwarded("beta")
     normalize_by, _index_type = _forwarded("normalize_by"), _forwarded("_index_type")
 
+    # The inner buffer keeps the index and draws from it.
+    _rescore, _remove = _forwarded("_rescore"), _forwarded("_remove")
+    _draw, _odds = _forwarded("_draw"), _forwarded("_odds")
+    _is_valid, _modes = _forwarded("_is_valid"), _forwarded("_modes")
+    # A layer that stores part of each item itself overrides these two.
+    _like, _read = _forwarded("_like"), _forwarded("_read")
+
     def __post_init__(self) -> None:
-        checks.instance("replay", self.replay, Replay)
-        if self.replay.num_streams is None:
-            raise ValueError("replay needs num_streams, the number of environments")
+        check_has_streams(self.replay)
 
     def init(
         self, example_item: PyTree, demos: PyTree = None, *, demo_mode: ArrayLike | None = None
     ) -> ReplayState:
-        """As for any buffer. Only ``HindsightReplay`` takes demonstrations."""
+        """Creates the state of an empty buffer, with this layer's own storage.
+
+        Args:
+            example_item: One item without a batch axis, for its structure, shapes and dtypes.
+            demos: [D, ...] items that are never overwritten. Of the layers, only
+                ``HindsightReplay`` takes demonstrations.
+            demo_mode: [D] the demonstrations' modes, which only an inner ``BalancedReplay`` needs.
+
+        Returns:
+            The state.
+        """
         if demos is not None and not self._takes_demos:
             raise ValueError(
                 f"{type(self).__name__} takes no demos, as it cannot keep their data for good; "
-                "use the buffer within it alone, or add them as a stream's steps"
+                "use its inner buffer without the layer, or add the demos as a stream's steps"
             )
         record, own = self._prepare(example_item)
         return self._with_own(self.replay.init(record, demos, demo_mode=demo_mode), own)
@@ -67,7 +80,15 @@ class Layer(Replay[Any], Config):
         return self.replay.diagnose(metrics)
 
     def replace(self, **changes: Any) -> Self:
-        """A checked copy. A field of the buffer within, such as ``beta``, may be changed too."""
+        """Returns a checked copy with some fields changed, which may be the inner buffer's.
+
+        Args:
+            **changes: The new values by name. A name that is no field of this layer, such as
+                ``beta``, is changed in the inner buffer.
+
+        Returns:
+            The new buffer.
+        """
         inner = {k: changes.pop(k) for k in list(changes) if k not in vars(self)}
         if inner:
             changes["replay"] = changes.get("replay", self.replay).replace(**inner)
@@ -75,7 +96,7 @@ class Layer(Replay[Any], Config):
 
     @abc.abstractmethod
     def _prepare(self, example: PyTree) -> tuple[PyTree, PyTree]:
-        """What the buffer within is to store of an item, and this layer's first state."""
+        """Returns the example that the inner buffer is to store, and this layer's first state."""
 
     def _own(self, state: ReplayState) -> Any:
         assert state.layers is not None
@@ -85,7 +106,7 @@ class Layer(Replay[Any], Config):
         return state.replace(layers=(state.layers or {}) | {self._name: own})
 
     def _require_plain(self) -> None:
-        """For a layer whose items refer to storage of its own."""
+        """Refuses an inner layer, as a layer that stores part of each item itself must."""
         if isinstance(self.replay, Layer):
             raise TypeError(
                 f"replay must be one of the five plain buffers, got a {type(self.replay).__name__}"
@@ -99,10 +120,10 @@ class Layer(Replay[Any], Config):
     def _drop_oldest(
         self, state: ReplayState, num_to_drop: Callable[[Ring], jax.Array], batch_size: int
     ) -> ReplayState:
-        """Drops the oldest items, a batch at a time, until ``num_to_drop`` of the ring is 0.
+        """Drops the oldest items, a batch at a time, until ``num_to_drop(ring)`` is 0.
 
-        A layer calls this when it has overwritten data that items refer to. The buffer within then
-        holds only whole items, so its draws, probabilities and weights need no correction.
+        A layer calls this when it has overwritten data that items refer to. The inner buffer then
+        holds only intact items, so its draws, probabilities and weights need no correction.
         """
         batch_size = min(batch_size, self.capacity)
 
@@ -111,48 +132,31 @@ class Layer(Replay[Any], Config):
             before, count = state.ring.replace(size=size), jnp.minimum(count, batch_size)
             ring, slots = before.replace(size=size - count), before.oldest(batch_size)
             slots = jnp.where(positions(slots) < count, slots, self.capacity)
-            return num_to_drop(ring), ring.size, self._forget(index, ring, slots)
+            return num_to_drop(ring), ring.size, self._remove(index, ring, slots)
 
         # Under vmap, a batched condition would select between two whole indexes at every turn.
         first = num_to_drop(state.ring), state.size, state.index
         _, size, index = jax.lax.while_loop(lambda carry: in_any_row(carry[0] > 0), drop, first)
         return state.replace(ring=state.ring.replace(size=size), index=index)
 
-    def _start(self, ring: Ring, demo_mode: jax.Array | None) -> Any:
-        return self.replay._start(ring, demo_mode)
-
-    def _enter(self, index: Any, ring: Ring, entries: Entries) -> Any:
-        return self.replay._enter(index, ring, entries)
-
-    def _rescore(self, index: Any, ring: Ring, slots: jax.Array, priorities: jax.Array) -> Any:
-        return self.replay._rescore(index, ring, slots, priorities)
-
-    def _forget(self, index: Any, ring: Ring, slots: jax.Array) -> Any:
-        return self.replay._forget(index, ring, slots)
-
-    def _draw(self, key: Key, index: Any, ring: Ring, rows: Rows) -> tuple[jax.Array, Odds]:
-        return self.replay._draw(key, index, ring, rows)
-
-    def _odds(self, index: Any, ring: Ring, slots: jax.Array) -> Odds:
-        return self.replay._odds(index, ring, slots)
-
-    def _is_good(self, priorities: jax.Array) -> jax.Array:
-        return self.replay._is_good(priorities)
-
-    def _modes(self, name: str, mode: ArrayLike | None, shape: checks.Shape) -> jax.Array | None:
-        return self.replay._modes(name, mode, shape)
-
 
 def are_done(is_done: Callable[[PyTree], jax.Array], items: PyTree) -> jax.Array:
-    """A function of one item, over two leading axes."""
+    """Applies ``is_done``, a function of one item, to items with two leading axes."""
     return jax.vmap(jax.vmap(is_done))(items).astype(bool)
 
 
 def ends_episode(item: PyTree) -> jax.Array:
-    """Whether any of the fields ``terminated``, ``truncated`` and ``done`` is true."""
+    """Tells whether an item ends its episode. This is the layers' default ``is_done``.
+
+    Args:
+        item: One item with at least one of the fields ``terminated``, ``truncated`` and ``done``.
+
+    Returns:
+        Whether any of those fields is true.
+    """
     flags = [x for name in _ENDINGS if (x := nests.field(item, name)) is not None]
     if not flags:
         raise ValueError(
-            f"an item needs a field {', '.join(_ENDINGS)}; or give is_done, a function of an item"
+            f"an item needs one of the fields {_ENDINGS}; or give is_done, a function of an item"
         )
     return jnp.any(jnp.stack([jnp.asarray(x, bool) for x in flags]), axis=0)

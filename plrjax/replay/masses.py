@@ -31,7 +31,7 @@ class Masses(Node):
 
     @classmethod
     def of(cls, values: Float[Array, "N"]) -> Self:
-        values = jax.lax.optimization_barrier(values)  # XLA takes seconds to fold a constant one.
+        values = jax.lax.optimization_barrier(values)  # XLA takes seconds to fold constants.
         sums = SumTree.from_values(values)
         return cls(sums, ShallowMinTree.from_values(_least(as_rows(values, sums.rows.shape[1], 0))))
 
@@ -41,7 +41,7 @@ class Masses(Node):
         Unless the caller promises that the slots are ``distinct``, the last of a repeated slot
         wins.
         """
-        # The min tree's last write read the sums.
+        # The min tree's last write read the sums, so this write must wait for it to be in place.
         where = (slots < self.sums.capacity) & trees.once_written(self.minima)
         slots = jnp.where(where, slots, self.sums.rows.size)
         sums = (trees.assign if distinct else trees.assign_last)(self.sums, slots, values)
@@ -55,7 +55,7 @@ class Masses(Node):
         """Draws slots in proportion to their masses, or uniformly if all masses are 0."""
         slots, masses = trees.draw(self.sums, key, *rows, stratified)
         odds = self._odds(masses)
-        # This also puts every read before the slots are known, and so before their update.
+        # The slots then depend on every read of the trees, so their update can be in place.
         return when_or_masked(
             odds.total == 0, lambda _: draw_evenly(key, ring, rows, stratified), (slots, odds)
         )

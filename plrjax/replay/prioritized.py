@@ -59,10 +59,10 @@ class PrioritizedReplay(Replay[Masses], Config):
         for name in ("alpha", "eps", "demo_bonus"):
             checks.non_negative(name, getattr(self, name))
 
-    def _start(self, ring: Ring, demo_mode: jax.Array | None) -> Masses:
+    def _init_index(self, ring: Ring, demo_mode: jax.Array | None) -> Masses:
         return Masses.of(jnp.where(ring.filled, self._mass(jnp.float32(1), is_demo=True), 0))
 
-    def _enter(self, index: Masses, ring: Ring, entries: Entries) -> Masses:
+    def _insert(self, index: Masses, ring: Ring, entries: Entries) -> Masses:
         slots, masses = entries.slots, self._mass(entries.priorities, is_demo=False)
         return index.set(slots, masses, distinct=True)
 
@@ -72,7 +72,7 @@ class PrioritizedReplay(Replay[Masses], Config):
         masses = self._mass(priorities, slots < ring.num_demos)
         return index.set(slots, masses, distinct=False)
 
-    def _forget(self, index: Masses, ring: Ring, slots: jax.Array) -> Masses:
+    def _remove(self, index: Masses, ring: Ring, slots: jax.Array) -> Masses:
         return index.set(slots, jnp.zeros(slots.shape, jnp.float32), distinct=True)
 
     def _draw(self, key: Key, index: Masses, ring: Ring, rows: Rows) -> tuple[jax.Array, Odds]:
@@ -81,11 +81,11 @@ class PrioritizedReplay(Replay[Masses], Config):
     def _odds(self, index: Masses, ring: Ring, slots: jax.Array) -> Odds:
         return index.odds(ring, slots)
 
-    def _is_good(self, priorities: jax.Array) -> jax.Array:
-        """Also rejects a priority so large that a buffer full of it would have an infinite total."""
+    def _is_valid(self, priorities: jax.Array) -> jax.Array:
+        """Also rejects a priority so large that the total of a buffer full of it would overflow."""
         most = jnp.finfo(jnp.float32).max / 2 / self.capacity
         limit = most ** (1 / checks.scalar("alpha", self.alpha))
-        return super()._is_good(priorities) & (priorities <= limit)
+        return super()._is_valid(priorities) & (priorities <= limit)
 
     def _mass(self, priorities: jax.Array, is_demo: jax.Array | bool) -> jax.Array:
         alpha, eps, bonus = (

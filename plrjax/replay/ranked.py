@@ -9,10 +9,10 @@ from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
 from plrjax._core.arrays import count_at_most, gather, is_last, positions, set_last
-from plrjax._core.config import Config, static
+from plrjax._core.config import static
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Scalar
-from plrjax.replay.base import Entries, Replay
+from plrjax.replay.base import Entries, PlainReplay
 from plrjax.replay.masses import Masses
 from plrjax.replay.odds import Odds
 from plrjax.replay.reranking import due_next, rerank_if_due
@@ -45,7 +45,7 @@ class _Index(Node):
     order: Ranks | _Estimator
 
 
-class RankedReplay(Replay[_Index], Config):
+class RankedReplay(PlainReplay[_Index]):
     """A replay buffer that draws by the rank of an item's priority, so outliers gain little.
 
     Rank 1 is the highest priority, and ties share their average rank. An item's probability is::
@@ -76,14 +76,9 @@ class RankedReplay(Replay[_Index], Config):
         Schaul et al. 2016, Prioritized Experience Replay, arXiv 1511.05952.
     """
 
-    capacity: int = static()
     _: dataclasses.KW_ONLY
     alpha: Scalar = 0.6
-    beta: Scalar = 0.4
     eps: Scalar = 0.0
-    num_streams: int | None = static(default=None)
-    stratified: bool = static(default=True)
-    normalize_by: str = static(default="buffer")
     demo_bonus: Scalar = 0.1
     rerank_every: int = static(default=1)
 
@@ -95,7 +90,7 @@ class RankedReplay(Replay[_Index], Config):
             checks.non_negative(name, getattr(self, name))
         checks.size("rerank_every", self.rerank_every)
 
-    def _start(self, ring: Ring, demo_mode: jax.Array | None) -> _Index:
+    def _init_index(self, ring: Ring, demo_mode: jax.Array | None) -> _Index:
         priorities = jnp.ones(self.capacity, jnp.float32)
         # The demonstrations are all tied, so nothing needs sorting.
         keys = as_keys(priorities, ring.filled)
@@ -106,7 +101,7 @@ class RankedReplay(Replay[_Index], Config):
         landmarks, writes = _landmarks(keys[::-1]), due_next(self.rerank_every)
         return _Index(masses, _Estimator(priorities, landmarks, jnp.int32(0), writes))
 
-    def _enter(self, index: _Index, ring: Ring, entries: Entries) -> _Index:
+    def _insert(self, index: _Index, ring: Ring, entries: Entries) -> _Index:
         return self._write(index, ring, *entries[:2], entries.scored is not None, distinct=True)
 
     def _rescore(
@@ -114,8 +109,8 @@ class RankedReplay(Replay[_Index], Config):
     ) -> _Index:
         return self._write(index, ring, slots, priorities, True, distinct=False)
 
-    def _forget(self, index: _Index, ring: Ring, slots: jax.Array) -> _Index:
-        if isinstance(index.order, Ranks):  # Below all priorities, they change no item's rank.
+    def _remove(self, index: _Index, ring: Ring, slots: jax.Array) -> _Index:
+        if isinstance(index.order, Ranks):  # At -inf, the slots change no item's rank.
             last = jnp.full(slots.shape, -jnp.inf, jnp.float32)
             return self._write(index, ring, slots, last, False, distinct=True)
         none = jnp.zeros(slots.shape, jnp.float32)
@@ -136,7 +131,7 @@ class RankedReplay(Replay[_Index], Config):
         given: bool,
         distinct: bool,
     ) -> _Index:
-        """Writes priorities. ``given`` is whether they came from the user, and so count as a write."""
+        """Writes priorities. Only a call with ``given`` priorities counts towards the next sort."""
         order = index.order
         if isinstance(order, Ranks):
             if not distinct:
@@ -171,7 +166,7 @@ class RankedReplay(Replay[_Index], Config):
             checks.scalar(name, getattr(self, name)) for name in ("alpha", "eps", "demo_bonus")
         )
         priorities = 1 / ranks + jnp.where(is_demo, bonus, 0) + eps
-        return jnp.exp(alpha * jnp.log(priorities))  # Unlike a power, these are vectorised.
+        return jnp.exp(alpha * jnp.log(priorities))  # XLA vectorises exp and log, but not a power.
 
 
 def _landmarks(table: Int[Array, "N"]) -> Ranks:

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
-from typing import NoReturn, Self
+from collections.abc import Callable
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +17,12 @@ from plrjax._core.config import static
 from plrjax._core.control import put, repeated, strongly_typed, take, when
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, PyTree, Scalar
-from plrjax.replay.base import ReplayBatch, ReplayState
+from plrjax.replay.base import NewItems, ReplayBatch, ReplayState
 from plrjax.replay.layer import Layer, are_done, ends_episode
 from plrjax.replay.ring import Ring
 from plrjax.sampling.handles import Handle
 
-_STRIDE = 40  # The paper's, for its length of 80.
+_STRIDE = 40  # The paper's stride, for its length of 80.
 
 
 class SequenceBatch(ReplayBatch):
@@ -144,10 +144,8 @@ class SequenceReplay(Layer):
         Returns:
             [n] priorities, to pass to ``update``.
         """
-        sizes, share = (
-            abs(jnp.asarray(errors, jnp.float32)),
-            checks.scalar("max_share", self.max_share),
-        )
+        sizes = abs(jnp.asarray(errors, jnp.float32))
+        share = checks.scalar("max_share", self.max_share)
         if sizes.ndim != 2 or not 0 < len(sizes) <= self.length:
             raise ValueError(
                 f"errors must have shape [T, n], with T at most the length {self.length}; "
@@ -207,15 +205,7 @@ class SequenceReplay(Layer):
         """The number of rows that one stream takes, with the repeated ones."""
         return self._ring_size + self._span - 1
 
-    def _as_stored(self, description: Mapping[str, str], state: ReplayState) -> tuple[Self, PyTree]:
-        """Returns the config and the state's shapes, with a saved stride for an automatic one."""
-        stride = description.get("config.stride", "None")
-        if self.stride is not None or stride in ("None", str(self._stride)):
-            return self, state
-        stored = self.replace(stride=int(stride))
-        return stored, jax.eval_shape(lambda x: stored.init(take(x, 0)), self._like(state))
-
-    def _apart(self, items: PyTree) -> tuple[PyTree, PyTree]:
+    def _split_memory(self, items: PyTree) -> tuple[PyTree, PyTree]:
         """Returns the items without their memory, and that memory or ``None``."""
         memory = nests.field(items, self.memory)
         return items if memory is None else nests.with_fields(items, {self.memory: None}), memory
@@ -223,7 +213,7 @@ class SequenceReplay(Layer):
     def _prepare(self, example: PyTree) -> tuple[_Sequence, _Steps]:
         example = strongly_typed(example)
         checks.shape("is_done of one item", self.is_done(example), ())
-        step, memory = self._apart(example)
+        step, memory = self._split_memory(example)
         if memory is None and self.memory != SequenceReplay.memory:
             raise ValueError(f"memory names the field {self.memory!r}, which the item lacks")
         ring, streams = Ring.empty(None, self._ring_size, 0, None), self.num_streams
@@ -245,18 +235,11 @@ class SequenceReplay(Layer):
         return steps if memory is None else nests.with_fields(steps, {self.memory: memory})
 
     @jax.jit
-    def _add(
-        self,
-        state: ReplayState,
-        items: PyTree,
-        priorities: jax.Array | None,
-        where: jax.Array,
-        mode: jax.Array | None,
-    ) -> ReplayState:
-        if where.ndim == 1:
-            row = items, priorities, where, mode
-            items, priorities, where, mode = jax.tree.map(lambda x: x[None], row)
-        own, (steps, memory) = self._own(state), self._apart(items)
+    def _add(self, state: ReplayState, new: NewItems) -> ReplayState:
+        if new.where.ndim == 1:
+            new = jax.tree.map(lambda x: x[None], new)
+        items, priorities, where, mode = new
+        own, (steps, memory) = self._own(state), self._split_memory(items)
 
         # Whether the stream's latest step ended an episode: before each row, and after them all.
         ends = jnp.vstack([own.has_ended[None], are_done(self.is_done, items)])
@@ -272,14 +255,14 @@ class SequenceReplay(Layer):
         def write(store: PyTree, rows: PyTree, size: int, at: jax.Array, mask: jax.Array) -> PyTree:
             return put(store, jnp.where(is_kept & mask, stream * size + at, 2**30), rows)
 
-        new, size = (steps, has_ended[:-1]), self._num_rows
-        stored = write(own.rows, new, size, slots, is_kept)
-        stored = write(stored, new, size, slots + self._ring_size, slots < self._span - 1)
+        marked, size = (steps, has_ended[:-1]), self._num_rows
+        stored = write(own.rows, marked, size, slots, is_kept)
+        stored = write(stored, marked, size, slots + self._ring_size, slots < self._span - 1)
         start, offset = jnp.divmod(slots, self._stride)
         memories = write(own.memories, memory, self._num_starts, start, offset == 0)
 
         sequences = _Sequence(positions(is_whole), firsts)
-        state = self.replay._add(state, sequences, priorities, is_whole, mode)
+        state = self.replay._add(state, NewItems(sequences, priorities, is_whole, mode))
         state = self._with_own(state, _Steps(rings, stored, memories, has_ended[-1]))
         num_kept = state.size - self._num_to_drop(state, ((offset == 0) & is_kept).any(axis=0))
         return self._drop_oldest(state, lambda ring: ring.size - num_kept, is_whole.size)
@@ -296,18 +279,18 @@ class SequenceReplay(Layer):
             num_lost = jnp.where(is_held & ~is_whole, positions(slots) + 1, 0).max()
             return num_lost, jnp.where(is_whole, found.stream, self.num_streams)
 
-        # A stream loses its oldest sequences first, so one that is whole vouches for all its later
-        # ones. Only if streams grow very unevenly must the whole buffer be read.
-        count, vouched = look(min(4 * self.num_streams, self.capacity))
-        is_unsure = (wrote_a_start & (rings.laps > 0)).at[vouched].set(False, mode="drop")
+        # A stream loses its oldest sequences first, so if one is intact, all its later ones are.
+        # Only if streams grow very unevenly must the whole buffer be read.
+        count, intact = look(min(4 * self.num_streams, self.capacity))
+        is_unsure = (wrote_a_start & (rings.laps > 0)).at[intact].set(False, mode="drop")
         return when(is_unsure.any(), lambda _: look(self.capacity)[0], count)
 
     def _advance(self, ring: Ring, where: Bool[Array, "T"], columns: PyTree) -> tuple[Ring, PyTree]:
         """Gives one stream's rows their slots, and finds the sequences that they complete."""
         count = jnp.cumsum(where, dtype=jnp.int32)
-        first = ring.cursor + count - self._span  # Of the sequence that would end at each row.
+        first = ring.cursor + count - self._span  # Where a sequence that ends here starts.
         completes = where & (first % self._stride == 0) & ((first >= 0) | (ring.laps > 0))
-        completes &= count[-1] - count + self._span <= self._ring_size  # Or it is gone already.
+        completes &= count[-1] - count + self._span <= self._ring_size  # Not yet overwritten.
         (rows,) = jnp.nonzero(completes, size=math.ceil(len(where) / self._stride))
         is_whole = positions(rows) < completes.sum(dtype=jnp.int32)
         ring, slots = ring.write(None, where, jnp.zeros_like(where))

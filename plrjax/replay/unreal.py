@@ -1,18 +1,16 @@
 """Replay that draws as often from its better half as from the rest (after arXiv 1611.05397)."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
 from plrjax._core.arrays import fetch, row_sums, set_last
-from plrjax._core.config import Config, static
+from plrjax._core.config import static
 from plrjax._core.nodes import Node
-from plrjax._core.types import Key, Scalar
-from plrjax.replay.base import Entries, Replay
-from plrjax.replay.groups import MAX_CAPACITY, Groups, odds_of
+from plrjax._core.types import Key
+from plrjax.replay.base import Entries, PlainReplay
+from plrjax.replay.groups import MAX_CAPACITY, Groups
 from plrjax.replay.odds import Odds
 from plrjax.replay.reranking import due_next, rerank_if_due
 from plrjax.replay.ring import Ring
@@ -38,7 +36,7 @@ class _Index(Node):
     writes: Int[Array, ""]
 
 
-class UnrealReplay(Replay[_Index], Config):
+class UnrealReplay(PlainReplay[_Index]):
     """A replay buffer that gives half of its draws to the good items, and half to the bad.
 
     Of the n items that have a priority, the good ones are those of rank n / 2 or better. Within a
@@ -67,13 +65,7 @@ class UnrealReplay(Replay[_Index], Config):
         arXiv 1611.05397.
     """
 
-    capacity: int = static()
-    _: dataclasses.KW_ONLY
-    beta: Scalar = 0.4
-    num_streams: int | None = static(default=None)
-    stratified: bool = static(default=True)
-    normalize_by: str = static(default="buffer")
-    rerank_every: int = static(default=1)
+    rerank_every: int = static(default=1, kw_only=True)
 
     _index_type = _Index
 
@@ -82,12 +74,12 @@ class UnrealReplay(Replay[_Index], Config):
         checks.size("capacity", self.capacity, maximum=MAX_CAPACITY)
         checks.size("rerank_every", self.rerank_every)
 
-    def _start(self, ring: Ring, demo_mode: jax.Array | None) -> _Index:
+    def _init_index(self, ring: Ring, demo_mode: jax.Array | None) -> _Index:
         priorities = jnp.full(self.capacity, _UNSCORED, jnp.float32)
         groups = Groups.of(jnp.where(ring.filled, _GOOD, -1), 3)
         return _Index(priorities, groups, jnp.int32(2**31 - 1), due_next(self.rerank_every))
 
-    def _enter(self, index: _Index, ring: Ring, entries: Entries) -> _Index:
+    def _insert(self, index: _Index, ring: Ring, entries: Entries) -> _Index:
         given = entries.scored is not None
         scored = False if entries.scored is None else entries.scored
         new = jnp.where(scored, entries.priorities, _UNSCORED)
@@ -103,17 +95,15 @@ class UnrealReplay(Replay[_Index], Config):
         labels = _label(fetch(stored, slots), index.cutoff)
         return self._split(index.replace(priorities=stored), ring, slots, labels, True)
 
-    def _forget(self, index: _Index, ring: Ring, slots: jax.Array) -> _Index:
+    def _remove(self, index: _Index, ring: Ring, slots: jax.Array) -> _Index:
         index = index.replace(priorities=index.priorities.at[slots].set(_UNSCORED, mode="drop"))
         return self._split(index, ring, slots, jnp.full_like(slots, -1), False)
 
     def _draw(self, key: Key, index: _Index, ring: Ring, rows: Rows) -> tuple[jax.Array, Odds]:
-        sizes = index.groups.sizes()
-        return index.groups.draw(key, rows, sizes, _masses(sizes), self.stratified)
+        return index.groups.draw(key, rows, _masses, self.stratified)
 
     def _odds(self, index: _Index, ring: Ring, slots: jax.Array) -> Odds:
-        sizes = index.groups.sizes()
-        return odds_of(index.groups.label(slots), sizes, _masses(sizes))
+        return index.groups.odds(slots, _masses)
 
     def _split(
         self, index: _Index, ring: Ring, slots: jax.Array, groups: jax.Array, given: bool
@@ -154,7 +144,7 @@ def _cutoff(priorities: jax.Array) -> jax.Array:
 
     def narrow(cutoff: jax.Array, bit: jax.Array) -> tuple[jax.Array, None]:
         lower = cutoff - bit
-        above, at_or_above = row_sums(bits > lower, bits >= lower)  # Twice the rank, less 1.
+        above, at_or_above = row_sums(bits > lower, bits >= lower)  # Their sum is 2 rank - 1.
         return jnp.where(above + at_or_above < scored, lower, cutoff), None
 
     return jax.lax.scan(narrow, jnp.int32(2**31 - 1), 1 << jnp.arange(30, -1, -1, jnp.int32))[0]

@@ -18,7 +18,7 @@ from plrjax.rollouts import Actors, Policy, Steps, rollout, start
 from plrjax.scoring.trajectory import Trajectory
 
 _MAX_ACTORS = 4096  # More episodes than this are played in turns, which bounds memory.
-_MAX_STRETCH = 256  # Steps between the times that it asks whether every episode has ended.
+_MAX_CHUNK = 256  # The most steps between two checks of whether every episode has ended.
 
 
 class Evaluation(Node):
@@ -108,7 +108,7 @@ def evaluate(
     def turn(row: tuple[jax.Array, jax.Array]) -> Evaluation:
         (start_key, rollout_key), episodes = row
         actors = start(start_key, env, policy, take(levels, episodes // num_episodes))
-        return _play_out(rollout_key, env, policy, actors, max_steps)
+        return _play_first_episodes(rollout_key, env, policy, actors, max_steps)
 
     def per_level(values: jax.Array) -> jax.Array:
         return values.ravel()[:total].reshape(-1, num_episodes).mean(axis=1, dtype=jnp.float32)
@@ -117,7 +117,7 @@ def evaluate(
     return jax.tree.map(per_level, jax.lax.map(turn, turns))
 
 
-class _StartingOver(Wrapper):
+class _FixedStart(Wrapper):
     """An environment whose levels are its first observations and states.
 
     Its reset only returns the level, so the real environment's reset is not compiled a second time.
@@ -130,20 +130,22 @@ class _StartingOver(Wrapper):
         return level
 
 
-def _play_out(key: Key, env: Env, policy: Policy, actors: Actors, max_steps: int) -> Evaluation:
+def _play_first_episodes(
+    key: Key, env: Env, policy: Policy, actors: Actors, max_steps: int
+) -> Evaluation:
     """Plays each actor's first episode. A long limit is played in chunks, until all have ended."""
-    num_stretches = math.ceil(max_steps / _MAX_STRETCH)
-    length, starts = math.ceil(max_steps / num_stretches), (actors.observation, actors.env_state)
+    num_chunks = math.ceil(max_steps / _MAX_CHUNK)
+    length, starts = math.ceil(max_steps / num_chunks), (actors.observation, actors.env_state)
 
     def play(key: Key, actors: Actors, steps_left: ArrayLike) -> tuple[Actors, Evaluation]:
         actors = actors.replace(levels=starts)
-        actors, trajectory, steps = rollout(key, _StartingOver(env), policy, actors, length)
+        actors, trajectory, steps = rollout(key, _FixedStart(env), policy, actors, length)
         return actors.replace(levels=None), first_episodes(trajectory, steps, steps_left)
 
-    if num_stretches == 1:
+    if num_chunks == 1:
         return play(key, actors, length)[1]
 
-    def stretch(carry: tuple[Actors, Evaluation], row: tuple[Key, jax.Array]) -> PyTree:
+    def chunk(carry: tuple[Actors, Evaluation], row: tuple[Key, jax.Array]) -> PyTree:
         def go_on(carry: tuple[Actors, Evaluation]) -> tuple[Actors, Evaluation]:
             actors, latest = play(row[0], carry[0], row[1])
             latest = latest.replace(success=latest.success.astype(jnp.float32))
@@ -153,8 +155,8 @@ def _play_out(key: Key, env: Env, policy: Policy, actors: Actors, max_steps: int
 
     zeros = jnp.zeros_like(actors.episode_return)
     first = actors.replace(levels=None), Evaluation(zeros, zeros, zeros.astype(bool))
-    rows = jax.random.split(key, num_stretches), max_steps - length * jnp.arange(num_stretches)
-    return jax.lax.scan(stretch, first, rows)[0][1]
+    rows = jax.random.split(key, num_chunks), max_steps - length * jnp.arange(num_chunks)
+    return jax.lax.scan(chunk, first, rows)[0][1]
 
 
 class WorstCase(NamedTuple):

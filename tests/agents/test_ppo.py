@@ -9,7 +9,7 @@ import pytest
 
 from plrjax import Finite, Uniform, rollout, start
 from plrjax.agents import PPO, ActorCritic
-from plrjax.agents.ppo import _deal, _dealt
+from plrjax.agents.ppo import _minibatch, _shuffle
 from plrjax.envs import Continuous, Discrete, MultiDiscrete, Simplex
 from plrjax.training import Trainer
 from tests.helpers import KEY, Countdown, countdowns
@@ -202,8 +202,8 @@ def test_init_calls_no_lapack_routine_which_can_deadlock_under_vmap():
     assert "lapack" not in jax.jit(agent.init).lower(KEY, jnp.zeros(3)).as_text()
 
 
-def test_a_pass_deals_every_row_once_and_to_any_minibatch():
-    rows = jax.vmap(lambda picks: _dealt(jnp.arange(12), picks, 0))(_deal(KEY, 2000, 3, 12))
+def test_a_pass_puts_every_row_once_in_any_minibatch():
+    rows = jax.vmap(lambda picks: _minibatch(jnp.arange(12), picks, 0))(_shuffle(KEY, 2000, 3, 12))
     passes = np.reshape(rows, (2000, 12))
     np.testing.assert_array_equal(np.sort(passes), np.tile(np.arange(12), (2000, 1)))
     minibatch = passes.argsort(axis=1) // 4

@@ -426,7 +426,7 @@ def test_no_copy_of_the_frames_or_the_steps(layer, steps):
     ("make", "cause"),
     [
         (lambda: FrameReplay(UniformReplay(9)), "needs num_streams"),
-        (lambda: FrameReplay(PLAIN).init({"obs": jnp.zeros(4)}), "fields= names others"),
+        (lambda: FrameReplay(PLAIN).init({"obs": jnp.zeros(4)}), "pass those as fields="),
         (
             lambda: FrameReplay(PLAIN).init(dict.fromkeys(FrameReplay.fields, jnp.zeros((5, 3)))),
             "axis -1 of a stack must divide into 4 frames",
@@ -451,7 +451,7 @@ def test_no_copy_of_the_frames_or_the_steps(layer, steps):
             lambda: HindsightReplay(PLAIN, reached, with_goal, 3, "episode").metrics(
                 HindsightReplay(PLAIN, reached, with_goal, 3).init(with_goal({"id": 0}, 0))
             ),
-            "a state of its own",
+            "needs its own state",
         ),
         (lambda: HindsightReplay(PLAIN, reached, with_goal, 3, "past"), "strategy must be one of"),
         (

@@ -39,6 +39,7 @@ class Conflicts(Node):
     @classmethod
     def none(cls, network: SplittingNetwork, variables: PyTree) -> Self:
         """Returns the sums before any batch."""
+
         def zeros(*shape: int) -> jax.Array:
             return jnp.zeros(shape, jnp.float32)
 
@@ -61,10 +62,10 @@ class Conflicts(Node):
             shares = rows / jnp.maximum(rows.sum(axis=1, keepdims=True), 1)
             sums[name], square = {}, jnp.float32(0)
             for part, gradient in gradients[name].items():
-                pull = gradient - jnp.tensordot(shares, gradient, 1, precision="highest")
-                total = jax.vmap(jnp.multiply)(pull, counts)
+                deviation = gradient - jnp.tensordot(shares, gradient, 1, precision="highest")
+                total = jax.vmap(jnp.multiply)(deviation, counts)
                 sums[name][part] = self.sums[name][part] + total
-                square += (total * pull).sum()
+                square += (total * deviation).sum()
             is_played = is_at(route, network.capacity) & (counts > 0)[:, None]
             squares.append(square)
             freedom.append(jnp.maximum(is_played.sum(0) - 1, 0).sum(dtype=jnp.float32))

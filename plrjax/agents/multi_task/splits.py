@@ -59,10 +59,8 @@ def rerouted(
     """
     num_layers, num_tasks = routes.shape
     layer, copy = _index("layer", layer), _index("copy", copy)
-    (a, a_fits), (b, b_fits) = (
-        _mask("tasks_a", tasks_a, num_tasks),
-        _mask("tasks_b", tasks_b, num_tasks),
-    )
+    a, a_fits = _mask("tasks_a", tasks_a, num_tasks)
+    b, b_fits = _mask("tasks_b", tasks_b, num_tasks)
     wanted = checks.mask("where", where, ())
     route, free = routes[layer], num_copies(routes)[layer]
     rules = {
@@ -77,8 +75,8 @@ def rerouted(
         ),
         "layer {layer} has all its {used} copies in use; raise max_copies": free < capacity,
     }
-    is_sound = jnp.stack(list(rules.values())).all()
-    is_rejected = wanted & ~is_sound
+    is_valid = jnp.stack(list(rules.values())).all()
+    is_rejected = wanted & ~is_valid
     if checks.is_concrete(is_rejected) and is_rejected:
         masks = {"a": a, "b": b, "own": route == copy}
         facts: dict[str, object] = {
@@ -89,7 +87,7 @@ def rerouted(
         raise ValueError(
             broken.format(last_layer=num_layers - 1, last_task=num_tasks - 1, used=free, **facts)
         )
-    moves = wanted & is_sound & is_at(layer, num_layers)[:, None] & b
+    moves = wanted & is_valid & is_at(layer, num_layers)[:, None] & b
     return jnp.where(moves, free, routes), is_rejected
 
 
@@ -100,7 +98,7 @@ def sources(before: Routes, after: Routes, capacity: int) -> Int[Array, "layers 
 
 
 @broadcasting
-def widest(
+def best_split(
     routes: Routes,
     capacity: int,
     distances: Float[Array, "layers tasks tasks"],

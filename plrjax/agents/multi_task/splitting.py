@@ -34,6 +34,9 @@ class SplittingNetwork(nn.Module):
     [[0, 0, 0], [0, 1, 0]]
 
     Attributes:
+        num_tasks: The number of tasks. A task is an index from 0 to ``num_tasks - 1``.
+        num_outputs: The number of outputs for each row. ``MultiTaskPPO`` needs one for each action,
+            and one more for the value.
         hidden_sizes: The widths of the layers before the linear output layer, which can be split
             too.
         max_copies: How many copies each layer has room for. Time and memory grow with this number,
@@ -90,7 +93,7 @@ class SplittingNetwork(nn.Module):
             self.put_variable("routes", "num_rejected", jnp.int32(0))
         copies = [jnp.take(route, tasks, mode="clip") for route in self._routes(self.variables)]
         is_known = (tasks >= 0) & (tasks < self.num_tasks)
-        return self._through(layers, x, [jnp.where(is_known, copy, -1) for copy in copies])
+        return self._forward(layers, x, [jnp.where(is_known, copy, -1) for copy in copies])
 
     @nn.nowrap
     def num_copies(self, variables: PyTree) -> Int[Array, "layers"]:
@@ -193,7 +196,7 @@ class SplittingNetwork(nn.Module):
         is_own = is_at(tasks, self.num_tasks).reshape(-1, self.num_tasks)
 
         def total(layers: list[Layer]) -> jax.Array:
-            losses = loss(self._through(layers, x, [tasks] * len(layers)))
+            losses = loss(self._forward(layers, x, [tasks] * len(layers)))
             checks.shape("the result of loss", losses, tasks.shape)
             sums = jnp.where(is_own, losses.reshape(-1, 1), 0).sum(0)
             return (sums / jnp.maximum(is_own.sum(0, dtype=sums.dtype), 1)).sum()
@@ -255,12 +258,12 @@ class SplittingNetwork(nn.Module):
         checks.shape("counts", counts, (self.num_tasks,))
         checks.non_negative("threshold", threshold)
         distances, counts = jnp.asarray(distances, jnp.float32), jnp.asarray(counts, jnp.float32)
-        return splits.widest(
+        return splits.best_split(
             routes, self.capacity, distances, counts, checks.scalar("threshold", threshold)
         )
 
     @nn.nowrap
-    def _through(
+    def _forward(
         self, layers: Sequence[Layer], x: jax.Array, copies: Sequence[jax.Array]
     ) -> jax.Array:
         """Applies the layers in order. ``copies`` says which copy each row uses in each layer."""

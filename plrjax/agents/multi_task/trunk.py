@@ -17,6 +17,9 @@ class TrunkNetwork(nn.Module):
     leading axis of a head's parameters is the task.
 
     Attributes:
+        num_tasks: The number of tasks. A task is an index from 0 to ``num_tasks - 1``.
+        num_outputs: The number of outputs for each row. ``MultiTaskPPO`` needs one for each action,
+            and one more for the value.
         hidden_sizes: The widths of the trunk's layers, which all tasks share.
         head_sizes: The widths of the hidden layers in each task's head, before its linear output.
         task_input: Whether the trunk also gets the task as an input, one-hot.
