@@ -77,7 +77,7 @@ class SquashedGaussian(Distribution):
         return DiagonalGaussian(self.mean, self.log_std, event_ndim=0)
 
     def _squashed(self, u: jax.Array) -> jax.Array:
-        return _Range.of(self).at(jax.nn.sigmoid(2 * u))  # That is (1 + tanh u) / 2.
+        return _Range.of(self).at(jax.nn.sigmoid(2 * u))  # sigmoid(2 u) = (1 + tanh u) / 2
 
 
 class Beta(Distribution):
@@ -102,7 +102,7 @@ class Beta(Distribution):
     event_ndim: int = struct.field(pytree_node=False, default=1)
 
     def sample(self, key: Key) -> jax.Array:
-        # As one array, since each call of loggamma compiles its own loops.
+        # Both are drawn in one call, since each call of loggamma compiles its own loops.
         both = jnp.stack([self.alpha, self.beta], axis=-1)
         logs = jax.random.loggamma(key, both, dtype=both.dtype)
         return _Range.of(self).at(jax.nn.sigmoid(logs[..., 0] - logs[..., 1]))

@@ -309,7 +309,6 @@ class SequenceReplay(Layer):
         memory = gather_rows(own.memories, found.stream * self._num_starts + first // self._stride)
         return (*steps, memory), gather_rows(own.rings, found.stream).is_current(found.first)
 
-    @functools.partial(jax.jit, static_argnames=("n", "uniform"))
     def _sample(
         self, key: Key, state: ReplayState, beta: jax.Array, count: jax.Array, n: int, uniform: bool
     ) -> SequenceBatch:

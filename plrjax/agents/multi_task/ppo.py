@@ -70,7 +70,7 @@ class MultiTaskPPO(PPO):
         checks.non_negative("split_threshold", self.split_threshold)
         if self.normalize_observations or self.scale_rewards:
             raise ValueError(
-                "MultiTaskPPO supports neither normalize_observations nor scale_rewards, since all "
+                "normalize_observations and scale_rewards must be off in MultiTaskPPO, since all "
                 "tasks would share the statistics; scale either with plrjax.envs.Transformed"
             )
         super().__post_init__()
