@@ -63,7 +63,7 @@ from plrjax.scoring.totals import Totals
 from plrjax.scoring.trajectory import Trajectory, add_advantages
 from plrjax.spaces import Box, Finite, Generated, Nested, Seeds, Space
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _old_modules.keep_importable(_old_modules.CORE)
 

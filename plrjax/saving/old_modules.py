@@ -24,7 +24,7 @@ CORE = {
         for x in ("bit_flipping", "continuous_grid", "crossed_controls", "hypercube", "imagination")
     },
 }
-RUNS = {"runs.config": "runs.options.config", "runs.run": "runs.storage.run"}
+RUNS = {"runs.config": "runs", "runs.run": "runs.storage.run"}
 
 
 def keep_importable(moved: dict[str, str]) -> None:

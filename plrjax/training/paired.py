@@ -185,7 +185,7 @@ class PAIRED(Learner[PAIREDState]):
         return state.agent.params
 
     @property
-    def policy(self) -> Callable[..., Policy]:  # type: ignore[override]
+    def policy(self) -> Callable[..., Policy]:
         """The agent's own ``policy`` method, which can be pickled without the environment."""
         return self.agent.policy
 

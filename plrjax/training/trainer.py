@@ -13,7 +13,7 @@ from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.control import take
 from plrjax._core.counters import Counter
-from plrjax._core.description import Causes, Needs, Numbers, all_needs, prefixed, under
+from plrjax._core.description import Causes, Described, Needs, Numbers, all_needs, prefixed, under
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState
@@ -169,7 +169,7 @@ class Trainer(Learner[TrainState]):
         return state.agent.params
 
     @property
-    def policy(self) -> Callable[..., Policy]:  # type: ignore[override]
+    def policy(self) -> Callable[..., Policy]:
         """The agent's own ``policy`` method, which can be pickled without the environment."""
         return self.agent.policy
 
@@ -199,7 +199,7 @@ class Trainer(Learner[TrainState]):
         return Needs(parts={"curriculum": self.curriculum.needs(), "agent": self.agent.needs()})
 
     def diagnose(self, metrics: Numbers) -> Causes:
-        parts = {"curriculum": self.curriculum, "agent": self.agent}
+        parts: dict[str, Described] = {"curriculum": self.curriculum, "agent": self.agent}
         return prefixed({k: part.diagnose(under(f"{k}/", metrics)) for k, part in parts.items()})
 
     def snapshot(self, state: TrainState) -> dict[str, PyTree]:

@@ -6,9 +6,7 @@ import shlex
 import pytest
 
 from plrjax import cli, runs
-from plrjax.runs.methods import entries
 from plrjax.runs.options import dotted, flags
-from plrjax.runs.options.changes import with_sections
 from plrjax.runs.options.presets import PRESETS
 
 
@@ -23,7 +21,7 @@ def test_each_presets_defaults_mean_the_same_when_typed(capsys, monkeypatch):
     text, parser = printed(capsys, monkeypatch, 10_000), cli._parser()
     entries_of_help = dict(re.findall(r"^  (--\S+)(?:.*\n   )?.*\(default: (.*)\)$", text, re.M))
     for preset in PRESETS:
-        config = with_sections(runs.preset(preset), entries.SECTIONS)
+        config = runs.preset(preset)
         wanted, words = dotted.values(config), []
         for flag in entries_of_help.keys() & set(map(flags.flag, wanted)):
             usual, *others = (x.partition(" for ") for x in entries_of_help[flag].split("; "))
@@ -31,7 +29,13 @@ def test_each_presets_defaults_mean_the_same_when_typed(capsys, monkeypatch):
             words += [flag, *shlex.split(next(own, usual[0]))]
         typed = {k: x for k, x in vars(parser.parse_args(["train", *words])).items() if k in wanted}
         assert wanted.keys() - typed.keys() == {"preset", "earlier_budgets"}
-        assert dotted.values(with_sections(config.replace(**typed), entries.SECTIONS)) == wanted
+        assert dotted.values(config.replace(**typed)) == wanted
+
+
+def test_every_option_has_a_sentence_of_help():
+    options = dotted.options(runs.preset("custom"))
+    del options["preset"], options["earlier_budgets"]
+    assert [k for k, x in options.items() if not x.metadata.get("help", "").endswith(".")] == []
 
 
 def test_a_users_default_keeps_its_case_and_no_name_is_broken_across_lines(capsys, monkeypatch):

@@ -61,14 +61,14 @@ def test_a_finished_run_can_name_another_measure_but_no_success_without_a_flag(d
     assert len(list(folder.glob("tensorboard/seed-0/*"))) == 1
 
 
-def said(config, *rows):
+def said(config, *rows, is_last=False):
     """The warnings before training, or else those of some updates' rows."""
     watch = troubles.Watch(Experiment(config), config)
     with warnings.catch_warnings(record=True, action="always") as caught:
         for update, row in enumerate(rows, 1):
             usual = {"seed": 0, "update": update, "train/success": 0.5, "train/return": 0.5}
             named = {k if "/" in k else f"curriculum/{k}": x for k, x in row.items()}
-            watch.after_update([usual | named])
+            (watch.after_training if is_last else watch.after_update)([usual | named])
         if not rows:
             watch.before_training()
     return [str(each.message) for each in caught]
@@ -83,20 +83,29 @@ SLOW = {"plr": {"min_fill": 0.5}}
     [
         (
             SLOW,
-            "2,000 new levels .* at least 500 updates, and the run has 100; see plr.min_fill and",
+            "2,000 new .* see plr.min_fill and plr.capacity.* 500 updates, and the run has 100$",
         ),
-        (SLOW | {"env_steps": 320}, "at least 500 updates, and the run has 10;"),
+        (SLOW | {"env_steps": 320}, "at least 500 updates, and the run has 10$"),
         ({"sweep": {"plr.min_fill": [0.01, 0.9]}}, "^with plr.min_fill=0.9: .* 3,600 new levels"),
-        ({"num_tasks": 999, "plr": {"rho": 1}}, "999 tasks .* 250 updates.*see plr.rho$"),
+        ({"num_tasks": 999, "plr": {"rho": 1}}, "999 tasks .* see plr.rho. .* 250 updates"),
         ({"curriculum": "alp-gmm"}, "250 draws .* see alp_gmm.num_bootstrap"),
         (
             SLOW | {"curriculum": "robust-plr", "env_steps": 9999},
-            "16,000 steps .* lower plr.min_fill",
+            "lower plr.min_fill. That takes 16,000 steps",
         ),
-        ({"curriculum": "sfl", "env_steps": 9999}, "204,800 steps .* lower sfl.num_candidates"),
+        ({"curriculum": "sfl", "env_steps": 9999}, "lower sfl.num_candidates.* 204,800 steps"),
+        (
+            {
+                "curriculum": "robust-plr",
+                "num_tasks": 999,
+                "env_steps": 999,
+                "plr": {"robust_rho": 1},
+            },
+            "lower plr.robust_rho. That takes 7,992 steps",
+        ),
         (
             {"curriculum": "uniform", "agent": "dqn", "network": "", "dqn": {"min_size": 4000}},
-            "nothing will be learned in 3,200 steps; lower dqn.min_size",
+            "nothing is learned until 4,000 steps .* dqn.min_size.* 125 updates",
         ),
         (
             {"curriculum": "accel", "num_tasks": 9, "plr": {"capacity": 8}},
@@ -132,7 +141,7 @@ SCORED = {"size": 9, "num_offers": 2000, "top_score": 2.0, "mean_score": 1.0}
         (
             SLOW,
             [SCORED | {"num_offers": 6, "size": 6}] * 10,
-            "at this pace takes 2,000 updates; see plr.min_fill",
+            "see plr.min_fill .* At this pace that takes 2,000 updates",
         ),
         ({}, [SCORED | {"num_offers": 500}] * 10, None),
         ({}, [SCORED | {"top_score": 1.0}] * 100, "all scores are equal, at 1, .* see plr.score"),
@@ -143,17 +152,17 @@ SCORED = {"size": 9, "num_offers": 2000, "top_score": 2.0, "mean_score": 1.0}
         (
             {"curriculum": "adr"},
             [{"num_outcomes": 2000, "num_expansions": 0, "openness": 0.0}] * 10,
-            "no bound has moved out; see adr.start, adr.high_threshold, return_range",
+            "no bound has moved out; see adr.start, adr.high_threshold and return_range",
         ),
         (
             {"curriculum": "alp-gmm"},
             [{"num_outcomes": 999, "num_fits": 1, "top_alp": 0.0}] * 10,
-            "all returns are equal, or clipped alike; see return_range",
+            "all returns are equal, or are clipped alike; see return_range",
         ),
         ({"plr": {"replay_prob": 0}}, [SCORED] * 10, "as plr.replay_prob is 0"),
         (
             {"curriculum": "adr", "return_range": (0, 1)},
-            [{"train/return": 70.0, "num_outcomes": 9}] * 10,
+            [{"train/return": 70.0, "num_expansions": 1}] * 10,
             "clipped to 0 to 1; see return_range",
         ),
     ],
@@ -161,3 +170,39 @@ SCORED = {"size": 9, "num_offers": 2000, "top_score": 2.0, "mean_score": 1.0}
 def test_what_the_first_updates_show_is_said_once(changes, rows, warning):
     messages = said(ONE.replace(**changes), *rows)
     assert [bool(re.search(warning, x)) for x in messages] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("changes", "row", "message"),
+    [
+        ({}, SCORED | {"num_rejected": 7}, "7 episodes were skipped"),
+        ({}, SCORED | {"unseen_draws": 9, "num_draws": 9}, "no level has been replayed"),
+        ({"env_steps": 100}, SCORED | {"scouted_steps": 100}, "scouting used up env_steps"),
+        ({}, SCORED | {"agent/replay_num_rejected": 4}, "4 priorities were skipped"),
+        ({}, SCORED | {"eval/finished": 0.75}, "25% of the held-out episodes were cut short"),
+        (
+            {"curriculum": "uniform", "agent": "dqn", "network": ""},
+            {"agent/replay_size": 999},
+            "nothing is learned until 1,000 steps are stored; lower dqn.min_size",
+        ),
+        ({"curriculum": "alp-gmm"}, {"num_fits": 0, "num_outcomes": 9}, "no mixture is fitted"),
+        (
+            {"curriculum": "adr"},
+            {"num_expansions": 0, "openness": 0, "num_outcomes": 9},
+            "no bound has moved",
+        ),
+        ({"curriculum": "doraemon"}, {"num_rounds": 0}, "not moved yet; lower doraemon.round_size"),
+        ({}, {}, "diagnose failed with KeyError: 'num_offers'"),
+    ],
+)
+def test_what_never_happened_is_said_at_the_end(changes, row, message):
+    (found,) = said(ONE.replace(**changes), row, is_last=True)
+    assert re.match(f"seed 0: .*{message}", found)
+
+
+def test_a_warning_from_a_mixture_names_the_option_of_its_own_part():
+    parts = {"curricula": ["plr", "sfl"]}
+    config = ONE.replace(curriculum="mixture", mixture=parts, sfl={"replay_prob": 0})
+    row = {f"curriculum/{part}/{k}": x for part in ("plr", "sfl") for k, x in SCORED.items()}
+    (found,) = said(config, *[row | {"curriculum/sfl/scouted_steps": 1}] * 10)
+    assert found == "seed 0: in its part sfl, no level is ever replayed, as sfl.replay_prob is 0"

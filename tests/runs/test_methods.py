@@ -1,5 +1,6 @@
 """Entries of methods: ours, a user's, combinations, sweeps over them, and starting from a run."""
 
+import collections
 import dataclasses
 import json
 import os
@@ -17,6 +18,7 @@ from plrjax._core.control import take
 from plrjax.host import Actor
 from plrjax.runs.engine.experiment import Experiment
 from plrjax.runs.engine.loop import Loop
+from plrjax.runs.engine.plan import plan
 from plrjax.runs.engine.program import Program
 from plrjax.runs.methods import entries
 from plrjax.runs.options import sweeps
@@ -27,7 +29,7 @@ from tests.runs.helpers import TINY, arrays, traced
 OWN = "tests.runs.own_methods"
 HASTY = TINY.replace(agent=f"{OWN}:hasty", network="", updates=4, plr={"score": f"{OWN}:seven"})
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(warm|uniform in effect|scores are equal)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(ended early|uniform until|scores are equal)")
 
 
 def command(config, folder, *flags):
@@ -158,17 +160,46 @@ def test_a_sweep_of_curricula_trains_stops_resumes_and_reports(tmp_path, monkeyp
 
 def test_a_sweep_of_sizes_and_names_skips_the_runs_that_would_be_the_same():
     sweep = {"curriculum": ["uniform", "plr"], "plr.capacity": [4, 8], "ppo.hidden_sizes": [[2, 3]]}
-    parts = sweeps.split(TINY.replace(sweep=sweep))
+    parts = plan(TINY.replace(sweep=sweep)).programs
     assert list(parts) == [
         "curriculum=uniform,ppo.hidden_sizes=2+3",
         "curriculum=plr,plr.capacity=4,ppo.hidden_sizes=2+3",
         "curriculum=plr,plr.capacity=8,ppo.hidden_sizes=2+3",
     ]
-    assert [(x.plr.capacity, x.sweep) for _, x in list(parts.values())[1:]] == [(4, {}), (8, {})]
+    configs = [program.experiment.config for program in parts.values()]
+    assert [(x.plr.capacity, x.sweep) for x in configs[1:]] == [(4, {}), (8, {})]
 
     sweep = {"space": [TINY.space, "a:" + "b" * 300]}
-    parts = sweeps.split(TINY.replace(curriculum="adr", adr={"start": {"x": 2}}, sweep=sweep))
-    assert [(len(k) < 255, x.adr.start) for k, (_, x) in parts.items()] == [(True, {"x": 2})] * 2
+    config = TINY.replace(curriculum="adr", adr={"start": {"x": 2}}, sweep=sweep)
+    for setting in sweeps.static_settings(config):
+        assert len(sweeps.folder_name(setting)) < 255
+        assert sweeps.fixed_at(config, setting).adr.start == {"x": 2}
+
+
+def test_a_size_that_is_never_read_is_not_swept_unless_its_runs_have_begun():
+    config = TINY.replace(num_tasks=4, sweep={"plr.capacity": [4, 8], "plr.rho": [0.5, 1]})
+    with pytest.warns(UserWarning, match="plr.capacity is not swept, as it has no effect on plr"):
+        fresh = plan(config)
+    assert (list(fresh.programs), fresh.config.sweep) == ([""], {"plr.rho": (0.5, 1)})
+    begun = ["plr.capacity=4", "plr.capacity=8"]
+    with pytest.warns(UserWarning, match="is not swept"):
+        resumed = plan(config, begun, config.sweep)
+    assert (list(resumed.programs), resumed.config) == (begun, config)
+
+
+def test_a_sweeps_runs_are_each_built_and_traced_once(tmp_path, monkeypatch):
+    calls = collections.Counter()
+
+    def counted(name, method):
+        return lambda *given: calls.update([name]) or method(*given)
+
+    for name in ("__init__", "init", "step", "examine"):
+        monkeypatch.setattr(Experiment, name, counted(name, getattr(Experiment, name)))
+    sweep = {"curriculum": ["uniform", f"{OWN}:Near"], "plr.capacity": [4, 8], "plr.eps": [0, 1]}
+    with pytest.warns(UserWarning, match="is not swept"):
+        run = runs.train(HASTY.replace(sweep=sweep, updates=1), tmp_path, progress=False)
+    assert len(run.runs) == 2
+    assert calls == dict.fromkeys(("__init__", "init", "step", "examine"), 2)
 
 
 def test_the_options_of_methods_that_are_not_in_use_refuse_no_run(tmp_path):

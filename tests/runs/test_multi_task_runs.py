@@ -72,7 +72,10 @@ def test_the_plain_agent_serves_it_too():
     [
         ("multi-task --multi-task.sharing split", "did you mean 'splitting'"),
         ("multi-task --multi-task.max-copies 0", "multi_task.max_copies must be at least 1"),
-        ("multi-task --multi-task.head-layers 3", "multi_task.head_layers must be at most 2"),
+        (
+            "multi-task --multi-task.sharing trunk --multi-task.head-layers 3",
+            "multi_task.head_layers must be at most 2",
+        ),
         ("multi-task --multi-task.split-threshold nan", "multi_task.split_threshold must be"),
         ("multi-task --num-tasks 0", "num_tasks must be at least 1"),
         ("multi-task --ppo.cell gru", "no ppo.cell"),

@@ -3,12 +3,14 @@
 import argparse
 import dataclasses
 import os
+import tomllib
 import types
 
 import jax
 import numpy as np
 import pytest
 
+import plrjax
 from plrjax import TaskPLR, cli, runs
 from plrjax.runs.engine import memory
 from plrjax.runs.engine.experiment import Experiment
@@ -121,6 +123,27 @@ def test_an_option_that_a_run_folder_lacks_keeps_its_default_and_not_the_presets
     assert folder.stored_config(tmp_path).ppo.cell == "none"
 
 
+def test_only_a_stored_config_gets_the_old_defaults(tmp_path):
+    (tmp_path / "config.toml").write_text('preset = "maze"')
+    for config, masks in (
+        (runs.RunConfig(preset="maze"), True),
+        (runs.read_config(tmp_path / "config.toml"), True),
+        (folder.stored_config(tmp_path), False),
+    ):
+        assert (config.ppo.mask_actions, config.dqn.mask_actions) == (masks, masks)
+
+
+def test_a_run_records_the_version_that_began_it_before_it_trains(tmp_path):
+    def version():
+        return tomllib.loads((tmp_path / "config.toml").read_text())["plrjax_version"]
+
+    with folder.claimed(TINY, tmp_path, resume=False):
+        assert version() == plrjax.__version__ == "0.2.0"
+    (tmp_path / "config.toml").write_text(to_toml(TINY, "0.1.5"))
+    folder.write_config(tmp_path, TINY.replace(updates=99))
+    assert (version(), folder.stored_config(tmp_path).updates) == ("0.1.5", 99)
+
+
 def test_a_config_made_by_hand_is_checked():
     with pytest.raises(runs.ConfigError, match=r"ppo\.clip must be a number, got 'wide'"):
         runs.train(dataclasses.replace(TINY, ppo=runs.PPOOptions(clip="wide")))
@@ -149,7 +172,7 @@ MANY = list(np.linspace(0.1, 0.9, 33).tolist())
         ("seedz = 3", "a.toml: unknown option 'seedz'; did you mean 'seeds'?"),
         ("gamma = 0.9", "unknown option 'gamma'; did you mean 'ppo.gamma'?"),
         ("[ppo]\nlearningrate = 1", "did you mean 'ppo.learning_rate'?"),
-        ("[pop]\ngamma = 1", "did you mean 'ppo'?"),
+        ("[pop]\ngamma = 1", "did you mean 'ppo.gamma'?"),
         ("[ppo]\nseeds = 1", "did you mean 'seeds'?"),
         ("ppo = 3", "ppo is a section"),
         ("seeds = 'two'", "seeds must be a whole number, got 'two'"),

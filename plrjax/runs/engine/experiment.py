@@ -1,5 +1,6 @@
 """Builds the pure functions of a run from its options."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable
@@ -7,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.sharding import Mesh
 
 from plrjax import Finite, Policy
@@ -22,11 +22,12 @@ from plrjax.runs.engine import shown
 from plrjax.runs.methods import entries
 from plrjax.runs.methods.base import Setup
 from plrjax.runs.options import budgets, dotted, sweeps
-from plrjax.runs.options.config import RunConfig
-from plrjax.runs.options.presets import make_problem
+from plrjax.runs.options.config import PROBLEM_SECTIONS, RunConfig
+from plrjax.runs.options.presets import defaults, make_problem
 from plrjax.runs.options.sweeps import Replica
 from plrjax.runs.reporting.measures import TITLES
 from plrjax.sampling.draws import highest
+from plrjax.saving.descriptions import describe
 from plrjax.saving.snapshots import is_key, leaves_of, without_keys
 from plrjax.training import Learner, Trainer, evaluate
 
@@ -72,23 +73,28 @@ class Examined(NamedTuple):
 
 
 class Experiment:
-    """One replica's functions. Building it checks the options, and compiles nothing.
+    """The pure functions of one replica. Building them checks the options, and compiles nothing.
 
     Levels and budgets are arguments and not constants, so that the compiled programs stay small
     and serve other budgets too.
 
     Attributes:
-        mesh: The devices that each replica's actors are spread over.
-        steps_per_update: The learner's, as is ``over_actors``.
+        config: The run's options, which no longer sweep those that are ``idle``.
         idle: The swept options that have no effect.
+        mesh: The devices that each replica's actors are spread over.
+        steps_per_update: The environment steps of one update, apart from scouting.
+        over_actors: The parts of the state that those devices share out.
     """
 
     def __init__(self, config: RunConfig, mesh: Mesh | None = None) -> None:
         _check(config)
         self.config, self.mesh = config, mesh
+        self._read: dict[str, tuple[str, str]] = {}
         self.problem = make_problem(config)
         self.level_shapes = jax.eval_shape(self._draw_levels)
         jax.eval_shape(self._check_settings, self.level_shapes[1])
+        self.idle = [x for x, values in config.sweep.items() if values[1:] and self.ignores(x)]
+        self.config = sweeps.without(config, self.idle)
 
     @functools.cached_property
     def levels(self) -> tuple[PyTree, PyTree]:
@@ -98,7 +104,7 @@ class Experiment:
 
     @functools.cached_property
     def labels(self) -> list[dict[str, Any]]:
-        """Of each replica's rows in the logs."""
+        """The keys that tell each replica's rows in the logs from the others'."""
         return sweeps.labels(self.config)
 
     @functools.cached_property
@@ -107,21 +113,70 @@ class Experiment:
         tasks = jax.tree.map(jnp.zeros_like, self.level_shapes[1])
         return [self.learner(setting, tasks) for setting in sweeps.settings(self.config)]
 
+    def ignores(self, name: str) -> bool:
+        """Returns whether an option belongs to a method, and none of the run's methods reads it."""
+        section = name.rpartition(".")[0]
+        return section not in ("", *PROBLEM_SECTIONS) and name not in self._read
+
     def without_effect(self) -> dict[str, str]:
-        return {}
+        """Returns a warning of the changed options that the methods in use pass over, if any."""
+        config, found = self.config, {}
+        usual = dotted.values(defaults(config.preset, config.env))
+        in_use = tuple({name.partition(".")[0] + "." for name in self._read})
+        if unused := [
+            name
+            for name, value in dotted.values(config).items()
+            if name.startswith(in_use) and self.ignores(name) and value != usual[name]
+        ]:
+            methods = f"{config.curriculum} and {config.agent}"
+            kind = "endless levels" if self.level_shapes[1] is None else "a fixed set of tasks"
+            found["unused"] = f"{', '.join(unused)} can have no effect on {methods} with {kind}"
+        if config.num_tasks not in (0, usual["num_tasks"]):
+            with contextlib.suppress(ValueError, TypeError):  # It may need its tasks.
+                endless = self.learner(sweeps.settings(config)[0], None)
+                if describe(endless) == describe(self.learners[0]):
+                    found["tasks"] = (
+                        f"num_tasks has no effect: {config.curriculum} has endless levels"
+                    )
+        return found
 
     def option_of(self, field: str, cause: str) -> str:
-        return field
+        """Returns the option that sets a field of the method that a cause was found in.
+
+        Args:
+            cause: Its name, which begins with those of the parts that lead to that method.
+        """
+        known, path = dotted.options(self.config), cause.split("/")
+        fitting = [
+            (kind == path[0], method in path, name)
+            for name, (kind, method) in self._read.items()
+            if name in known and known[name].metadata.get("field", name.partition(".")[2]) == field
+        ]
+        return max(fitting)[-1] if fitting else field
+
+    @property
+    def has_users_layers(self) -> bool:
+        """Whether an option of the agent names a module of the user's."""
+        known = dotted.values(self.config)
+        return any(
+            ":" in str(known.get(k)) for k, (kind, _) in self._read.items() if kind == "agent"
+        )
 
     def state_shapes(self) -> PyTree:
-        """With a leading axis over the replicas."""
+        """Returns the shapes of the state, with a leading axis over the replicas."""
         init = jax.vmap(self.init, (0, None))
         return jax.eval_shape(init, Replica.shapes(self.config), self.level_shapes[1])
 
-    def learner(self, setting: sweeps.Setting, tasks: PyTree, trains: bool = False) -> Learner:
-        """What the option ``curriculum`` names, under a ``Trainer`` unless it is a whole loop.
+    def learner(
+        self, setting: sweeps.Setting, tasks: PyTree, trains: bool = False, read: dict | None = None
+    ) -> Learner:
+        """Builds what the option ``curriculum`` names, under a ``Trainer`` unless it is a loop.
 
-        Only a learner that ``trains`` gets the teachers' standard, as that may have to be measured.
+        Args:
+            setting: The values of the swept floats, which may be traced.
+            tasks: The fixed levels, or ``None``.
+            trains: Whether it will make updates. Only then is a range of returns measured for it.
+            read: If given, the options that its methods read are noted here.
         """
         config, problem = dotted.assign(self.config, setting), self.problem
         sizes = config.num_actors, config.num_steps
@@ -134,24 +189,27 @@ class Experiment:
             problem.encoder,
             problem.network,
             self.mesh,
-            functools.partial(entries.make, config),
+            entries.Builder(config, {} if read is None else read),
             problem.features,
             lambda: problem.standard if trains else problem.known_range,
         )
         if isinstance(made := setup.make("curriculum"), Learner):
             return made
         scout_steps = max(x.scout_steps or 0 for _, x in all_needs(made.needs())) or None
-        options = {"pool_size": config.pool_size or None, "scout_steps": scout_steps}
+        options: dict[str, Any] = {
+            "pool_size": config.pool_size or None,
+            "scout_steps": scout_steps,
+        }
         if problem.max_steps > (time_limit_of(problem.env) or 0):  # As `eval_max_steps` may say.
             options["max_scout_steps"] = problem.max_steps
         return Trainer(problem.env, made, setup.make("agent"), *sizes, **options, mesh=self.mesh)
 
     def params(self, states: PyTree, tasks: PyTree) -> PyTree:
-        """Those of each replica's agent."""
+        """Returns the parameters of each replica's agent."""
         return jax.vmap(self.learner({}, tasks).params)(states)
 
     def agent(self, params: PyTree, index: int) -> tuple[Callable[[PyTree, bool], Policy], PyTree]:
-        """What makes one replica's policy, and its share of all the ``params``."""
+        """Returns what makes one replica's policy, and its share of all the ``params``."""
         config = self.config
         checks.size("index", index, minimum=0, maximum=sweeps.num_replicas(config) - 1)
         setting = sweeps.settings(config)[index // config.seeds]
@@ -171,7 +229,7 @@ class Experiment:
     def step(
         self, replica: Replica, state: PyTree, tasks: PyTree, update: jax.Array, budget: jax.Array
     ) -> tuple[PyTree, Outcome]:
-        """``budget`` is a ``Budget`` as an array of floats."""
+        """Makes one update of a replica. ``budget`` is a ``Budget`` as an array of floats."""
         learner = self.learner(replica.setting, tasks, trains=True)
         learner = learner.with_budget(*jnp.where(budget > 0, budget, jnp.inf))
         after, metrics = learner.step(_key(replica.seed, update), state)
@@ -182,7 +240,7 @@ class Experiment:
         return after, Outcome(metrics, learner.scouted_steps(after), is_finite, lesson)
 
     def examine(self, replica: Replica, state: PyTree, tasks: PyTree, held_out: PyTree) -> Examined:
-        """Every evaluation has the same levels and the same luck, so that runs compare well."""
+        """Evaluates a replica, always on the same levels and with the same random numbers."""
         learner, problem = self.learner(replica.setting, tasks), self.problem
         policy = learner.policy(learner.params(state))
         limits = problem.max_steps, self.config.eval_episodes
@@ -211,22 +269,10 @@ class Experiment:
 
     def _check_settings(self, tasks: PyTree) -> None:
         """Builds each setting's learner from plain numbers, as traced ones escape the checks."""
-
-        def numbers(setting: sweeps.Setting) -> list[Any]:
-            leaves = jax.tree.leaves(self.learner(setting, tasks))
-            return [np.asarray(x).tolist() for x in leaves if checks.is_concrete(x)]
-
-        grid = sweeps.settings(self.config)
-        for setting in grid:
-            learner = self.learner(setting, tasks)
+        for setting in sweeps.settings(self.config):
+            learner = self.learner(setting, tasks, read=self._read)
         self.steps_per_update = checks.count("steps_per_update", learner.steps_per_update, 1, 2**53)
         self.over_actors = learner.over_actors()
-        self.idle = [  # A user's method may keep a float where it cannot be seen.
-            name
-            for name, (_, *others) in self.config.sweep.items()
-            if others and name.partition(".")[0] in entries.SECTIONS
-            if numbers(grid[0]) == numbers(grid[0] | {name: others[0]})
-        ]
 
 
 def _check(config: RunConfig) -> None:

@@ -1,4 +1,4 @@
-"""Starts or resumes a run, and wraps it up."""
+"""Takes a config through a run's stages, in order: check, build, compile, drive and record."""
 
 import contextlib
 import dataclasses
@@ -6,7 +6,6 @@ import functools
 import json
 import os
 import time
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,9 @@ from plrjax._core.control import take
 from plrjax._core.errors import ConfigError, RunStopped, refusing
 from plrjax._core.types import PyTree
 from plrjax.runs import imports
-from plrjax.runs.engine import processes, trackers, troubles
+from plrjax.runs.engine import processes, troubles
 from plrjax.runs.engine.loop import Loop, untrained
+from plrjax.runs.engine.plan import plan
 from plrjax.runs.engine.program import Program
 from plrjax.runs.engine.progress import Display, progress_bar
 from plrjax.runs.engine.recorder import Recorder
@@ -46,7 +46,7 @@ def train(
     A sweep of anything but floats trains one run after another, each in a folder within ``out``.
 
     Args:
-        config: From ``preset`` or ``read_config``.
+        config: The options, from ``preset`` or ``read_config``.
         out: A new or empty folder, or one whose run got no results. By default, a new one under
             ``runs/``.
         progress: Whether to show a progress bar on standard error.
@@ -61,7 +61,7 @@ def train(
         RunStopped: For SIGTERM, a NaN or a failed write.
         KeyboardInterrupt: For Ctrl-C, once a checkpoint is saved.
     """
-    signals = Signals()
+    signals, began = Signals(), time.perf_counter()
     with signals.handled():
         with refusing():
             if not isinstance(config, RunConfig):
@@ -69,28 +69,33 @@ def train(
             if resume and out is None:
                 raise ValueError("resume needs out, the folder to go on in")
             config = changed(config, dotted.values(config), merge_tables=False)  # Checks the types.
+            begun = folder.Begun(config)
             if resume and out:
-                config = processes.from_leader(lambda: folder.as_begun(files.local(out), config))
-            config = _without(config, sweeps.unused(config.sweep, config))
-            trackers.check(config)
-            parts = {name: part for name, (_, part) in sweeps.split(config).items()}
-        if not parts:
-            return _train(config, out, progress, resume, signals)
+                begun = processes.from_leader(lambda: folder.as_begun(files.local(out), config))
+        config, programs = plan(*begun)
+        if "" in programs:
+            return _train(programs[""], config, out, progress, resume, signals, began=began)
         with _claimed(config, out, resume) as path:
-            stored = processes.from_leader(lambda: _check_same(path, config))
+            stored = processes.from_leader(lambda: _stored_as(path, config))
             keeps_budget = (stored.updates, stored.env_steps) == (config.updates, config.env_steps)
-            for name, part in parts.items():
+            parts = {}
+            for name, program in programs.items():
                 with refusing(f"with {name}: "):
-                    parts[name] = _checked_part(path / name, part, keeps_budget)
+                    parts[name] = _checked_part(path / name, program, keeps_budget)
             processes.from_leader(lambda: folder.write_config(path, config))
-            runs = [_train(x, path / k, progress, True, signals, path) for k, x in parts.items()]
+            runs = [  # Each program is let go once it has run.
+                _train(programs.pop(name), part, path / name, progress, True, signals, path)
+                for name, part in parts.items()
+            ]
             processes.from_leader(lambda: curves.plot_curves(runs, path / "curves.png"))
         return run.of_runs(config, path, runs)
 
 
-def _checked_part(path: Path, config: RunConfig, keeps_budget: bool) -> RunConfig:
-    """Raises what one run of a sweep would before it trains. It may have been extended alone."""
-    program = _program(config)
+def _checked_part(path: Path, program: Program, keeps_budget: bool) -> RunConfig:
+    """Raises what one run of a sweep would before it trains, and returns the options to use.
+
+    A run that has been extended on its own keeps that budget, if the sweep's is as it was.
+    """
     config = program.experiment.config
     if not processes.from_leader(lambda: checkpoints.numbers(path / folder.CHECKPOINTS)):
         _traced(program, is_new=True)
@@ -105,21 +110,10 @@ def _checked_part(path: Path, config: RunConfig, keeps_budget: bool) -> RunConfi
     return config
 
 
-def _program(config: RunConfig) -> Program:
-    with refusing():
-        program = Program(config)
-        return Program(_without(config, idle)) if (idle := program.experiment.idle) else program
-
-
-def _without(config: RunConfig, idle: list[str]) -> RunConfig:
-    for name in idle:
-        warnings.warn(
-            f"{name} is not swept, as it has no effect on {config.curriculum}", stacklevel=1
-        )
-    return sweeps.without(config, idle)
-
-
 def _traced(program: Program, is_new: bool) -> PyTree:
+    """Traces a program, unless that has been done, and returns the shapes of its state."""
+    if program.like is not None:
+        return program.like
     config = program.experiment.config
     trained = (
         processes.from_leader(lambda: _trained(config)) if is_new and config.init_from else None
@@ -137,16 +131,17 @@ def _claimed(config: RunConfig, out: str | os.PathLike[str] | None, resume: bool
 
 
 def _train(
+    program: Program,
     config: RunConfig,
     out: str | os.PathLike[str] | None,
     progress: bool,
     resume: bool,
     signals: Signals,
     home: Path | None = None,
+    began: float | None = None,
 ) -> Run:
-    began = time.perf_counter()
-    program = _program(config)
-    config = program.experiment.config
+    """Trains one program in one folder. ``home`` is the folder of any sweep that it is in."""
+    began = began or time.perf_counter()
     with _claimed(config, out, resume) as path:
         config, checkpoint = processes.from_leader(lambda: _starting_point(path, config))
         is_finished = _is_finished(path, config, checkpoint)
@@ -159,13 +154,14 @@ def _train(
         del checkpoint  # It is as large as the state.
 
         recorder, results = Recorder(path, saved, home or path), None
+        watch = troubles.Watch(program.experiment, config)
         if is_finished:
             results = processes.from_leader(lambda: _standing_summary(path, config))
             if results is None:
                 with recorder.opened(config):
                     recorder.finish()
         else:
-            with _shown(program, config, progress) as (show, announce):
+            with _shown(watch, config, progress) as (show, announce):
                 begin = functools.partial(untrained, program, show) if state is None else None
                 first = program.compile(begin, announce)
                 signals.check()
@@ -178,17 +174,16 @@ def _train(
                     times["train"] = loop.seconds
         assert state is not None
         finished = Run(config, path, {}, state)
-        results = results or processes.from_leader(lambda: _wrap_up(finished, times))
+        results = results or processes.from_leader(lambda: _wrap_up(finished, times, watch))
         return dataclasses.replace(finished, summary=results)
 
 
 @contextlib.contextmanager
-def _shown(program: Program, config: RunConfig, progress: bool) -> Iterator[Display]:
+def _shown(watch: troubles.Watch, config: RunConfig, progress: bool) -> Iterator[Display]:
     """Yields what takes each update's rows, for the progress bar and for warnings."""
     if not processes.is_leader():
         yield Display()
         return
-    watch = troubles.Watch(program.experiment, config)
     watch.before_training()
     with progress_bar(config, progress) as display:
 
@@ -204,6 +199,7 @@ def resume(run_folder: str | os.PathLike[str], *, progress: bool = True, **chang
     """Goes on from a run's last checkpoint, as ``train`` would have on the same devices.
 
     Args:
+        run_folder: A folder that ``train`` filled.
         progress: Whether to show a progress bar on standard error.
         changes: A new budget, which extends a finished run; options for checkpoints, devices,
             TensorBoard and W&B; the ``measure``; or a ``return_range``, if the run has none.
@@ -218,7 +214,7 @@ def resume(run_folder: str | os.PathLike[str], *, progress: bool = True, **chang
 
 
 def _trained(config: RunConfig) -> snapshots.Snapshot:
-    """The parameters that ``init_from`` gives each replica: those of its seeds, in turn."""
+    """Returns the parameters that ``init_from`` gives each replica, taking its seeds in turn."""
     with refusing("init_from: "):
         source, params = run.agents(config.init_from)
         if source.config.sweep:
@@ -227,7 +223,8 @@ def _trained(config: RunConfig) -> snapshots.Snapshot:
     return snapshots.take(take(params, seeds % source.config.seeds))
 
 
-def _check_same(path: Path, config: RunConfig) -> RunConfig:
+def _stored_as(path: Path, config: RunConfig) -> RunConfig:
+    """Returns a folder's stored options, and raises unless they are of the same run."""
     stored = folder.stored_config(path)
     with refusing(f"{path} has another run: "):
         run.check_same_run(run.identity(stored), config)
@@ -235,7 +232,7 @@ def _check_same(path: Path, config: RunConfig) -> RunConfig:
 
 
 def _starting_point(path: Path, config: RunConfig) -> tuple[RunConfig, Checkpoint | None]:
-    stored = _check_same(path, config)
+    stored = _stored_as(path, config)
     checkpoint = run.last_checkpoint(path, config)
     if checkpoint is not None:
         used = budgets.Budget(*checkpoint.notes["budget"])
@@ -246,7 +243,7 @@ def _starting_point(path: Path, config: RunConfig) -> tuple[RunConfig, Checkpoin
 
 
 def _is_finished(path: Path, config: RunConfig, checkpoint: Checkpoint | None) -> bool:
-    """Raises if a new budget leaves nothing to do."""
+    """Returns whether a checkpoint ends its run. Raises if a new budget leaves nothing to do."""
     if checkpoint is None:
         return False
     update = checkpoint.number
@@ -263,15 +260,15 @@ def _is_finished(path: Path, config: RunConfig, checkpoint: Checkpoint | None) -
 
 
 def _standing_summary(path: Path, config: RunConfig) -> dict[str, Any] | None:
-    """That of a finished run, if it has one and no option has changed."""
+    """Returns the summary of a finished run, if it has one and no option has changed."""
     with contextlib.suppress(OSError, ValueError):
         if folder.stored_config(path) == config:
             return json.loads((path / folder.SUMMARY).read_bytes())
     return None
 
 
-def _wrap_up(finished: Run, seconds: dict[str, float]) -> dict[str, Any]:
-    """``summary.json`` comes last, so a folder that has it has everything."""
+def _wrap_up(finished: Run, seconds: dict[str, float], watch: troubles.Watch) -> dict[str, Any]:
+    """Draws the pictures and writes ``summary.json``, last, so that it marks a whole folder."""
     try:
         rows = summary.last_rows(finished)
         curves.plot_curves([finished], finished.folder / "curves.png")
@@ -280,4 +277,5 @@ def _wrap_up(finished: Run, seconds: dict[str, float]) -> dict[str, Any]:
         raise RunStopped(f"the run is trained and saved, but {error}", "files") from error
     text = logs.to_json(summary.summarise(finished.config, rows, seconds), indent=2)
     files.replace(finished.folder / folder.SUMMARY, f"{text}\n".encode())
+    watch.after_training(rows)
     return json.loads(text)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+import plrjax
 from plrjax._core.counters import Counter
 from plrjax._core.errors import RunStopped
 from plrjax._core.types import PyTree
@@ -42,8 +43,8 @@ class Loop:
     """One stretch of a run. The host logs an update while the device makes the next.
 
     Args:
-        seconds: Spent on training in earlier stretches.
-        show: Is given each update's rows of metrics.
+        seconds: The time spent on training in earlier stretches.
+        show: A function that is given each update's rows of metrics.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Loop:
         signals: stopping.Signals,
     ) -> None:
         self._config, self._program, self._recorder, self._show = config, program, recorder, show
+        self._identity = identity(config)
         self._last_save = time.perf_counter()
         self._origin = self._last_save - seconds
         self._unlogged: Update | None = None
@@ -131,6 +133,11 @@ class Loop:
         config, steps = self._config, self._unlogged.env_steps(self._program.experiment)
         self._log()  # It raises unless the state is finite.
         self._recorder.wait()
-        notes = {"seconds": self.seconds, "budget": budgets.at(config, update), "env_steps": steps}
-        self._recorder.save(Checkpoint(update, identity(config), snapshots.take(state), notes))
+        notes: dict[str, Any] = {
+            "seconds": self.seconds,
+            "budget": budgets.at(config, update),
+            "env_steps": steps,
+        }
+        notes["plrjax_version"] = plrjax.__version__
+        self._recorder.save(Checkpoint(update, self._identity, snapshots.take(state), notes))
         self._last_save = time.perf_counter()

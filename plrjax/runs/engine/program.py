@@ -30,10 +30,13 @@ Result = TypeVar("Result")
 
 
 class Program:
-    """Call ``trace`` and then ``compile``. Both raise the errors that no constructor can find.
+    """A run's compiled functions. Call ``trace`` and then ``compile``, which both check the run.
 
     Devices that share out the seeds each run the whole program on their own, so one does not wait
     while another's curriculum scouts or refits.
+
+    Attributes:
+        like: The state's shapes and shardings, once the program has been traced.
     """
 
     def __init__(self, config: RunConfig) -> None:
@@ -45,7 +48,7 @@ class Program:
         by_actor = is_split and config.shard == "actors"
         self.experiment = Experiment(config, self.mesh if by_actor else None)
 
-        count = num_replicas(config)
+        count = num_replicas(self.experiment.config)
         if self._by_replica and count % self.mesh.size:
             raise ValueError(
                 f"seeds, times any sweep's settings, must be a multiple of the {self.mesh.size} "
@@ -57,6 +60,7 @@ class Program:
         marks = self.experiment.over_actors
         self._state = jax.tree.map(lambda mark: actors if mark else self._replicas, marks)
         self._params: PyTree = None
+        self.like: PyTree = None
 
     def trace(self, trained: snapshots.Snapshot | None = None) -> PyTree:
         """Returns the state's shapes and shardings. Raises if the run is plainly too large.
@@ -67,30 +71,29 @@ class Program:
         experiment = self.experiment
         replicas, (drawn, tasks) = Replica.shapes(experiment.config), experiment.level_shapes
         # linen's cells start from a QR factorisation, which under vmap can deadlock a CPU.
-        in_turn = ":" in experiment.config.ppo.cell
-        init = self._jit(experiment.init, 1, 1, self._state, in_turn=in_turn)
+        init = self._jit(experiment.init, 1, 1, self._state, in_turn=experiment.has_users_layers)
         self._init = init.trace(replicas, tasks)
         if trained is not None:
             like = jax.eval_shape(experiment.params, self._init.out_info, tasks)
             with refusing(f"the agents of {experiment.config.init_from} do not fit this run: "):
                 self._params = trained.to_tree(_placed_like(like, self._replicas))
             self._init = init.trace(replicas._replace(params=self._params), tasks)
-        self._like = _placed_like(self._init.out_info, self._state)
-        memory.check_shapes(experiment, self._like, self.mesh, self._sharers)
+        self.like = _placed_like(self._init.out_info, self._state)
+        memory.check_shapes(experiment, self.like, self.mesh, self._sharers)
         has_success = experiment.problem.has_success  # It traces, which other threads must not.
         Judging.of(experiment.config.measure, has_success).warn_unless(experiment.config.measure)
         held_out = experiment.problem.held_out(drawn, experiment.config.level_seed)
         held_out = _placed_like(held_out, self._whole)
         examine = self._jit(experiment.examine, 2, 2, self._whole)
-        self._examine = examine.trace(replicas, self._like, tasks, held_out)
-        return self._like
+        self._examine = examine.trace(replicas, self.like, tasks, held_out)
+        return self.like
 
     def trace_step(self) -> jax.stages.Traced:
-        """The update, which takes several times longer to trace and compile than the rest."""
+        """Traces the update, which takes several times longer than the other functions."""
         replicas, tasks = Replica.shapes(self.experiment.config), self.experiment.level_shapes[1]
         step = self._jit(self.experiment.step, 2, 3, (self._state, self._whole), donate_argnums=1)
         with imports.locating():
-            return step.trace(replicas, self._like, tasks, np.int32(0), np.zeros(2, np.float32))
+            return step.trace(replicas, self.like, tasks, np.int32(0), np.zeros(2, np.float32))
 
     def compile(
         self,
@@ -115,7 +118,7 @@ class Program:
 
         def begin() -> Result | None:
             self._examine, self._init = (each.result() for each in compiling)
-            memory.check_compiled([self._init, self._examine], self._like, self.mesh, self._sharers)
+            memory.check_compiled([self._init, self._examine], self.like, self.mesh, self._sharers)
             return None if meanwhile is None else meanwhile()
 
         pool = ThreadPoolExecutor(4)  # Much of XLA's work on one function uses one core.
@@ -133,7 +136,7 @@ class Program:
             raise
         finally:
             pool.shutdown(wait=False)
-        memory.check_compiled([self._step], self._like, self.mesh, self._sharers)
+        memory.check_compiled([self._step], self.like, self.mesh, self._sharers)
         return begun.result()
 
     def set_replicas(self, replicas: Replica) -> None:
@@ -144,7 +147,7 @@ class Program:
         return self._init(self._replica._replace(params=self._params), self._tasks)
 
     def step(self, state: PyTree, update: int, budget: Budget) -> tuple[PyTree, Outcome]:
-        """The old state is given up."""
+        """Makes one update. The old state is donated, and cannot be used again."""
         return self._step(
             self._replica, state, self._tasks, np.int32(update), np.array(budget, np.float32)
         )
@@ -161,7 +164,7 @@ class Program:
         in_turn: bool = False,
         **options: Any,
     ) -> Any:
-        """For a function of a replica, then perhaps its state, then what all replicas share."""
+        """Jits a function of a replica, then perhaps its state, then what all replicas share."""
         function = _over_replicas(function, num_own, in_turn)
         if self._by_replica:
             own, shared = PartitionSpec(_AXIS), PartitionSpec()
@@ -181,7 +184,7 @@ class Program:
 
 
 def _over_replicas(function: Callable, num_own: int, in_turn: bool) -> Callable:
-    """``vmap`` over the first arguments. A lone replica needs none, and is traced sooner."""
+    """Maps over the first arguments. A lone replica skips ``vmap``, and so is traced sooner."""
 
     @functools.wraps(function)
     def mapped(*given: PyTree) -> PyTree:
@@ -196,7 +199,7 @@ def _over_replicas(function: Callable, num_own: int, in_turn: bool) -> Callable:
 
 
 def _placed_like(tree: PyTree, shardings: PyTree) -> PyTree:
-    """Shapes with their shardings, of which one may stand for a whole branch."""
+    """Returns a tree's shapes with shardings, of which one may stand for a whole branch."""
     return jax.tree.map(
         lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
         tree,

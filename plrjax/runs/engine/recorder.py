@@ -17,7 +17,7 @@ from plrjax.saving.checkpoints import Checkpoint
 
 
 class Recorder:
-    """Only the first process writes. After a write has failed, nothing more is written.
+    """The writer of a run's files. Only the first process writes, and not after a failed write.
 
     A failure is kept until ``finish``, since the other processes must stop at the same update.
 
@@ -53,7 +53,7 @@ class Recorder:
                     tracker.log(rows[logs.METRICS])
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Returns at once. Call ``wait`` first, so that one copy of the state is held at most."""
+        """Saves in the background. Call ``wait`` first, so that one copy at most is held."""
         if processes.is_leader() and not self.has_failed:
             self._saving = self._thread.submit(self._save, checkpoint)
 

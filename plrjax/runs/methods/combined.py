@@ -8,63 +8,57 @@ from plrjax._core import checks
 from plrjax._core.errors import refusing
 from plrjax.curricula.combined import distinct
 from plrjax.runs import imports
-from plrjax.runs.methods.base import Method, Setup, option
+from plrjax.runs.methods.base import Setup, entry
+from plrjax.runs.methods.fields import Options, option
+
+_CURRICULA = "The parts, each named as for the option curriculum. They read their own sections."
+_SPACES = "A space for each part, as module:attribute, or - for the run's own space."
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _Parts:
-    curricula: tuple[str, ...] = option((), "its parts, named as curriculum is", names="curriculum")
-    spaces: tuple[str, ...] = option(
-        (), "a module:attribute for each part, or - for the run's own space", caseless=False
-    )
+class MixtureOptions(Options, section="mixture", of=[Mixture], without=["names"]):
+    """The options of ``plrjax.Mixture``."""
 
-    def built(self, setup: Setup, own_name: str) -> dict[str, Any]:
-        spaces = self.spaces or ("-",) * len(self.curricula)
-        if not self.curricula or {own_name, "stages"} & {*self.curricula}:
-            raise ValueError(
-                f"{own_name}.curricula must name curricula other than stages and itself"
-            )
-        if len(spaces) != len(self.curricula):
-            raise ValueError(f"{own_name}.spaces must have one for each curriculum, or be empty")
-        parts = []
-        for name, path in zip(self.curricula, spaces, strict=True):
-            own = setup
-            if path != "-":
-                own = dataclasses.replace(
-                    setup, space=(space := imports.space(path)), endless=space
-                )
-            parts.append(own.make("curriculum", name))
-        names = distinct([name.rpartition(":")[2] for name in self.curricula])
-        return {"curricula": parts, "names": names}
+    curricula: tuple[str, ...] = option((), _CURRICULA, names="curriculum")
+    spaces: tuple[str, ...] = option((), _SPACES, caseless=False)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class MixtureOptions(_Parts):
-    """The options of ``plrjax.Mixture``. Its parts read their own sections."""
+class StagesOptions(Options, section="stages", of=[Stages], without=["names"]):
+    """The options of ``plrjax.Stages``."""
 
-    weights: tuple[float, ...] = option((), "one for each part; none: equal")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class StagesOptions(_Parts):
-    """The options of ``plrjax.Stages``. Its parts read their own sections."""
-
+    curricula: tuple[str, ...] = option((), _CURRICULA, names="curriculum")
+    spaces: tuple[str, ...] = option((), _SPACES, caseless=False)
     until: tuple[str, ...] = option(
         (),
-        "what ends each stage but the last: steps=N, episodes=N, mean_return=X or success=X, "
-        "or the first of several, as in success=0.8,steps=1e6",
+        "What ends each stage but the last: steps=N, episodes=N, mean_return=X or success=X, or "
+        "the first of several, as in success=0.8,steps=1e6.",
     )
-    window: int = option(100, "episodes that a recent return or success is the mean of")
+
+
+def _parts(setup: Setup, options: Options, section: str) -> dict[str, Any]:
+    """Builds the parts of a combination, and returns them with their names."""
+    spaces = options.spaces or ("-",) * len(options.curricula)
+    if not options.curricula or {section, "stages"} & {*options.curricula}:
+        raise ValueError(f"{section}.curricula must name curricula other than stages and itself")
+    if len(spaces) != len(options.curricula):
+        raise ValueError(f"{section}.spaces must have one for each curriculum, or be empty")
+    parts = []
+    for name, path in zip(options.curricula, spaces, strict=True):
+        own = setup
+        if path != "-":
+            own = dataclasses.replace(setup, space=(space := imports.space(path)), endless=space)
+        parts.append(own.make("curriculum", name))
+    names = distinct([name.rpartition(":")[2] for name in options.curricula])
+    return {"curricula": parts, "names": names}
 
 
 def _mixture(setup: Setup, options: MixtureOptions) -> Mixture:
-    parts = options.built(setup, "mixture")
+    parts = _parts(setup, options, "mixture")
     with refusing("mixture."):
         return Mixture(**parts, weights=options.weights or None)
 
 
 def _stages(setup: Setup, options: StagesOptions) -> Stages:
-    parts = options.built(setup, "stages")
+    parts = _parts(setup, options, "stages")
     with refusing("stages."):
         return Stages(**parts, until=list(map(_until, options.until)), window=options.window)
 
@@ -81,5 +75,5 @@ def _until(text: str) -> Until:
     return Until(**goals)
 
 
-MIXTURE = Method(_mixture, {"mixture": MixtureOptions})
-STAGES = Method(_stages, {"stages": StagesOptions})
+MIXTURE = entry(_mixture, MixtureOptions)
+STAGES = entry(_stages, StagesOptions)

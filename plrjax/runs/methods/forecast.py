@@ -1,48 +1,44 @@
-"""The entry of Forecast."""
+"""The entries of Forecast, over any space and over a list of tasks."""
 
-import dataclasses
+from functools import partial
+from typing import Any
 
-from plrjax import Forecast
+from plrjax import Forecast, TaskForecast
 from plrjax._core.config import part
 from plrjax._core.errors import refusing
 from plrjax.runs import imports
-from plrjax.runs.methods.base import Method, Setup, option
+from plrjax.runs.methods.base import Setup, entry, space_for
+from plrjax.runs.methods.fields import Options, option
 
-_OWN = {field.name: field.default for field in dataclasses.fields(Forecast)}
+_FEATURES = (
+    "What the model sees of a level: preset (the preset's features, if it has any), level (the "
+    "level's own numbers) or module:attribute."
+)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ForecastOptions:
+class ForecastOptions(Options, section="forecast", of=[Forecast]):
     """The options of ``plrjax.Forecast``."""
 
-    features: str = option(
-        "preset", "what the model sees: preset, level (its own numbers) or module:attribute"
-    )
-    outcome: str = option(_OWN["outcome"], "to predict: return, success or both (the smaller)")
-    hardness: float = option(_OWN["hardness"], "higher favours levels with lower outcomes")
-    sharpness: float = option(_OWN["sharpness"], "of the choice among candidates; 0: even")
-    uniform_prob: float = option(_OWN["uniform_prob"], "share of new levels drawn plainly")
-    num_candidates: int = option(_OWN["num_candidates"], "for each level drawn")
-    num_edits: int = option(_OWN["num_edits"], "most between a parent and its child; 0: none")
-    history_size: int = option(_OWN["history_size"], "latest draws that the model is fitted to")
-    hidden_sizes: tuple[int, ...] = option(_OWN["hidden_sizes"], "layers of the model")
-    learning_rate: float = option(_OWN["learning_rate"], "of the model")
-    replay_prob: float = option(_OWN["replay_prob"], "share of draws that are replays")
-    capacity: int = option(_OWN["capacity"], "size of the buffer")
+    features: str = option("preset", _FEATURES)
 
 
-def _build(setup: Setup, options: ForecastOptions) -> Forecast:
-    named = {"preset": setup.features, "level": None}
-    if options.features not in named and ":" not in options.features:
+class TaskForecastOptions(Options, section="task_forecast", of=[TaskForecast]):
+    """The options of ``plrjax.TaskForecast``."""
+
+    features: str = option("preset", _FEATURES)
+
+
+def _build(cls: Any, section: str, setup: Setup, options: Options) -> Any:
+    name, named = options.features, {"preset": setup.features, "level": None}
+    if name not in named and ":" not in name:
         raise ValueError(
-            f"forecast.features must be preset, level or module:attribute, got {options.features!r}"
+            f"{section}.features must be preset, level or module:attribute, got {name!r}"
         )
-    features = named.get(options.features)
-    if options.features not in named:
-        features = imports.find("forecast.features", options.features)
-    with refusing("forecast."):
-        own = {"space": setup.space, "features": features, "return_range": setup.return_range}
-        return part(options, Forecast, **own)
+    features = named[name] if name in named else imports.find(f"{section}.features", name)
+    space = space_for(cls, setup)
+    with refusing(f"{section}."):
+        return part(options, cls, space=space, features=features, return_range=setup.return_range)
 
 
-METHOD = Method(_build, {"forecast": ForecastOptions})
+FORECAST = entry(partial(_build, Forecast, "forecast"), ForecastOptions)
+TASK_FORECAST = entry(partial(_build, TaskForecast, "task_forecast"), TaskForecastOptions)

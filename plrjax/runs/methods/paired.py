@@ -1,27 +1,25 @@
 """The entry of PAIRED, on mazes."""
 
-import dataclasses
 from typing import Any
 
+from plrjax import training
 from plrjax._core.errors import refusing
 from plrjax.agents import PPO, MazeTeacherNetwork
 from plrjax.envs.maze import MazeDesigner
-from plrjax.runs.methods.base import Method, Setup, option
-from plrjax.training import PAIRED
+from plrjax.runs.methods.base import Setup, entry
+from plrjax.runs.methods.fields import Options, option
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PAIREDOptions:
+class PAIREDOptions(Options, section="paired", of=[MazeTeacherNetwork]):
     """The options of ``plrjax.training.PAIRED`` and its teacher. Both students are ``agent``."""
 
-    num_episodes: int = option(4, "actors of each student that play the same maze")
-    learning_rate: float = option(0.04, "the teacher's, at the start; it falls linearly to 0")
-    entropy_coef: float = option(0.01, "weight of the teacher's entropy bonus")
-    hidden_size: int = option(8, "width of the teacher's network")
-    noise_size: int = option(8, "random numbers that the teacher is shown for each maze")
+    num_episodes: int = option(4, "The actors of each student that play the same maze.")
+    learning_rate: float = option(0.04, "The teacher's first learning rate, which falls to 0.")
+    entropy_coef: float = option(0.01, "The weight of the teacher's entropy bonus.")
+    noise_size: int = option(8, "The random numbers that the teacher is shown for each maze.")
 
 
-def _build(setup: Setup, options: PAIREDOptions) -> PAIRED:
+def _build(setup: Setup, options: PAIREDOptions) -> training.PAIRED:
     sizes: Any = [getattr(setup.endless, name, None) for name in ("height", "width", "num_walls")]
     if None in sizes:
         raise ValueError("paired builds mazes, so it needs a space like that of the preset maze")
@@ -38,7 +36,7 @@ def _build(setup: Setup, options: PAIREDOptions) -> PAIRED:
         )
         designer = MazeDesigner(*sizes, options.noise_size)  # type: ignore[call-arg]
         parts = setup.env, designer, student, teacher, setup.num_actors, setup.num_steps
-        return PAIRED(*parts, num_episodes=options.num_episodes, mesh=setup.mesh)
+        return training.PAIRED(*parts, num_episodes=options.num_episodes, mesh=setup.mesh)
 
 
-METHOD = Method(_build, {"paired": PAIREDOptions})
+PAIRED = entry(_build, PAIREDOptions)

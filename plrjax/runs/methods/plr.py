@@ -3,78 +3,70 @@
 import dataclasses
 from functools import partial
 
-from plrjax import ACCEL, PLR, Finite, TaskPLR
+import plrjax
 from plrjax._core import checks
 from plrjax._core.config import part
 from plrjax._core.errors import refusing
 from plrjax.curricula.levels.edits import check_can_mutate
-from plrjax.runs.methods.base import Method, Setup, option
+from plrjax.runs.methods.base import Setup, entry
+from plrjax.runs.methods.fields import Options, option
+
+_OF_PLR = {field.name for field in dataclasses.fields(plrjax.PLR)} - {"robust"}
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PLROptions:
+class PLROptions(
+    Options,
+    section="plr",
+    of={plrjax.PLR: "endless levels", plrjax.TaskPLR: "fixed tasks"},
+    without=["robust"],
+):
     """The options of ``plrjax.PLR``, or with ``num_tasks`` of ``plrjax.TaskPLR``."""
 
-    score: str = option(
+    score = option(
         "value_l1",
-        "how a level is scored, e.g. max_mc, learnability, mna or module:attribute",
+        "How a level is scored, such as max_mc, learnability, mna or module:attribute.",
         names="score",
     )
-    score_transform: str = option("rank", "rank, power, softmax, topk, max, eps_greedy or constant")
-    top_k: int = option(4, "highest scores that the topk transform keeps")
-    temperature: float = option(1.0, "of the score transform; lower is greedier")
-    staleness_coef: float = option(0.3, "share of replays chosen by staleness")
-    learnability_decay: float = option(0.8, "what remains of a level's counts after each episode")
-    learnability_prior: float = option(0.0, "successes, and as many failures, given to each level")
-    capacity: int = option(4000, "endless levels: size of the buffer")
-    replay_prob: float = option(0.8, "endless levels: share of them that are replays")
-    min_fill: float | None = option(
-        None, "endless levels: share of capacity to offer before any replay; none: a few batches"
-    )
-    evict: str = option(
-        "lowest_score",
-        "endless levels: lowest_score, jaxued's lowest_weight, or lowest_weight_parallel",
-    )
-    rho: float | None = option(
-        None, "fixed tasks, plr: share to train on before any is replayed; none: a few batches"
-    )
+    learnability_decay = 0.8
     robust_rho: float | None = option(
-        None, "fixed tasks, robust-plr: share to scout before training; none: a few batches"
+        None,
+        "The share of fixed tasks that robust-plr scouts before it trains, in place of rho. By "
+        "default it scouts a few batches.",
+        field="rho",
     )
-    close_partials: bool = option(False, "fixed tasks: score open episodes after each update")
-    alpha: float = option(1.0, "fixed tasks: weight of a new episode's score against the old")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ACCELOptions:
-    """What ``plrjax.ACCEL`` has beyond ``PLROptions``."""
+class ACCELOptions(Options, section="accel", of=[plrjax.ACCEL], without=_OF_PLR):
+    """The options that ``plrjax.ACCEL`` has beyond ``PLROptions``."""
 
-    robust: bool = option(True, "scout new levels and children; false: train on them too")
-    edit_prob: float = option(0.5, "if not robust: share of children among the new levels")
-    num_edits: int = option(5, "edits between a parent and its child")
-    num_parents: int = option(0, "breed from this many of the best levels just replayed; 0: all")
+    num_parents: int = option(
+        0, "How many of the best levels just replayed get children. With 0, all of them do."
+    )
 
 
-def _plr(setup: Setup, options: PLROptions, robust: bool) -> PLR | TaskPLR:
+def _plr(setup: Setup, options: PLROptions, robust: bool) -> plrjax.Curriculum:
     shared = {"space": setup.space, "robust": robust, "score": setup.make("score", options.score)}
     shared["return_range"] = setup.return_range
     with refusing("plr."):
-        if not isinstance(setup.space, Finite):
-            return part(options, PLR, **shared)
-        if options.robust_rho is not None:
+        if not isinstance(setup.space, plrjax.Finite):
+            return part(options, plrjax.PLR, **shared)
+        if robust and options.robust_rho is not None:
             checks.fraction("robust_rho", options.robust_rho)
-        return part(options, TaskPLR, rho=options.robust_rho if robust else options.rho, **shared)
+        rho = options.robust_rho if robust else options.rho
+        return part(options, plrjax.TaskPLR, rho=rho, **shared)
 
 
-def _accel(setup: Setup, options: PLROptions, own: ACCELOptions) -> ACCEL:
-    score = setup.make("score", options.score)
+def _accel(setup: Setup, options: PLROptions, own: ACCELOptions) -> plrjax.ACCEL:
+    shared = {"score": setup.make("score", options.score), "return_range": setup.return_range}
     with refusing("plr."):
-        plr = part(options, PLR, space=setup.endless, score=score, return_range=setup.return_range)
+        plr = part(options, plrjax.PLR, space=setup.endless, **shared)
     check_can_mutate("accel", setup.endless)
     with refusing("accel."):
         checks.size("num_parents", own.num_parents, minimum=0)
-        return part(plr, ACCEL, **vars(own) | {"num_parents": own.num_parents or None})
+        inherited = {name: getattr(plr, name) for name in _OF_PLR}
+        return part(own, plrjax.ACCEL, **inherited, num_parents=own.num_parents or None)
 
 
-PLAIN, ROBUST = (Method(partial(_plr, robust=x), {"plr": PLROptions}) for x in (False, True))
-EDITING = Method(_accel, {"plr": PLROptions, "accel": ACCELOptions})
+PLR = entry(partial(_plr, robust=False), PLROptions)
+ROBUST_PLR = entry(partial(_plr, robust=True), PLROptions)
+ACCEL = entry(_accel, PLROptions, ACCELOptions)

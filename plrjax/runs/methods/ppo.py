@@ -1,62 +1,47 @@
 """The entry of PPO, plain or multi-task."""
 
-import dataclasses
 from typing import Any
 
-from plrjax import Finite
+from plrjax import Finite, agents
 from plrjax._core import checks
 from plrjax._core.config import part
 from plrjax._core.errors import refusing
-from plrjax.agents import PPO, ActorCritic, MultiTaskPPO, SplittingNetwork, TrunkNetwork
+from plrjax.agents import ActorCritic, MultiTaskPPO, SplittingNetwork, TrunkNetwork
 from plrjax.agents.cells import CELLS
 from plrjax.envs import Discrete
 from plrjax.runs import imports
-from plrjax.runs.methods.base import Method, Setup, option
+from plrjax.runs.methods.base import Setup, entry
+from plrjax.runs.methods.fields import Options, option
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PPOOptions:
+class PPOOptions(Options, section="ppo", of=[ActorCritic, agents.PPO]):
     """The options of ``plrjax.agents.PPO`` and its ``ActorCritic``."""
 
-    hidden_sizes: tuple[int, ...] = option(
-        (32, 32), "layers of the policy and of the value network"
-    )
-    cell: str = option("none", "recurrent cell: none, gru, lstm or module:attribute")
-    memory_size: int = option(64, "width of the recurrent cell")
-    continuous: str = option(
-        "gaussian", "policy for continuous actions: gaussian, squashed or beta"
-    )
-    learning_rate: float = option(3e-3, "Adam's rate at the start; it falls linearly to 0")
-    gamma: float = option(0.99, "discount")
-    gae_lambda: float = option(0.95, "lambda of the advantage estimate")
-    clip: float = option(0.2, "how far a probability ratio may move from 1")
-    entropy_coef: float = option(0.01, "weight of the entropy bonus")
-    value_coef: float = option(0.5, "weight of the value loss")
-    max_grad_norm: float = option(0.5, "gradients are clipped to this global norm")
-    num_epochs: int = option(2, "passes over each rollout")
-    num_minibatches: int = option(4, "gradient steps a pass")
-    normalize_observations: bool = option(False, "by their running mean and variance")
-    scale_rewards: bool = option(False, "learn values in units of the typical discounted return")
-    mask_actions: bool = option(False, "obey an observation's action_mask")
-    beta_action: str = option("mode", "greedy action of a beta policy: mode or mean")
+    hidden_sizes = (32, 32)
+    cell: str = option("none", "The recurrent cell: none, gru, lstm or module:attribute.")
+    learning_rate = 3e-3
+    num_epochs = 2
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class MultiTaskOptions:
+class MultiTaskOptions(Options, section="multi_task"):
     """The options of ``plrjax.agents.MultiTaskPPO`` and its network, beyond ``PPOOptions``."""
 
-    sharing: str = option("none", "trunk, splitting or shared (never split); none: plain PPO")
+    sharing: str = option(
+        "none",
+        "How tasks share the network: trunk, splitting, or shared, which never splits. With none, "
+        "the agent is plain PPO.",
+    )
     head_layers: int = option(
-        0, "trunk: how many of ppo.hidden_sizes, from the last, are in the heads"
+        0, "For a trunk, how many of ppo.hidden_sizes, from the last, are in each task's head."
     )
-    task_input: bool = option(False, "trunk: the shared layers also see the task")
-    max_copies: int = option(4, "splitting: copies that a layer has room for")
+    task_input: bool = option(False, "For a trunk, whether the shared layers also see the task.")
+    max_copies: int = option(4, "For splitting, the copies that each layer has room for.")
     split_threshold: float = option(
-        5.0, "splitting: split where gradients differ by this many times their noise"
+        5.0, "A layer splits where the tasks' gradients differ by this many times their noise."
     )
 
 
-def _build(setup: Setup, options: PPOOptions, multi_task: MultiTaskOptions) -> PPO:
+def _build(setup: Setup, options: PPOOptions, multi_task: MultiTaskOptions) -> agents.PPO:
     sharing = multi_task.sharing
     checks.one_of("multi_task.sharing", sharing, ("none", "shared", "trunk", "splitting"))
     if setup.network is not None and not hasattr(setup.network, "initial_memory"):
@@ -70,23 +55,29 @@ def _build(setup: Setup, options: PPOOptions, multi_task: MultiTaskOptions) -> P
             f"multi_task.sharing {sharing} needs a Finite space of tasks, as in the preset "
             "multi-task, discrete actions, and no ppo.cell or network of yours; or set it to none"
         )
+    if setup.builder.config.encoder:
+        raise ValueError("encoder has no effect on a multi-task network")
     ppo = _ppo(setup, options)
     with refusing("multi_task."):
-        checks.size("head_layers", multi_task.head_layers, minimum=0, maximum=len(sizes))
-        checks.size("max_copies", multi_task.max_copies)
-        shape, cut = (len(tasks), actions.n + 1), len(sizes) - multi_task.head_layers
-        networks = {
-            "shared": SplittingNetwork(*shape, sizes, max_copies=1),
-            "trunk": TrunkNetwork(*shape, sizes[:cut], sizes[cut:], multi_task.task_input),
-            "splitting": SplittingNetwork(*shape, sizes, multi_task.max_copies),
-        }
-        # Left at 0 where it does nothing, so that it is not swept for nothing.
-        threshold = multi_task.split_threshold if sharing == "splitting" else 0.0
-        return part(ppo, MultiTaskPPO, network=networks[sharing], split_threshold=threshold)
+        network: Any
+        shape, threshold = (len(tasks), actions.n + 1), 0.0
+        if sharing == "trunk":
+            checks.size("head_layers", multi_task.head_layers, minimum=0, maximum=len(sizes))
+            cut = len(sizes) - multi_task.head_layers
+            network = TrunkNetwork(*shape, sizes[:cut], sizes[cut:], multi_task.task_input)
+        elif sharing == "splitting":
+            checks.size("max_copies", multi_task.max_copies)
+            network = SplittingNetwork(*shape, sizes, multi_task.max_copies)
+            threshold = multi_task.split_threshold
+        else:
+            network = SplittingNetwork(*shape, sizes, max_copies=1)
+        return part(ppo, MultiTaskPPO, network=network, split_threshold=threshold)
 
 
 @refusing("ppo.")
-def _ppo(setup: Setup, options: PPOOptions) -> PPO:
+def _ppo(setup: Setup, options: PPOOptions) -> agents.PPO:
+    if setup.network is not None:
+        return part(options, agents.PPO, network=setup.network)
     cell: Any = None if options.cell == "none" else options.cell
     if ":" in options.cell:
         cell = imports.module("cell", options.cell, "the memory's size", options.memory_size)
@@ -94,7 +85,7 @@ def _ppo(setup: Setup, options: PPOOptions) -> PPO:
         checks.one_of("cell", options.cell, ("none", *CELLS))
     shape = options.hidden_sizes, cell, options.memory_size
     network = ActorCritic(setup.env.action_space, *shape, setup.encoder, options.continuous)
-    return part(options, PPO, network=setup.network or network)
+    return part(options, agents.PPO, network=network)
 
 
-METHOD = Method(_build, {"ppo": PPOOptions, "multi_task": MultiTaskOptions})
+PPO = entry(_build, PPOOptions, MultiTaskOptions)

@@ -1,45 +1,28 @@
 """The entries of the scores that have options."""
 
-import dataclasses
-
 from plrjax import MNA, Regret, Spread
-from plrjax._core.errors import refusing
 from plrjax.runs import imports
-from plrjax.runs.methods.base import Method, Setup, option
+from plrjax.runs.methods.base import Setup, entry, of_class
+from plrjax.runs.methods.fields import Options, option
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class MNAOptions:
+class MNAOptions(Options, section="mna", of=[MNA]):
     """The options of ``plrjax.MNA``."""
 
-    gamma: float = option(0.99, "discount; give it the agent's")
-    gae_lambda: float = option(0.95, "how far ahead of each step a shortfall is sought")
+
+class SpreadOptions(Options, section="spread", of=[Spread]):
+    """The options of ``plrjax.Spread``."""
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class RegretOptions:
+class RegretOptions(Options, section="regret"):
     """The options of ``plrjax.Regret``."""
 
     solver: str = option(
-        "", "module:attribute from a level to its best return; none: the maze's own", caseless=False
+        "",
+        "A function from a level to its best return, as module:attribute. By default it is the "
+        "environment's best_return, which the maze has.",
+        caseless=False,
     )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SpreadOptions:
-    """The options of ``plrjax.Spread``."""
-
-    decay: float = option(0.9, "what remains of a level's earlier episodes after each new one")
-
-
-@refusing("mna.")
-def _mna(setup: Setup, options: MNAOptions) -> MNA:
-    return MNA(**vars(options))
-
-
-@refusing("spread.")
-def _spread(setup: Setup, options: SpreadOptions) -> Spread:
-    return Spread(**vars(options))
 
 
 def _regret(setup: Setup, options: RegretOptions) -> Regret:
@@ -51,7 +34,7 @@ def _regret(setup: Setup, options: RegretOptions) -> Regret:
 
 
 SCORES = {
-    "mna": Method(_mna, {"mna": MNAOptions}),
-    "regret": Method(_regret, {"regret": RegretOptions}),
-    "spread": Method(_spread, {"spread": SpreadOptions}),
+    "mna": of_class(MNA, MNAOptions),
+    "regret": entry(_regret, RegretOptions),
+    "spread": of_class(Spread, SpreadOptions),
 }

@@ -1,32 +1,29 @@
 """The entry of SFL."""
 
-import dataclasses
-
-from plrjax import SFL
+import plrjax
 from plrjax._core import checks
+from plrjax._core.config import part
 from plrjax._core.errors import refusing
-from plrjax.runs.methods.base import Method, Setup, option
+from plrjax.runs.methods.base import Setup, entry
+from plrjax.runs.methods.fields import Options
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SFLOptions:
-    """The options of ``plrjax.SFL``."""
+class SFLOptions(Options, section="sfl", of=[plrjax.SFL]):
+    """The options of ``plrjax.SFL``. The defaults suit a run far shorter than its paper's."""
 
-    num_candidates: int = option(256, "levels that a search plays")
-    capacity: int = option(32, "levels that a search keeps")
-    search_every: int = option(25, "updates between searches")
-    search_steps: int = option(800, "steps on each candidate; enough for several episodes")
-    replay_prob: float = option(0.5, "share of the actors that play kept levels")
-    num_scouts: int = option(256, "candidates played at once")
+    num_candidates = 256
+    capacity = 32
+    search_every = 25
+    search_steps: int = 800
+    num_scouts: int = 256
 
 
 @refusing("sfl.")
-def _build(setup: Setup, options: SFLOptions) -> SFL:
+def _build(setup: Setup, options: SFLOptions) -> plrjax.SFL:
+    sfl = part(options, plrjax.SFL, space=setup.space, return_range=setup.return_range)
     num_scouts = min(options.num_scouts, options.num_candidates)
-    sfl = SFL(setup.space, **vars(options), return_range=setup.return_range)
-    sfl = sfl.replace(num_scouts=num_scouts)
     checks.size("search_steps times sfl.num_scouts", options.search_steps * num_scouts)
-    return sfl
+    return sfl.replace(num_scouts=num_scouts)
 
 
-METHOD = Method(_build, {"sfl": SFLOptions})
+SFL = entry(_build, SFLOptions)

@@ -13,13 +13,13 @@ from plrjax.runs.options.config import RunConfig
 
 
 class Budget(NamedTuple):
-    """Each is 0 if it sets no limit."""
+    """The updates and the environment steps at which a run ends. 0 sets no limit."""
 
     updates: int
     env_steps: int
 
     def is_spent(self, update: int, env_steps: Callable[[], list[int]]) -> bool:
-        """By every replica. ``env_steps`` waits for the device, so it is seldom called."""
+        """Returns whether all replicas are done. ``env_steps`` is slow, and is seldom called."""
         if 0 < self.updates <= update:
             return True
         return self.env_steps > 0 and min(env_steps()) >= self.env_steps
@@ -38,18 +38,18 @@ def check(config: RunConfig) -> None:
 
 
 def at(config: RunConfig, update: int) -> Budget:
-    """The budget that an update is made under."""
+    """Returns the budget that an update is made under."""
     earlier = (Budget(*budget) for last, *budget in config.earlier_budgets if update <= last)
     return next(earlier, Budget(config.updates, config.env_steps))
 
 
 def is_final(config: RunConfig, update: int) -> bool:
-    """Whether no other budget follows that of this update."""
+    """Returns whether this update's budget is the run's last."""
     return all(update > last for last, *_ in config.earlier_budgets)
 
 
 def continued(config: RunConfig, stored: RunConfig, update: int, used: Budget) -> RunConfig:
-    """``config`` with the history of a run that has made ``update`` under the budget ``used``."""
+    """Gives a config the earlier budgets of a stored run, which made ``update`` under ``used``."""
     history = stored.earlier_budgets
     if (config.updates, config.env_steps) != (stored.updates, stored.env_steps):
         history = tuple(entry for entry in history if entry[0] < update)

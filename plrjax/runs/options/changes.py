@@ -9,7 +9,10 @@ import jax
 
 from plrjax._core.errors import blaming, refusing
 from plrjax.runs.methods import entries
+from plrjax.runs.methods.base import Method
+from plrjax.runs.methods.fields import Options
 from plrjax.runs.options import dotted
+from plrjax.runs.options.dotted import Option
 
 Config: TypeAlias = Any  # A RunConfig, whose own `replace` calls `changed`.
 
@@ -28,109 +31,132 @@ def changed(
     imports: bool = True,
     later: Mapping[str, Any] | None = None,
 ) -> Config:
-    """What ``replace`` does, for names that need not be identifiers.
+    """Returns a config with changes, as ``replace`` does, for names that need not be identifiers.
 
     Args:
+        merge_tables: Whether a table among the changes adds to the old one, or replaces it.
         imports: If false, the sections of a user's methods stay as plain tables.
         later: Changes that are to follow. The methods that they name count as in use.
     """
-    config = with_sections(config, entries.SECTIONS)
-    loose = _assigned(config, changes, merge_tables, strict=False)  # It says which are in use.
-    if not imports:
-        return loose
-    used = sections_in_use(loose)
-    if later:
-        used |= sections_in_use(_assigned(loose, later, merge_tables=True, strict=False))
-    config = _assigned(with_sections(config, used), changes, merge_tables, strict=True)
-    kept = {
-        name: section
-        for name, section in config.sections.items()
-        if name in used or (name in entries.SECTIONS and section != type(section)())
-    }
-    gone = tuple(f"{name}." for name in config.sections.keys() - kept - entries.SECTIONS.keys())
-    sweep = {name: x for name, x in config.sweep.items() if not name.startswith(gone)}
-    return dataclasses.replace(config, sections=kept, sweep=sweep)
-
-
-def sections_in_use(config: Config) -> dict[str, type]:
-    """Those of the run's methods, and of the methods that their options name. This imports them."""
-    known, used = dotted.options(with_sections(config, entries.SECTIONS)), dict[str, type]()
-    names = ["curriculum", "agent"]
-    for name in names:  # It grows with the options of each section that is found.
-        kind = known[name].metadata.get("names", "")
-        words = jax.tree.leaves(config.sweep.get(name, known[name].value)) if kind else []
-        # An unknown name is refused when the method is built.
-        for word in (x for x in words if ":" in x or x in entries.TABLES[kind]):
-            for section, cls in entries.find(kind, word).options.items():
-                if (entries.SECTIONS | used).get(section, cls) is not cls:
-                    raise ValueError(f"{kind} {word}: another method has a section {section!r}")
-                names += [x for x in known if x.startswith(f"{section}.") and x not in names]
-                used[section] = cls
-    return used
-
-
-def with_sections(config: Config, kinds: Mapping[str, type]) -> Config:
-    """With the defaults of any of these sections that it lacks."""
-    new = {}
-    for name, cls in kinds.items():
-        if not isinstance(getattr(config, name, None), cls):
-            with blaming("the section", repr(name)):
-                words = [name, *(field.name for field in dataclasses.fields(cls))]
-                if hasattr(type(config)(preset=""), name) or not all(map(_is_plain, words)):
-                    raise ValueError("it needs a name of its own, and all names in lower case")
-                new[name] = cls()
-                dotted.options(new[name])  # Its annotations must be readable.
-    return dataclasses.replace(config, sections=config.sections | new)
-
-
-def _assigned(config: Config, changes: Mapping, merge_tables: bool, strict: bool) -> Config:
-    known = dotted.options(config)
-    given = dotted.flatten(changes, known, strict)
-    implied: dict[str, Any] = {"sweep": {k: v for k, v in config.sweep.items() if k not in given}}
-    for name in given.keys() & known.keys():
-        given[name] = _converted(name, given[name], known[name])
+    given, known = dotted.flatten(changes, config), dotted.options(config)
     if "sweep" in given:
-        given["sweep"] = _swept(given["sweep"], known, strict)
+        with refusing("sweep: "):
+            swept = dotted.convert("sweep", given["sweep"], dict[str, Any])
+            given["sweep"] = dotted.flatten(swept, config)
+    if imports:
+        methods = _named_methods(config, known, given)
+        if later:
+            methods |= _named_methods(config, known, given | dotted.flatten(later, config))
+        config = _with_sections(config, _own_sections(methods))
+        known = dotted.options(config)
+    else:
+        unknown = (x for x in (*given, *given.get("sweep", ())) if x not in known and "." in x)
+        known |= dict.fromkeys(unknown, Option(None, Any, {}))
+    return dotted.assign(config, _checked(config, known, given, merge_tables))
+
+
+def _named_methods(
+    config: Config, known: dict[str, Option], given: dict[str, Any]
+) -> dict[str, Method]:
+    """Returns the methods that a config names once it has these changes. This imports them."""
+
+    def words(name: str) -> list[str]:
+        if name in given.get("sweep", ()):
+            return jax.tree.leaves(_swept(name, given["sweep"][name], known[name]))
+        if name in given:
+            return jax.tree.leaves(_converted(name, given[name], known[name]))
+        is_swept = name in config.sweep and given.get("sweep") != {}
+        return jax.tree.leaves(config.sweep[name] if is_swept else known[name].value)
+
+    naming = [name for name, option in known.items() if "names" in option.metadata]
+    methods, names = {}, [name for name in naming if "." not in name]
+    for name in names:  # It grows with the options of each method that is found.
+        kind = known[name].metadata["names"]
+        # An unknown name is refused when the method is built.
+        for word in (x for x in words(name) if ":" in x or x in entries.TABLES[kind]):
+            methods[f"{kind} {word}"] = method = entries.find(config, kind, word)
+            names += [x for x in naming if x.partition(".")[0] in method.options and x not in names]
+    return methods
+
+
+def _own_sections(methods: Mapping[str, Method]) -> dict[str, type]:
+    """Returns the sections of these methods that are not plrjax's, by their names."""
+    found, namesakes = dict(entries.SECTIONS), set()
+    for name, method in methods.items():
+        for section, cls in method.options.items():
+            if (other := found.setdefault(section, cls)) is cls:
+                continue
+            if section in entries.SECTIONS or not issubclass(other, Options):
+                raise ValueError(f"{name}: another method has a section {section!r}")
+            namesakes.add(section)  # Two classes of one name each keep their own defaults.
+    return {k: x for k, x in found.items() if k not in entries.SECTIONS and k not in namesakes}
+
+
+def _with_sections(config: Config, own: Mapping[str, type]) -> Config:
+    """Returns a config that has plrjax's sections and these of the user's, and no others."""
+    blank = type(config)(preset="")
+    sections = dict(blank.sections)
+    for name, cls in own.items():
+        with blaming("the section", repr(name)):
+            words = [name, *(field.name for field in dataclasses.fields(cls))]
+            if hasattr(blank, name) or not all(x.isidentifier() and x.islower() for x in words):
+                raise ValueError("it needs a name of its own, and all names in lower case")
+            sections[name] = cls()
+            dotted.kinds(cls)  # Its annotations must be readable.
+    sections |= {k: x for k, x in config.sections.items() if type(x) is type(sections.get(k))}
+    gone = tuple(f"{name}." for name in config.sections.keys() - sections.keys())
+    sweep = {name: x for name, x in config.sweep.items() if not name.startswith(gone)}
+    return dataclasses.replace(config, sections=sections, sweep=sweep)
+
+
+def _checked(
+    config: Config, known: dict[str, Option], given: dict[str, Any], merge_tables: bool
+) -> dict[str, Any]:
+    """Returns the changes in their options' types, with the further changes that they imply."""
+    sweep = given.pop("sweep", None)
+    given = {name: _converted(name, x, _option(name, x, known)) for name, x in given.items()}
+    if sweep is not None:
+        with refusing("sweep: "):
+            options = {name: _option(name, x, known) for name, x in sweep.items()}
+        given["sweep"] = {name: _swept(name, x, options[name]) for name, x in sweep.items()}
+
+    implied: dict[str, Any] = {"sweep": {k: v for k, v in config.sweep.items() if k not in given}}
     if given.get("updates") or given.get("env_steps"):
         implied |= {"updates": 0, "env_steps": 0, "earlier_budgets": ()}
-    if given.get("space", config.space) != config.space:
-        implied["adr.start"] = {}  # Its names were the old space's.
-    elif given.get("box"):
-        names = config.box | given["box"]
-        implied["adr.start"] = {k: x for k, x in config.adr.start.items() if k in names}
+    is_new_space = given.get("space", config.space) != config.space
+    if is_new_space or given.get("box"):  # A table by dimension keeps those that still exist.
+        kept = {} if is_new_space else config.box | given["box"]
+        for name, (table, _, metadata) in known.items():
+            if metadata.get("by_dimension"):
+                implied[name] = {k: x for k, x in table.items() if k in kept}
     for name, value in given.items():
-        if isinstance(value, dict) and value and merge_tables and name in known:
+        if isinstance(value, dict) and value and merge_tables:
             given[name] = implied.get(name, known[name].value) | value
-    # An unknown option may be one of a method that has not been imported, if its section is too.
-    own = {name.partition(".")[0] for name in (*known, *dir(type(config)), dotted.SECTIONS)}
-    foreign = [k for k in given if k.count(".") == 1 and k.partition(".")[0] not in own]
-    kept = {name: x for name, x in given.items() if name in known or name in foreign}
-    return dotted.assign(config, implied | kept)
+    return implied | given
 
 
-def _converted(name: str, value: Any, option: dotted.Option) -> Any:
+def _option(name: str, value: Any, known: dict[str, Option]) -> Option:
+    """Returns the option of a name, or raises with the likeliest meaning of that name."""
+    if name in known:
+        return known[name]
+    sections = sorted({x.partition(".")[0] for x in known if "." in x})
+    if name in sections:
+        raise TypeError(f"{name} is a section, and takes a table of options; got {value!r}")
+    hint = dotted.nearest(name, [*known, *sections])
+    raise ValueError(f"unknown option {name!r}; did you mean {hint!r}?")
+
+
+def _converted(name: str, value: Any, option: Option) -> Any:
     def lower(x: Any) -> Any:
         return x.lower() if isinstance(x, str) and ":" not in x else x
 
-    if name == "sweep":  # Each of its lists has the type of another option.
-        return dotted.convert(name, value, dict[str, Any])
     value = dotted.convert(name, value, option.kind)
     is_caseless = option.metadata.get("caseless") and not isinstance(value, dict)
     return jax.tree.map(lower, value) if is_caseless or name == "preset" else value
 
 
-def _swept(sweep: Mapping, known: dict[str, dotted.Option], strict: bool) -> dict[str, Any]:
-    with refusing("sweep: "):
-        flat = dotted.flatten(sweep, known, strict)
-    for name, values in flat.items():
-        if name in ("preset", "sweep", *BUDGETS, *HOUSEKEEPING):
-            raise TypeError(f"sweep: {name} cannot be swept; give each value a run of its own")
-        option = known.get(name, dotted.Option(None, Any, {}))
-        flat[name] = _converted(
-            f"sweep.{name}", values, option._replace(kind=GenericAlias(tuple, (option.kind, ...)))
-        )
-    return flat
-
-
-def _is_plain(name: str) -> bool:
-    return name.isidentifier() and name == name.lower()
+def _swept(name: str, values: Any, option: Option) -> tuple[Any, ...]:
+    if name in ("preset", "sweep", *BUDGETS, *HOUSEKEEPING):
+        raise TypeError(f"sweep: {name} cannot be swept; give each value a run of its own")
+    kind = GenericAlias(tuple, (option.kind, ...))
+    return _converted(f"sweep.{name}", values, option._replace(kind=kind))

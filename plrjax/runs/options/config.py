@@ -1,35 +1,33 @@
 """Every option of a run. The command line's flags and ``config.toml`` are made from these."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 from plrjax.runs.methods import entries
-from plrjax.runs.methods.base import option
-from plrjax.runs.methods.dqn import DQNOptions, ReplayOptions
-from plrjax.runs.methods.plr import ACCELOptions, PLROptions
-from plrjax.runs.methods.ppo import MultiTaskOptions, PPOOptions
-from plrjax.runs.methods.sfl import SFLOptions
-from plrjax.runs.methods.teachers import ADROptions, ALPGMMOptions
-from plrjax.runs.options import dotted
+from plrjax.runs.methods.fields import Options, option
 from plrjax.runs.options.changes import changed
 from plrjax.runs.suites import SUITES
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class MazeOptions:
+class MazeOptions(Options, section="maze"):
     """The options of ``Maze``, ``RandomMazes`` and ``MazeEncoder``, for the maze presets."""
 
-    size: int = option(13, "side of a training maze")
-    num_walls: int = option(60, "wall positions drawn for a training maze, with replacement")
-    max_steps: int = option(250, "time limit of an episode")
-    encoder: str = option("dense", "the network's first layer: dense (64) or conv (3x3, 16)")
+    size: int = option(13, "The side of a training maze, in cells.")
+    num_walls: int = option(60, "The wall positions drawn for a training maze, with replacement.")
+    max_steps: int = option(250, "The time limit of an episode.")
+    encoder: str = option("dense", "The network's first layer: dense (64) or conv (3x3, 16).")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class BitOptions:
+class BitOptions(Options, section="bits"):
     """The options of ``BitFlipping`` and ``RandomBits``, for bit-flipping and hindsight."""
 
-    num_bits: int = option(12, "bits in a level, and the time limit of an episode")
+    num_bits: int = option(12, "The bits in a level, which is also the time limit of an episode.")
+
+
+PROBLEM_SECTIONS = {"maze": MazeOptions, "bits": BitOptions}
+_DEFAULT_SECTIONS = {name: cls() for name, cls in (entries.SECTIONS | PROBLEM_SECTIONS).items()}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,100 +38,124 @@ class RunConfig:
     the classes that they configure.
 
     Attributes:
-        sections: Those of the methods in use that have no field here, such as ``mixture`` or a
-            method of your own. They are read and replaced as the others are: ``config.mixture``.
+        preset: The name of the problem to train on.
+        earlier_budgets: For a run that was extended, each [last update, updates, env_steps] that
+            held before.
+        sections: The options of each method, by its section's name. A section is also an attribute
+            and a keyword of the constructor, such as ``config.ppo`` and ``ppo=PPOOptions()``.
     """
 
     preset: str
     env: str = option(
         "",
-        f"a gymnax name; SUITE:NAME for {', '.join(SUITES)}; or yours, as module:attribute",
+        f"The environment: a gymnax name, SUITE:NAME for {', '.join(SUITES)}, or yours as "
+        "module:attribute.",
         caseless=False,
     )
-    max_steps: int = option(0, "playground, brax: the time limit of an episode; 0: the suite's")
+    max_steps: int = option(0, "The time limit in playground and brax. With 0, it is the suite's.")
     space: str = option(
         "",
-        "your space of levels, as module:attribute; none: the preset's, or seeds",
+        "Your space of levels, as module:attribute. By default it is the preset's, or seeds.",
         caseless=False,
     )
     box: dict[str, tuple[float, ...]] = option(
-        {}, "a Box of levels in place of that, as in gravity=5,20 pole_1.mass_scale=0.5,2"
+        {}, "A Box of levels, in place of space, as in gravity=5,20 pole_1.mass_scale=0.5,2."
     )
-    network: str = option("", "your network, as module:attribute", caseless=False)
+    network: str = option("", "Your network, as module:attribute.", caseless=False)
     encoder: str = option(
-        "", "its first layers: flat, conv (for images too) or module:attribute; none: the preset's"
+        "", "The network's first layers, if not the preset's: flat, conv or module:attribute."
     )
     level_measures: str = option(
-        "", "module:attribute, from a level to named numbers for the report", caseless=False
+        "", "A function from a level to named numbers, as module:attribute.", caseless=False
     )
     return_range: tuple[float, ...] = option(
-        (),
-        "a useless and a perfect agent's returns; none: the preset's or the env's, if known",
+        (), "A useless and a perfect agent's returns, if not the preset's or the environment's."
     )
     curriculum: str = option(
-        "robust-plr", f"{', '.join(entries.CURRICULA)}, or module:attribute", names="curriculum"
+        "robust-plr",
+        f"The curriculum: {', '.join(entries.CURRICULA)}, or module:attribute.",
+        names="curriculum",
     )
-    agent: str = option("ppo", f"{', '.join(entries.AGENTS)}, or module:attribute", names="agent")
-    init_from: str = option("", "a run folder whose trained agents to start from", caseless=False)
-    seeds: int = option(4, "agents to train side by side, under one vmap")
-    first_seed: int = option(0, "the seeds count up from this one")
+    agent: str = option(
+        "ppo", f"The agent: {', '.join(entries.AGENTS)}, or module:attribute.", names="agent"
+    )
+    init_from: str = option("", "A run folder whose trained agents to start from.", caseless=False)
+    seeds: int = option(4, "How many agents to train side by side, under one vmap.")
+    first_seed: int = option(0, "The seeds count up from this one.")
     sweep: dict[str, tuple[Any, ...]] = option(
-        {},
-        "values of options to combine, as in ppo.gamma=0.9,0.99 curriculum=uniform,plr",
+        {}, "Values of options to combine, as in ppo.gamma=0.9,0.99 curriculum=uniform,plr."
     )
-    updates: int = option(100, "budget in rollouts to learn from; 0: none")
-    env_steps: int = option(0, "budget in environment steps, scouted ones included; 0: none")
-    earlier_budgets: tuple[tuple[int, ...], ...] = ()  # See `budgets.at`.
-    num_actors: int = option(32, "environments that each agent plays at once")
-    num_steps: int = option(128, "steps of each actor in a rollout")
-    pool_size: int = option(0, "draws an update, shared out at episodes' ends; 0: one an actor")
-    num_tasks: int = option(1024, "fixed training levels; 0, accel and teachers: endless")
-    level_seed: int = option(0, "of the held-out levels and any fixed ones; tune on another")
-    eval_levels: int = option(256, "held-out levels")
-    eval_episodes: int = option(2, "episodes on each held-out level")
-    eval_max_steps: int = option(0, "steps at most in one of them; 0: the time limit")
-    eval_every: int = option(10, "updates between evaluations")
+    updates: int = option(100, "The budget in rollouts to learn from. 0 sets no limit.")
+    env_steps: int = option(0, "The budget in steps, scouted ones included. 0 sets no limit.")
+    earlier_budgets: tuple[tuple[int, ...], ...] = ()
+    num_actors: int = option(32, "The environments that each agent plays at once.")
+    num_steps: int = option(128, "The steps of each actor in a rollout.")
+    pool_size: int = option(
+        0,
+        "How many levels to draw for each update, of which an actor takes one whenever its episode "
+        "ends. With 0, each actor keeps one level for the whole rollout.",
+    )
+    num_tasks: int = option(
+        1024, "How many fixed levels to train on. With 0, and for accel and teachers, all are new."
+    )
+    level_seed: int = option(0, "The seed of the held-out and the fixed levels. Tune on another.")
+    eval_levels: int = option(256, "How many held-out levels to evaluate on.")
+    eval_episodes: int = option(2, "How many episodes to play on each held-out level.")
+    eval_max_steps: int = option(0, "The most steps of a held-out episode. 0 is the time limit.")
+    eval_every: int = option(10, "The updates between evaluations.")
     measure: str = option(
         "auto",
-        "to judge by: success, return, worst_decile_success or worst_decile_return; "
-        "auto: success if the environment flags it, else return",
+        "What to judge the run by: success, return, worst_decile_success or worst_decile_return. "
+        "auto is success if the environment flags it, and otherwise return.",
     )
-    success_at: str = option("last", "the step of an episode whose success counts: last or any")
-    checkpoint_seconds: float = option(60.0, "time between checkpoints; 0: not by time")
-    checkpoint_every: int = option(0, "updates between checkpoints; 0: not by updates")
-    devices: int = option(1, "devices to train on; 0: all")
-    shard: str = option("seeds", "what the devices share out: seeds, or each agent's actors")
-    tensorboard: bool = option(False, "also log for TensorBoard, in the run folder")
-    wandb: str = option("off", "also log for Weights & Biases: off, offline or online")
-    wandb_project: str = option("plrjax", "the project to log to there", caseless=False)
-    ppo: PPOOptions = PPOOptions()
-    dqn: DQNOptions = DQNOptions()
-    replay: ReplayOptions = ReplayOptions()
-    plr: PLROptions = PLROptions()
-    accel: ACCELOptions = ACCELOptions()
-    sfl: SFLOptions = SFLOptions()
-    alp_gmm: ALPGMMOptions = ALPGMMOptions()
-    adr: ADROptions = ADROptions()
-    maze: MazeOptions = MazeOptions()
-    bits: BitOptions = BitOptions()
-    multi_task: MultiTaskOptions = MultiTaskOptions()
+    success_at: str = option("last", "The step of an episode whose success counts: last or any.")
+    checkpoint_seconds: float = option(60.0, "The time between checkpoints. 0 turns these off.")
+    checkpoint_every: int = option(0, "The updates between checkpoints. 0 turns these off.")
+    devices: int = option(1, "How many devices to train on. 0 takes all of them.")
+    shard: str = option("seeds", "What the devices share out: seeds, or each agent's actors.")
+    tensorboard: bool = option(False, "Whether to also log for TensorBoard, in the run folder.")
+    wandb: str = option("off", "Whether to also log for Weights & Biases: off, offline or online.")
+    wandb_project: str = option("plrjax", "The Weights & Biases project.", caseless=False)
     sections: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
     def __getattr__(self, name: str) -> Any:
-        found: dict[str, Any] = {dotted.SECTIONS: {}, "box": {}}  # Old pickles lack these.
-        found |= vars(self).get(dotted.SECTIONS, {})
-        if name not in found:
+        if name not in (sections := vars(self).get("sections", {})):
             raise AttributeError(f"this RunConfig has no {name!r}")
-        return found[name]
+        return sections[name]
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        self.__init__(**fields)  # type: ignore[misc]  # An option that is newer gets its default.
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some options changed. A section, such as ``ppo``, takes a dict of changes.
+        """Makes a copy with some options changed.
 
-        So does a table, such as ``adr.start`` or ``sweep``, which an empty dict clears. An option
-        that is given a value is no longer swept. A budget in ``updates`` or ``env_steps`` replaces
-        the old one. If both are given, the run ends at the first that it reaches.
+        An option that is given a value is no longer swept. A budget in ``updates`` or
+        ``env_steps`` replaces the old one. If both are given, the run ends at the first that it
+        reaches.
+
+        Args:
+            changes: New values, by their options' names. A section, such as ``ppo``, takes a dict
+                of changes. So does a table, such as ``adr.start`` or ``sweep``, which an empty dict
+                clears.
+
+        Returns:
+            The new config, whose names and types have been checked.
         """
         config = changed(self, changes)
         if config.preset != self.preset:
             raise ValueError(f"preset cannot be replaced; start from preset({config.preset!r})")
         return config
+
+
+def _taking_sections(init: Callable[..., None]) -> Callable[..., None]:
+    """Lets a constructor take plrjax's sections as keywords, and fills in those left out."""
+
+    @functools.wraps(init)
+    def taking(self: RunConfig, **given: Any) -> None:
+        own = {name: given.pop(name) for name in _DEFAULT_SECTIONS.keys() & given.keys()}
+        init(self, sections=_DEFAULT_SECTIONS | given.pop("sections", {}) | own, **given)
+
+    return taking
+
+
+RunConfig.__init__ = _taking_sections(RunConfig.__init__)  # type: ignore[method-assign]

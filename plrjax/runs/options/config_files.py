@@ -10,28 +10,37 @@ from typing import Any
 
 import tomli_w
 
+import plrjax
 from plrjax._core.checks import describe_character
 from plrjax._core.errors import ConfigError, refusing
 from plrjax.runs.options import dotted
 from plrjax.runs.options.changes import changed
 from plrjax.runs.options.config import RunConfig
 from plrjax.runs.options.presets import defaults, preset
-from plrjax.saving import files
+from plrjax.saving import files, old_options
 
 FORMAT_VERSION = 1  # Of config.toml and the logs. Checkpoints have a number of their own.
+_VERSION = "plrjax_version"
 
 
 def read_config(path: str | os.PathLike[str]) -> RunConfig:
-    """Reads a TOML file of up to 1 MB. What it leaves out comes from the ``preset`` that it names.
+    """Reads the options of a run from a TOML file.
+
+    Args:
+        path: A file of up to 1 MB. The options that it leaves out come from the ``preset`` that it
+            names.
+
+    Returns:
+        The config, whose names and types have been checked.
 
     Raises:
-        ConfigError: With the file's name, the key and the cause.
+        ConfigError: If the file cannot be used. The message has its name, the key and the cause.
     """
     return _read(path, defaults)
 
 
 def read_with_flags(path: str, flags: dict[str, Any]) -> RunConfig:
-    """The file may have the section of a method that only a flag names."""
+    """Reads a file, and applies flags. The file may have the section of a method that they name."""
     naming = {k: x for k, x in flags.items() if any(":" in word for word in x)}
     with refusing():
         env = " ".join(flags.get("env", ()))
@@ -40,8 +49,12 @@ def read_with_flags(path: str, flags: dict[str, Any]) -> RunConfig:
 
 
 def read_stored(path: Path, imports: bool = True) -> RunConfig:
-    """A run's own file. An option that it lacks is newer than the run, and keeps its default."""
-    return _read(path, lambda name, env: RunConfig(preset=preset(name).preset), imports=imports)
+    """Reads a run's own file. An option that it lacks is newer than the run."""
+
+    def as_begun(name: str, env: str) -> RunConfig:
+        return dotted.assign(RunConfig(preset=preset(name).preset), old_options.DEFAULTS)
+
+    return _read(path, as_begun, imports=imports)
 
 
 def _read(
@@ -57,18 +70,29 @@ def _read(
             raise ValueError(f"{error}{_odd_character(text, str(error))}") from None
         if (version := _pop(options, "format_version", FORMAT_VERSION)) != FORMAT_VERSION:
             raise ValueError(f"format_version is {version!r}; this plrjax reads {FORMAT_VERSION}")
+        _pop(options, _VERSION, None)
         name = dotted.convert("preset", _pop(options, "preset", "custom"), str)
         env = next((str(x) for key, x in options.items() if dotted.tidy(key) == "env"), "")
         return changed(start(name.lower(), env), options, merge_tables=False, **how)
 
 
-def to_toml(config: RunConfig) -> str:
-    """Has every option, so that it means the same whatever becomes of the preset's."""
-    return tomli_w.dumps({"format_version": FORMAT_VERSION, **dotted.tables(config)})
+def to_toml(config: RunConfig, version: str | None = plrjax.__version__) -> str:
+    """Returns every option as TOML, so that it means the same whatever becomes of the preset.
+
+    Args:
+        version: The plrjax that began the run, if that is known.
+    """
+    header = {"format_version": FORMAT_VERSION} | ({_VERSION: version} if version else {})
+    return tomli_w.dumps(header | dotted.tables(config))
+
+
+def version_in(path: Path) -> str | None:
+    """Returns the version of plrjax that a run's file records, if it records one."""
+    return tomllib.loads(read_text(path, max_megabytes=1)).get(_VERSION)
 
 
 def is_as_written(path: Path) -> bool:
-    """Whether a file has the very form that ``to_toml`` gives, and so no comment of a user's."""
+    """Returns whether a file has the very form that ``to_toml`` gives, and so no user's comment."""
     text = read_text(path, max_megabytes=1)
     try:
         return text.startswith("format_version = ") and tomli_w.dumps(tomllib.loads(text)) == text
@@ -77,7 +101,7 @@ def is_as_written(path: Path) -> bool:
 
 
 def read_text(path: str | os.PathLike[str], max_megabytes: int) -> str:
-    """A file in UTF-8, UTF-16 or UTF-32. A byte that is not text becomes U+FFFD."""
+    """Reads a file in UTF-8, UTF-16 or UTF-32. A byte that is not text becomes U+FFFD."""
     try:
         with open(files.local(path), "rb") as file:
             data = file.read(max_megabytes * 10**6 + 1)

@@ -10,7 +10,7 @@ import reprlib
 import types
 import typing
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import flax
 import jax
@@ -19,16 +19,15 @@ import numpy as np
 from plrjax._core import checks
 from plrjax._core.errors import blaming
 
-Options = TypeVar("Options")
-
 SECTIONS = "sections"
-"""The field of a config that has further sections, by their names."""
+"""The field of a config that has its sections, by their names."""
 
 _NEEDED = {bool: "true or false", int: "a whole number", float: "a number", str: "a string"}
-_hints: Any = functools.cache(typing.get_type_hints)
 
 
 class Option(NamedTuple):
+    """One option of a config: its value, its annotated type, and its field's metadata."""
+
     value: Any
     kind: Any
     metadata: Mapping[str, Any]
@@ -38,27 +37,33 @@ class Words(list[str]):
     """What followed a flag on the command line. Only the option's type says how to read it."""
 
 
-def options(config: Any, prefix: str = "") -> dict[str, Option]:
-    if isinstance(config, Mapping):  # The section of a method that has not been imported.
-        return {prefix + name: Option(value, Any, {}) for name, value in config.items()}
+@functools.cache
+def kinds(cls: type) -> dict[str, tuple[Any, Mapping[str, Any]]]:
+    """Returns the type and the metadata of each option in a dataclass."""
+    hints = typing.get_type_hints(cls)
+    return {x.name: (hints[x.name], x.metadata) for x in dataclasses.fields(cls)}
+
+
+def options(config: Any) -> dict[str, Option]:
+    """Returns every option of a config, by its dotted name."""
     found: dict[str, Option] = {}
-    for field in dataclasses.fields(config):
-        value = getattr(config, field.name)
-        if not prefix and (field.name == SECTIONS or dataclasses.is_dataclass(value)):
-            for name, section in value.items() if field.name == SECTIONS else [(field.name, value)]:
-                found |= options(section, f"{name}.")
+    for prefix, part in {"": config, **{f"{k}.": x for k, x in config.sections.items()}}.items():
+        if isinstance(part, Mapping):  # The section of a method that has not been imported.
+            found |= {prefix + name: Option(x, Any, {}) for name, x in part.items()}
         else:
-            kind = _hints(type(config))[field.name]
-            found[prefix + field.name] = Option(value, kind, field.metadata)
+            own = kinds(type(part)).items()  # type: ignore[arg-type]
+            found |= {prefix + name: Option(getattr(part, name), *rest) for name, rest in own}
+    del found[SECTIONS]
     return found
 
 
 def values(config: Any) -> dict[str, Any]:
+    """Returns the value of every option of a config, by its dotted name."""
     return {name: option.value for name, option in options(config).items()}
 
 
 def tables(config: Any) -> dict[str, Any]:
-    """The values with a dict for each section, and without ``None``, which TOML lacks."""
+    """Returns a config's values as TOML has them: a dict for each section, and "none"."""
     nested: dict[str, Any] = {}
     for name, value in values(config).items():
         section, _, key = name.rpartition(".")
@@ -68,12 +73,12 @@ def tables(config: Any) -> dict[str, Any]:
 
 
 def tidy(name: Any) -> str:
-    """An option's name as the code spells it."""
+    """Returns an option's name as the code spells it."""
     return ".".join(part.strip() for part in str(name).lower().replace("-", "_").split("."))
 
 
 def nearest(name: str, names: Collection[str]) -> str:
-    """The likeliest meaning of a misspelt name, which may also lack its section."""
+    """Returns the likeliest meaning of a misspelt name, which may also lack its section."""
 
     def likeness(other: str) -> tuple[float, ...]:
         pairs = (name, other), (name.rpartition(".")[2], other.rpartition(".")[2])
@@ -83,28 +88,22 @@ def nearest(name: str, names: Collection[str]) -> str:
     return max(names, key=likeness)
 
 
-def flatten(changes: Mapping[str, Any], leaves: Collection[str], strict: bool) -> dict[str, Any]:
-    """Gives nested changes their dotted names. If ``strict``, each must be one of ``leaves``."""
-    sections = {leaf.partition(".")[0] for leaf in leaves if "." in leaf}
+def flatten(changes: Mapping[str, Any], config: Any) -> dict[str, Any]:
+    """Gives nested changes their dotted names. A table that is no option of a run is a section."""
 
-    def walk(table: Mapping, prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, value in table.items():
-            name = prefix + tidy(key)
-            if name in leaves:
-                yield name, value
-            elif strict and name not in (*sections, SECTIONS):
-                hint = nearest(name, [*leaves, *sorted(sections)])
-                raise ValueError(f"unknown option {name!r}; did you mean {hint!r}?")
-            elif not prefix and (isinstance(value, Mapping) or dataclasses.is_dataclass(value)):
-                inner = value if isinstance(value, Mapping) else vars(value)
-                yield from walk(inner, "" if name == SECTIONS else f"{name}.")
-            elif strict:
-                raise TypeError(f"{name} is a section, and takes a table of options; got {value!r}")
-            elif "." in name:
+    def walk(table: Mapping) -> Iterator[tuple[str, Any]]:
+        for name, value in zip(map(tidy, table), table.values(), strict=True):
+            if dataclasses.is_dataclass(value):
+                value = {x.name: getattr(value, x.name) for x in dataclasses.fields(value)}
+            if name == SECTIONS and isinstance(value, Mapping):
+                yield from walk(value)
+            elif isinstance(value, Mapping) and "." not in name and name not in vars(config):
+                yield from ((f"{name}.{tidy(key)}", x) for key, x in value.items())
+            else:
                 yield name, value
 
     flat: dict[str, Any] = {}
-    for name, value in walk(changes, ""):
+    for name, value in walk(changes):
         if name in flat:
             raise ValueError(f"{name} is given twice")
         flat[name] = value
@@ -141,27 +140,26 @@ def convert(name: str, value: Any, kind: Any) -> Any:
 
 
 def assign(config: Any, flat: Mapping[str, Any]) -> Any:
-    """A copy with these values, unchecked, so that they may be traced."""
-    changes: dict[str, Any] = {SECTIONS: dict(getattr(config, SECTIONS))}
-    grouped: dict[str, dict[str, Any]] = {}
+    """Returns a copy of a config with new values. They are not checked, and may be traced."""
+    grouped: dict[str, dict[str, Any]] = {"": {}}
     for name, value in flat.items():
         section, _, key = name.rpartition(".")
-        (grouped.setdefault(section, {}) if section else changes)[key] = value
+        grouped.setdefault(section, {})[key] = value
+    changes, sections = grouped.pop(""), dict(config.sections)
     for name, own in grouped.items():
-        old = getattr(config, name, {})
-        if isinstance(old, dict):
-            new = old | own
+        if isinstance(old := sections.get(name, {}), dict):
+            sections[name] = old | own
         elif all(map(checks.is_concrete, own.values())):
             with blaming("the section", repr(name)):
-                new = dataclasses.replace(old, **own)
+                sections[name] = dataclasses.replace(old, **own)
         else:  # Any `__post_init__` has seen each swept value as a plain number.
-            vars(new := copy.copy(old)).update(own)
-        (changes if name in config.__dataclass_fields__ else changes[SECTIONS])[name] = new
-    return dataclasses.replace(config, **changes)
+            sections[name] = copy.copy(old)
+            vars(sections[name]).update(own)
+    return dataclasses.replace(config, **changes, sections=sections)
 
 
 def is_nothing(words: Words) -> bool:
-    """Whether they are the word that ``--help`` prints for an empty value."""
+    """Returns whether the words are the one that ``--help`` prints for an empty value."""
     return list(map(tidy, words)) == ["none"]
 
 
@@ -174,7 +172,7 @@ def _is_none(value: Any) -> bool:
 
 
 def _read(name: str, words: Words, kind: Any) -> Any:
-    """What cannot be read stays text, for ``convert`` to refuse."""
+    """Reads words as a type. A word that cannot be read stays text, for ``convert`` to refuse."""
     if kind in (tuple, dict) and is_nothing(words):
         return kind()
     if kind is tuple:

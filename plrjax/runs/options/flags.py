@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import itertools
 import re
 import shlex
 import textwrap
@@ -10,9 +9,7 @@ import typing
 from collections.abc import Sequence
 from typing import Any
 
-from plrjax.runs.methods import entries
 from plrjax.runs.options import dotted
-from plrjax.runs.options.changes import with_sections
 from plrjax.runs.options.presets import PRESETS
 
 _METAVARS: dict[Any, str] = {int: "N", float: "X", str: "NAME", bool: "true|false", dict: "NAME=X"}
@@ -54,18 +51,18 @@ def add(parser: Any, name: str, kind: Any, description: str, may_be_empty: bool 
 
 
 def add_run_options(parser: argparse.ArgumentParser, words: Sequence[str] = ()) -> None:
-    """One for each option of a run, in a group for each section, with the presets' defaults.
+    """Adds a flag for each option of a run, in a group for each section, with its defaults.
 
     A user's method is imported here only for ``--help``, as it may start JAX before the processes
     of a run have met. So any other ``--section.name`` among the words is taken on trust.
     """
-    words, sections = [x for word in words for x in word.split("=", 1)], dict(entries.SECTIONS)
-    usual = dotted.options(with_sections(PRESETS["custom"].config, sections))
-    kinds = {flag(name): option.metadata.get("names") for name, option in usual.items()}
-    for word, value in itertools.pairwise(words if {"-h", "--help"} & {*words} else ()):
-        if kinds.get(word) and ":" in value:
-            sections |= entries.find(str(kinds[word]), value).options
-    versions = [dotted.options(with_sections(x.config, sections)) for x in PRESETS.values()]
+    versions = [dotted.options(x.config) for x in PRESETS.values()]
+    usual = versions[0].keys()
+    if {"-h", "--help"} & {*words}:
+        naming = _naming_flags(words, versions[0])
+        named = dotted.options(PRESETS["custom"].config.replace(**naming))
+        own = {name: option for name, option in named.items() if name not in usual}
+        versions = [version | own for version in versions]
     groups: dict[str, Any] = {"": parser}
     for name, option in versions[0].items():
         if (section := name.rpartition(".")[0]) not in groups:
@@ -76,13 +73,27 @@ def add_run_options(parser: argparse.ArgumentParser, words: Sequence[str] = ()) 
             defaults = _defaults([None if may_be_empty and x == "" else x for x in values])
             description = f"{option.metadata.get('help', '')} (default: {defaults})"
             add(groups[section], name, option.kind, description, may_be_empty)
-    for word in {*words} - {*map(flag, versions[0])}:
+    for word in {x.partition("=")[0] for x in words} - {*map(flag, versions[0])}:
         if re.fullmatch(r"--[a-z\d-]+\.[a-z\d-]+", word):
             add(parser, word[2:], Any, argparse.SUPPRESS)
 
 
+def _naming_flags(words: Sequence[str], known: dict[str, dotted.Option]) -> dict[str, dotted.Words]:
+    """Picks out the flags that name methods, and the part of any sweep that does."""
+    naming = [name for name, option in known.items() if "names" in option.metadata]
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in (*naming, "sweep"):
+        add(parser, name, dict[str, Any] if name == "sweep" else Any, "")
+    given = vars(parser.parse_known_args(words)[0])
+    swept = (x for x in given.pop("sweep", ()) if dotted.tidy(x.partition("=")[0]) in naming)
+    for name in given:  # A flag that takes one word may be followed by the preset.
+        if known[name].kind is str:
+            del given[name][1:]
+    return given | {"sweep": dotted.Words(swept)}
+
+
 class _Collect(argparse.Action):
-    """A flag that sets a table may be repeated."""
+    """Keeps a flag's words. The words of a flag that sets a table add up if it is repeated."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
         words = values if isinstance(values, list) else [values] * isinstance(values, str)
@@ -96,7 +107,7 @@ class _CollectOrNone(_Collect):
 
 
 def _as_typed(value: Any, separator: str = " ") -> str:
-    """A value as it is typed after its flag in a shell."""
+    """Returns a value as it is typed after its flag in a shell."""
     if isinstance(value, dict):
         return " ".join(f"{_as_typed(k)}={_as_typed(x, ',')}" for k, x in value.items()) or "none"
     if isinstance(value, tuple):
@@ -105,7 +116,7 @@ def _as_typed(value: Any, separator: str = " ") -> str:
 
 
 def _defaults(values: Sequence[Any]) -> str:
-    """An option's value in each preset: the commonest, then the exceptions."""
+    """Describes an option's value in each preset: the commonest, then the exceptions."""
     presets = collections.defaultdict(list)
     for value, preset in zip(values, PRESETS, strict=True):
         presets[_as_typed(value)].append(preset)

@@ -20,12 +20,7 @@ class Preset:
     config: RunConfig
 
 
-def _named(name: str) -> RunConfig:
-    masked = {"mask_actions": True}  # The option's own default is for runs stored without it.
-    return RunConfig(preset=name).replace(ppo=masked, dqn=masked)
-
-
-_MOUNTAIN_CAR = _named("mountain-car").replace(
+_MOUNTAIN_CAR = RunConfig(preset="mountain-car").replace(
     curriculum="plr",
     ppo={"learning_rate": 0.012, "entropy_coef": 0.003, "gamma": 0.98},
     plr={"score": "max_mc"},
@@ -37,9 +32,9 @@ _MOUNTAIN_CAR = _named("mountain-car").replace(
     },
 )
 
-_CARTPOLE = _named("cartpole").replace(sfl={"search_steps": 1500})
+_CARTPOLE = RunConfig(preset="cartpole").replace(sfl={"search_steps": 1500})
 
-_PENDULUM = _named("pendulum").replace(
+_PENDULUM = RunConfig(preset="pendulum").replace(
     curriculum="alp-gmm",
     updates=200,
     num_steps=200,
@@ -61,7 +56,7 @@ _CARTPOLE_DQN = dataclasses.replace(_CARTPOLE, preset="cartpole-dqn").replace(
     dqn={"normalize_observations": True, "scale_rewards": True},
 )
 
-_MAZE = _named("maze").replace(
+_MAZE = RunConfig(preset="maze").replace(
     curriculum="accel",
     seeds=1,
     updates=1000,
@@ -118,7 +113,7 @@ _MAZE_RECORD = dataclasses.replace(_MAZE, preset="maze-record").replace(
     curriculum="forecast", env_steps=32_000_000, eval_every=200
 )
 
-_BITS = _named("bit-flipping").replace(
+_BITS = RunConfig(preset="bit-flipping").replace(
     curriculum="plr",
     env_steps=1_500_000,
     num_tasks=0,
@@ -133,7 +128,7 @@ _BITS = _named("bit-flipping").replace(
     sfl={"num_candidates": 4096, "capacity": 64, "search_steps": 24, "search_every": 50},
 )
 
-_HINDSIGHT = _named("hindsight").replace(
+_HINDSIGHT = RunConfig(preset="hindsight").replace(
     curriculum="uniform",
     agent="dqn",
     seeds=1,
@@ -149,7 +144,7 @@ _HINDSIGHT = _named("hindsight").replace(
     replay={"buffer": "uniform", "hindsight": "future"},
 )
 
-_MULTI_TASK = _named("multi-task").replace(
+_MULTI_TASK = RunConfig(preset="multi-task").replace(
     curriculum="plr",
     updates=60,
     eval_every=5,
@@ -161,7 +156,7 @@ _MULTI_TASK = _named("multi-task").replace(
     multi_task={"sharing": "splitting"},
 )
 
-_CUSTOM = _named("custom").replace(num_tasks=0)
+_CUSTOM = RunConfig(preset="custom").replace(num_tasks=0)
 
 
 def _on_suite(name: str, suite: suites.Suite) -> RunConfig:
@@ -189,23 +184,29 @@ PRESETS = {
 
 
 def preset(name: str) -> RunConfig:
-    """The options of a preset, such as ``"mountain-car"``, ``"cartpole-dqn"`` or ``"maze"``.
+    """Looks up the options of a preset.
 
     >>> preset("maze").replace(curriculum="plr", plr={"capacity": 500}).plr.capacity
     500
+
+    Args:
+        name: The preset's name, such as ``"mountain-car"``, ``"cartpole-dqn"`` or ``"maze"``.
+
+    Returns:
+        Its config, to ``replace`` options in and to ``train``.
     """
     checks.one_of("preset", name, PRESETS)
     return PRESETS[name].config
 
 
 def defaults(name: str, env: str) -> RunConfig:
-    """What flags or a file start from: the preset, which for ``custom`` suits the suite of env."""
+    """Returns what flags or a file start from. For ``custom``, that suits the suite of ``env``."""
     suite = suites.named_in(env) if name == "custom" else None
     return _on_suite(name, suite) if suite else preset(name)
 
 
 def make_problem(config: RunConfig) -> problems.Problem:
-    """The preset's, with whatever the options put in its place."""
+    """Builds the preset's problem, with any parts that the options replace."""
     checks.one_of("preset", config.preset, PRESETS)
     checks.size("max_steps", config.max_steps, minimum=0)
     if config.max_steps and not ((suite := suites.named_in(config.env)) and suite.has_physics):
@@ -218,8 +219,8 @@ def make_problem(config: RunConfig) -> problems.Problem:
     checks.size("eval_max_steps", config.eval_max_steps, minimum=0)
     returns = checks.return_range(config.return_range) if config.return_range else None
     checks.one_of("success_at", config.success_at, SUCCESS_RULES)
-    if config.encoder and (config.network or config.multi_task.sharing != "none"):
-        raise ValueError("encoder has no effect on a network of yours, or on a multi-task one")
+    if config.encoder and config.network:
+        raise ValueError("encoder has no effect on a network of yours")
     network, measures = None, None
     if config.network:
         network = imports.module(

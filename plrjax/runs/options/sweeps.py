@@ -5,15 +5,14 @@ import itertools
 import math
 import urllib.parse
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
-from plrjax.runs.methods import entries
 from plrjax.runs.options import dotted
-from plrjax.runs.options.changes import changed, sections_in_use
+from plrjax.runs.options.changes import changed
 from plrjax.runs.options.config import RunConfig
 
 _MAX_SETTINGS, _MAX_NAME = 1024, 200
@@ -22,10 +21,12 @@ Setting = dict[str, Any]
 
 
 class Replica(NamedTuple):
-    """What sets one agent of a ``vmap`` apart. Stacked, the seeds of a setting are together.
+    """What sets one agent of a ``vmap`` apart. In a stack, the seeds of a setting are together.
 
     Attributes:
-        params: Those of a trained agent to start from.
+        seed: The agent's seed.
+        setting: The value of each swept float.
+        params: The parameters of a trained agent to start from, if any.
     """
 
     seed: Any
@@ -42,7 +43,7 @@ class Replica(NamedTuple):
 
     @classmethod
     def shapes(cls, config: RunConfig) -> Self:
-        """Of ``stacked``, which is too large to make if the run is."""
+        """Returns the shapes of ``stacked``, which may itself be too large to make."""
         shape = (num_replicas(config),)
         column = jax.ShapeDtypeStruct(shape, np.float32)
         return cls(jax.ShapeDtypeStruct(shape, np.int32), dict.fromkeys(config.sweep, column))
@@ -53,7 +54,7 @@ def num_replicas(config: RunConfig) -> int:
 
 
 def settings(config: RunConfig) -> list[Setting]:
-    """All combinations, with the alphabetically last option changing fastest."""
+    """Returns all combinations of swept values, the last name changing fastest."""
     names = sorted(config.sweep)
     if (count := math.prod(map(len, config.sweep.values()))) > _MAX_SETTINGS:
         raise ValueError(f"sweep can have at most {_MAX_SETTINGS:,} settings, got {count:,}")
@@ -64,42 +65,61 @@ def settings(config: RunConfig) -> list[Setting]:
     return [dict(zip(names, values, strict=True)) for values in grid]
 
 
-def split(config: RunConfig) -> dict[str, tuple[Setting, RunConfig]]:
-    """The runs of a sweep of more than floats, by the names of their folders; or else none."""
-    known, runs = dotted.options(config), dict[str, tuple[Setting, RunConfig]]()
-    names = [
+def static_settings(config: RunConfig) -> list[Setting]:
+    """Returns the combinations of the swept options that change the program, such as sizes.
+
+    Each combination needs a run of its own. A sweep of floats alone has one, which is empty.
+    """
+    known = dotted.options(config)
+    floats = [
         name
         for name, values in config.sweep.items()
-        if known[name].kind not in (float, float | None) or None in values
+        if known[name].kind in (float, float | None) and None not in values
+        if not known[name].metadata.get("static")
     ]
-    for whole in settings(config) if names else ():
-        part = changed(
-            dotted.assign(without(config, names), {name: whole[name] for name in names}), {}
-        )
-        idle = unused(config.sweep, part)
-        setting = {name: whole[name] for name in sorted(names) if name not in idle}
-        folder = describe(setting).replace(", ", ",").replace(":", "@").replace(" ", "+")
-        if len(folder := urllib.parse.quote(folder, safe="=,+@")) > _MAX_NAME:
-            folder = f"{folder[:_MAX_NAME]}-{zlib.crc32(folder.encode()):08x}"
-        runs.setdefault(folder, (setting, without(part, idle)))
-    return runs
+    settings(config)  # It checks the whole sweep.
+    return settings(without(config, floats))
 
 
-def unused(sweep: Mapping[str, tuple], config: RunConfig) -> list[str]:
-    """The swept options of methods that a run does not use."""
-    known, idle = dotted.options(config), entries.SECTIONS.keys() - sections_in_use(config).keys()
-    swept = (name for name, values in sweep.items() if len(values) > 1)
-    return [name for name in swept if name.partition(".")[0] in idle or name not in known]
+def fixed_at(config: RunConfig, setting: Setting) -> RunConfig:
+    """Returns the config of the run for one static setting, with only its own methods' sections."""
+    return changed(dotted.assign(without(config, setting), setting), {}) if setting else config
 
 
-def without(config: RunConfig, names: list[str]) -> RunConfig:
+def folder_name(setting: Setting) -> str:
+    """Returns the name of a static setting's folder, which every file system can hold."""
+    name = describe(setting).replace(", ", ",").replace(":", "@").replace(" ", "+")
+    if len(name := urllib.parse.quote(name, safe="=,+@")) > _MAX_NAME:
+        return f"{name[:_MAX_NAME]}-{zlib.crc32(name.encode()):08x}"
+    return name
+
+
+def served_by(setting: Setting, names: Collection[str]) -> Setting | None:
+    """Returns the part of a static setting that one of some folders is named after, if any is.
+
+    A folder's name leaves out the options that have no effect on its run, so that one run serves
+    all of their values. Only the options in sections can have no effect.
+    """
+    optional = [name for name in setting if "." in name]
+    for count in range(len(optional) + 1) if names else ():
+        for left_out in itertools.combinations(optional, count):
+            if (
+                folder_name(rest := {k: x for k, x in setting.items() if k not in left_out})
+                in names
+            ):
+                return rest
+    return None
+
+
+def without(config: RunConfig, names: Collection[str]) -> RunConfig:
+    """Returns a config that no longer sweeps these options."""
     return dataclasses.replace(
         config, sweep={k: x for k, x in config.sweep.items() if k not in names}
     )
 
 
 def labels(config: RunConfig) -> list[dict[str, Any]]:
-    """For each replica, the keys that tell its rows in the logs from the others'."""
+    """Returns, for each replica, the keys that tell its rows in the logs from the others'."""
     seeds = range(config.first_seed, config.first_seed + config.seeds)
     if not config.sweep:
         return [{"seed": seed} for seed in seeds]
@@ -119,7 +139,7 @@ def setting_of(row: dict[str, Any]) -> Setting:
 
 
 def name_of(row: dict[str, Any]) -> str:
-    """Which replica a row of metrics is from, for a message."""
+    """Says which replica a row of metrics is from, for a message."""
     setting = setting_of(row)
     return f"seed {row['seed']}" + (f" with {describe(setting)}" if setting else "")
 

@@ -4,13 +4,20 @@ import contextlib
 import itertools
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from plrjax._core.errors import ConfigError
 from plrjax.runs.options import dotted
 from plrjax.runs.options.config import RunConfig
-from plrjax.runs.options.config_files import is_as_written, read_config, read_stored, to_toml
+from plrjax.runs.options.config_files import (
+    is_as_written,
+    read_config,
+    read_stored,
+    to_toml,
+    version_in,
+)
 from plrjax.runs.storage import logs
 from plrjax.saving import checkpoints, files
 
@@ -42,7 +49,7 @@ def claimed(config: RunConfig, out: str | os.PathLike[str] | None, resume: bool)
                 _make(path, made)
                 stack.enter_context(files.locked(path))
                 if is_new := _is_new(path, config, resume):
-                    _remove(path, _RECORDS)
+                    _remove(path, (*_RECORDS, CONFIG))
                     write_config(path, config)
             except OSError as error:
                 raise ConfigError(f"cannot write to {path}: {error.strerror}") from error
@@ -60,31 +67,51 @@ def claimed(config: RunConfig, out: str | os.PathLike[str] | None, resume: bool)
 
 
 def stored_config(path: Path, imports: bool = True) -> RunConfig:
+    """Reads a run folder's options. Unless ``imports``, it runs none of the user's code."""
     if not (path / CONFIG).is_file():
         raise ConfigError(f"{path} is not a run folder: it has no {CONFIG}")
     return read_stored(path / CONFIG, imports)
 
 
-def as_begun(path: Path, config: RunConfig) -> RunConfig:
+class Begun(NamedTuple):
+    """A config, and what the folder that it is to resume in has so far.
+
+    Attributes:
+        members: The names of the folders of a sweep's runs.
+        swept: The options that the stored config sweeps.
+    """
+
+    config: RunConfig
+    members: Collection[str] = ()
+    swept: Collection[str] = ()
+
+
+def as_begun(path: Path, config: RunConfig) -> Begun:
     """Gives the run's stored values to the options that are newer than it, or now automatic.
 
     So the call that began a run also resumes it, under any later release.
     """
-    if not ((path / CONFIG).is_file() and is_as_written(path / CONFIG)):
-        return config
-    given, then, now = map(dotted.values, (config, stored_config(path), read_config(path / CONFIG)))
-    newer = {k: x for k, x in then.items() if x != now[k] == given.get(k)}
-    automatic = {k: then[k] for k, x in given.items() if x is None and k in then}
-    return dotted.assign(config, newer | automatic)
+    if not (path / CONFIG).is_file():
+        return Begun(config)
+    stored = stored_config(path)
+    if is_as_written(path / CONFIG):
+        given, then, now = map(dotted.values, (config, stored, read_config(path / CONFIG)))
+        newer = {k: x for k, x in then.items() if x != now[k] == given.get(k)}
+        automatic = {k: then[k] for k, x in given.items() if x is None and k in then}
+        config = dotted.assign(config, newer | automatic)
+    return Begun(config, [x.name for x in members(path) if x != path], stored.sweep)
 
 
 def members(path: Path) -> list[Path]:
-    """The runs that have begun in a sweep's folder; or else the folder itself."""
+    """Returns the runs that have begun in a sweep's folder, or for any other folder that itself."""
     return sorted(file.parent for file in path.glob(f"*=*/{CONFIG}")) or [path]
 
 
 def write_config(path: Path, config: RunConfig) -> None:
-    files.replace(path / CONFIG, to_toml(config).encode())
+    """Writes a run's options. The file goes on naming the version of plrjax that began the run."""
+    file = path / CONFIG
+    text = to_toml(config, version_in(file)) if file.exists() else to_toml(config)
+    files.replace(file, text.encode())
 
 
 def _is_new(path: Path, config: RunConfig, resume: bool) -> bool:
@@ -100,7 +127,7 @@ def _is_new(path: Path, config: RunConfig, resume: bool) -> bool:
 
 
 def _is_abandoned(path: Path) -> bool:
-    """Whether a run began here and made no update, and nothing in the folder is the user's own."""
+    """Returns whether a run began here and made no update, and no file here is the user's own."""
     names, saved = set(os.listdir(path)), path / CHECKPOINTS
     if not names & {files.LOCK, CHECKPOINTS} or not is_as_written(path / CONFIG):
         return False

@@ -32,8 +32,8 @@ class Run(Logs):
         summary: As in ``summary.json``. It is empty if the run has not finished.
         state: The last state, with a leading axis over the seeds. In a sweep, that axis has all
             seeds of the first setting, then those of the second, and so on.
-        runs: If it sweeps anything but floats, the runs in its folder, one for each setting of
-            those options. It then has no state or logs of its own, and ``summary`` has theirs.
+        runs: For a sweep of anything but floats, the runs in its folder, one for each setting of
+            those options. The outer run has no state or logs, and its ``summary`` has theirs.
     """
 
     summary: dict[str, Any]
@@ -42,20 +42,23 @@ class Run(Logs):
 
     @property
     def env(self) -> Env:
-        """The environment that it trained in."""
+        """The environment that the run trained in."""
         return self._experiment.problem.env
 
     @property
     def space(self) -> Space:
-        """Where its levels came from. Any ``num_tasks`` fixed ones were drawn from this."""
+        """The space of the run's levels. Any ``num_tasks`` fixed ones were drawn from this."""
         return self._experiment.problem.space
 
     def policy(self, index: int = 0, *, greedy: bool = False) -> Policy:
-        """An agent's policy, with any normalisation, for ``plrjax.rollout`` or ``evaluate``.
+        """Makes the policy of one of the run's agents, with any normalisation.
 
         Args:
             index: Which agent, along the leading axis of ``state``.
             greedy: Whether it takes the action that it rates highest.
+
+        Returns:
+            The policy, for ``plrjax.rollout`` or ``evaluate``.
         """
         experiment = self._experiment
         return experiment.policy(experiment.params(self.state, experiment.levels[1]), index, greedy)
@@ -75,13 +78,20 @@ def load(run_folder: str | os.PathLike[str]) -> Run:
 
     Any module that its options name is imported.
 
+    Args:
+        run_folder: A folder that ``train`` filled.
+
+    Returns:
+        The run, with the state of its last checkpoint.
+
     Raises:
         ConfigError: If it is no run folder, or has no checkpoint that is intact and fits it.
     """
     path = files.local(run_folder)
-    if parts := begun(path):
-        return of_runs(folder.stored_config(path), path, list(map(load, parts)))
-    experiment, checkpoint = opened(path)
+    config = folder.stored_config(path)
+    if parts := begun(path, config):
+        return of_runs(config, path, list(map(load, parts)))
+    experiment, checkpoint = _opened(path, config)
     state = state_of(path, checkpoint, experiment.state_shapes())
     summary = {}
     if (file := path / folder.SUMMARY).exists():
@@ -91,39 +101,42 @@ def load(run_folder: str | os.PathLike[str]) -> Run:
 
 
 def of_runs(config: RunConfig, path: Path, runs: list[Run]) -> Run:
-    is_finished = len(runs) == len(sweeps.split(config)) and all(run.summary for run in runs)
-    summary = {run.folder.name: run.summary for run in runs} if is_finished else {}
-    return Run(config, path, summary, None, tuple(runs))
+    """Returns the outer run of a sweep, which is finished once every setting has a finished run."""
+    summary = {run.folder.name: run.summary for run in runs if run.summary}
+    is_finished = all(sweeps.served_by(x, summary) for x in sweeps.static_settings(config))
+    return Run(config, path, summary if is_finished else {}, None, tuple(runs))
 
 
-def begun(path: Path) -> dict[Path, sweeps.Setting]:
-    """The runs in the folder of a sweep that have a checkpoint; for any other folder, none."""
-    parts = {
-        path / k: setting for k, (setting, _) in sweeps.split(folder.stored_config(path)).items()
-    }
-    found = {x: parts[x] for x in parts if checkpoints.numbers(x / folder.CHECKPOINTS)}
-    if parts and not found:
+def begun(path: Path, config: RunConfig | None = None) -> dict[Path, sweeps.Setting]:
+    """Returns the runs in a sweep's folder that have a checkpoint, each with its setting.
+
+    The folder of a single run has none.
+    """
+    settings = sweeps.static_settings(config or folder.stored_config(path))
+    names = {x.name for x in folder.members(path) if checkpoints.numbers(x / folder.CHECKPOINTS)}
+    found = filter(None, (sweeps.served_by(setting, names) for setting in settings))
+    if not (parts := {path / sweeps.folder_name(x): x for x in found}) and any(settings):
         raise ConfigError(f"{path} has no checkpoint")
-    return found
+    return parts
 
 
 def agents(run_folder: str | os.PathLike[str]) -> tuple[Experiment, PyTree]:
-    """A run, and the parameters of each of its replicas in its last checkpoint."""
-    if parts := begun(path := files.local(run_folder)):
+    """Returns a run's experiment, and the parameters of its replicas in its last checkpoint."""
+    config = folder.stored_config(path := files.local(run_folder))
+    if parts := begun(path, config):
         raise ConfigError(f"{path} has several runs; name one, such as {next(iter(parts))}")
-    experiment, checkpoint = opened(path)
+    experiment, checkpoint = _opened(path, config)
     states = state_of(path, checkpoint, experiment.state_shapes())
     return experiment, experiment.params(states, experiment.levels[1])
 
 
 def agent(run_folder: str | os.PathLike[str], index: int) -> tuple[Callable, PyTree]:
-    """For ``Actor.from_run``: what makes one replica's policy, and its parameters."""
+    """Returns what makes one replica's policy, and its parameters, for ``Actor.from_run``."""
     experiment, params = agents(run_folder)
     return experiment.agent(params, index)
 
 
-def opened(path: Path) -> tuple[Experiment, Checkpoint]:
-    config = folder.stored_config(path)
+def _opened(path: Path, config: RunConfig) -> tuple[Experiment, Checkpoint]:
     with refusing(f"{path / folder.CONFIG}: "):
         experiment = Experiment(config)
     if (checkpoint := last_checkpoint(path, config)) is None:
@@ -145,7 +158,7 @@ def state_of(path: Path, checkpoint: Checkpoint, like: PyTree) -> PyTree:
 
 
 def identity(config: RunConfig) -> Description:
-    """The options that a run keeps from start to end."""
+    """Returns the options that a run keeps from start to end."""
     return {
         name: json.dumps(value, sort_keys=True)
         for name, value in dotted.values(config).items()
@@ -160,14 +173,14 @@ def check_same_run(stored: Description, config: RunConfig) -> None:
 
 
 def opened_up(runs: Sequence[Run]) -> list[Run]:
-    """With the runs of each sweep in its place."""
+    """Returns the runs, with the runs of each sweep in the place of its outer one."""
     return [each for run in runs for each in run.runs or [run]]
 
 
 def by_setting(
     runs: Sequence[Run], rows: list[Iterable[Row]], describe: Callable[[sweeps.Setting], str]
 ) -> list[tuple[str, list[Row]]]:
-    """Each setting of each run: a label, and its share of that run's rows."""
+    """Returns a label for each setting of each run, with that setting's share of the rows."""
     names = [run.config.curriculum for run in runs]
     for other in (
         [x.folder.name for x in runs if "=" in x.folder.name],

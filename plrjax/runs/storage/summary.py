@@ -16,7 +16,7 @@ from plrjax.runs.storage.logs import Logs, Row
 
 
 def last_rows(run: Logs) -> list[Row]:
-    """Each replica's last evaluation."""
+    """Returns each replica's last evaluation."""
     count = sweeps.num_replicas(run.config)
     rows = list(collections.deque(run.evaluations(), count))
     if len(rows) < count or not rows[0]["update"] == rows[-1]["update"] > 0:

@@ -1,0 +1,157 @@
+"""Turns the fields of a method's class into options, with their types, defaults and help."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import re
+import types
+import typing
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from plrjax._core import checks, docstrings
+from plrjax.saving import old_options
+
+_PLAIN = (float, int, bool, str)  # A union that has several of them is read as the first.
+_FROM_THE_RUN = ("return_range", "name")  # The second is every linen module's.
+
+
+def option(default: Any, description: str = "", **metadata: Any) -> Any:
+    """Declares an option that no field stands for, or says more about one that does.
+
+    Args:
+        default: The option's default.
+        description: Its line of ``--help``. By default, that is its field's docstring.
+        metadata: ``caseless=False`` keeps the letter case of a name of the user's. ``names=KIND``
+            says that the option names methods of that kind. ``field=NAME`` says which field it
+            sets, if that has another name. ``by_dimension=True`` marks a table whose keys are the
+            space's dimensions.
+    """
+    metadata = {"caseless": True} | metadata | ({"help": description} if description else {})
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, hash=False, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+class Options:
+    """The base of an options class whose fields are those of one or more configs.
+
+    A subclass names its ``section`` and the classes that it is ``of``, and becomes a frozen
+    dataclass. Its body lists only what differs: ``name = value`` changes a default, and an
+    annotated ``option`` adds an option. ``without`` names the fields to leave out. If ``of`` is a
+    mapping, its values say in ``--help`` when the fields that only that class has apply.
+    """
+
+    _section: ClassVar[str]
+
+    def __init_subclass__(
+        cls, section: str, of: Collection[type] = (), without: Collection[str] = ()
+    ) -> None:
+        cls._section, found = section, dict[str, Any]()
+        for source in of:
+            others = {name for x in of if x is not source for name in _options_in(x)}
+            for name, (kind, default, metadata) in _options_in(source).items():
+                if isinstance(of, Mapping) and of[source] and name not in others:
+                    metadata = metadata | {"help": f"({of[source]}) {metadata['help']}"}
+                if name not in without:
+                    found.setdefault(name, (kind, default, metadata))
+        own, kinds = inspect.get_annotations(cls), {}
+        for name in dict.fromkeys([*found, *own]):
+            kind, default, metadata = found.get(name, (None, None, {}))
+            given = vars(cls).get(name, default)
+            if isinstance(given, dataclasses.Field):
+                metadata = {**metadata, **given.metadata}
+                given = (
+                    given.default_factory() if callable(given.default_factory) else given.default
+                )
+            kinds[name] = own.get(name, kind)
+            setattr(cls, name, option(given, **metadata))
+        cls.__annotations__ = kinds
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(vars(type(self)()) | old_options.of_section(self._section) | fields)
+
+    if TYPE_CHECKING:  # A type checker cannot see the generated fields.
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def _options_of(cls: type, section: str) -> type[Options]:
+    """Returns the options class of a config class that has no entry of its own."""
+
+    def reduce(options: Options) -> tuple[Any, ...]:  # A pickle could not find the class by name.
+        return _blank_options, (cls, section), vars(options)
+
+    body = {"__reduce__": reduce, "__doc__": f"The options of ``{cls.__name__}``."}
+    keywords = {"section": section, "of": [cls]}
+    return types.new_class(f"{cls.__name__}Options", (Options,), keywords, lambda x: x.update(body))
+
+
+options_of: Callable[[Any, str], type[Options]] = functools.cache(_options_of)
+
+
+def _blank_options(cls: type, section: str) -> Options:
+    return options_of(cls, section)()
+
+
+def changed_fields(options: Any, cls: type) -> dict[str, Any]:
+    """Returns the options that set a field of a class to something other than its default."""
+    given = {name: (getattr(options, name), x[1]) for name, x in _options_in(cls).items()}
+    return {k: x for k, (x, usual) in given.items() if not checks.is_concrete(x) or x != usual}
+
+
+def section_name(cls: type) -> str:
+    """Returns a class's name in the letter case of options, such as ``task_forecast``."""
+    return re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__).lower()
+
+
+def field_types(cls: type) -> dict[str, Any]:
+    """Returns the annotation of each field of a dataclass, as text if it cannot be evaluated."""
+    with contextlib.suppress(NameError):
+        return typing.get_type_hints(cls)
+    return {field.name: field.type for field in dataclasses.fields(cls)}
+
+
+@functools.cache
+def _options_in(cls: type) -> dict[str, tuple[Any, Any, dict[str, Any]]]:
+    """Returns the type, the default and the metadata of each field that a flag could set."""
+    found, texts, hints = {}, docstrings.attributes(cls), field_types(cls)
+    is_ours = cls.__module__.startswith("plrjax.")
+    for field in dataclasses.fields(cls):
+        name, default = field.name, checks.plain(field.default)
+        is_named = name in inspect.signature(cls).parameters and re.fullmatch(
+            r"[a-z][a-z\d_]*", name
+        )
+        kind = _option_type(hints[name]) or (type(default) if type(default) in _PLAIN else None)
+        if kind is None or not is_named or name in _FROM_THE_RUN:
+            continue
+        if (container := typing.get_origin(kind)) in (tuple, dict) and default is None:
+            default = container()
+        is_typeable = type(default) in (*_PLAIN, tuple, dict) or default is None
+        if is_typeable or (is_ours and default is dataclasses.MISSING):
+            metadata = {
+                "help": field.metadata.get("help", texts.get(name, "")).replace("`", ""),
+                "caseless": is_ours,
+                "static": not field.metadata.get("pytree_node", True),
+            }
+            found[name] = kind | None if default is None else kind, default, metadata
+    return found
+
+
+def _option_type(hint: Any) -> Any:
+    """Returns the type of an option for a field with this annotation, or ``None`` if none fits."""
+    is_union = typing.get_origin(hint) in (types.UnionType, typing.Union)
+    members = typing.get_args(hint) if is_union else (hint,)
+    for plain in (x for x in _PLAIN if x in members):
+        return plain | None if type(None) in members else plain
+    for origin, parts in ((typing.get_origin(x), typing.get_args(x)) for x in members):
+        if origin is typing.Literal:
+            return type(parts[0])
+        is_list = origin is Sequence or (origin is tuple and parts[1:] == (...,))
+        if is_list and (item := _option_type(parts[0])):
+            return types.GenericAlias(tuple, (item, ...))
+        if origin in (dict, Mapping) and parts[0] is str and (item := _option_type(parts[1])):
+            return types.GenericAlias(dict, (str, item))
+    return None

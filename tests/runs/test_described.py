@@ -1,0 +1,168 @@
+"""A method's class is its whole description: options, help, warnings and logged arrays."""
+
+import dataclasses
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import jax
+import numpy as np
+import pytest
+from flax import struct
+
+import plrjax
+from plrjax import cli, runs
+from plrjax.host import Stateful
+from plrjax.runs.engine.experiment import Experiment
+from plrjax.runs.engine.plan import plan
+from plrjax.runs.methods.fields import options_of
+from plrjax.runs.options import dotted
+from plrjax.runs.options.config_files import to_toml
+from plrjax.runs.reporting.sheet import level_figure
+from tests.runs.helpers import BOX, TINY, traced
+from tests.runs.widening import Widening
+
+FILE = "tests.runs.widening"
+NAME = f"{FILE}:Widening"
+QUICK = TINY.replace(agent="tests.runs.own_methods:hasty", network="", seeds=1, updates=4)
+
+ALONE = f"--curriculum {NAME}"
+MIXED = f"--curriculum mixture --mixture.curricula uniform {NAME}"
+STAGED = f"--curriculum stages --stages.curricula {NAME} uniform --stages.until episodes=999"
+
+
+@pytest.mark.parametrize(
+    ("naming", "prefix"),
+    [(ALONE, ""), (MIXED, "Widening/"), pytest.param(STAGED, "Widening/", marks=pytest.mark.slow)],
+)
+def test_a_class_gets_flags_sweeps_warnings_and_logged_arrays(naming, prefix, tmp_path, capsys):
+    (tmp_path / "a.toml").write_text(to_toml(QUICK))
+    flags = f"{naming} --widening.num-bins 10 --sweep widening.rate=0,0.125 --out {tmp_path}/run"
+    assert cli.main(["train", str(tmp_path / "a.toml"), *flags.split()]) == 0
+    (warning,) = (x for x in capsys.readouterr().err.splitlines() if "warning" in x)
+    assert warning.startswith("plrjax: warning: seed 0 with widening.rate=0: ")
+    assert warning.endswith("the corner has not grown; raise widening.rate")
+
+    run = runs.resume(tmp_path / "run", updates=6, progress=False)
+    rows = [row for row in run.snapshots() if row["setting"] == 1]
+    widths = {row["update"]: row["arrays"][f"{prefix}corner.width"] for row in rows}
+    assert widths == {0: 0, 4: 0.5, 5: 0.625, 6: 0.75}
+    counts = rows[-1]["arrays"][f"{prefix}counts"]
+    assert len(counts) == 10
+    assert sum(counts) == list(run.metrics())[-1][f"curriculum/{prefix}num_draws"]
+    titles = {axis.get_title() + axis.get_ylabel() for axis in level_figure(run, 1).axes}
+    assert {f"{prefix}counts", f"{prefix}corner.width"} <= titles
+
+
+@pytest.mark.parametrize("naming", [ALONE, MIXED, f"--sweep seeds=1,2 curriculum=plr,{NAME}"])
+def test_help_comes_from_the_docstring(naming, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["train", "pendulum", *naming.split(), "--help"])
+    assert (
+        "[widening]: --widening.rate X How much the corner grows in an update, as a share of the "
+        "space. (default: 0.125) --widening.num-bins N The bins of the histogram of draws. "
+        "(default: 8) --widening.label NAME (default: 'Mixed Case')"
+    ) in " ".join(capsys.readouterr().out.split())
+
+
+def test_it_describes_itself_in_a_loop_of_the_users_and_through_stateful():
+    mixture = plrjax.Mixture([plrjax.Uniform(BOX), Widening(BOX, rate=0.0)])
+    state = mixture.init(jax.random.key(0), 4)
+    causes = {"widening/stuck": "in its part widening, the corner has not grown; raise `rate`"}
+    assert mixture.diagnose(mixture.metrics(state)) == causes
+    assert mixture.replace(weights=[1, 0]).diagnose(mixture.metrics(state)) == {}
+    host = Stateful(mixture, state)
+    drawn = host.sample(4)
+    assert host.diagnose() == causes
+    assert host.snapshot()["widening/counts"].tolist() == [drawn.part.sum()] + [0] * 7
+
+
+class Kinds(plrjax.Scorer):
+    whole: float = 1
+    maybe: int | None = None
+    either: int | float = 2
+    untyped: Any = 0.5
+    size: float = struct.field(pytree_node=False, default=0.25)
+    mode: Literal["a", "b"] = "a"
+    layers: Sequence[int] = (1, 2)
+    table: Mapping[str, float] | None = None
+    function: Callable | str = np.sum
+    array: jax.Array | None = None
+    Capital: float = 1.0
+    _private: float = 1.0
+
+    def score(self, memory, totals, levels):
+        return memory, totals.returns
+
+
+def test_the_options_are_the_fields_that_a_flag_can_set():
+    assert {x.name: x.type for x in dataclasses.fields(options_of(Kinds, "kinds"))} == {
+        "whole": float,
+        "maybe": int | None,
+        "either": float,
+        "untyped": float,
+        "size": float,
+        "mode": str,
+        "layers": tuple[int, ...],
+        "table": dict[str, float],
+    }
+    config = TINY.replace(plr={"score": "tests.runs.test_described:Kinds"}, kinds={"layers": [3]})
+    score = Experiment(config).learner({}, None).curriculum.score
+    assert (score.layers, score.table, score.function) == ((3,), None, np.sum)
+    static = plan(config.replace(sweep={"kinds.size": [1, 2], "kinds.whole": [1, 2]}))
+    assert list(static.programs) == ["kinds.size=1", "kinds.size=2"]
+
+
+def test_generated_options_go_through_toml_and_pickles(tmp_path):
+    config = TINY.replace(curriculum=NAME, widening={"rate": 0.25}, mopps={"decay": 0.5})
+    (tmp_path / "a.toml").write_text(to_toml(config))
+    assert runs.read_config(tmp_path / "a.toml") == pickle.loads(pickle.dumps(config)) == config
+
+
+def test_a_curriculum_that_asks_for_a_box_gets_one_beside_fixed_tasks():
+    experiment = Experiment(TINY.replace(curriculum=NAME, num_tasks=5))
+    assert experiment.learners[0].curriculum.space is BOX
+    with pytest.raises(ValueError, match="Widening needs levels from a Box, as the option box"):
+        Experiment(TINY.replace(curriculum=NAME, space="tests.runs.helpers:three"))
+
+
+def test_a_class_may_have_the_name_of_a_section_or_of_another_class():
+    config = TINY.replace(curriculum=f"{FILE}:PLR", own_plr={"capacity": 5}, return_range=(0, 2))
+    curriculum = Experiment(config).learner({}, None).curriculum
+    assert (curriculum.capacity, curriculum.return_range) == (5, (0, 2))
+    options = dotted.options(config)
+    assert (
+        options["own_plr.temperature"].metadata["help"]
+        == options["plr.temperature"].metadata["help"]
+    )
+
+    both = TINY.replace(sweep={"curriculum": [NAME, f"{FILE}:Other.Widening"]})
+    learners = [x.experiment.learners[0] for x in plan(both).programs.values()]
+    assert [x.curriculum.rate for x in learners] == [0.125, 0.5]
+
+
+def test_an_entry_may_name_a_class_in_place_of_an_options_class():
+    method = runs.Method(lambda setup, x: Widening(setup.endless, **vars(x)), {"wide": Widening})
+    assert vars(method.options["wide"]()) == {"rate": 0.125, "num_bins": 8, "label": "Mixed Case"}
+
+
+def test_a_snapshot_that_would_flood_the_logs_is_refused(tmp_path):
+    with pytest.raises(runs.ConfigError, match="'everything' has 90,000 numbers"):
+        runs.train(QUICK.replace(curriculum=f"{FILE}:Huge"), tmp_path / "run", progress=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "field"),
+    [
+        ("task-forecast", plrjax.TaskForecast, "novelty"),
+        ("mopps", plrjax.MoPPS, "target"),
+        ("learning-progress", plrjax.LearningProgress, "rate"),
+    ],
+)
+def test_the_curricula_for_lists_of_tasks_have_options_like_the_rest(name, kind, field):
+    config = QUICK.replace(curriculum=name, num_tasks=8, **{f"{name}.{field}": 0.25})
+    experiment = Experiment(config)
+    assert traced(experiment)[0] is kind
+    assert getattr(experiment.learners[0].curriculum, field) == 0.25
+    with pytest.raises(ValueError, match="num_tasks must be at least 1"):
+        Experiment(config.replace(num_tasks=0))
