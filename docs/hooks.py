@@ -1,4 +1,4 @@
-"""What MkDocs and mkdocstrings cannot know of this project."""
+"""Teaches MkDocs and mkdocstrings this project's conventions."""
 
 import copy
 import dataclasses
@@ -10,12 +10,14 @@ from pathlib import Path
 import griffe
 from mkdocs.structure.files import File, InclusionLevel
 
+from plrjax._core import docstrings
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SPECIAL = ("__init__", "__call__", "__getitem__", "__len__")
 
 
 def on_files(files, config):
-    """Each example becomes a page, so that a link to one works in the repository and here."""
+    """Makes a page of each example, so that links to one work in the repository and the site."""
     for path in sorted(EXAMPLES.glob("*.py")):
         text = f"# examples/{path.name}\n\n```python\n{path.read_text(encoding='utf-8')}```\n"
         options = {"content": text, "inclusion": InclusionLevel.NOT_IN_NAV}
@@ -28,7 +30,7 @@ def on_page_markdown(markdown, **context):
 
 
 class Conventions(griffe.Extension):
-    """Configs are dataclasses by inheritance, which reading the source does not show."""
+    """Shows what the source does not: for one, that configs are dataclasses by inheritance."""
 
     def on_instance(self, *, obj, **context):
         if obj.docstring:
@@ -42,16 +44,20 @@ class Conventions(griffe.Extension):
             is_private = str(getattr(member, "annotation", "")).startswith(("Private", "ClassVar"))
             if is_private or (name.startswith("__") and name not in SPECIAL):
                 del cls.members[name]
-        if cls.name.startswith("_") or not cls.parent.is_module or "__init__" in cls.members:
+        if cls.name.startswith("_") or not cls.parent.is_module:
             return
         if cls.path.startswith("plrjax.host."):  # Importing these would load PyTorch.
             return
         made = getattr(importlib.import_module(cls.module.path), cls.name)
         if dataclasses.is_dataclass(made):
-            _describe_fields(cls, made)
+            _describe_options(cls, made)
+            if cls.docstring:
+                _describe_inherited_fields(cls, made)
+            if "__init__" not in cls.members:
+                _add_constructor(cls, made)
 
     def on_package(self, *, pkg, **context):
-        """A class shows the methods that it has from a base with no page of its own."""
+        """Shows in each class the methods that it inherits from a base with no page of its own."""
         shown = {x.path: x for x in _exported(pkg) if x.is_class}
         for cls in shown.values():
             elsewhere = {
@@ -70,11 +76,41 @@ def _exported(module):
             yield from _exported(inner)
 
 
-def _describe_fields(cls, made):
-    fields = {field.name: field for field in dataclasses.fields(made)}
-    for name, field in fields.items():
-        if "help" in field.metadata and name in cls.members:
-            cls.members[name].docstring = griffe.Docstring(field.metadata["help"])
+def _describe_options(cls, made):
+    """Shows each field that has a line of ``--help``, even one that is not in the source."""
+    for i, field in enumerate(dataclasses.fields(made)):
+        if "help" in field.metadata:
+            kind = (
+                field.type if isinstance(field.type, str) else inspect.formatannotation(field.type)
+            )
+            text = griffe.Docstring(field.metadata["help"])
+            member = griffe.Attribute(
+                field.name, annotation=kind, docstring=text, lineno=cls.lineno + i
+            )
+            cls.set_member(field.name, member)
+
+
+def _describe_inherited_fields(cls, made):
+    """Adds to a class's ``Attributes:`` the entries that only its base classes have."""
+    text, entries = cls.docstring.value, docstrings.attributes(made)
+    added = "".join(
+        f"\n    {x.name}: {entries[x.name]}"
+        for x in dataclasses.fields(made)
+        if x.name in entries and "help" not in x.metadata and "private" not in str(x.type).lower()
+        if not re.search(rf"^    {x.name}:", text, flags=re.M)
+    )
+    if not added:
+        return
+    if own := re.search(r"^Attributes:(\n+ .*)+", text, flags=re.M):
+        text = text[: own.end()] + added + text[own.end() :]
+    else:
+        before, heading, references = text.partition("\n\nReferences:")
+        text = f"{before}\n\nAttributes:{added}{heading}{references}"
+    cls.docstring.value = text
+
+
+def _add_constructor(cls, made):
+    """Shows a dataclass's signature, in place of the fields that have nothing more to say."""
     if cls.name.endswith("State") or inspect.isabstract(made):  # Only the library makes these.
         return
     hidden = ("parent", "name") if hasattr(made, "bind") else ()  # A linen module's.
@@ -88,7 +124,7 @@ def _describe_fields(cls, made):
     cls.set_member(
         "__init__", griffe.Function("__init__", parameters=griffe.Parameters(*parameters))
     )
-    for name in fields.keys() & cls.members.keys():  # The signature and the docstring have them.
+    for name in {field.name for field in dataclasses.fields(made)} & cls.members.keys():
         if not cls.members[name].docstring and "Array" not in str(cls.members[name].annotation):
             del cls.members[name]
 
