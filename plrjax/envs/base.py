@@ -16,7 +16,8 @@ from plrjax.envs.actions import ActionSpace, random_action
 SUCCESS_RULES = ("last", "any")
 """The steps of an episode on which a success flag counts."""
 
-_SUCCESS_KEYS = ("success", "is_success")
+SUCCESS_KEYS = ("success", "is_success")
+"""The names of the success flag in a step's ``info``. If both are there, the first counts."""
 
 
 class EnvStep(NamedTuple):
@@ -91,6 +92,13 @@ def return_range_of(env: object) -> tuple[float, float] | None:
     return float(bounds[0]), float(bounds[1])
 
 
+def fields_except(level: PyTree, name: str, advice: str) -> dict[str, PyTree]:
+    """Returns a dict level without one field. ``advice`` ends the error for any other level."""
+    if not isinstance(level, Mapping):
+        raise TypeError(f"a level must be a dict, got {type(level).__name__}; {advice}")
+    return {key: value for key, value in level.items() if key != name}
+
+
 def key_of_seed(seed: PyTree) -> Key:
     """The key that a level's ``"seed"`` stands for: an integer, or a key of any kind.
 
@@ -111,7 +119,7 @@ def key_of_seed(seed: PyTree) -> Key:
 
 def success_of(info: Mapping[str, PyTree]) -> PyTree:
     """A step's success, under either of its usual names; ``None`` if it has none."""
-    return next((info[name] for name in _SUCCESS_KEYS if name in info), None)
+    return next((info[name] for name in SUCCESS_KEYS if info.get(name) is not None), None)
 
 
 def joined_steps(earlier: EnvStep, later: EnvStep) -> EnvStep:
@@ -120,7 +128,7 @@ def joined_steps(earlier: EnvStep, later: EnvStep) -> EnvStep:
     The rewards are added, and a success in either counts. The rest is the later step's. If the
     earlier step ended the episode, the later one is dropped.
     """
-    names = [name for name in _SUCCESS_KEYS if name in later.info]
+    names = [name for name in SUCCESS_KEYS if name in later.info]
     success = {name: jnp.maximum(earlier.info[name], later.info[name]) for name in names}
     both = later._replace(reward=earlier.reward + later.reward, info=later.info | success)
     return select(earlier.done, earlier, both)

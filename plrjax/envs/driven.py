@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Int
 
 from plrjax._core import checks
 from plrjax._core.config import Config, static
-from plrjax._core.control import put, strongly_typed, when
+from plrjax._core.control import put, repeated, strongly_typed, when
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, Private, PyTree
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
@@ -76,10 +76,7 @@ class Driven(Config):
             action = jax.vmap(lambda: random_action(key, self.env.action_space), axis_size=n)()
             return drawn, _record(self._step_all(key, inner, action))
 
-        def zeros(row: jax.ShapeDtypeStruct) -> jax.Array:
-            return jnp.zeros((self.update_every, *row.shape), row.dtype)
-
-        unseen = jax.tree.map(zeros, jax.eval_shape(one_row))
+        unseen = repeated(jax.tree.map(jnp.zeros_like, jax.eval_shape(one_row)), self.update_every)
         return observation, DrivenState(curriculum, drawn, inner, unseen, jnp.int32(0))
 
     def step(self, key: Key, state: DrivenState, action: PyTree) -> EnvStep:

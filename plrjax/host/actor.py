@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from plrjax import Decision, Policy
 from plrjax._core import checks
-from plrjax._core.control import select
+from plrjax._core.control import repeated, select
 from plrjax._core.types import PyTree
 from plrjax.host import padding
 from plrjax.host.arrays import as_arrays, as_numpy, to_numpy
@@ -121,7 +121,5 @@ def _act(
 ) -> tuple[jax.Array, PyTree, Decision]:
     policy = make_policy(params, greedy)
     key, own = jax.random.split(key)
-    fresh = jax.tree.map(
-        lambda x, old: jnp.broadcast_to(x, old.shape), policy.initial_memory, memory
-    )
+    fresh = repeated(policy.initial_memory, len(reset))
     return key, *policy.act(own, select(reset, fresh, memory), observations)

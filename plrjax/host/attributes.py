@@ -22,25 +22,21 @@ def set_attributes(env: Any, level: PyTree) -> dict[str, Any]:
     for name in values:
         if not env.has_wrapper_attr(name):
             raise AttributeError(f"the level has {name!r}, and {env} has no such attribute")
-        if name not in quirks.unread and _is_only_set_up(_classes(env), name):
+        if name not in quirks.unread and _is_only_used_in_init(_classes(env), name):
             _refuse(name, f"{type(inner).__name__} reads it only when it is made")
     for name, value in values.items():
         env.set_wrapper_attr(name, value)
     for name, rule in quirks.derived.items():
         if values.keys() & rule.sources and name not in values:
-            setattr(inner, name, _derive(inner, rule))
+            setattr(inner, name, rule.value_for(inner))
     for name, feeds in quirks.without_effect(values):
         if not all(_follows(inner, target, quirks.derived[target]) for target in feeds):
             _refuse(name, f"the level also sets {feeds[0]}")
     return {} if seed is None else {"seed": seed}
 
 
-def _derive(env: Any, rule: Derived) -> float:
-    return rule.formula(*(getattr(env, source) for source in rule.sources))
-
-
 def _follows(env: Any, name: str, rule: Derived) -> bool:
-    return math.isclose(getattr(env, name), _derive(env, rule), rel_tol=1e-6)
+    return math.isclose(getattr(env, name), rule.value_for(env), rel_tol=1e-6)
 
 
 def _refuse(name: str, reason: str) -> NoReturn:
@@ -56,7 +52,7 @@ def _classes(env: Any) -> tuple[type, ...]:
 
 
 @functools.cache
-def _is_only_set_up(classes: tuple[type, ...], name: str) -> bool:
+def _is_only_used_in_init(classes: tuple[type, ...], name: str) -> bool:
     """Whether the constructors are the only code of these classes that mentions an attribute."""
     users = {
         label

@@ -80,13 +80,9 @@ def prompt_space(dataset: Any, columns: str | Sequence[str] | None = None) -> Fi
 def _by_position(dataset: Any) -> Any:
     """Returns a Hugging Face ``Dataset``, a dict of columns or a sequence, with rows 0, 1, ..."""
     if hasattr(dataset, "with_format"):  # Its format may make a table of each batch.
-        return (
-            dataset
-            if dataset.format["type"] == "custom"
-            else dataset.with_format(
-                None, dataset.format["columns"], dataset.format["output_all_columns"]
-            )
-        )
+        if (old := dataset.format)["type"] == "custom":
+            return dataset
+        return dataset.with_format(None, old["columns"], old["output_all_columns"])
     if isinstance(dataset, Mapping):
         return {name: _column(f"the column {name!r}", x) for name, x in dataset.items()}
     names = getattr(getattr(dataset, "dtype", None), "names", None)  # A structured array's.

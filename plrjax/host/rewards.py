@@ -98,22 +98,22 @@ class Rewards:
         total = np.where(is_scored.any(axis=2), total, np.nan).astype(np.float32)
         return total, self._success(rewards) if self.success_columns else None
 
-    def rivals(self) -> list[str]:
+    def success_candidates(self) -> list[str]:
         """Returns the functions that could each mean success, or none if the total tells it.
 
         The total tells it if one function alone accounts for the differences between rewards. A
         function that pays every answer the same is then no rival, unless it pays nothing, as one
         does that has yet to see a right answer. Nor are functions that score different prompts.
         """
-        rivals = [
+        candidates = [
             (name, record)
             for name, record in zip(self.names, self._records, strict=True)
             if record.origin is not None
             and (record.varies or record.origin <= 0)
             and (record.has_company or self.normalizes)
         ]
-        is_unclear = len(rivals) > 1 and any(record.varies for _, record in rivals)
-        return [name for name, _ in rivals] if is_unclear else []
+        is_unclear = len(candidates) > 1 and any(record.varies for _, record in candidates)
+        return [name for name, _ in candidates] if is_unclear else []
 
     def state_dict(self) -> dict[str, Any]:
         """Returns plain values, for JSON."""

@@ -131,10 +131,10 @@ class CurriculumGRPOTrainer(trl.GRPOTrainer):
             ValueError: If any of several reward functions could be the one that means success, and
                 ``success_reward`` has not said which.
         """
-        is_told = getattr(self.curriculum.config, "outcome", None) == "success"
-        if not is_told and (rivals := self._rewards.rivals()):
+        learns_success = getattr(self.curriculum.config, "outcome", None) == "success"
+        if not learns_success and (names := self._rewards.success_candidates()):
             raise ValueError(
-                f"any of the reward functions {', '.join(rivals)} could mean success. Name the one "
+                f"any of the reward functions {', '.join(names)} could mean success. Name the one "
                 "that does with success_reward=, and leave the curriculum's outcome at its "
                 "default. trainer.curriculum.predict(rows) forecasts their total, from 0 to 1"
             )
@@ -304,10 +304,8 @@ def _from_main_process(ticket: Ticket) -> Ticket:
 def _check_hooks() -> None:
     for name, wanted in _HOOKS.items():
         method = getattr(trl.GRPOTrainer, name, None)
-        if (
-            method is None
-            or list(inspect.signature(method).parameters)[1:][: len(wanted)] != wanted
-        ):
+        names = [] if method is None else list(inspect.signature(method).parameters)[1:]
+        if method is None or names[: len(wanted)] != wanted:
             raise _untested(f"its GRPOTrainer has no {name}({', '.join(wanted) or '...'})")
 
 

@@ -38,7 +38,7 @@ def test_success_by_hand():
 
 
 @pytest.mark.parametrize(
-    ("functions", "weights", "rivals"),
+    ("functions", "weights", "candidates"),
     [
         ([[1, 1], [0, 0]], [1, 1], []),
         ([[1, 1], [0, 1]], [1, 1], []),
@@ -48,8 +48,8 @@ def test_success_by_hand():
         ([[0, 1, NAN, NAN], [NAN, NAN, 1, 0]], [1, 1], []),
     ],
 )
-def test_which_functions_could_mean_success(functions, weights, rivals):
+def test_which_functions_could_mean_success(functions, weights, candidates):
     rewards, *_ = combined(*([x] for x in functions), weights=weights)
     resumed = Rewards(rewards.names, [], False)
     resumed.load_state_dict(rewards.state_dict())
-    assert rewards.rivals() == resumed.rivals() == rivals
+    assert rewards.success_candidates() == resumed.success_candidates() == candidates

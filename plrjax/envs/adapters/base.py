@@ -17,7 +17,7 @@ from plrjax._core.errors import ConfigError
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import ActionSpace
-from plrjax.envs.base import EnvStep, key_of_seed
+from plrjax.envs.base import EnvStep, fields_except, key_of_seed
 
 _SUITES = ("brax", "craftax", "jumanji", "mujoco_playground", "xminigrid")
 
@@ -55,39 +55,29 @@ class SuiteEnv(abc.ABC):
             checks.size("max_steps", self.max_steps)
 
     def reset(self, key: Key, level: Mapping[str, PyTree]) -> tuple[PyTree, SuiteState]:
-        if not isinstance(level, Mapping):
-            raise TypeError(
-                f"a level must be a dict, such as {{'seed': 7}}; got {type(level).__name__}"
-            )
-        fields = {name: value for name, value in level.items() if name != "seed"}
+        fields = fields_except(level, "seed", "the simplest level is {'seed': 7}")
         # Always threefry, since a state may hold a key, which must be of one kind.
         return self._jitted_reset(key_of_seed(level.get("seed", key)), strongly_typed(fields))
 
     @functools.partial(jax.jit, static_argnums=0)
     def _jitted_reset(self, key: Key, fields: dict[str, PyTree]) -> tuple[PyTree, SuiteState]:
-        with self._blaming_suite():
+        with self._reporting_errors():
             observation, inner, settings = self._reset(key, fields)
         return strongly_typed((observation, SuiteState(inner, settings, jnp.int32(0))))
 
     @functools.partial(jax.jit, static_argnums=0)
     def step(self, key: Key, state: SuiteState, action: PyTree) -> EnvStep:
         before = jax.tree.map(lambda x: x, state.inner)  # Some suites change their dicts in place.
-        with self._blaming_suite():
+        with self._reporting_errors():
             step = self._step(key, before, state.settings, action)
-        time = state.time + 1
-        is_late = time >= self.max_steps if self._has_one_limit and self.max_steps else False
-        return EnvStep(
-            strongly_typed(step.observation),
-            state.replace(inner=jax.tree.map(like, step.state, state.inner), time=time),
-            jnp.asarray(step.reward, jnp.float32),
-            flag(step.terminated),
-            flag(step.truncated) | is_late,
-            strongly_typed(step.info),
-        )
+        state = state.replace(time=state.time + 1)
+        step = standardized(step, state)
+        at_limit = state.time >= self.max_steps if self._has_one_limit and self.max_steps else False
+        return step._replace(truncated=step.truncated | at_limit, info=strongly_typed(step.info))
 
-    def _blaming_suite(self) -> contextlib.AbstractContextManager:
+    def _reporting_errors(self) -> contextlib.AbstractContextManager:
         cls = type(self.env)
-        return blaming_suite(cls.__name__, cls.__module__.partition(".")[0])
+        return reporting_suite_errors(cls.__name__, cls.__module__.partition(".")[0])
 
     @abc.abstractmethod
     def _reset(self, key: Key, fields: dict[str, PyTree]) -> tuple[PyTree, PyTree, PyTree]:
@@ -112,7 +102,7 @@ def require(env: Any, suite: str, *members: str) -> None:
 
 
 @contextlib.contextmanager
-def blaming_suite(name: str, package: str) -> Iterator[None]:
+def reporting_suite_errors(name: str, package: str) -> Iterator[None]:
     """Says in one line that an environment fails inside the package of its suite.
 
     A suite that calls what a newer JAX or MuJoCo has removed raises one of these two errors.
@@ -143,11 +133,27 @@ def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
         setattr(owner, name, original)
 
 
-def flag(value: Any) -> jax.Array:
+def standardized(step: EnvStep, state: Any) -> EnvStep:
+    """Returns a suite's step in fixed dtypes, so that a loop can carry it.
+
+    Args:
+        step: The suite's result, whose ``state`` is the suite's own.
+        state: The adapter's state. The suite's new state replaces its ``inner``.
+    """
+    return step._replace(
+        observation=strongly_typed(step.observation),
+        state=state.replace(inner=jax.tree.map(in_dtype_of, step.state, state.inner)),
+        reward=jnp.asarray(step.reward, jnp.float32),
+        terminated=as_flag(step.terminated),
+        truncated=as_flag(step.truncated),
+    )
+
+
+def as_flag(value: Any) -> jax.Array:
     return jnp.asarray(value, bool).reshape(())
 
 
-def like(new: jax.Array, old: jax.Array) -> jax.Array:
+def in_dtype_of(new: jax.Array, old: jax.Array) -> jax.Array:
     """Keeps a leaf's dtype through a step, unless the step makes it a wider kind of number."""
     new = strongly_typed(new)
     fits = kind_of_number(new) <= kind_of_number(old)

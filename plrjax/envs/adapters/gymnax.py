@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -16,9 +16,9 @@ from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import ActionSpace
 from plrjax.envs.adapters import gymnax_params
 from plrjax.envs.adapters import spaces as foreign_spaces
-from plrjax.envs.adapters.base import flag, like
+from plrjax.envs.adapters.base import as_flag, require, standardized
 from plrjax.envs.adapters.wrapping import KnownWrappers
-from plrjax.envs.base import Env, EnvStep, key_of_seed
+from plrjax.envs.base import Env, EnvStep, fields_except, key_of_seed
 
 TIME_LIMITS = ("max_steps_in_episode", "max_timesteps")  # gymnax's name, and Craftax's.
 _STEP_KEYS = ("terminated", "truncated", "final_observation")
@@ -69,17 +69,12 @@ def from_gymnax(
     if isinstance(env, str):
         checks.one_of("the gymnax environment", env, gymnax.registered_envs)
         env, _ = gymnax.make(env)
-    for name in ("reset", "step", "default_params", "action_space"):
-        if not hasattr(env, name):
-            raise TypeError(
-                f"env must be a gymnax environment or its name, got a {type(env).__name__} "
-                f"without {name!r}"
-            )
+    require(env, "gymnax", "reset", "step", "default_params", "action_space")
     env, _ = _WRAPPERS.unwrap(env)
     if to_params is not None:
         checks.function("to_params", to_params, "level -> params")
     params = env.default_params if params is None else params
-    names = gymnax_params.field_names(params)
+    names = gymnax_params.fields_by_name(params)
     if time_limit is None:
         time_limit = next((name for name in TIME_LIMITS if name in names), None)
     elif time_limit is not False:
@@ -166,21 +161,13 @@ class _GymnaxEnv:
                 step_key, state.inner, action, params
             )
             truncated = self.env.is_truncated(inner, params)
+            step = EnvStep(observation, inner, reward, terminated, truncated, info)
         else:
-            observation, inner, reward, terminated, truncated, info = self._step_from_outside(
-                key, state, action, params
-            )
+            step = self._step_from_outside(key, state, action, params)
 
-        # gymnax's own reset would have made the two states agree in their dtypes.
-        inner = jax.tree.map(like, inner, state.inner)
-        return EnvStep(
-            strongly_typed(observation),
-            state.replace(inner=inner),
-            jnp.asarray(reward, jnp.float32).reshape(()),
-            flag(terminated),
-            flag(truncated),
-            {name: value for name, value in info.items() if name not in _STEP_KEYS},
-        )
+        step = standardized(step, state)  # gymnax's own reset would have kept the state's dtypes.
+        info = {name: value for name, value in step.info.items() if name not in _STEP_KEYS}
+        return step._replace(reward=step.reward.reshape(()), info=info)
 
     def _foreign(self, action: PyTree, params: Any) -> PyTree:
         with jax.ensure_compile_time_eval():  # So that only what depends on the level is traced.
@@ -191,12 +178,8 @@ class _GymnaxEnv:
         defaults = self.env.default_params
         if self.to_params is not None:
             return gymnax_params.recompute_derived(self.to_params(level), defaults)
-        if not isinstance(level, Mapping):
-            raise TypeError(
-                f"a level must be a dict of parameter values, got {type(level).__name__}; "
-                "for other levels, give from_gymnax a function from level to params"
-            )
-        values = {name: value for name, value in level.items() if name != "seed"}
+        advice = "for other levels, give from_gymnax a function from level to params"
+        values = fields_except(level, "seed", advice)
         params = gymnax_params.override(self.params, values)
         return gymnax_params.recompute_derived(params, defaults, given=values)
 
@@ -211,12 +194,10 @@ class _GymnaxEnv:
         unless the environment's clock agrees with ours, any ending is put to that test.
         """
         step, has_both_flags = self._call_step(key, state, action, params)
-        observation, final = step.observation, step.info.get("final_observation")
-        if final is not None and jax.tree.map(jnp.shape, final) == jax.tree.map(
-            jnp.shape, observation
-        ):
-            observation = select(step.done, final, observation)
-        step = step._replace(observation=observation)
+        final = step.info.get("final_observation")
+        shapes = functools.partial(jax.tree.map, jnp.shape)
+        if final is not None and shapes(final) == shapes(step.observation):
+            step = step._replace(observation=select(step.done, final, step.observation))
         if self.time_limit is None:
             return step
         limit = getattr(params, self.time_limit)
@@ -228,11 +209,10 @@ class _GymnaxEnv:
             in_doubt = again.truncated if has_both_flags else again.done
             return _Ending(observation, again.terminated, ending.truncated | ~again.done, in_doubt)
 
-        ending = _Ending(
-            observation, step.terminated, step.truncated, step.done & (not has_both_flags)
-        )
+        in_doubt = step.done & (not has_both_flags)
+        ending = _Ending(step.observation, step.terminated, step.truncated, in_doubt)
         ending = when_or_masked(step.truncated, functools.partial(retake, 1), ending)
-        may_repeat = ending.in_doubt & ~_keeps_our_time(state)
+        may_repeat = ending.in_doubt & ~_clocks_agree(state)
         ending = when_or_masked(may_repeat, functools.partial(retake, _MAX_REPEATS), ending)
         observation, terminated, truncated, _ = ending
         return step._replace(observation=observation, terminated=terminated, truncated=truncated)
@@ -248,13 +228,13 @@ class _GymnaxEnv:
         if len(result) not in (5, 6):
             raise TypeError(f"env.step must return five or six values, got {len(result)}")
         observation, inner, reward, *flags, info = result
-        stated = [flag(info[name]) for name in _TIME_OUT_KEYS if name in info]
+        stated = [as_flag(info[name]) for name in _TIME_OUT_KEYS if name in info]
         if len(flags) == 2:
             terminated, truncated = flags
         elif self.time_limit is not None or stated:
-            done = flag(flags[0])
+            done = as_flag(flags[0])
             truncated = done & functools.reduce(jnp.logical_or, stated, jnp.bool_(False))
-            terminated = done & (~truncated | flag(info.get("terminated", False)))
+            terminated = done & (~truncated | as_flag(info.get("terminated", False)))
             if self.time_limit is not None:
                 truncated |= done & (state.time >= getattr(params, self.time_limit))
         elif self.never_times_out:
@@ -265,11 +245,11 @@ class _GymnaxEnv:
                 "time-out cannot be told from a termination; name the parameter with "
                 "from_gymnax(env, time_limit=...), or pass time_limit=False if it has no limit"
             )
-        step = EnvStep(observation, inner, reward, flag(terminated), flag(truncated), info)
+        step = EnvStep(observation, inner, reward, as_flag(terminated), as_flag(truncated), info)
         return step, len(flags) == 2
 
 
-def _keeps_our_time(state: GymnaxState) -> jax.Array:
+def _clocks_agree(state: GymnaxState) -> jax.Array:
     """Whether the environment has counted as many earlier steps as we have, and at least one."""
     earlier = state.time - 1
     agreements = [

@@ -12,20 +12,19 @@ from plrjax._core import checks
 from plrjax.envs.adapters.quirks import quirks_of
 
 
-def field_names(params: Any) -> list[str]:
-    """The names of the parameters; none if they are not a dataclass."""
-    if not dataclasses.is_dataclass(params):
-        return []
-    return [field.name for field in dataclasses.fields(params)]
+def fields_by_name(params: Any) -> dict[str, dataclasses.Field]:
+    """Returns the dataclass fields of the parameters, or none if they are not a dataclass."""
+    fields = dataclasses.fields(params) if dataclasses.is_dataclass(params) else ()
+    return {field.name: field for field in fields}
 
 
 def override(params: Any, values: Mapping[str, Any]) -> Any:
     """Sets parameters by name. One that is unknown, static or without effect raises."""
-    for name in values:
-        checks.one_of("a level's field", name, [*field_names(params), "seed"])
     if not values:
         return params
-    fields = {field.name: field for field in dataclasses.fields(params)}
+    fields = fields_by_name(params)
+    for name in values:
+        checks.one_of("a level's field", name, [*fields, "seed"])
     for name, feeds in quirks_of(params).without_effect(values):
         reason = f"the level also sets {feeds[0]!r}" if feeds else "gymnax never reads it"
         raise ValueError(f"the level's field {name!r} would have no effect: {reason}")
@@ -55,7 +54,7 @@ def recompute_derived(params: Any, defaults: Any, given: Collection[str] = ()) -
     for name, rule in quirks_of(params).derived.items():
         if name not in given:
             value = jnp.asarray(getattr(params, name))
-            fresh = rule.formula(*(getattr(params, source) for source in rule.sources))
+            fresh = rule.value_for(params)
             stale = jnp.isclose(value, getattr(defaults, name), rtol=1e-6, atol=0)
             stale |= any(source in given for source in rule.sources)
             params = dataclasses.replace(params, **{name: jnp.where(stale, fresh, value)})

@@ -12,6 +12,10 @@ class Derived(NamedTuple):
     sources: tuple[str, ...]
     formula: Callable[..., Any]
 
+    def value_for(self, owner: object) -> Any:
+        """Returns the value that follows from the attributes that ``owner`` has now."""
+        return self.formula(*(getattr(owner, source) for source in self.sources))
+
 
 class Quirks(NamedTuple):
     derived: Mapping[str, Derived] = {}

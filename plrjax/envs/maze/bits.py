@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, UInt32
 
-from plrjax._core.arrays import positions
+from plrjax._core.arrays import pack_bits
 from plrjax._core.nodes import Node
 
 
@@ -21,8 +21,7 @@ class PackedGrid(Node):
         per_word = min(width, 32)
         padded = jnp.pad(grid, [(0, 0)] * len(rows) + [(0, -width % per_word)])
         runs = padded.reshape(*rows, padded.shape[-1] // per_word, per_word)
-        bits = runs.astype(jnp.uint32) << positions(runs, jnp.uint32)
-        return cls(bits.sum(axis=-1, dtype=jnp.uint32), width)
+        return cls(pack_bits(runs), width)
 
     def unpacked(self) -> Bool[Array, "*batch height width"]:
         word, bit = jnp.divmod(jnp.arange(self.width, dtype=jnp.uint32), 32)

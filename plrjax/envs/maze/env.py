@@ -88,7 +88,9 @@ class Maze:
         floor = PackedGrid.of(~level.walls)
         (row, column), (goal_row, goal_column) = level.agent, level.goal
         time, heading, unknown = jnp.int32(0), level.heading & 3, jnp.uint32(WALL)
-        return _look(MazeState(time, floor, row, column, heading, goal_row, goal_column, unknown))
+        return _observe(
+            MazeState(time, floor, row, column, heading, goal_row, goal_column, unknown)
+        )
 
     def step(self, key: Key, state: MazeState, action: jax.Array) -> EnvStep:
         checks.shape("action", action, ())
@@ -102,8 +104,8 @@ class Maze:
             heading=(state.heading + turn) & 3,
         )
         reward = jnp.where(solved, 1 - 0.9 * (state.time.astype(jnp.float32) / self.max_steps), 0)
-        is_late = state.time >= self.max_steps
-        return EnvStep(*_look(state), reward, solved, is_late, {"success": solved})
+        timed_out = state.time >= self.max_steps
+        return EnvStep(*_observe(state), reward, solved, timed_out, {"success": solved})
 
     def render(self, state: MazeState) -> jax.Array:
         """The maze with the agent where it is now, at 16 pixels a cell."""
@@ -122,7 +124,7 @@ def _direction(heading: jax.Array) -> tuple[jax.Array, jax.Array]:
     return sign * (heading & 1), sign * (~heading & 1)
 
 
-def _look(state: MazeState) -> tuple[MazeObservation, MazeState]:
+def _observe(state: MazeState) -> tuple[MazeObservation, MazeState]:
     """Reads the visible square into 25 bits as it lies on the map, and turns it as it unpacks."""
     down, right = _direction(state.heading)
     top, left = state.row + 2 * down - 2, state.column + 2 * right - 2

@@ -38,11 +38,11 @@ class RandomMazes(Space):
     def sample(self, key: Key) -> MazeLevel:
         shape, size = (self.height, self.width), self.height * self.width
         draws = noise.uniform(key, (size + self.num_walls + 1,))
-        luck, positions, heading = draws[:size].reshape(shape), draws[size:-1], draws[-1]
+        priority, positions, heading = draws[:size].reshape(shape), draws[size:-1], draws[-1]
         walls = jnp.zeros(size, bool).at[_below(size, positions)].set(True).reshape(shape)
-        luck -= jnp.float32(walls)
-        agent = _luckiest(luck)
-        goal = _luckiest(jnp.where(cell_mask(agent, shape), -2, luck))
+        priority -= jnp.float32(walls)
+        agent = _highest_cell(priority)
+        goal = _highest_cell(jnp.where(cell_mask(agent, shape), -2, priority))
         walls &= ~cell_mask(agent, shape) & ~cell_mask(goal, shape)
         return MazeLevel(walls, agent, _below(4, heading), goal)
 
@@ -55,11 +55,11 @@ class RandomMazes(Space):
         level = checked(level, single=True)
         shape = level.walls.shape
         draws = noise.uniform(key, (level.walls.size + 1,))
-        luck, edit = draws[:-1].reshape(shape), _below(3, draws[-1])
+        priority, edit = draws[:-1].reshape(shape), _below(3, draws[-1])
         toggles, moves = edit == 1, edit == 2
         allowed = ~cell_mask(level.agent, shape) & ~cell_mask(level.goal, shape)
         allowed &= toggles | ~level.walls
-        chosen = _luckiest(luck - jnp.float32(~allowed))
+        chosen = _highest_cell(priority - jnp.float32(~allowed))
         return level.replace(
             walls=level.walls ^ (toggles & allowed & cell_mask(chosen, shape)),
             goal=jnp.where(moves & allowed.any(), chosen, level.goal),
@@ -71,5 +71,5 @@ def _below(n: int, uniform: jax.Array) -> jax.Array:
     return (uniform * n).astype(jnp.int32)
 
 
-def _luckiest(luck: jax.Array) -> jax.Array:
-    return jnp.stack(jnp.divmod(luck.argmax().astype(jnp.int32), luck.shape[1]))
+def _highest_cell(priority: jax.Array) -> jax.Array:
+    return jnp.stack(jnp.divmod(priority.argmax().astype(jnp.int32), priority.shape[1]))

@@ -113,12 +113,12 @@ def _parse(rows: list[_Row]) -> Grid:
         if number == MAX_SIDE or len(row.cells) > MAX_SIDE:
             raise ValueError(f"line {row.line}: a maze has at most {MAX_SIDE} cells a side")
         if len(row.cells) != len(first.cells):
-            _refuse_odd_blank(row, first)
+            _refuse_unusual_space(row, first)
             raise ValueError(
                 f"line {row.line}: this row has {len(row.cells)} cells, but line {first.line} has "
                 f"{len(first.cells)} (a space is not a cell, and a blank line ends a maze)"
             )
-    _refuse_blanks_for_floor(rows)
+    _refuse_spaces_as_floor(rows)
     cells = np.array([list(row.cells.lower()) for row in rows])
     agent = _only(cells, _AGENT, "agent (> v < or ^)", rows)
     return Grid(
@@ -126,7 +126,7 @@ def _parse(rows: list[_Row]) -> Grid:
     )
 
 
-def _refuse_blanks_for_floor(rows: list[_Row]) -> None:
+def _refuse_spaces_as_floor(rows: list[_Row]) -> None:
     """Leaving them out would give a narrower maze than the one that was drawn.
 
     Typed spaces in the same columns of every row only space the cells out, if they are between all
@@ -139,18 +139,18 @@ def _refuse_blanks_for_floor(rows: list[_Row]) -> None:
             continue  # The blanks are stray.
         gaps = [[found.start() for found in re.finditer(r"\s", row.text)] for row in drawn]
         if any(odd := [each != gaps[0] for each in gaps]):
-            _refuse_odd_blank(row := drawn[odd.index(True)], drawn[0])
+            _refuse_unusual_space(row := drawn[odd.index(True)], drawn[0])
             raise ValueError(f"line {row.line}: a space is not a cell; use . for floor")
         if ends is not None or not gaps[0]:
             continue
         is_spaced_out = len(drawn[0].text.split()) == len(drawn[0].cells)
         if not has_floor or (len(rows) > 1 and not is_spaced_out):
-            _refuse_odd_blank(*drawn)
+            _refuse_unusual_space(*drawn)
         if not (has_floor or is_spaced_out):
             raise ValueError(f"line {rows[0].line}: a space is not a cell; use . for floor")
 
 
-def _refuse_odd_blank(*rows: _Row) -> None:
+def _refuse_unusual_space(*rows: _Row) -> None:
     for row in rows:
         if found := re.search(r"[^\S \t]", row.text):
             blank = checks.describe_character(found[0])

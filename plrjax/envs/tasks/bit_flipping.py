@@ -73,9 +73,9 @@ class BitFlipping:
         flipped = state.bits ^ (jnp.arange(self.num_bits) == action)
         state = state.replace(bits=flipped, time=state.time + 1)
         matches = (state.bits == state.goal).all()
-        is_late = state.time >= (self.max_steps or self.num_bits)
+        timed_out = state.time >= (self.max_steps or self.num_bits)
         reward = matches.astype(jnp.float32) - 1
-        return EnvStep(_observe(state), state, reward, matches, is_late, {"success": matches})
+        return EnvStep(_observe(state), state, reward, matches, timed_out, {"success": matches})
 
     def achieved(self, step: PyTree) -> jax.Array:
         """For ``HindsightReplay``: the bits after one ``plrjax.agents.Transition``."""
@@ -107,7 +107,6 @@ class RandomBits(Space):
     max_distance: int | None = static(default=None)
 
     def __post_init__(self) -> None:
-        checks.plain_fields(self)
         checks.size("num_bits", self.num_bits, maximum=_MAX_BITS)
         if self.max_distance is not None:
             checks.size("max_distance", self.max_distance, maximum=self.num_bits)

@@ -80,9 +80,8 @@ class ContinuousGrid:
         checks.shape("action", action, (2,))
         coin_key, noise_key = jax.random.split(key)
         is_noisy = jax.random.uniform(coin_key, dtype=jnp.float32) < state.noise_prob
-        noise = (
-            jnp.float32(is_noisy) * state.sigma * jax.random.normal(noise_key, (2,), jnp.float32)
-        )
+        sigma = jnp.float32(is_noisy) * state.sigma
+        noise = sigma * jax.random.normal(noise_key, (2,), jnp.float32)
         move = jnp.asarray(action, jnp.float32).clip(-1, 1) + noise
         position = (state.position + move).clip(0, state.size)
         state = state.replace(position=position, time=state.time + 1)

@@ -73,9 +73,11 @@ class CrossedControls:
         position = (state.position + move).clip(0, self.size - 1)
         nearer = abs(state.goal - state.position).sum() - abs(state.goal - position).sum()
         state = state.replace(position=position, time=state.time + 1)
-        arrived, is_late = (position == state.goal).all(), state.time >= self.max_steps
+        arrived, timed_out = (position == state.goal).all(), state.time >= self.max_steps
         reward = nearer.astype(jnp.float32) / 10
-        return EnvStep(self._observe(state), state, reward, arrived, is_late, {"success": arrived})
+        return EnvStep(
+            self._observe(state), state, reward, arrived, timed_out, {"success": arrived}
+        )
 
     def _observe(self, state: ControlsState) -> dict[str, jax.Array]:
         cells = jnp.concatenate([state.position, state.goal]).astype(jnp.float32)

@@ -77,11 +77,10 @@ class Hypercube:
 
 def _episode(competence: jax.Array, point: Float[Array, "D"]) -> tuple[jax.Array, jax.Array]:
     cell = (point * len(competence)).astype(jnp.int32).clip(0, len(competence) - 1)
-    is_sound = jnp.isfinite(point).all()
+    is_finite = jnp.isfinite(point).all()
     around = cell[None] - np.array(list(itertools.product((0, 1), repeat=len(cell))), np.int32)
     values = competence.at[*around.T].get(mode="fill", fill_value=0, wrap_negative_indices=False)
     learns = (cell == 0).all() | (values[1:] >= _UNLOCKS).any()
-    own = jnp.minimum(values[0] + (learns & is_sound).astype(values.dtype), _FULL)
-    return competence.at[*cell].set(own), jnp.where(
-        is_sound, own.astype(jnp.float32) / _FULL, jnp.nan
-    )
+    own = jnp.minimum(values[0] + (learns & is_finite).astype(values.dtype), _FULL)
+    episode_return = jnp.where(is_finite, own.astype(jnp.float32) / _FULL, jnp.nan)
+    return competence.at[*cell].set(own), episode_return

@@ -9,8 +9,8 @@ At a setting of 0 the episode is exactly the wrapped environment's, for the same
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from plrjax._core.control import strongly_typed, when_or_masked
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import Continuous, Discrete, MultiDiscrete, Simplex, random_action
-from plrjax.envs.base import Env, EnvStep, check_env, settled_reset
+from plrjax.envs.base import Env, EnvStep, check_env, fields_except, settled_reset
 from plrjax.envs.wrappers import Wrapper
 
 Setting: TypeAlias = float | str
@@ -38,8 +38,33 @@ class DifficultyState(Node):
     memory: PyTree = None
 
 
+class _Difficulty(Wrapper):
+    """A wrapper with one setting, which is a number or the name of a level's field."""
+
+    _has_state = True
+    _setting_name: ClassVar[str]  # The subclass's attribute that holds the setting.
+
+    def reset(self, key: Key, level: PyTree) -> tuple[PyTree, DifficultyState]:
+        setting = getattr(self, self._setting_name)
+        value = jnp.inf if setting is None else setting
+        if isinstance(setting, str):
+            reads = f"{type(self).__name__} reads the field {setting!r}"
+            advice = f"{reads}, so make it {{'level': level, {setting!r}: value}}"
+            rest = fields_except(level, setting, advice)
+            if setting not in level:
+                raise ValueError(
+                    f"{reads}, and its level has {list(level)}; a wrapper takes its field out of "
+                    "the level, so two wrappers cannot share one"
+                )
+            value, level = level[setting], rest["level"] if set(rest) == {"level"} else rest
+        checks.shape(f"the setting {setting!r}", value, ())
+        observation, inner = self.env.reset(key, level)
+        value = jnp.fmax(jnp.asarray(value, jnp.float32), 0)  # A negative or NaN field reads as 0.
+        return observation, DifficultyState(inner, value)
+
+
 @dataclasses.dataclass(frozen=True)
-class RewardDelay(Wrapper):
+class RewardDelay(_Difficulty):
     """Pays each reward ``delay`` steps late, and all that is owed on an episode's last step.
 
     Attributes:
@@ -50,7 +75,7 @@ class RewardDelay(Wrapper):
     delay: int | str
     max_delay: int | None = None
 
-    _has_state = True
+    _setting_name = "delay"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,8 +90,9 @@ class RewardDelay(Wrapper):
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, DifficultyState]:
         longest = self.max_delay if isinstance(self.delay, str) else self.delay
         assert longest is not None
-        observation, state = _reset(self, key, level, self.delay, longest)
-        return observation, state.replace(memory=jnp.zeros(longest + 1, jnp.float32))
+        observation, state = super().reset(key, level)
+        delay, owed = jnp.minimum(state.setting, longest), jnp.zeros(longest + 1, jnp.float32)
+        return observation, state.replace(setting=delay, memory=owed)
 
     def step(self, key: Key, state: DifficultyState, action: PyTree) -> EnvStep:
         step = self._inner_step(key, state.inner, action)
@@ -79,7 +105,7 @@ class RewardDelay(Wrapper):
 
 
 @dataclasses.dataclass(frozen=True)
-class RewardNoise(Wrapper):
+class RewardNoise(_Difficulty):
     """Adds ``std * noise(key)`` to every reward.
 
     Attributes:
@@ -90,7 +116,7 @@ class RewardNoise(Wrapper):
     std: Setting = 1.0
     noise: Callable[[Key], ArrayLike] | None = None
 
-    _has_state = True
+    _setting_name = "std"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -106,9 +132,6 @@ class RewardNoise(Wrapper):
         """Unknown, because the noise can take a return anywhere."""
         return None
 
-    def reset(self, key: Key, level: PyTree) -> tuple[PyTree, DifficultyState]:
-        return _reset(self, key, level, self.std)
-
     def step(self, key: Key, state: DifficultyState, action: PyTree) -> EnvStep:
         step = self._inner_step(key, state.inner, action)
         key = _own_key(key, state)
@@ -119,7 +142,7 @@ class RewardNoise(Wrapper):
 
 
 @dataclasses.dataclass(frozen=True)
-class TransitionNoise(Wrapper):
+class TransitionNoise(_Difficulty):
     """Disturbs the agent's action before the environment takes it.
 
     Each part of a nested action, and each element of a ``MultiDiscrete``, is disturbed on its own.
@@ -134,7 +157,7 @@ class TransitionNoise(Wrapper):
     amount: Setting
     noise: Callable[[Key, jax.Array], jax.Array] | None = None
 
-    _has_state = True
+    _setting_name = "amount"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -149,9 +172,6 @@ class TransitionNoise(Wrapper):
             checks.function("noise", self.noise, "(key, action) -> noise")
             if not any(is_continuous):
                 raise ValueError("noise is for continuous actions, and these are discrete")
-
-    def reset(self, key: Key, level: PyTree) -> tuple[PyTree, DifficultyState]:
-        return _reset(self, key, level, self.amount)
 
     def step(self, key: Key, state: DifficultyState, action: PyTree) -> EnvStep:
         space, disturb = self.action_space, functools.partial(self._disturbed, state.setting)
@@ -181,7 +201,7 @@ class TransitionNoise(Wrapper):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class IrrelevantFeatures(Wrapper):
+class IrrelevantFeatures(_Difficulty):
     """Also shows the observation of a second environment, which has no bearing on the first.
 
     That one takes random actions, and starts again whenever it ends. Its observation is flattened,
@@ -199,7 +219,7 @@ class IrrelevantFeatures(Wrapper):
     num_features: int | str | None = None
     other_level: PyTree = dataclasses.field(default_factory=dict)
 
-    _has_state = True
+    _setting_name = "num_features"
 
     # By identity: the level may hold arrays, and the base class would compare ``env`` alone.
     __eq__, __hash__ = object.__eq__, object.__hash__
@@ -212,9 +232,7 @@ class IrrelevantFeatures(Wrapper):
             checks.size("num_features, of those of other,", self.num_features, 0, len(features))
 
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, DifficultyState]:
-        observation, state = _reset(
-            self, key, level, jnp.inf if self.num_features is None else self.num_features
-        )
+        observation, state = super().reset(key, level)
         features, memory = self._start_other(_own_key(key, state))
         return self._joined(observation, features, state.setting), state.replace(memory=memory)
 
@@ -223,7 +241,7 @@ class IrrelevantFeatures(Wrapper):
         action_key, step_key, reset_key = jax.random.split(_own_key(key, state), 3)
         other_action = random_action(action_key, self.other.action_space)
         other = EnvStep(*self.other.step(step_key, state.memory, other_action))
-        going_on = _flat(other.observation), strongly_typed(other.state)
+        going_on = nests.as_matrix(other.observation, 1)[0], strongly_typed(other.state)
         features, memory = when_or_masked(
             other.done, lambda _: self._start_other(reset_key), going_on
         )
@@ -234,7 +252,7 @@ class IrrelevantFeatures(Wrapper):
 
     def _start_other(self, key: Key) -> tuple[jax.Array, PyTree]:
         observation, state = settled_reset(self.other, key, self.other_level)
-        return _flat(observation), state
+        return nests.as_matrix(observation, 1)[0], state
 
     def _joined(self, observation: PyTree, features: jax.Array, count: jax.Array) -> PyTree:
         if isinstance(self.num_features, str):
@@ -250,36 +268,6 @@ class IrrelevantFeatures(Wrapper):
 
 def _normal(key: Key, like: jax.Array) -> jax.Array:
     return jax.random.normal(key, like.shape, jnp.float32)
-
-
-def _flat(observation: PyTree) -> jax.Array:
-    return jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(observation)], dtype=jnp.float32)
-
-
-def _reset(
-    wrapper: Wrapper, key: Key, level: PyTree, setting: Setting, maximum: float = jnp.inf
-) -> tuple[PyTree, DifficultyState]:
-    """Reads the setting, and resets the wrapped environment. A negative or NaN field reads as 0."""
-    value: PyTree = setting
-    if isinstance(setting, str):
-        owner = type(wrapper).__name__
-        if not isinstance(level, Mapping):
-            raise TypeError(
-                f"{owner} reads the field {setting!r}, so a level must be a dict, got "
-                f"{type(level).__name__}; make it {{'level': level, {setting!r}: value}}"
-            )
-        if setting not in level:
-            raise ValueError(
-                f"{owner} reads the field {setting!r}, and its level has {list(level)}; a wrapper "
-                "takes its field out, so two cannot share one"
-            )
-        value = level[setting]
-        level = {name: x for name, x in level.items() if name != setting}
-        level = level["level"] if set(level) == {"level"} else level
-    checks.shape(f"the setting {setting!r}", value, ())
-    observation, inner = wrapper.env.reset(key, level)
-    value = jnp.minimum(jnp.fmax(jnp.asarray(value, jnp.float32), 0), maximum)
-    return observation, DifficultyState(inner, value)
 
 
 def _own_key(key: Key, state: DifficultyState) -> Key:

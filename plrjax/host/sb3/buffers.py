@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from jax.typing import ArrayLike
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import CloudpickleWrapper, VecNormalize
 
@@ -24,13 +24,14 @@ from plrjax import BalancedReplay, Handle, PrioritizedReplay, Replay, ReplayStat
 from plrjax._core import checks
 from plrjax._core.types import Key
 from plrjax.host import beside_torch, padding
+from plrjax.host.arrays import from_tensor
 from plrjax.host.sb3.callers import calling_model
 from plrjax.host.stateful import Stateful
 from plrjax.replay.balanced import MODE_KEYS, mode_in
 
-_MOST_WAITING = 1024  # New rows.
-_MOST_STALE = 1 / 16  # Once this share of the buffer is new, batches drawn ahead are dropped.
-_PATIENCE = 10  # Batches in a row that a user's own `train` may leave without priorities.
+_MAX_WAITING = 1024  # New rows.
+_MAX_STALE_SHARE = 1 / 16  # Once this share of the buffer is new, batches drawn ahead are dropped.
+_MAX_UNSCORED = 10  # Batches in a row that a user's own `train` may leave without priorities.
 _STOCK = "stable_baselines3", "sb3_contrib"  # No `train` of these packages sets priorities.
 _sign_of_reward = None  # A saved BalancedBuffer that was given no mode has this name in its place.
 
@@ -59,28 +60,22 @@ class _Buffer(ReplayBuffer):
         draw_ahead: int = 16,
         **options: Any,
     ) -> None:
-        given = {*options, "optimize_memory_usage"} if optimize_memory_usage else set(options)
-        if refused := given & {"optimize_memory_usage", "n_steps", "num_streams", "demo_bonus"}:
+        names = {*options, "optimize_memory_usage"} if optimize_memory_usage else set(options)
+        if refused := names & {"optimize_memory_usage", "n_steps", "num_streams", "demo_bonus"}:
             raise ValueError(f"{type(self).__name__} does not support {', '.join(sorted(refused))}")
         self._draw_ahead = checks.count("draw_ahead", draw_ahead, maximum=1024)
         beside_torch.warn_unless_on_cpu()
-        num_steps = max(buffer_size // n_envs, 1)  # As in SB3, `pos` and `size` count steps.
-        BaseBuffer.__init__(self, num_steps, observation_space, action_space, device, n_envs)
-        self.optimize_memory_usage = False
-        self.handle_timeout_termination = handle_timeout_termination
+        self.observation_space = observation_space
+        given = buffer_size, observation_space, action_space, device, n_envs
+        self._storage.__init__(self, *given, handle_timeout_termination=handle_timeout_termination)
+        # As in SB3, `buffer_size`, `pos` and `size` now count steps of all the environments.
+        self._start(replay(self.buffer_size * n_envs, **options))
 
-        def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-            return np.zeros((num_steps, n_envs, *shape), dtype)
-
-        def observations() -> Any:
-            if isinstance(observation_space, gymnasium.spaces.Dict):
-                return {k: empty(self.obs_shape[k], x.dtype) for k, x in observation_space.items()}
-            return empty(self.obs_shape, observation_space.dtype)
-
-        self.observations, self.next_observations = observations(), observations()
-        self.actions = empty((self.action_dim,), self._maybe_cast_dtype(action_space.dtype))
-        self.rewards, self.dones, self.timeouts = (empty((), np.float32) for _ in range(3))
-        self._start(replay(num_steps * n_envs, **options))
+    @property
+    def _storage(self) -> Any:
+        """SB3's buffer class for these observations, whose methods make and fill the arrays."""
+        is_dict = isinstance(self.observation_space, gymnasium.spaces.Dict)
+        return DictReplayBuffer if is_dict else ReplayBuffer
 
     @property
     def replay(self) -> Stateful:
@@ -88,7 +83,7 @@ class _Buffer(ReplayBuffer):
 
         Its slot and its item ``step * n_envs + env`` stand for the transition at ``[step, env]``.
         """
-        self._catch_up()
+        self._flush()
         return self._replay
 
     def add(
@@ -101,20 +96,16 @@ class _Buffer(ReplayBuffer):
         infos: list[dict[str, Any]],
     ) -> None:
         """Stores one step of every environment."""
-        modes = self._modes(obs, next_obs, action, reward, done, infos)
-        self._put(self.observations, obs)
-        self._put(self.next_observations, next_obs)
-        self._put(self.actions, action)
-        self.rewards[self.pos], self.dones[self.pos] = reward, done
-        if self.handle_timeout_termination:
-            self.timeouts[self.pos] = [info.get("TimeLimit.truncated", False) for info in infos]
-        self._waiting.extend(enumerate(modes, self.pos * self.n_envs))
-        self.pos = (self.pos + 1) % self.buffer_size
-        self.full |= self.pos == 0
-        if len(self._waiting) >= min(_MOST_WAITING, self.buffer_size * self.n_envs * _MOST_STALE):
+        step = obs, next_obs, action, reward, done, infos
+        new_rows = list(enumerate(self._modes(*step), self.pos * self.n_envs))
+        self._storage.add(self, *step)
+        self._waiting += new_rows
+        if len(self._waiting) >= min(
+            _MAX_WAITING, self.buffer_size * self.n_envs * _MAX_STALE_SHARE
+        ):
             self._ahead.clear()
-        if len(self._waiting) >= _MOST_WAITING:
-            self._catch_up()
+        if len(self._waiting) >= _MAX_WAITING:
+            self._flush()
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """A batch as SB3's own buffers give it, normalised by ``env``."""
@@ -150,23 +141,18 @@ class _Buffer(ReplayBuffer):
     def _modes(self, *step: Any) -> list[int]:
         return [0] * self.n_envs
 
-    def _put(self, store: Any, rows: Any) -> None:
-        if isinstance(store, dict):
-            for name, part in store.items():
-                self._put(part, rows[name])
-        else:
-            store[self.pos] = np.asarray(rows).reshape(store.shape[1:])
-
     def _draw(self, n: int) -> None:
-        given = self._take_news(n * self._draw_ahead) | {"progress": np.float32(self._progress)}
+        given = self._take_pending(n * self._draw_ahead) | {"progress": np.float32(self._progress)}
         static = ("n", n), ("num_batches", self._draw_ahead)
-        self._ahead = list(map(_Drawn, *self._replay._change("sample", _turn, given, static)))
+        self._ahead = list(
+            map(_Drawn, *self._replay._change("sample", _apply_and_draw, given, static))
+        )
 
-    def _catch_up(self) -> None:
+    def _flush(self) -> None:
         if self._waiting or self._scored:
-            self._replay._change("update", _told, self._take_news(1), ())
+            self._replay._change("update", _apply_pending, self._take_pending(1), ())
 
-    def _take_news(self, fewest_scored: int) -> dict[str, np.ndarray]:
+    def _take_pending(self, fewest_scored: int) -> dict[str, np.ndarray]:
         """Padded with -1, which is no row and no slot."""
         waiting, scored, self._waiting, self._scored = self._waiting, self._scored, [], []
         new = np.full((padding.bucket(len(waiting)), 2), -1, np.int32)
@@ -188,9 +174,8 @@ class _Buffer(ReplayBuffer):
 
         terminated = self.dones[at] * (1 - self.timeouts[at])
         rewards = self._normalize_reward(self.rewards[at][:, None], env)
-        kind = (
-            DictReplayBufferSamples if isinstance(self.observations, dict) else ReplayBufferSamples
-        )
+        is_dict = isinstance(self.observations, dict)
+        kind = DictReplayBufferSamples if is_dict else ReplayBufferSamples
         return kind(
             observations=observed(self.observations),
             actions=self.to_torch(self.actions[at], copy=False),
@@ -231,9 +216,7 @@ class PrioritizedBuffer(_Buffer):
 
     def update_priorities(self, priorities: ArrayLike | torch.Tensor) -> None:
         """Takes one for each row of the last batch, from 0 up, such as its absolute TD error."""
-        if isinstance(priorities, torch.Tensor):
-            priorities = priorities.detach().float().cpu().numpy()
-        values, n = np.array(priorities, np.float32), len(self._last().rows)
+        values, n = np.array(from_tensor(priorities), np.float32), len(self._last().rows)
         checks.shape("priorities", values, (n,), (n, 1))
         if not 0 <= values.min() <= values.max() < np.inf:
             raise ValueError("priorities must be finite and at least 0; has the network diverged?")
@@ -243,7 +226,7 @@ class PrioritizedBuffer(_Buffer):
         super()._check_trainer(model)
         self._num_unscored += 1
         is_stock = model.train.__module__.partition(".")[0] in _STOCK
-        if is_stock or self._num_unscored > _PATIENCE:
+        if is_stock or self._num_unscored > _MAX_UNSCORED:
             raise TypeError(
                 f"{type(model).__name__}.train sets no priorities, so a PrioritizedBuffer's draws "
                 "would be uniform. Use plrjax.host.sb3.PrioritizedDQN or PrioritizedSAC, or "
@@ -332,7 +315,7 @@ class BalancedBuffer(_Buffer):
         return self._numbers.setdefault(label, len(self._numbers))
 
 
-def _told(
+def _apply_pending(
     config: Replay, state: ReplayState, new: Any, handles: Any, priorities: Any
 ) -> ReplayState:
     handle = Handle(handles[:, 0], handles[:, 1].astype(np.uint32))
@@ -340,16 +323,19 @@ def _told(
     return config.add(state, new[:, 0], where=new[:, 0] >= 0, mode=new[:, 1])
 
 
-def _turn(
+def _apply_and_draw(
     config: Replay,
     key: Key,
     state: ReplayState,
     progress: Any,
     n: int,
     num_batches: int,
-    **news: Any,
+    **pending: Any,
 ) -> tuple[ReplayState, tuple[jax.Array, ...]]:
-    state, beta = _told(config, state, **news), config.beta + (1 - config.beta) * progress
+    state, beta = (
+        _apply_pending(config, state, **pending),
+        config.beta + (1 - config.beta) * progress,
+    )
     keys = jax.random.split(key, num_batches)
     batches = jax.vmap(lambda key: config.sample(key, state, n, beta))(keys)
     handles = batches.handle.slot, batches.handle.generation.astype(np.int32)

@@ -90,7 +90,7 @@ class CurriculumVecEnv(VecEnvWrapper):
 
     def reset(self) -> Any:
         """An episode that this cuts short is not reported. In a rollout, it ends at a time-out."""
-        if self._join(calling_model("learn")):
+        if self._attach(calling_model("learn")):
             self._episodes = self._new_episodes()  # The old state drew the levels that wait.
             self._keep_rollouts_of(0)
         everyone, self._has_stepped = np.ones(self.num_envs, bool), False
@@ -106,7 +106,7 @@ class CurriculumVecEnv(VecEnvWrapper):
             raise RuntimeError("call reset before step")
         if not self._has_stepped:  # A model that is loaded with force_reset=False does not reset.
             self._has_stepped = True
-            self._join(calling_model("learn"))
+            self._attach(calling_model("learn"))
         if len(self._episodes.steps) >= self._rollout_length:  # No callback is taking them.
             self._keep_rollouts_of(0)
         if self._episodes.report and not self._is_checked:
@@ -133,7 +133,7 @@ class CurriculumVecEnv(VecEnvWrapper):
     def _new_episodes(self) -> Episodes:
         return Episodes(self.curriculum, self.num_envs, self._send, True, self._success_at)
 
-    def _join(self, model: BaseAlgorithm | None) -> bool:
+    def _attach(self, model: BaseAlgorithm | None) -> bool:
         """Has a model that learns here save the curriculum. Returns whether it brought one."""
         if model is None or self not in wrappers.layers(model.env):
             return False
@@ -198,7 +198,7 @@ class CurriculumCallback(BaseCallback):
             raise TypeError("CurriculumCallback needs a model whose env is in a CurriculumVecEnv")
         self._env, self._curriculum = env, env.curriculum
         self._length = self.model.n_steps if isinstance(self.model, OnPolicyAlgorithm) else 0
-        env._join(self.model)
+        env._attach(self.model)
         layers = wrappers.layers(self.training_env)
         self._unknown = wrappers.unknown([x for x in layers[:-1] if x is not env])
 

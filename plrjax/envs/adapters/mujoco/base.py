@@ -7,7 +7,7 @@ import functools
 import math
 import weakref
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ import numpy as np
 
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import Continuous, clip_action
-from plrjax.envs.adapters.base import SuiteEnv, flag, like
+from plrjax.envs.adapters.base import SuiteEnv, as_flag, in_dtype_of
 from plrjax.envs.adapters.wrapping import KnownWrappers
 from plrjax.envs.base import EnvStep, joined_steps
 
@@ -44,6 +44,26 @@ class Simulation(SuiteEnv):
 
     action_repeat: int
 
+    @classmethod
+    def of(cls, env: Any, length: int, repeat: int, max_steps: int | None) -> Self:
+        """Returns the adapter of an environment, without the wrappers that reset, batch or count.
+
+        Args:
+            env: The suite's environment, wrapped or not.
+            length: The suite's steps in an episode, unless an ``EpisodeWrapper`` says otherwise.
+            repeat: The suite's steps for each action, unless an ``EpisodeWrapper`` says otherwise.
+            max_steps: The time limit in actions, or ``None`` to derive it from the two above.
+        """
+        env, removed = _WRAPPERS.unwrap(env)
+        counters = [x for x in removed if type(x).__name__ == "EpisodeWrapper"]
+        settings = [(x.episode_length, x.action_repeat) for x in counters] or [(length, repeat)]
+        limits, total = [], 1
+        for length, repeat in settings:  # An outer wrapper repeats the inner one's repeats.
+            total *= repeat
+            limits.append(math.ceil(length / total))
+        actions = Continuous((env.action_size,), -1.0, 1.0)  # The suites' policies end in a tanh.
+        return cls(env, actions, min(limits) if max_steps is None else max_steps, total)
+
     @property
     def parameters(self) -> list[str]:
         """The names that a level may set."""
@@ -58,11 +78,14 @@ class Simulation(SuiteEnv):
 
     @functools.cached_property
     def _physics(self) -> "Physics":
+        from plrjax.envs.adapters.mujoco.physics import Physics  # This imports MuJoCo.
+
         with jax.ensure_compile_time_eval():
-            return self._make_physics()
+            return Physics(*self._models())
 
     @abc.abstractmethod
-    def _make_physics(self) -> "Physics": ...
+    def _models(self) -> tuple[Any, Any, dict[str, str]]:
+        """Returns the arguments of ``Physics``: the MJX model, the ``MjModel`` and ``ignored``."""
 
     @abc.abstractmethod
     def _changed(self, settings: dict[str, jax.Array]) -> contextlib.AbstractContextManager:
@@ -100,7 +123,7 @@ class Simulation(SuiteEnv):
 
         def repeat(so_far: EnvStep, _: None) -> tuple[EnvStep, None]:
             before = jax.tree.map(lambda x: x, so_far.state)  # A step changes its dicts in place.
-            step = jax.tree.map(like, _as_step(self.env.step(before, action)), so_far)
+            step = jax.tree.map(in_dtype_of, _as_step(self.env.step(before, action)), so_far)
             return joined_steps(so_far, step), None
 
         with self._using(settings):
@@ -116,30 +139,5 @@ def _as_step(state: Any) -> EnvStep:
     diverged = ~jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(shown)]).all()
     observation, reward = jax.tree.map(lambda x: jnp.where(diverged, 0, x), shown)
     # Not by info["time_out"], which some environments set when they fail.
-    ended, info = flag(state.done) | diverged, state.metrics | {"diverged": diverged}
-    return EnvStep(observation, state, reward, ended, flag(False), info)
-
-
-def unwrapped_episodes(env: Any, length: int, repeat: int) -> tuple[Any, int, int]:
-    """Takes off the wrappers that reset, batch or count steps, and reads their settings.
-
-    Args:
-        length: The suite's steps in an episode, unless an ``EpisodeWrapper`` says otherwise.
-        repeat: The suite's steps for each action, likewise.
-
-    Returns:
-        The environment to step, the actions in an episode, and the suite's steps for each action.
-    """
-    env, removed = _WRAPPERS.unwrap(env)
-    counters = [x for x in removed if type(x).__name__ == "EpisodeWrapper"]
-    settings = [(x.episode_length, x.action_repeat) for x in counters] or [(length, repeat)]
-    limits, total = [], 1
-    for length, repeat in settings:  # An outer wrapper repeats the inner one's repeats.
-        total *= repeat
-        limits.append(math.ceil(length / total))
-    return env, min(limits), total
-
-
-def unit_actions(env: Any) -> Continuous:
-    """Both suites expect what their own policies give, which is a tanh."""
-    return Continuous((env.action_size,), -1.0, 1.0)
+    ended, info = as_flag(state.done) | diverged, state.metrics | {"diverged": diverged}
+    return EnvStep(observation, state, reward, ended, as_flag(False), info)

@@ -1,8 +1,7 @@
 """Brax's environments as an ``Env``."""
 
 import contextlib
-import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +10,11 @@ import numpy as np
 from plrjax._core import checks
 from plrjax._core.errors import needing
 from plrjax.envs.adapters.base import SuiteState, require, swapped
-from plrjax.envs.adapters.mujoco.base import Simulation, unit_actions, unwrapped_episodes
+from plrjax.envs.adapters.mujoco.base import Simulation
 from plrjax.envs.base import Env
 
-if TYPE_CHECKING:
-    from plrjax.envs.adapters.mujoco.physics import Physics
-
 _EPISODE_LENGTH = 1000  # The default of brax.envs.create.
-_OF_CREATE = {"action_repeat", "auto_reset", "batch_size", "episode_length"}
+_CREATE_OPTIONS = {"action_repeat", "auto_reset", "batch_size", "episode_length"}
 
 
 def from_brax(env: Any, *, max_steps: int | None = None, **options: Any) -> Env:
@@ -37,7 +33,7 @@ def from_brax(env: Any, *, max_steps: int | None = None, **options: Any) -> Env:
 
     if isinstance(env, str):
         checks.one_of("the Brax environment", env, envs._envs)
-        for name in options.keys() & _OF_CREATE:
+        for name in options.keys() & _CREATE_OPTIONS:
             raise ValueError(
                 f"{name} is an option of brax.envs.create, and not of the environment; give "
                 "from_brax the result of create"
@@ -46,17 +42,13 @@ def from_brax(env: Any, *, max_steps: int | None = None, **options: Any) -> Env:
     elif options:
         raise ValueError(f"{min(options)} is for an environment that is given by its name")
     require(env, "Brax", "action_size", "observation_size", "unwrapped")
-    env, limit, repeat = unwrapped_episodes(env, getattr(env, "episode_length", _EPISODE_LENGTH), 1)
-    return _Brax(env, unit_actions(env), limit if max_steps is None else max_steps, repeat)
+    return _Brax.of(env, getattr(env, "episode_length", _EPISODE_LENGTH), 1, max_steps)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class _Brax(Simulation):
     """A ``System`` is an MJX model, with copies of some fields for Brax's own three backends."""
 
-    def _make_physics(self) -> "Physics":
-        from plrjax.envs.adapters.mujoco.physics import Physics
-
+    def _models(self) -> tuple[Any, Any, dict[str, str]]:
         require(self.env, "Brax with a physical model", "sys")
         system, backend, ignored = self.env.sys, self.env.backend, {}
         if backend in ("spring", "positional"):
@@ -74,7 +66,7 @@ class _Brax(Simulation):
                 "opt.gravity": system.gravity,
             }
             system = system.tree_replace(own)
-        return Physics(system, system.mj_model, ignored)
+        return system, system.mj_model, ignored
 
     def _changed(self, settings: dict[str, jax.Array]) -> contextlib.AbstractContextManager:
         old = self.env.sys

@@ -25,7 +25,7 @@ class _Parameter(NamedTuple):
 
     quantity: str
     rows: np.ndarray
-    is_idle: str = ""
+    why_idle: str = ""
 
 
 class Physics:
@@ -49,20 +49,16 @@ class Physics:
         }
         self._parameters: dict[str, _Parameter] = {}
         for name, found in _parameters(mj_model, self._values, self._actuators):
-            found = found._replace(is_idle=ignored.get(found.quantity, found.is_idle))
+            found = found._replace(why_idle=ignored.get(found.quantity, found.why_idle))
             is_zero = not self._values[found.quantity][found.rows].any()
             zero = f"the model's {found.quantity} is 0 there, so set {name!r}" if is_zero else ""
             self._parameters[name] = found
-            self._parameters[name + _SCALE] = found._replace(is_idle=found.is_idle or zero)
+            self._parameters[name + _SCALE] = found._replace(why_idle=found.why_idle or zero)
 
     @property
     def names(self) -> list[str]:
         """Of the parameters that have an effect, and that plrjax can set."""
-        return [
-            name
-            for name, found in self._parameters.items()
-            if not (found.is_idle or self._unknown_actuator(found))
-        ]
+        return [name for name in self._parameters if not self._refusal(name)]
 
     def fields(self, level: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
         """The model's fields that differ on a level, by the paths that ``tree_replace`` takes.
@@ -86,17 +82,9 @@ class Physics:
 
     def _check(self, names: Collection[str]) -> None:
         for name in names:
-            found = self._parameters.get(name)
-            if found and (cause := self._unknown_actuator(found)):
+            if name in self._parameters and (refusal := self._refusal(name)):
                 raise ValueError(
-                    f"the level's field {name!r} cannot be set: {cause}, and plrjax understands "
-                    "motors, position servos and velocity servos. "
-                    f"It can set {', '.join(self.names)}"
-                )
-            if found and (cause := found.is_idle):
-                raise ValueError(
-                    f"the level's field {name!r} would have no effect: {cause}. "
-                    f"Those that have one are {', '.join(self.names)}"
+                    f"the level's field {name!r} {refusal}. A level can set {', '.join(self.names)}"
                 )
             checks.one_of("a level's field", name, ["seed", *self.names])
         for name in (x for x in names if not x.endswith(_SCALE) and "." not in x):
@@ -107,11 +95,16 @@ class Physics:
                     f"the level's field {name!r} would have no effect: it also sets {parts}"
                 )
 
-    def _unknown_actuator(self, parameter: _Parameter) -> str:
+    def _refusal(self, name: str) -> str:
+        """Returns why a level may not set this parameter, or an empty string if it may."""
+        quantity, rows, why_idle = self._parameters[name]
         for i, what in self._actuators.unknown.items():
-            if parameter.quantity == "gain" and parameter.rows[i]:
-                return f"the actuator {self._mj_model.actuator(i).name or i!r} has {what}"
-        return ""
+            if quantity == "gain" and rows[i]:
+                return (
+                    f"cannot be set: the actuator {self._mj_model.actuator(i).name or i!r} has "
+                    f"{what}, and plrjax understands motors, position servos and velocity servos"
+                )
+        return f"would have no effect: {why_idle}" if why_idle else ""
 
     @functools.cached_property
     def _inertia(self) -> Inertia:
@@ -157,13 +150,13 @@ def _parameters(
     kinds = {  # A row's parts; the rows that count; how to look up a part; and why others do not.
         "mass": (
             np.arange(m.nbody)[None],
-            _is_pushed(m) & (values["mass"] > 0),
+            _is_movable(m) & (values["mass"] > 0),
             m.body,
             "the body has no mass, or is fixed to the world or to a mocap body",
         ),
         "friction": (
             np.array([np.append(geoms, m.pair_geom1), np.append(geoms, m.pair_geom2)]),
-            _rubs(m),
+            _has_friction(m),
             m.geom,
             "no contact there has friction",
         ),
@@ -205,25 +198,25 @@ def _turned_off(m: Any) -> dict[str, str]:
     }
 
 
-def _is_pushed(m: Any) -> np.ndarray:
+def _is_movable(m: Any) -> np.ndarray:
     """For each body, whether forces move it. They do not move the world, or a mocap body."""
     return m.body_dofnum[m.body_weldid] > 0
 
 
-def _rubs(m: Any) -> np.ndarray:
+def _has_friction(m: Any) -> np.ndarray:
     """For each geom and then each explicit pair, whether any contact reads its friction."""
     meets = (m.geom_contype[:, None] & m.geom_conaffinity) != 0
     body, weld = m.geom_bodyid, m.body_weldid[m.geom_bodyid]
-    is_pushed = _is_pushed(m)[body]
+    is_movable = _is_movable(m)[body]
     is_child = (m.body_weldid[m.body_parentid[weld]][:, None] == weld) & (weld != 0)
     is_child &= not m.opt.disableflags & int(_OFF.mjDSBL_FILTERPARENT)
     is_apart = is_child | np.isin((body[:, None] << 16) + body, m.exclude_signature)
     meets = (meets | meets.T) & ~(is_apart | is_apart.T)
-    meets &= (weld[:, None] != weld) & (is_pushed[:, None] | is_pushed)
+    meets &= (weld[:, None] != weld) & (is_movable[:, None] | is_movable)
     meets[m.pair_geom1, m.pair_geom2] = meets[m.pair_geom2, m.pair_geom1] = False
     lead, has_friction = m.geom_priority[:, None] - m.geom_priority, m.geom_condim > 1
     is_read = (lead >= 0) & (has_friction[:, None] | ((lead == 0) & has_friction))
-    pairs = (m.pair_dim > 1) & (is_pushed[m.pair_geom1] | is_pushed[m.pair_geom2])
+    pairs = (m.pair_dim > 1) & (is_movable[m.pair_geom1] | is_movable[m.pair_geom2])
     return np.append((meets & is_read).any(axis=1), pairs)
 
 

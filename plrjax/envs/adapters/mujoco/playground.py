@@ -1,21 +1,17 @@
 """MuJoCo Playground's environments as an ``Env``."""
 
 import contextlib
-import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
 from plrjax._core import checks
 from plrjax._core.errors import needing
-from plrjax.envs.adapters.base import SuiteState, blaming_suite, require, swapped
-from plrjax.envs.adapters.mujoco.base import Simulation, unit_actions, unwrapped_episodes
+from plrjax.envs.adapters.base import SuiteState, reporting_suite_errors, require, swapped
+from plrjax.envs.adapters.mujoco.base import Simulation
 from plrjax.envs.base import Env
-
-if TYPE_CHECKING:
-    from plrjax.envs.adapters.mujoco.physics import Physics
 
 
 def from_playground(
@@ -44,7 +40,7 @@ def from_playground(
 
     if isinstance(env, str):
         checks.one_of("the Playground environment", env, registry.ALL_ENVS)
-        with blaming_suite(env, "mujoco_playground"):
+        with reporting_suite_errors(env, "mujoco_playground"):
             env = registry.load(env, config_overrides={"impl": "jax", **(config or {})})
     elif config:
         raise ValueError("config is for an environment that is given by its name")
@@ -56,23 +52,18 @@ def from_playground(
         )
     own = env.unwrapped._config
     length = getattr(env, "episode_length", own.get("episode_length", 1000))
-    env, limit, repeat = unwrapped_episodes(env, length, own.get("action_repeat", 1))
-    return _Playground(env, unit_actions(env), limit if max_steps is None else max_steps, repeat)
+    return _Playground.of(env, length, own.get("action_repeat", 1), max_steps)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class _Playground(Simulation):
-    def _make_physics(self) -> "Physics":
-        from plrjax.envs.adapters.mujoco.physics import Physics
-
-        return Physics(self.env.mjx_model, self.env.mj_model)
+    def _models(self) -> tuple[Any, Any, dict[str, str]]:
+        return self.env.mjx_model, self.env.mj_model, {}
 
     def _changed(self, settings: dict[str, jax.Array]) -> contextlib.AbstractContextManager:
         # It has no public setter. Playground's own randomisation replaces this attribute too.
         return swapped(self.env.unwrapped, "_mjx_model", self.env.mjx_model.tree_replace(settings))
 
     def render(self, state: SuiteState) -> np.ndarray:
-        pose = {
-            name: getattr(state.inner.data, name) for name in ("qpos", "mocap_pos", "mocap_quat")
-        }
+        data = state.inner.data
+        pose = {name: getattr(data, name) for name in ("qpos", "mocap_pos", "mocap_quat")}
         return self._draw(self.env.mj_model, **pose)

@@ -14,7 +14,7 @@ from plrjax.envs.actions import Continuous
 from plrjax.envs.base import Env
 from plrjax.envs.driven import Driven, DrivenState
 
-_OWN = "plrjax"
+_STATE_KEY = "plrjax"
 
 
 def to_brax(env: Env, curriculum: Curriculum, *, update_every: int = 32) -> Any:
@@ -63,12 +63,12 @@ class _ForBrax:
         zeros = jnp.zeros(len(rng), jnp.float32)
         info: dict[str, PyTree] = dict.fromkeys(("steps", "truncation", "episode_done"), zeros)
         totals = {"sum_reward": zeros, "length": zeros} | self._metrics(state)
-        info |= {"episode_metrics": totals, "rng": key, _OWN: state}
+        info |= {"episode_metrics": totals, "rng": key, _STATE_KEY: state}
         return self.state_class(None, observation, zeros, zeros, {}, info)
 
     def step(self, state: Any, action: jax.Array) -> Any:
         key, own_key = jax.random.split(state.info["rng"])
-        step = self.driven.step(own_key, state.info[_OWN], action)
+        step = self.driven.step(own_key, state.info[_STATE_KEY], action)
         going_on, totals = 1 - state.done, state.info["episode_metrics"]
         totals = when(step.state.num_unseen == 0, lambda x: x | self._metrics(step.state), totals)
         steps, done = state.info["steps"] * going_on + 1, step.done.astype(jnp.float32)
@@ -80,7 +80,7 @@ class _ForBrax:
             "episode_metrics": totals
             | {"sum_reward": totals["sum_reward"] * going_on + step.reward, "length": steps},
             "rng": key,
-            _OWN: step.state,
+            _STATE_KEY: step.state,
         }
         return state.replace(
             obs=step.observation, reward=step.reward, done=done, info=state.info | info
