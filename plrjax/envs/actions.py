@@ -14,7 +14,11 @@ from plrjax._core.types import Key, PyTree
 
 @dataclasses.dataclass(frozen=True)
 class Discrete:
-    """Actions are the integers from 0 to n - 1."""
+    """An action space of the integers from 0 to n - 1.
+
+    Attributes:
+        n: The number of actions.
+    """
 
     n: int
 
@@ -25,7 +29,11 @@ class Discrete:
 
 @dataclasses.dataclass(frozen=True)
 class MultiDiscrete:
-    """Actions are integer vectors, whose i-th element is from 0 to ``sizes[i]`` - 1."""
+    """An action space of integer vectors, whose i-th element is from 0 to ``sizes[i]`` - 1.
+
+    Attributes:
+        sizes: The number of choices for each element.
+    """
 
     sizes: tuple[int, ...]
 
@@ -40,7 +48,11 @@ class MultiDiscrete:
 
 @dataclasses.dataclass(frozen=True)
 class Simplex:
-    """Actions are n weights from 0 up that sum to 1: an allocation, or a relaxed choice."""
+    """An action space of n non-negative weights that sum to 1, such as an allocation.
+
+    Attributes:
+        n: The number of weights.
+    """
 
     n: int
 
@@ -51,7 +63,13 @@ class Simplex:
 
 @dataclasses.dataclass(frozen=True)
 class Continuous:
-    """Actions are float arrays. A bound is one number, or one an element in row-major order."""
+    """An action space of float arrays, with optional bounds.
+
+    Attributes:
+        shape: The shape of one action.
+        low: The lower bound: one number for all elements, or one for each in row-major order.
+        high: The upper bound, in the same form as ``low``.
+    """
 
     shape: tuple[int, ...]
     low: float | tuple[float, ...] = -np.inf
@@ -69,23 +87,27 @@ class Continuous:
 
     @property
     def corners(self) -> np.ndarray:
-        """The two bounds, stacked, in the shape of an action."""
+        """The lower and the upper bounds, stacked into an array of [2, *shape]."""
         with np.errstate(over="ignore"):
             return np.array([self.low, self.high], np.float32).reshape(2, *self.shape)
 
     @property
     def is_bounded(self) -> np.ndarray:
-        """Whether each element has both bounds. Some spaces write infinity as 3.4e38."""
+        """A mask of the elements that have both bounds, in the shape of an action.
+
+        A bound of 1e30 or more counts as none, since some spaces write infinity as 3.4e38.
+        """
         return np.asarray(abs(self.corners).max(axis=0) < 1e30)
 
 
 ActionPart: TypeAlias = Discrete | MultiDiscrete | Simplex | Continuous
 
 ActionSpace: TypeAlias = ActionPart | Mapping[str, "ActionSpace"] | tuple["ActionSpace", ...]
-"""One part, or dicts and tuples of them to any depth. An action is nested as its space is."""
+"""One space, or dicts and tuples of them to any depth. An action is nested as its space is."""
 
 
 def check_action_space(space: object) -> None:
+    """Checks that a value is an action space, or dicts and tuples of them."""
     needed = "a plrjax.envs.Discrete, MultiDiscrete, Continuous or Simplex"
     nests.check("action_space", space, ActionPart, needed)
 
@@ -106,7 +128,18 @@ def clip_action(space: ActionSpace, action: PyTree) -> PyTree:
 
 
 def random_action(key: Key, space: ActionSpace) -> PyTree:
-    """Uniform on the space. An element without two bounds is standard normal, and clipped."""
+    """Draws one action uniformly from a space.
+
+    A continuous element that lacks a bound is drawn from the standard normal distribution, and
+    clipped to the bound that it has.
+
+    Args:
+        key: A random key.
+        space: An action space, or dicts and tuples of them.
+
+    Returns:
+        One action, with no batch axis, nested as the space is.
+    """
     check_action_space(space)
     return nests.each(_random_part, space, key=nests.split(key, space))
 

@@ -14,7 +14,7 @@ from plrjax._core.types import THREEFRY, Key, PyTree
 from plrjax.envs.actions import ActionSpace, random_action
 
 SUCCESS_RULES = ("last", "any")
-"""The steps of an episode on which a success flag counts."""
+"""The values of ``success_at``: whether a flag counts on an episode's last step, or on any."""
 
 SUCCESS_KEYS = ("success", "is_success")
 """The names of the success flag in a step's ``info``. If both are there, the first counts."""
@@ -24,12 +24,14 @@ class EnvStep(NamedTuple):
     """The result of one step. A plain tuple in this order does as well.
 
     Attributes:
-        observation: After the step. At a time-out it is the episode's last, not a reset's.
-        state: After the step. Once the episode has ended it must not be stepped again.
-        reward: A scalar.
-        terminated: The episode ended, and nothing could have followed.
-        truncated: The episode ended at a time limit. Both flags may be true.
-        info: Arrays by name. ``"success"`` or ``"is_success"`` becomes ``Trajectory.success``.
+        observation: The observation after the step. At a time-out it is the last observation of the
+            episode, and not the first of the next.
+        state: The state after the step. A state whose episode has ended must not be stepped again.
+        reward: The step's reward, a scalar.
+        terminated: Whether the episode reached a terminal state, after which nothing can follow.
+        truncated: Whether the episode was cut off at a time limit. Both flags may be true.
+        info: Other arrays, by name. ``"success"`` or ``"is_success"`` becomes
+            ``Trajectory.success``.
     """
 
     observation: PyTree
@@ -41,32 +43,52 @@ class EnvStep(NamedTuple):
 
     @property
     def done(self) -> jax.Array:
-        """The episode ended, either way."""
+        """Whether the episode has ended, by termination or at a time limit."""
         return jnp.logical_or(self.terminated, self.truncated)
 
 
 class Env(Protocol):
-    """One environment, as pure functions. It never resets itself: ``rollout`` owns the reset.
+    """One environment, as pure functions. It never resets itself: ``rollout`` does that.
 
-    It may have three more members. ``max_steps`` is its time limit, for which a run then evaluates.
-    ``return_range`` is the lowest and the highest return that an episode can have on any level.
-    ``render(state)`` draws one state for ``plrjax watch``, on the host, and returns an image of
-    [height, width, 3] or a matplotlib figure.
+    An environment may have three more members:
+
+    - ``max_steps`` is its time limit. A run evaluates for that many steps.
+    - ``return_range`` is the lowest and the highest return that an episode can have on any level.
+    - ``render(state)`` draws one state for ``plrjax watch``, on the host. It returns an image of
+      [height, width, 3] or a matplotlib figure.
     """
 
     @property
     def action_space(self) -> ActionSpace:
-        """The same on every level."""
+        """The action space, which is the same on every level."""
 
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, PyTree]:
-        """Starts an episode on a level. Returns the observation and the state."""
+        """Starts an episode on a level.
+
+        Args:
+            key: A random key.
+            level: One level, with no batch axis.
+
+        Returns:
+            The first observation, and the state. The state must hold whatever ``step`` needs of the
+            level.
+        """
 
     def step(self, key: Key, state: PyTree, action: PyTree) -> EnvStep:
-        """Takes one action. The state holds whatever it needs of the level."""
+        """Takes one action.
+
+        Args:
+            key: A random key.
+            state: The state from ``reset`` or from the last step.
+            action: One action of ``action_space``, with no batch axis.
+
+        Returns:
+            An ``EnvStep``, or a plain tuple of the same six values.
+        """
 
 
 def check_env(name: str, env: object) -> None:
-    """Requires an ``Env``. A gymnax environment has the same members, with other signatures."""
+    """Checks that a value is an ``Env``, and not a gymnax environment, whose signatures differ."""
     if isinstance(env, str) or hasattr(env, "default_params"):
         raise TypeError(f"{name} must be a plrjax Env; plrjax.envs.from_gymnax({name}) makes one")
     for member in ("reset", "step", "action_space"):
@@ -75,7 +97,7 @@ def check_env(name: str, env: object) -> None:
 
 
 def time_limit_of(env: object) -> int | None:
-    """The ``max_steps`` that an environment states, if it is a whole number."""
+    """Returns an environment's ``max_steps``, or ``None`` if that is not a positive integer."""
     limit = checks.plain(getattr(env, "max_steps", None))
     return limit if type(limit) is int and limit > 0 else None
 
@@ -100,10 +122,10 @@ def fields_except(level: PyTree, name: str, advice: str) -> dict[str, PyTree]:
 
 
 def key_of_seed(seed: PyTree) -> Key:
-    """The key that a level's ``"seed"`` stands for: an integer, or a key of any kind.
+    """Returns the random key for a level's ``"seed"``, which is an integer or a key of any kind.
 
-    It is a threefry key, whatever JAX's default is. Under ``vmap``, the other generators take the
-    whole batch's numbers from its first key.
+    The result is a threefry key, whatever JAX's default generator is. Under ``vmap``, the other
+    generators take the whole batch's numbers from its first key, so a seed would not fix a level.
     """
     if jnp.issubdtype(jnp.result_type(seed), jax.dtypes.prng_key):
         checks.shape("level['seed']", seed, ())
@@ -118,7 +140,7 @@ def key_of_seed(seed: PyTree) -> Key:
 
 
 def success_of(info: Mapping[str, PyTree]) -> PyTree:
-    """A step's success, under either of its usual names; ``None`` if it has none."""
+    """Returns a step's success flag, under either of its usual names, or else ``None``."""
     return next((info[name] for name in SUCCESS_KEYS if info.get(name) is not None), None)
 
 
@@ -135,7 +157,7 @@ def joined_steps(earlier: EnvStep, later: EnvStep) -> EnvStep:
 
 
 def settled_reset(env: Env, key: Key, level: PyTree) -> tuple[PyTree, PyTree]:
-    """``env.reset``, in the dtypes that steps will give, so that a loop can carry it."""
+    """Calls ``env.reset``, and casts its results to the dtypes of steps, for a loop's carry."""
 
     def stepped(first: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
         try:

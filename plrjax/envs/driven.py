@@ -1,4 +1,4 @@
-"""A batch of environments that a curriculum drives, for a training loop that knows of neither."""
+"""A batch of environments with a curriculum inside, for a training loop that has no curricula."""
 
 from typing import Any, NoReturn
 
@@ -23,9 +23,9 @@ class DrivenState(Node):
     """The state of a ``Driven``. Only ``drawn`` and ``inner`` have a batch axis.
 
     Attributes:
-        curriculum: Its state, for ``curriculum.metrics`` and for saving.
-        drawn: The ticket that each environment is playing, with its ``levels``.
-        inner: Each environment's own state.
+        curriculum: The curriculum's state, for ``curriculum.metrics`` and for saving.
+        drawn: [B] the ticket that each environment is playing, with its ``levels``.
+        inner: [B] each environment's own state.
     """
 
     curriculum: CurriculumState
@@ -38,10 +38,11 @@ class DrivenState(Node):
 class Driven(Config):
     """Environments that reset themselves, each time to a level that a curriculum draws.
 
-    The curriculum's state is carried in the environments', and it learns from their rewards. So a
-    loop that steps a batch with automatic resets gets a curriculum, and needs no other change.
-    The curriculum sees no values and plays no steps of its own. That suits ``Uniform``, the
-    teachers, ``Forecast``, and PLR with a score of outcomes, such as ``"learnability"``.
+    The curriculum's state is carried inside the environments' state, and the curriculum learns from
+    their rewards. So a loop that steps a batch with automatic resets gets a curriculum, and needs
+    no other change. The curriculum sees no value estimates and cannot scout. That suits
+    ``Uniform``, the teachers, ``Forecast``, and PLR with a score of outcomes, such as
+    ``"learnability"``.
 
     >>> import plrjax
     >>> teacher = plrjax.ADR(plrjax.Box({"length": (0.2, 2.0)}), return_range=(20, 500))
@@ -52,7 +53,9 @@ class Driven(Config):
     ((8,), (8,))
 
     Attributes:
-        update_every: The steps between the curriculum's updates.
+        env: The environment, of which a batch of copies is played.
+        curriculum: The curriculum that draws the levels.
+        update_every: The number of steps between two updates of the curriculum.
     """
 
     env: Env = static()
@@ -65,7 +68,18 @@ class Driven(Config):
         checks.size("update_every", self.update_every)
 
     def reset(self, key: Key, num_envs: int) -> tuple[PyTree, DrivenState]:
-        """Starts the curriculum afresh too, so call it once. Returns observations and the state."""
+        """Starts the curriculum afresh, and an episode in every environment. Call this only once.
+
+        Args:
+            key: One random key, for the whole batch.
+            num_envs: B, the number of environments. It must be static under ``jit``.
+
+        Returns:
+            The [B] first observations, and the state.
+
+        Raises:
+            ValueError: If the curriculum scouts, for which it would need the policy.
+        """
         n = checks.count("num_envs", num_envs)
         init_key, key = jax.random.split(key)
         curriculum = self.curriculum.init(init_key, n)
@@ -83,12 +97,13 @@ class Driven(Config):
         """Steps every environment, and resets those whose episodes end.
 
         Args:
-            key: One key, for the whole batch.
-            action: [B] an action for each.
+            key: One random key, for the whole batch.
+            state: The state from ``reset`` or from the last step.
+            action: [B] an action for each environment.
 
         Returns:
-            A batched ``EnvStep``. Where an episode has ended, its observation is the next one's
-            first, and ``info["final_observation"]`` is the last of the old.
+            An ``EnvStep`` of [B]. Where an episode has ended, the observation is the first of the
+            next episode, and ``info["final_observation"]`` is the last of the old one.
         """
         checks.state(state, DrivenState, "Driven")
         step_key, reset_key = jax.random.split(key)
@@ -109,7 +124,14 @@ class Driven(Config):
         )
 
     def metrics(self, state: DrivenState) -> Metrics:
-        """The curriculum's."""
+        """Returns the curriculum's metrics.
+
+        Args:
+            state: The state from ``reset`` or ``step``.
+
+        Returns:
+            Scalars by name, as from ``curriculum.metrics``.
+        """
         return self.curriculum.metrics(state.curriculum)
 
     def _step_all(self, key: Key, inner: PyTree, action: PyTree) -> EnvStep:
@@ -120,6 +142,7 @@ class Driven(Config):
         )
 
     def _start(self, key: Key, state: CurriculumState, where: Bool[Array, "n"]) -> PyTree:
+        """Draws levels and resets. Returns the new state, and (ticket, observations, states)."""
         draw_key, key = jax.random.split(key)
         state, drawn = self.curriculum.sample(draw_key, state, len(where), where)
         keys = jax.random.split(key, len(where))
@@ -129,7 +152,11 @@ class Driven(Config):
     def _restart(
         self, key: Key, state: CurriculumState, episodes: PyTree, done: Bool[Array, "B"]
     ) -> tuple[CurriculumState, PyTree]:
-        """A few at a time. In a large batch some episode ends on most steps, but never many."""
+        """Starts new episodes in the environments that are done, a few environments at a time.
+
+        In a large batch some episode ends on most steps, but rarely many, so resetting the whole
+        batch would waste most of the work.
+        """
         n = len(done)
         size = min(max(n // _RESETS_PER_BATCH, _LEAST_RESETS), n)
 

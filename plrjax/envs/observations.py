@@ -1,4 +1,4 @@
-"""The two parts of an observation that mean something by their names, at any depth."""
+"""The two parts of an observation that plrjax knows by their names, at any depth."""
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from plrjax._core.types import PyTree
 
 ACTION_MASK = "action_mask"
-"""Says which actions are allowed now."""
+"""The name of the part that says which actions are allowed now."""
 
 PRIVILEGED = "privileged_state"
 """MuJoCo Playground's name for what a simulator knows and a real robot would not."""
@@ -31,6 +31,7 @@ def without_privileged(observation: PyTree) -> PyTree:
 
 
 def _replaced(observation: PyTree, name: str, source: PyTree) -> PyTree:
+    """Returns the observation with the parts of this name taken from ``source``."""
     return jax.tree_util.tree_map_with_path(
         lambda path, old, new: new if _is_under(path, name) else old, observation, source
     )

@@ -27,7 +27,8 @@ class SuiteState(Node):
 
     Attributes:
         inner: The suite's own state.
-        settings: What the level made of the suite's model or parameters.
+        settings: The changes that the level made to the suite's model or parameters.
+        time: The number of steps so far.
     """
 
     inner: PyTree
@@ -39,15 +40,15 @@ class SuiteState(Node):
 class SuiteEnv(abc.ABC):
     """An ``Env`` whose levels are dicts, in which a ``"seed"`` fixes the reset.
 
-    A run steps and resets in several places, and a simulator takes seconds to trace. So both are
-    jitted, and each is traced once.
+    A run steps and resets in several places, and a simulator takes seconds to trace. So ``reset``
+    and ``step`` are jitted, and each is traced once.
     """
 
     env: Any
     action_space: ActionSpace
     max_steps: int | None
 
-    _has_one_limit: ClassVar[bool] = True  # Or a level may set its own, which `_step` then flags.
+    _has_one_limit: ClassVar[bool] = True  # If not, a level may set a limit, which `_step` flags.
 
     def __post_init__(self) -> None:
         checks.plain_fields(self)
@@ -81,18 +82,19 @@ class SuiteEnv(abc.ABC):
 
     @abc.abstractmethod
     def _reset(self, key: Key, fields: dict[str, PyTree]) -> tuple[PyTree, PyTree, PyTree]:
-        """The observation, the suite's state, and the settings for ``_step``."""
+        """Resets the suite. Returns the observation, its state, and the settings for ``_step``."""
 
     @abc.abstractmethod
     def _step(self, key: Key, inner: PyTree, settings: PyTree, action: PyTree) -> EnvStep:
-        """With the suite's state. A time-out at ``max_steps`` need not be flagged."""
+        """Steps the suite's own state. A time-out at ``max_steps`` need not be flagged."""
 
     @abc.abstractmethod
     def render(self, state: SuiteState) -> Any:
-        """One state as the suite draws it, on the host."""
+        """Draws one state with the suite's own renderer, on the host."""
 
 
 def require(env: Any, suite: str, *members: str) -> None:
+    """Checks that an environment has the members that its suite's adapter uses."""
     for name in members:
         if not (hasattr(type(env), name) or hasattr(env, name)):  # A property may be costly.
             raise TypeError(
@@ -103,9 +105,10 @@ def require(env: Any, suite: str, *members: str) -> None:
 
 @contextlib.contextmanager
 def reporting_suite_errors(name: str, package: str) -> Iterator[None]:
-    """Says in one line that an environment fails inside the package of its suite.
+    """Turns a failure inside a suite's own package into a ``ConfigError`` of one line.
 
-    A suite that calls what a newer JAX or MuJoCo has removed raises one of these two errors.
+    A suite that calls something which a newer JAX or MuJoCo has removed raises an
+    ``AttributeError`` or a ``TypeError``. Other errors pass through.
     """
     try:
         yield
@@ -150,11 +153,12 @@ def standardized(step: EnvStep, state: Any) -> EnvStep:
 
 
 def as_flag(value: Any) -> jax.Array:
+    """Returns a value with one element as a boolean scalar."""
     return jnp.asarray(value, bool).reshape(())
 
 
 def in_dtype_of(new: jax.Array, old: jax.Array) -> jax.Array:
-    """Keeps a leaf's dtype through a step, unless the step makes it a wider kind of number."""
+    """Casts a leaf to the dtype it had before a step, unless it became a wider kind of number."""
     new = strongly_typed(new)
     fits = kind_of_number(new) <= kind_of_number(old)
     return new.astype(old.dtype) if fits and new.dtype != old.dtype else new

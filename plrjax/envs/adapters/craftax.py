@@ -30,9 +30,13 @@ def from_craftax(env: Any, *, params: Any = None) -> Env:
     ``"day_length"``, or both. Reaching ``max_timesteps`` is a time-out, and death a termination.
 
     Args:
-        env: A name such as ``"Craftax-Classic-Symbolic-v1"``, or one of Craftax's own
-            environments. ``from_gymnax`` takes those that are wrapped.
-        params: The values for what a level leaves out; by default ``env.default_params``.
+        env: A name such as ``"Craftax-Classic-Symbolic-v1"``, or one of Craftax's own environments.
+            For a wrapped environment, use ``from_gymnax``.
+        params: The parameter values for what a level leaves out. ``None`` means
+            ``env.default_params``.
+
+    Returns:
+        An ``Env`` with discrete actions, a ``max_steps`` and a ``render``.
     """
     with needing("craftax"):
         from craftax.craftax_env import make_craftax_env_from_name

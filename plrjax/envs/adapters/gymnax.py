@@ -24,7 +24,7 @@ TIME_LIMITS = ("max_steps_in_episode", "max_timesteps")  # gymnax's name, and Cr
 _STEP_KEYS = ("terminated", "truncated", "final_observation")
 _TIME_OUT_KEYS = ("truncated", "TimeLimit.truncated")  # In the `info` of a five-value step.
 _CLOCKS = ("time", "timestep")  # The count of steps in a state, in gymnax and in Craftax.
-_MAX_REPEATS = 1000  # Of an action, by a wrapper.
+_MAX_REPEATS = 1000  # The most times that a wrapper is assumed to repeat an action.
 _WRAPPERS = KnownWrappers(
     packages=("gymnax",),
     inner="_env",
@@ -58,13 +58,17 @@ def from_gymnax(
 
     Args:
         env: A registered name, or an environment, wrapped or not.
-        to_params: ``level -> params``, for levels of any other kind. It runs on every step.
-        params: The values for what a level leaves out; by default ``env.default_params``.
+        to_params: ``level -> params``, for levels that are not such dicts. It runs on every step.
+        params: The parameter values for what a level leaves out. ``None`` means
+            ``env.default_params``.
         time_limit: The name of the parameter that limits an episode's steps, if it is not
-            ``max_steps_in_episode`` or ``max_timesteps``. A five-value ``step`` needs it to tell
-            a time-out from a termination. ``False`` says that the environment has no time limit.
+            ``max_steps_in_episode`` or ``max_timesteps``. A five-value ``step`` needs it to tell a
+            time-out from a termination. ``False`` says that the environment has no time limit.
+
+    Returns:
+        An ``Env``, in whose states ``inner`` is the gymnax environment's own state.
     """
-    import gymnax  # It takes seconds, which only its users should pay.
+    import gymnax  # This import takes seconds, which only gymnax's users should pay.
 
     if isinstance(env, str):
         checks.one_of("the gymnax environment", env, gymnax.registered_envs)
@@ -80,7 +84,7 @@ def from_gymnax(
     elif time_limit is not False:
         checks.one_of("time_limit", time_limit, names)
 
-    # `step` resets too, at a cost. Its parts can be called instead if they are all gymnax's own.
+    # gymnax's `step` also computes a reset. If both are its own, `step_env` can be called instead.
     is_builtin = all(
         getattr(getattr(type(env), name, None), "__module__", "").startswith("gymnax.environments.")
         for name in ("step", "step_env")
@@ -89,7 +93,7 @@ def from_gymnax(
 
 
 class GymnaxState(Node):
-    """``inner`` is the gymnax environment's own state."""
+    """The gymnax environment's own state, ``inner``, with the level and the steps so far."""
 
     inner: PyTree
     level: PyTree
@@ -100,7 +104,7 @@ class _Ending(NamedTuple):
     observation: PyTree
     terminated: jax.Array
     truncated: jax.Array
-    in_doubt: jax.Array  # A still higher limit might let the episode go on.
+    in_doubt: jax.Array  # Whether a still higher limit might let the episode go on.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -118,13 +122,13 @@ class _GymnaxEnv:
 
     @property
     def max_steps(self) -> int | None:
-        """Unknown if a function makes the parameters. A level's own limit is not seen here."""
+        """The default time limit, or ``None`` under ``to_params``. A level may set another."""
         if self.time_limit is None or self.to_params is not None:
             return None
         return int(getattr(self.params, self.time_limit))
 
     def render(self, state: GymnaxState) -> Any:
-        """Classic control is drawn by Gymnasium, which needs pygame."""
+        """Draws one state. Classic control is drawn by Gymnasium, which needs pygame."""
         params = self._params(state.level)
         if hasattr(self.env, "render"):
             drawn = self.env.render(state.inner, params)
@@ -156,7 +160,7 @@ class _GymnaxEnv:
         state = state.replace(time=state.time + 1)
 
         if self.is_builtin:
-            step_key = jax.random.split(key)[0]  # As `step` splits it.
+            step_key = jax.random.split(key)[0]  # The key that gymnax's `step` would pass on.
             observation, inner, reward, terminated, info = self.env.step_env(
                 step_key, state.inner, action, params
             )
@@ -189,9 +193,10 @@ class _GymnaxEnv:
         """Steps through the environment's own ``step``, and undoes what its reset hides.
 
         A time-out may be folded into ``done``, and wrappers often leave ``final_observation``
-        unchanged. So a step that times out is taken again, with one more step allowed. A
-        wrapper that repeats actions reaches the limit in fewer of our steps than it says. So
-        unless the environment's clock agrees with ours, any ending is put to that test.
+        unchanged. So a step that times out is taken again, with a limit that is one higher. A
+        wrapper that repeats actions reaches the limit in fewer of the adapter's steps. So unless
+        the environment's count of steps agrees with the adapter's, any ending is also tried again
+        with a much higher limit.
         """
         step, has_both_flags = self._call_step(key, state, action, params)
         final = step.info.get("final_observation")
@@ -220,9 +225,9 @@ class _GymnaxEnv:
     def _call_step(
         self, key: Key, state: GymnaxState, action: PyTree, params: Any
     ) -> tuple[EnvStep, bool]:
-        """Either form of ``step``, and whether it had six values.
+        """Calls a ``step`` of either form. Returns its result, and whether it had six values.
 
-        ``terminated`` may still include a time-out.
+        In the result, ``terminated`` may still include a time-out.
         """
         result = self.env.step(key, state.inner, action, params)
         if len(result) not in (5, 6):
@@ -250,7 +255,7 @@ class _GymnaxEnv:
 
 
 def _clocks_agree(state: GymnaxState) -> jax.Array:
-    """Whether the environment has counted as many earlier steps as we have, and at least one."""
+    """Returns whether the environment and the adapter count the same steps, and at least one."""
     earlier = state.time - 1
     agreements = [
         leaf.astype(jnp.int32) == earlier

@@ -19,7 +19,7 @@ def fields_by_name(params: Any) -> dict[str, dataclasses.Field]:
 
 
 def override(params: Any, values: Mapping[str, Any]) -> Any:
-    """Sets parameters by name. One that is unknown, static or without effect raises."""
+    """Sets parameters by name, and refuses any that is unknown, static or without effect."""
     if not values:
         return params
     fields = fields_by_name(params)
@@ -38,7 +38,7 @@ def override(params: Any, values: Mapping[str, Any]) -> Any:
 
 
 def _as_declared(value: jax.Array, annotation: Any) -> jax.Array:
-    """Rounds a ``Box``'s floats for parameters that count or switch, and so on."""
+    """Casts a value to its parameter's declared type. Floats for an int or a bool are rounded."""
     if annotation in (int, "int"):
         return jnp.round(value).astype(int)
     if annotation in (bool, "bool"):
@@ -49,7 +49,8 @@ def _as_declared(value: jax.Array, annotation: Any) -> jax.Array:
 def recompute_derived(params: Any, defaults: Any, given: Collection[str] = ()) -> Any:
     """Recomputes the derived parameters that are not among the names ``given`` by a level.
 
-    One that has left its default was chosen by the user, and stays unless a source is ``given``.
+    A derived parameter that differs from its default was chosen by the user. It keeps its value,
+    unless the level sets a parameter that it follows from.
     """
     for name, rule in quirks_of(params).derived.items():
         if name not in given:

@@ -38,6 +38,9 @@ def from_jumanji(env: Any) -> Env:
 
     Args:
         env: A registered name, such as ``"Snake-v1"``, or an environment.
+
+    Returns:
+        An ``Env`` with a ``render``, whose ``max_steps`` is the game's ``time_limit`` or ``None``.
     """
     with needing("jumanji"):
         import jumanji
@@ -53,7 +56,7 @@ def from_jumanji(env: Any) -> Env:
 
 
 def _actions(spec: Any, mask: tuple[int, ...] | None) -> tuple[ActionSpace, tuple[int, ...] | None]:
-    """The action space; and the choices that one of its actions combines, if it does."""
+    """Returns the action space, and the choices' sizes if one action combines several choices."""
     if not hasattr(spec, "minimum"):
         raise TypeError(
             f"action_spec, a {type(spec).__name__}, cannot be converted: it needs bounds"
@@ -109,12 +112,12 @@ class _Jumanji(SuiteEnv):
         from matplotlib import pyplot
 
         image = self.env.render(jax.tree.map(jnp.asarray, state.inner))
-        return pyplot.gcf() if image is None else image  # Its default viewers only draw.
+        return pyplot.gcf() if image is None else image  # The default viewers return nothing.
 
 
 @dataclasses.dataclass(frozen=True)
 class _Fixed:
-    """Stands in for a generator, and always gives one state."""
+    """A stand-in for a Jumanji generator, which always gives the same state."""
 
     generator: Any
     state: PyTree

@@ -1,6 +1,7 @@
 """Parameters that an environment stores although they follow from others, or that it never reads.
 
-Setting such a parameter, or one that it follows from, would otherwise do nothing or too little.
+Unless the adapters know of them, a level that sets such a parameter, or one that it follows from,
+has no effect or only a part of its effect.
 """
 
 import operator
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 
 
 class Derived(NamedTuple):
+    """The rule for a parameter that is a ``formula`` of the parameters named in ``sources``."""
+
     sources: tuple[str, ...]
     formula: Callable[..., Any]
 
@@ -18,11 +21,13 @@ class Derived(NamedTuple):
 
 
 class Quirks(NamedTuple):
+    """One environment's ``derived`` parameters, and those that its steps never read."""
+
     derived: Mapping[str, Derived] = {}
     unread: tuple[str, ...] = ()
 
     def without_effect(self, names: Collection[str]) -> Iterator[tuple[str, list[str]]]:
-        """Those of a level's fields that change nothing, each with any others that override it."""
+        """Yields each of a level's fields that has no effect, with any fields that override it."""
         for name in (name for name in self.unread if name in names):
             feeds = [target for target, rule in self.derived.items() if name in rule.sources]
             if all(target in names for target in feeds):
@@ -53,6 +58,6 @@ _BY_MODULE = {
 
 
 def quirks_of(owner: object) -> Quirks:
-    """For gymnax's parameters or a Gymnasium environment, by its class or a base class."""
+    """Looks up the quirks of gymnax parameters or a Gymnasium environment, by class or base."""
     modules = (cls.__module__ for cls in type(owner).__mro__)
     return next((_BY_MODULE[module] for module in modules if module in _BY_MODULE), Quirks())

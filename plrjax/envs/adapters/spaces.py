@@ -24,14 +24,14 @@ _ATTRIBUTES = {
     "Dict": ("spaces",),
     "Tuple": ("spaces",),
 }
-_MAX_CHOICES = 2**24  # Of one element. A policy has an output for each.
+_MAX_CHOICES = 2**24  # The most choices of one element. A policy has an output for each choice.
 
 
 def convert(space: Any) -> ActionSpace:
-    """The plrjax space that has one action for each of this one's. Choices count from 0.
+    """Returns the plrjax space that has the same actions as a foreign one. Choices count from 0.
 
     Raises:
-        TypeError: With the place and the class of a part that has no such counterpart.
+        TypeError: If a part cannot be converted. The message names its place and its class.
     """
     nest = _as_nest(space, "action_space")
     parts = nests.parts(nest, "action_space")
@@ -39,15 +39,17 @@ def convert(space: Any) -> ActionSpace:
 
 
 def foreign_action(declared: Any, current: Any, action: PyTree) -> PyTree:
-    """An action of ``convert(declared)``, with the values, shapes and dtypes of ``declared``.
+    """Converts an action of ``convert(declared)`` to the values, shapes and dtypes of ``declared``.
 
-    It is clipped to the boxes of ``current``, the same space with the bounds of the level in play.
+    The action is clipped to the boxes of ``current``, which is the same space with the bounds of
+    the level in play.
     """
     declared, current = (_as_nest(space, "action_space") for space in (declared, current))
     return nests.each(_foreign_part, declared, space=current, action=nests.plain(action))
 
 
 def _kind(space: Any) -> str | None:
+    """Returns which of the known classes a foreign space is, or ``None``."""
     for name in (cls.__name__ for cls in type(space).__mro__):
         if name in _ATTRIBUTES and all(hasattr(space, each) for each in _ATTRIBUTES[name]):
             return name
@@ -55,7 +57,7 @@ def _kind(space: Any) -> str | None:
 
 
 def _as_nest(space: Any, label: str) -> PyTree:
-    """A ``Dict`` or a ``Tuple`` as a plain dict or tuple of its spaces."""
+    """Returns a ``Dict`` or a ``Tuple`` space as a plain dict or tuple of its spaces."""
     inner = space.spaces if _kind(space) in ("Dict", "Tuple") else space
     if not isinstance(inner, Mapping | list | tuple):
         return space
@@ -72,7 +74,9 @@ def _convert_part(space: Any, label: str) -> ActionPart:
     if isinstance(space, ActionPart):
         return space
     if (kind := _kind(space)) is None:
-        raise _refusal(space, label, f"the classes that can are {', '.join(_ATTRIBUTES)}")
+        raise _refusal(
+            space, label, f"the classes that can be converted are {', '.join(_ATTRIBUTES)}"
+        )
     if _is_continuous(space):
         low, high = (np.broadcast_to(bound, space.shape) for bound in (space.low, space.high))
         return Continuous(low.shape, tuple(low.ravel()), tuple(high.ravel()))
@@ -129,7 +133,7 @@ def _is_continuous(space: Any) -> bool:
 
 
 def _choices(space: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The first and the last value of each element, as floats, since a bound may be infinite."""
+    """Returns each element's first and last value, as floats, since a bound may be infinite."""
     kind = _kind(space)
     if kind == "MultiBinary":
         return np.zeros(space.shape), np.ones(space.shape)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-# In the names of wrappers whose work `rollout` does. Users copy and rename the suites' own.
+# Words in the names of wrappers whose work `rollout` does. Users copy and rename the suites' own.
 _RESETTING = ("AutoReset", "Vmap", "EpisodeWrapper")
 
 
@@ -10,10 +10,11 @@ class KnownWrappers(NamedTuple):
     """The wrappers of one suite that its adapter understands, by the names of their classes.
 
     Attributes:
-        packages: Where the suite's own classes are. Any other class is the user's.
+        packages: The packages of the suite's own classes. Any other class is the user's.
         inner: The attribute in which a wrapper keeps its environment.
-        removed: These only reset, batch or count steps, which plrjax does itself.
-        kept: The adapter steps through these, as it does through a wrapper of the user's.
+        removed: The wrappers that are taken off, since they only reset, batch or count steps, which
+            plrjax does itself.
+        kept: The wrappers that the adapter steps through, as it does through a user's wrapper.
     """
 
     packages: tuple[str, ...]
@@ -36,7 +37,7 @@ class KnownWrappers(NamedTuple):
         """Returns the environment to step, and the outer wrappers that were taken off it.
 
         Raises:
-            ValueError: With the name of a wrapper that can be neither taken off nor kept.
+            ValueError: If a wrapper can be neither taken off nor kept. The message names it.
         """
         *wrappers, core = self.layers(env)
         removed = []
@@ -61,7 +62,7 @@ class KnownWrappers(NamedTuple):
         if self._owns(wrapper) and name not in self.kept:
             raise ValueError(
                 f"env has a {name}, which plrjax does not understand; leave it out. Of this "
-                f"suite's wrappers it takes {', '.join(self.removed + self.kept)}"
+                f"suite's wrappers, plrjax takes {', '.join(self.removed + self.kept)}"
             )
         bases = " ".join(cls.__name__ for cls in wrapper.__mro__)
         if self.removed and any(word in bases for word in _RESETTING):

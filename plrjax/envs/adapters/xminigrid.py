@@ -41,7 +41,11 @@ def from_xminigrid(env: Any, *, params: Any = None) -> Env:
 
     Args:
         env: A registered name, such as ``"MiniGrid-DoorKey-8x8"``, or an environment.
-        params: By default those that are registered, or ``env.default_params()``.
+        params: The environment's parameters. ``None`` means those that are registered with the
+            name, or else ``env.default_params()``.
+
+    Returns:
+        An ``Env`` with discrete actions, a ``max_steps`` and a ``render``.
     """
     with needing("xminigrid"):
         import xminigrid
@@ -95,7 +99,7 @@ class _XMiniGrid(SuiteEnv):
 
 
 def _pick_up(key: Key, empty: Any) -> Any:
-    """A ruleset without rules, for one of six shapes in one of six colours."""
+    """Returns a ruleset with no rules, whose goal is to pick up one of 6 shapes in 6 colours."""
     from xminigrid.core.constants import Colors, Tiles
     from xminigrid.core.goals import AgentHoldGoal
 

@@ -10,7 +10,7 @@ from plrjax._core.nodes import Node
 
 
 class PackedGrid(Node):
-    """Each row in words of 32 columns, the leftmost in the lowest bit."""
+    """A grid of flags, with each row in words of 32 columns. The leftmost is the lowest bit."""
 
     words: UInt32[Array, "*batch height words"]
     width: int = struct.field(pytree_node=False)
@@ -29,14 +29,14 @@ class PackedGrid(Node):
         return (words >> jnp.broadcast_to(bit, words.shape)) & 1 == 1
 
     def neighbours(self) -> UInt32[Array, "*batch height words"]:
-        """The cells next to a set one, some of which may lie beyond the last column."""
+        """Returns the cells next to a true cell. Some may lie beyond the last column."""
         above, below, left, right = (
             _moved(self.words, by, axis) for axis in (-2, -1) for by in (1, -1)
         )
         return above | below | self.words << 1 | left >> 31 | self.words >> 1 | right << 31
 
     def square(self, top: jax.Array, left: jax.Array) -> UInt32[Array, ""]:
-        """Five rows of five cells, as 25 bits in reading order. Cells outside the grid are 0."""
+        """Returns 5 by 5 cells as 25 bits, in reading order. Cells outside the grid are 0."""
         height, num_words = self.words.shape
         row = jnp.arange(height, dtype=jnp.int32)[:, None] - top
         offset = left - 32 * jnp.arange(num_words, dtype=jnp.int32)[None]
@@ -47,6 +47,6 @@ class PackedGrid(Node):
 
 
 def _moved(words: jax.Array, by: int, axis: int) -> jax.Array:
-    """Each takes the word that is ``by`` before it, or 0. XLA fuses a roll, and not a pad."""
+    """Shifts words along an axis, and fills with 0. It uses a roll, as XLA does not fuse a pad."""
     place = jax.lax.broadcasted_iota(jnp.int32, words.shape, words.ndim + axis) - by
     return jnp.where((place >= 0) & (place < words.shape[axis]), jnp.roll(words, by, axis), 0)

@@ -46,11 +46,11 @@ class MazeDesigner:
     (1, [0, 2], [1, 0])
 
     Attributes:
-        height: Rows of the grid.
-        width: Its columns.
-        num_walls: Steps that place a wall. They must leave two cells free.
-        noise_size: Uniform numbers that are drawn for each maze and shown at every step, so that
-            even a deterministic teacher builds many mazes.
+        height: The rows of the grid.
+        width: The columns of the grid.
+        num_walls: The number of steps that place a wall. The walls must leave two cells free.
+        noise_size: How many uniform random numbers are drawn for each maze and shown at every step,
+            so that even a deterministic teacher builds many different mazes.
     """
 
     height: int = 13
@@ -68,7 +68,7 @@ class MazeDesigner:
 
     @property
     def action_space(self) -> Discrete:
-        """The cells, row by row."""
+        """One discrete action for each cell, numbered row by row."""
         return Discrete(self.height * self.width)
 
     @property
@@ -77,7 +77,15 @@ class MazeDesigner:
         return self.num_walls + 2
 
     def reset(self, key: Key, level: object) -> tuple[dict[str, jax.Array], _Draft]:
-        """Starts an empty maze. ``level`` is not read."""
+        """Starts an empty maze.
+
+        Args:
+            key: A random key, for the noise and the start's heading.
+            level: Any value. It is not read.
+
+        Returns:
+            The first observation, and the state.
+        """
         heading_key, noise_key = jax.random.split(key)
         draft = _Draft(
             walls=jnp.zeros(self.action_space.n, bool),
@@ -90,7 +98,16 @@ class MazeDesigner:
         return self._observe(draft), draft
 
     def step(self, key: Key, state: _Draft, action: jax.Array) -> EnvStep:
-        """Places one thing, for no reward. The last step terminates the episode."""
+        """Places a wall, the goal or the start, whichever is next.
+
+        Args:
+            key: A random key, which is not used.
+            state: The state from ``reset`` or from the last step.
+            action: The cell, as the integer scalar ``row * width + column``.
+
+        Returns:
+            An ``EnvStep`` with a reward of 0. Placing the start terminates the episode.
+        """
         checks.shape("action", action, ())
         cell, past = jnp.int32(action), state.time - self.num_walls
         state = state.replace(
@@ -102,7 +119,14 @@ class MazeDesigner:
         return EnvStep(self._observe(state), state, jnp.float32(0), past >= 1, jnp.bool_(False), {})
 
     def level(self, state: _Draft) -> MazeLevel:
-        """The maze of a finished episode."""
+        """Returns the maze that an episode has built.
+
+        Args:
+            state: The state after the episode's last step.
+
+        Returns:
+            One ``MazeLevel``, whose walls are [height, width].
+        """
         goal, agent = (jnp.stack(jnp.divmod(x, self.width)) for x in (state.goal, state.agent))
         return MazeLevel(state.walls.reshape(self.height, self.width), agent, state.heading, goal)
 

@@ -20,16 +20,17 @@ from plrjax.envs.maze.level import MazeLevel, checked, fewest_steps
 FLOOR, WALL, GOAL = range(3)
 LEFT, RIGHT, FORWARD = range(3)
 
-# How far each visible cell lies ahead of the middle one, and to its right.
+# How far each visible cell lies ahead of the middle of the view, and to the right of it.
 _AHEAD, _ASIDE = np.mgrid[2:-3:-1, -2:3].reshape(2, 25).astype(np.int32)
 
 
 class MazeObservation(Node):
-    """What the agent sees. Walls hide nothing.
+    """The agent's view of the maze. It sees through walls.
 
     Attributes:
-        cells: 0 floor, 1 wall, 2 goal. The agent stands at [4, 2] and looks towards row 0.
-        heading: As in ``MazeLevel``.
+        cells: [5, 5] of 0 for floor, 1 for a wall and 2 for the goal. The agent stands at [4, 2]
+            and looks towards row 0.
+        heading: The way that the agent faces on the map: 0 right, 1 down, 2 left, 3 up.
     """
 
     cells: UInt8[Array, "5 5"]
@@ -37,7 +38,11 @@ class MazeObservation(Node):
 
 
 class MazeState(Node):
-    """An episode in progress."""
+    """An episode in progress.
+
+    Attributes:
+        time: The number of steps so far.
+    """
 
     time: Int[Array, ""]
     floor: Private[PackedGrid]
@@ -58,11 +63,11 @@ class MazeState(Node):
 
 @dataclasses.dataclass(frozen=True)
 class Maze:
-    """Plays a ``MazeLevel`` of any size. The actions are 0 turn left, 1 turn right and 2 forward.
+    """An environment that plays a ``MazeLevel`` of any size.
 
     Walking into the goal on step t, counted from 1, pays ``1 - 0.9 t / max_steps`` and ends the
-    episode. As with a wall, the agent stays in front of it. Nothing is random.
-    ``info["success"]`` says that the goal was reached.
+    episode. The agent then stays in front of the goal, as it does in front of a wall. Nothing is
+    random. ``info["success"]`` says whether the goal was reached.
 
     Attributes:
         max_steps: The time limit.
@@ -76,6 +81,7 @@ class Maze:
 
     @property
     def action_space(self) -> Discrete:
+        """Three actions: 0 turns left, 1 turns right, and 2 goes forward."""
         return Discrete(3)
 
     @property
@@ -84,6 +90,15 @@ class Maze:
         return 0.0, 1.0
 
     def reset(self, key: Key, level: MazeLevel) -> tuple[MazeObservation, MazeState]:
+        """Puts the agent on the level's start.
+
+        Args:
+            key: A random key, which is not used.
+            level: One maze, and not a stack.
+
+        Returns:
+            The first observation, and the state.
+        """
         level = checked(level, single=True)
         floor = PackedGrid.of(~level.walls)
         (row, column), (goal_row, goal_column) = level.agent, level.goal
@@ -93,6 +108,16 @@ class Maze:
         )
 
     def step(self, key: Key, state: MazeState, action: jax.Array) -> EnvStep:
+        """Turns the agent, or moves it forward.
+
+        Args:
+            key: A random key, which is not used.
+            state: The state from ``reset`` or from the last step.
+            action: An integer scalar: 0 turns left, 1 turns right, and 2 goes forward.
+
+        Returns:
+            An ``EnvStep``, which is terminated at the goal and truncated at ``max_steps``.
+        """
         checks.shape("action", action, ())
         down, right = _direction(state.heading)
         moves, solved = ((action == FORWARD) & (state.ahead == cell) for cell in (FLOOR, GOAL))
@@ -108,24 +133,42 @@ class Maze:
         return EnvStep(*_observe(state), reward, solved, timed_out, {"success": solved})
 
     def render(self, state: MazeState) -> jax.Array:
-        """The maze with the agent where it is now, at 16 pixels a cell."""
+        """Draws the maze with the agent where it is now.
+
+        Args:
+            state: The state from ``reset`` or ``step``.
+
+        Returns:
+            [16 * height, 16 * width, 3] an RGB image, as uint8.
+        """
         return render(state.level, 16)
 
     def best_return(self, level: MazeLevel) -> jax.Array:
-        """That of the shortest way, turns included; or 0 if there is none within the time limit."""
+        """Computes the return of an optimal agent, which takes the fewest steps, turns included.
+
+        Args:
+            level: One maze, and not a stack.
+
+        Returns:
+            A scalar. It is 0 if the goal cannot be reached within the time limit.
+        """
         steps = fewest_steps(checked(level, single=True)[None])[0]
         is_solvable = (steps >= 0) & (steps <= self.max_steps)
         return jnp.where(is_solvable, 1 - 0.9 * (jnp.float32(steps) / self.max_steps), 0)
 
 
 def _direction(heading: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The change of row and column of one move forward."""
+    """Returns the change of row and of column in one move forward."""
     sign = 1 - (heading & 2)
     return sign * (heading & 1), sign * (~heading & 1)
 
 
 def _observe(state: MazeState) -> tuple[MazeObservation, MazeState]:
-    """Reads the visible square into 25 bits as it lies on the map, and turns it as it unpacks."""
+    """Returns the agent's view, and the state with the cell ahead filled in.
+
+    The visible square is read into 25 bits as it lies on the map, and is turned to the agent's
+    heading as the bits are unpacked.
+    """
     down, right = _direction(state.heading)
     top, left = state.row + 2 * down - 2, state.column + 2 * right - 2
     floor = state.floor.square(top, left)

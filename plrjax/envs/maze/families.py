@@ -1,6 +1,6 @@
-"""The held-out suite: structured mazes, of kinds that ``RandomMazes`` all but never makes.
+"""The held-out suite: structured mazes, of kinds that ``RandomMazes`` almost never makes.
 
-Results on it are compared between versions, so it must not change. That is why it draws from
+Results on the suite are compared between versions, so it must not change. That is why it draws from
 ``RandomState``, whose streams NumPy has frozen, and why a test pins its checksum.
 """
 
@@ -23,14 +23,16 @@ _Maker = Callable[[RandomState, int], _Layout]
 
 
 def held_out(seed: int = 0) -> dict[str, MazeLevel]:
-    """512 different mazes, as a stack of 128 for each family. All can be solved in 250 steps.
-
-    The families are ``perfect``, ``rooms``, ``corridors`` and ``spirals``. A stack has 32 mazes of
-    each of the sides 9, 13, 15 and 19, in that order, all padded to 19.
+    """Makes 512 different mazes to evaluate on. All can be solved in 250 steps.
 
     Args:
-        seed: 0 gives the suite to report on. Any other gives mazes of the same kinds to tune on,
-            none of which is in that suite.
+        seed: 0 gives the suite to report results on. Any other seed gives mazes of the same kinds
+            to tune on, none of which is in that suite.
+
+    Returns:
+        A stack of 128 mazes for each of the families ``perfect``, ``rooms``, ``corridors`` and
+        ``spirals``. A stack has 32 mazes of each of the sides 9, 13, 15 and 19, in that order, all
+        padded to 19.
     """
     checks.size("seed", seed, minimum=0)
     families = {"perfect": _perfect, "rooms": _rooms, "corridors": _corridors, "spirals": _spiral}
@@ -47,6 +49,7 @@ def held_out(seed: int = 0) -> dict[str, MazeLevel]:
 
 
 def _distinct(make: _Maker, rng: RandomState, size: int, taken: Container) -> dict[tuple, Grid]:
+    """Makes 32 mazes of one size, whose layouts differ from each other and from ``taken``."""
     grids: dict[tuple, Grid] = {}
     while len(grids) < _PER_SIZE:
         walls, agent, goal = _turned(rng, *make(rng, size))
@@ -56,7 +59,7 @@ def _distinct(make: _Maker, rng: RandomState, size: int, taken: Container) -> di
 
 
 def _turned(rng: RandomState, walls: np.ndarray, agent: _Cell, goal: _Cell) -> _Layout:
-    """One of the square's eight symmetries."""
+    """Applies one of the square's eight symmetries, at random."""
     marks = walls.astype(int)
     marks[agent], marks[goal] = 2, 3
     marks = np.rot90(marks.T if rng.randint(2) else marks, rng.randint(4))
@@ -64,7 +67,7 @@ def _turned(rng: RandomState, walls: np.ndarray, agent: _Cell, goal: _Cell) -> _
 
 
 def _perfect(rng: RandomState, size: int) -> _Layout:
-    """Exactly one way between any two cells."""
+    """Makes a maze with exactly one path between any two cells."""
     walls = np.ones((size, size), bool)
     walls[::2, ::2] = False
     for (row, column), (next_row, next_column) in _spanning_tree(rng, size // 2 + 1):
@@ -73,7 +76,7 @@ def _perfect(rng: RandomState, size: int) -> _Layout:
 
 
 def _rooms(rng: RandomState, size: int) -> _Layout:
-    """A grid of rooms. Doors join them all, and half of the other walls have one too."""
+    """Makes a grid of rooms. Doors connect them all, and half of the other walls get one too."""
     count = rng.randint(2, (size + 3) // 4 + 1)
     edges = np.linspace(-1, size, count + 1).round().astype(int)  # The walls around the rooms.
     walls = np.zeros((size, size), bool)
@@ -87,7 +90,7 @@ def _rooms(rng: RandomState, size: int) -> _Layout:
 
 
 def _corridors(rng: RandomState, size: int) -> _Layout:
-    """Dead ends on both sides of a hall. The goal is at the end of one."""
+    """Makes a hall with dead ends on both sides. The goal is at the end of one of them."""
     hall = rng.randint(size // 2 - 1, size // 2 + 2)
     walls = np.ones((size, size), bool)
     walls[hall, :] = walls[:, ::2] = False
@@ -96,7 +99,7 @@ def _corridors(rng: RandomState, size: int) -> _Layout:
 
 
 def _spiral(rng: RandomState, size: int) -> _Layout:
-    """One winding path, walked inwards or outwards for at least half of its length."""
+    """Makes one winding path, to be walked inwards or outwards for at least half of its length."""
     path = [(0, 0)]
     lengths = [size - 1, *np.repeat(range(size - 1, 0, -2), 2)]
     for leg, length in enumerate(lengths):
@@ -110,7 +113,7 @@ def _spiral(rng: RandomState, size: int) -> _Layout:
 
 
 def _spanning_tree(rng: RandomState, side: int) -> list[tuple[_Cell, _Cell]]:
-    """The edges that a random depth-first walk takes through a square of nodes."""
+    """Returns the edges that a random depth-first walk takes through a square of nodes."""
     trail = [(rng.randint(side), rng.randint(side))]
     unvisited = set(np.ndindex(side, side)) - set(trail)
     edges = []
@@ -127,7 +130,7 @@ def _spanning_tree(rng: RandomState, side: int) -> list[tuple[_Cell, _Cell]]:
 
 
 def _far_apart(rng: RandomState, walls: np.ndarray) -> tuple[_Cell, _Cell]:
-    """Two floor cells whose rows and columns differ by at least a side in all."""
+    """Draws two floor cells whose Manhattan distance is at least the maze's side."""
     floor = _cells(~walls)
     while True:
         first, second = (floor[i] for i in rng.randint(len(floor), size=2))

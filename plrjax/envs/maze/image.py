@@ -11,9 +11,16 @@ _FLOOR, _WALL, _GOAL, _AGENT = (240, 238, 230), (60, 64, 75), (0, 158, 115), (21
 
 
 def render(level: MazeLevel, cell_size: int = 8) -> UInt8[Array, "*batch rows columns 3"]:
-    """An RGB image, ``cell_size`` pixels a cell: walls dark, the goal green, the agent an arrow.
+    """Draws a maze, with the walls dark, the goal green, and the agent as an arrow.
 
-    It works on stacks and under ``jit``. To draw an episode, pass each step's ``state.level``.
+    This works under ``jit``. To draw an episode, pass each step's ``state.level``.
+
+    Args:
+        level: One maze, or a stack of them.
+        cell_size: The side of a cell, in pixels. It must be static under ``jit``.
+
+    Returns:
+        [..., height * cell_size, width * cell_size, 3] an RGB image of each maze, as uint8.
     """
     cell_size = checks.count("cell_size", cell_size)
     level = checked(level)
@@ -25,7 +32,7 @@ def render(level: MazeLevel, cell_size: int = 8) -> UInt8[Array, "*batch rows co
 
 
 def _tiles(size: int) -> np.ndarray:
-    """Floor, wall, goal, and the agent in each heading."""
+    """Returns the images of floor, wall and goal, and of the agent in each heading."""
     y, x = (np.mgrid[:size, :size] + 0.5) / size
     arrow = np.where((abs(y - 0.5) <= (1 - x) / 2)[..., None], _AGENT, _FLOOR)
     plain = [np.broadcast_to(colour, arrow.shape) for colour in (_FLOOR, _WALL, _GOAL)]

@@ -1,4 +1,4 @@
-"""A maze as arrays, and the way from its agent to its goal."""
+"""A maze as arrays, and searches for the path from its agent to its goal."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -19,10 +19,10 @@ class MazeLevel(Node):
     """One maze, or a stack of them on leading axes. Everything outside the grid is wall.
 
     Attributes:
-        walls: Row 0 is the top.
-        agent: Its (row, column).
-        heading: 0 right, 1 down, 2 left, 3 up.
-        goal: Its (row, column).
+        walls: [..., height, width] true where there is a wall. Row 0 is the top.
+        agent: [..., 2] the agent's row and column.
+        heading: [...] the way that the agent faces: 0 right, 1 down, 2 left, 3 up.
+        goal: [..., 2] the goal's row and column.
     """
 
     walls: Bool[Array, "*batch height width"]
@@ -31,7 +31,14 @@ class MazeLevel(Node):
     goal: Int[Array, "*batch 2"]
 
     def __getitem__(self, index: Any) -> "MazeLevel":
-        """One maze of a stack, or some."""
+        """Indexes the stack's leading axis.
+
+        Args:
+            index: An integer, a slice or an array. ``None`` makes a stack of one maze.
+
+        Returns:
+            One maze for an integer, and otherwise a stack.
+        """
         if index is not None and not np.ndim(self.heading):
             raise TypeError("this is one maze, and not a stack")
         if isinstance(index, int) and not -len(self.heading) <= index < len(self.heading):
@@ -40,7 +47,7 @@ class MazeLevel(Node):
 
 
 def checked(level: MazeLevel, single: bool = False) -> MazeLevel:
-    """Returns the level in its usual dtypes, once its shapes agree."""
+    """Checks that a level's shapes agree, and returns it in its usual dtypes."""
     if not isinstance(level, MazeLevel):
         raise TypeError(f"level must be a MazeLevel, got {type(level).__name__}")
     shape = np.shape(level.walls)
@@ -60,13 +67,21 @@ def checked(level: MazeLevel, single: bool = False) -> MazeLevel:
 
 
 def cell_mask(position: Int[Array, "*batch 2"], shape: checks.Shape) -> jax.Array:
-    """A grid, with the last two sizes of ``shape``, that is true at the position alone."""
+    """Returns a grid, with the last two sizes of ``shape``, that is true only at the position."""
     row, column = jnp.unstack(position, axis=-1)
     return is_at(row, shape[-2])[..., None] & is_at(column, shape[-1])[..., None, :]
 
 
 def concatenate(stacks: Iterable[MazeLevel]) -> MazeLevel:
-    """Joins stacks of mazes. Smaller ones get walls below and to the right, and play the same."""
+    """Joins stacks of mazes, which may differ in size, into one stack.
+
+    Args:
+        stacks: One or more stacks, each with one leading axis.
+
+    Returns:
+        One stack, in the given order. Smaller mazes get walls below and to the right, which does
+        not change how they play.
+    """
     stacks = [checked(stack) for stack in stacks]
     if {stack.heading.ndim for stack in stacks} != {1}:
         raise ValueError("concatenate needs one or more stacks; level[None] makes one of a maze")
@@ -80,20 +95,40 @@ def concatenate(stacks: Iterable[MazeLevel]) -> MazeLevel:
 
 
 def shortest_path(level: MazeLevel) -> Int[Array, "*batch"]:
-    """The fewest moves from agent to goal, turns not counted; -1 if there is no way."""
+    """Finds the length of the shortest path from the agent to the goal.
+
+    Args:
+        level: One maze, or a stack of them.
+
+    Returns:
+        For each maze, the fewest moves forward, or -1 if there is no path. Turns are not counted.
+    """
     return _flood(checked(level))[0]
 
 
 def is_solvable(level: MazeLevel) -> Bool[Array, "*batch"]:
-    """Whether any way leads from agent to goal, however long."""
+    """Checks whether any path, however long, leads from the agent to the goal.
+
+    Args:
+        level: One maze, or a stack of them.
+
+    Returns:
+        A flag for each maze.
+    """
     return shortest_path(level) >= 0
 
 
 def features(level: MazeLevel) -> dict[str, jax.Array]:
-    """Five numbers that say how hard a maze is, for ``Forecast``. The first three take a search.
+    """Computes five numbers that say how hard a maze is, for ``Forecast``.
 
-    They are whether it is ``solvable``, its ``path_length`` or 0, the ``area`` that the agent can
-    reach, its ``walls``, and the ``distance`` to the goal in rows plus columns.
+    Args:
+        level: One maze, or a stack of them.
+
+    Returns:
+        A dict of arrays with one entry for each maze: whether it is ``solvable``, its
+        ``path_length`` or 0, the ``area`` in cells that the agent can reach, the number of
+        ``walls``, and the Manhattan ``distance`` to the goal. The first three take a breadth-first
+        search.
     """
     level = checked(level)
     length, area = _flood(level)
@@ -108,7 +143,7 @@ def features(level: MazeLevel) -> dict[str, jax.Array]:
 
 @jax.jit
 def _flood(level: MazeLevel) -> tuple[jax.Array, jax.Array]:
-    """Breadth-first search on packed bits: the path's length or -1, and the cells reached."""
+    """Searches breadth-first. Returns the path's length or -1, and the number of cells reached."""
     shape = level.walls.shape
     floor, start, goal = (
         PackedGrid.of(grid)
@@ -131,12 +166,12 @@ def _flood(level: MazeLevel) -> tuple[jax.Array, jax.Array]:
 
 @jax.jit
 def fewest_steps(level: MazeLevel) -> Int[Array, "N"]:
-    """For a stack, the length of the shortest episode that succeeds, turns included; or -1."""
+    """Returns the fewest steps, turns included, that solve each maze of a stack; or -1."""
     shape = level.walls.shape
     goal, walls = cell_mask(level.goal, shape), level.walls[:, None]
 
     def spread(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        """The frontier has a grid for each heading."""
+        """Takes one step from every state in the frontier, which has a grid for each heading."""
         frontier, closed, steps, length = carry
         wide = jnp.pad(frontier, ((0, 0), (0, 0), (1, 1), (1, 1)))
         ahead = (

@@ -12,17 +12,17 @@ from plrjax.spaces import Space
 
 
 class RandomMazes(Space):
-    """Walls scattered at random, then a start and a goal on the floor. Some cannot be solved.
+    """A space of mazes with random walls, and a random start and goal. Some cannot be solved.
 
     >>> levels = RandomMazes(num_walls=60).sample_batch(jax.random.key(0), 8)
     >>> levels.walls.shape
     (8, 13, 13)
 
     Attributes:
-        height: Rows of the grid.
-        width: Its columns.
-        num_walls: Positions drawn, with replacement, so a maze may have fewer walls. If they
-            leave no room for the start or the goal, a wall gives way.
+        height: The rows of the grid.
+        width: The columns of the grid.
+        num_walls: How many wall positions are drawn. They are drawn with replacement, so a maze may
+            have fewer walls. If they leave no room for the start or the goal, a wall is removed.
     """
 
     height: int = static(default=13)
@@ -47,10 +47,17 @@ class RandomMazes(Space):
         return MazeLevel(walls, agent, _below(4, heading), goal)
 
     def mutate(self, key: Key, level: MazeLevel) -> MazeLevel:
-        """One edit of a maze of any size.
+        """Makes one random edit to a maze.
 
-        With equal chance it does nothing, toggles the wall of a cell other than start and goal,
-        or moves the goal to another floor cell.
+        The three edits are equally likely: do nothing, toggle the wall of a cell other than the
+        start and the goal, or move the goal to another floor cell.
+
+        Args:
+            key: A random key.
+            level: One maze, of any size.
+
+        Returns:
+            The edited maze.
         """
         level = checked(level, single=True)
         shape = level.walls.shape
@@ -67,9 +74,10 @@ class RandomMazes(Space):
 
 
 def _below(n: int, uniform: jax.Array) -> jax.Array:
-    """Integers from 0 to n - 1."""
+    """Turns uniform floats in [0, 1) into integers from 0 to n - 1."""
     return (uniform * n).astype(jnp.int32)
 
 
 def _highest_cell(priority: jax.Array) -> jax.Array:
+    """Returns the row and the column of the cell with the highest priority."""
     return jnp.stack(jnp.divmod(priority.argmax().astype(jnp.int32), priority.shape[1]))

@@ -37,9 +37,9 @@ class Grid(NamedTuple):
 
 
 def from_text(text: str) -> MazeLevel:
-    """Reads mazes, with blank lines between them, into one stack.
+    """Reads mazes from text.
 
-    Line endings, letter case and spaces do not matter. Smaller mazes are padded with walls.
+    Line endings, letter case and spaces do not matter.
 
     >>> levels = from_text('''
     ...     >.#
@@ -48,8 +48,16 @@ def from_text(text: str) -> MazeLevel:
     >>> levels.walls.shape, levels.goal.tolist()
     ((1, 2, 3), [[1, 2]])
 
+    Args:
+        text: Mazes with blank lines between them. ``#`` is a wall, ``.`` floor, ``G`` the goal, and
+            one of ``> v < ^`` the agent.
+
+    Returns:
+        One stack of all the mazes. Smaller mazes are padded with walls.
+
     Raises:
-        ValueError: With the line and the cause. The limits are 128 cells a side and 10,000 mazes.
+        ValueError: If the text is malformed, or has more than 128 cells a side or 10,000 mazes. The
+            message names the line and the cause.
     """
     if not isinstance(text, str):
         raise TypeError(f"text must be a string, got {type(text).__name__}")
@@ -64,7 +72,17 @@ def from_text(text: str) -> MazeLevel:
 
 
 def to_text(level: MazeLevel) -> str:
-    """Writes one maze, or a stack with a blank line between them."""
+    """Writes mazes as the text that ``from_text`` reads.
+
+    Args:
+        level: One maze, or a stack of them.
+
+    Returns:
+        A line for each row, with a blank line between two mazes.
+
+    Raises:
+        ValueError: If an agent or a goal is not on a free cell.
+    """
     level = jax.device_get(checked(level))
     mazes: list[str] = []
     for index in np.ndindex(level.heading.shape):
@@ -83,7 +101,7 @@ def to_text(level: MazeLevel) -> str:
 
 
 def stack(grids: list[Grid]) -> MazeLevel:
-    """Pads with walls on the host, where thousands of shapes cost no compiling."""
+    """Pads mazes with walls and stacks them. NumPy does it, as JAX would compile for each shape."""
     all_walls, *others = zip(*grids, strict=True)
     walls = np.ones((len(grids), *np.max([w.shape for w in all_walls], axis=0)), bool)
     for padded, own in zip(walls, all_walls, strict=True):
@@ -127,10 +145,10 @@ def _parse(rows: list[_Row]) -> Grid:
 
 
 def _refuse_spaces_as_floor(rows: list[_Row]) -> None:
-    """Leaving them out would give a narrower maze than the one that was drawn.
+    """Refuses a maze whose floor is drawn with spaces, since dropping them would make it narrower.
 
-    Typed spaces in the same columns of every row only space the cells out, if they are between all
-    of them or the floor is drawn with dots.
+    Spaces in the same columns of every row are allowed as mere spacing, if they stand between all
+    the cells, or if the floor is drawn with dots.
     """
     has_floor = any("." in row.cells for row in rows)
     for ends in (None, " \t"):  # A no-break space may be the first or the last cell of a row.
@@ -151,6 +169,7 @@ def _refuse_spaces_as_floor(rows: list[_Row]) -> None:
 
 
 def _refuse_unusual_space(*rows: _Row) -> None:
+    """Refuses, by its name, any blank character in these rows other than a space or a tab."""
     for row in rows:
         if found := re.search(r"[^\S \t]", row.text):
             blank = checks.describe_character(found[0])
@@ -158,6 +177,7 @@ def _refuse_unusual_space(*rows: _Row) -> None:
 
 
 def _only(cells: np.ndarray, marks: str, name: str, rows: list[_Row]) -> tuple[int, int]:
+    """Returns the position of the one cell that has any of the marks. None, or two, are refused."""
     found = np.argwhere(np.isin(cells, list(marks))).tolist()
     if not found:
         raise ValueError(

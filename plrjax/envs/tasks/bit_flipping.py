@@ -19,14 +19,19 @@ _MAX_BITS = 2**16
 
 
 class BitLevel(Node):
-    """A level of ``BitFlipping``, or a stack of them."""
+    """A level of ``BitFlipping``, or a stack of them.
+
+    Attributes:
+        start: [..., n] the bits at the start of an episode.
+        goal: [..., n] the bits to reach.
+    """
 
     start: Bool[Array, "*batch n"]
     goal: Bool[Array, "*batch n"]
 
     @property
     def distance(self) -> Int[Array, "*batch"]:
-        """The number of bits that differ."""
+        """The number of bits in which the start and the goal differ."""
         return jnp.sum(self.start != self.goal, axis=-1, dtype=jnp.int32)
 
 
@@ -38,12 +43,14 @@ class BitState(Node):
 
 @dataclasses.dataclass(frozen=True)
 class BitFlipping:
-    """Action i flips bit i. A match with the goal pays 0 and ends the episode; any other step, -1.
+    """An environment in which action i flips bit i, until the bits match a goal.
 
-    The observation is the bits and then the goal, as 2n floats. ``info["success"]`` is the match.
+    A match pays 0 and ends the episode, and any other step pays -1. The observation is the bits and
+    then the goal, as 2n floats. ``info["success"]`` says whether they match.
 
     Attributes:
-        max_steps: The time limit; by default ``num_bits``, within which every level can be solved.
+        num_bits: n, the number of bits, and so of actions.
+        max_steps: The time limit. ``None`` means ``num_bits``, which is enough for every level.
     """
 
     num_bits: int
@@ -57,6 +64,7 @@ class BitFlipping:
 
     @property
     def action_space(self) -> Discrete:
+        """One discrete action for each bit."""
         return Discrete(self.num_bits)
 
     @property
@@ -65,10 +73,29 @@ class BitFlipping:
         return -float(self.max_steps or self.num_bits), 0.0
 
     def reset(self, key: Key, level: BitLevel) -> tuple[jax.Array, BitState]:
+        """Starts an episode from the level's start bits.
+
+        Args:
+            key: A random key, which is not used.
+            level: One ``BitLevel``, whose ``start`` and ``goal`` are [n].
+
+        Returns:
+            The [2n] observation, and the state.
+        """
         state = BitState(*_bits(level, self.num_bits), jnp.int32(0))
         return _observe(state), state
 
     def step(self, key: Key, state: BitState, action: jax.Array) -> EnvStep:
+        """Flips one bit.
+
+        Args:
+            key: A random key, which is not used.
+            state: The state from ``reset`` or from the last step.
+            action: The index of the bit, a scalar.
+
+        Returns:
+            An ``EnvStep``, which is terminated if the bits now match the goal.
+        """
         checks.shape("action", action, ())
         flipped = state.bits ^ (jnp.arange(self.num_bits) == action)
         state = state.replace(bits=flipped, time=state.time + 1)
@@ -78,11 +105,27 @@ class BitFlipping:
         return EnvStep(_observe(state), state, reward, matches, timed_out, {"success": matches})
 
     def achieved(self, step: PyTree) -> jax.Array:
-        """For ``HindsightReplay``: the bits after one ``plrjax.agents.Transition``."""
+        """Returns the goal that a transition achieved. Pass this method to ``HindsightReplay``.
+
+        Args:
+            step: One ``plrjax.agents.Transition``, with no batch axis.
+
+        Returns:
+            [n] the bits after the transition, as floats.
+        """
         return step.next_observation[: self.num_bits]
 
     def relabel(self, step: PyTree, goal: jax.Array) -> PyTree:
-        """For ``HindsightReplay``: that step as it would have been with another goal."""
+        """Rewrites a transition for another goal. Pass this method to ``HindsightReplay``.
+
+        Args:
+            step: One ``plrjax.agents.Transition``, with no batch axis.
+            goal: [n] the new goal, as ``achieved`` gives one.
+
+        Returns:
+            The transition with the observations, reward and termination that it would have had
+            under that goal.
+        """
         matches, n = (self.achieved(step) == goal).all(), self.num_bits
         return step.replace(
             observation=step.observation.at[n:].set(goal),
@@ -93,14 +136,15 @@ class BitFlipping:
 
 
 class RandomBits(Space):
-    """Levels of ``BitFlipping`` with a uniform start, and a goal that differs from it.
+    """A space of ``BitFlipping`` levels, with a uniform start and a goal that differs from it.
 
-    An edit flips one bit of the goal, never the only one that differs. So a few edits take a near
-    goal further away, and ACCEL can grow the distance.
+    An edit flips one bit of the goal, but never the only bit that differs from the start. So a few
+    edits take a near goal further away, and ACCEL can grow the distance.
 
     Attributes:
-        max_distance: If given, the distance is uniform from 1 to this. Otherwise the goal is
-            uniform too, and so about ``num_bits / 2`` away.
+        num_bits: The number of bits, as in ``BitFlipping``.
+        max_distance: If given, the number of bits that differ is uniform from 1 to this. With
+            ``None`` the goal is uniform too, and so about ``num_bits / 2`` bits away.
     """
 
     num_bits: int = static()

@@ -27,18 +27,21 @@ class GridState(Node):
 
 @dataclasses.dataclass(frozen=True)
 class ContinuousGrid:
-    """A point in [0, size_x] by [0, size_y], which is also the observation.
+    """An environment with a point in [0, size_x] by [0, size_y]. The point is the observation.
 
     A step adds the action, clipped to [-1, 1], then perhaps noise, and clips the point to the
     rectangle. A level is a dict that may set ``size_x``, ``size_y``, ``sigma`` and ``noise_prob``,
     and with ``random_start`` a ``seed`` that fixes the start.
 
     Attributes:
+        size_x: The rectangle's width.
+        size_y: The rectangle's height.
         max_steps: The length of every episode.
         random_start: Whether the point starts anywhere, and not at the origin.
         sigma: The standard deviation of the Gaussian noise.
-        noise_prob: The probability that a step has any.
-        reward: ``position -> reward``, of the position after a step. By default it is 0.
+        noise_prob: The probability that a step has noise.
+        reward: ``position -> reward``, given the position after a step. With ``None`` every reward
+            is 0.
     """
 
     size_x: float = 10.0
@@ -60,9 +63,19 @@ class ContinuousGrid:
 
     @property
     def action_space(self) -> Continuous:
+        """A move in x and y, each from -1 to 1."""
         return Continuous((2,), -1.0, 1.0)
 
     def reset(self, key: Key, level: Mapping[str, jax.Array]) -> tuple[jax.Array, GridState]:
+        """Starts an episode at the origin, or with ``random_start`` at a uniform point.
+
+        Args:
+            key: A random key for the start. A level's ``seed`` takes its place.
+            level: A dict of scalars, which override the fields of the same names. It may be empty.
+
+        Returns:
+            The [2] position, and the state.
+        """
         if not isinstance(level, Mapping):
             raise TypeError(f"a level must be a dict of settings, got {type(level).__name__}")
         for name in level:
@@ -77,6 +90,16 @@ class ContinuousGrid:
         return position, GridState(position, size, sigma, noise_prob, jnp.int32(0))
 
     def step(self, key: Key, state: GridState, action: jax.Array) -> EnvStep:
+        """Moves the point.
+
+        Args:
+            key: A random key for the noise.
+            state: The state from ``reset`` or from the last step.
+            action: [2] the move, which is clipped to [-1, 1].
+
+        Returns:
+            An ``EnvStep``, which is truncated at ``max_steps`` and never terminated.
+        """
         checks.shape("action", action, (2,))
         coin_key, noise_key = jax.random.split(key)
         is_noisy = jax.random.uniform(coin_key, dtype=jnp.float32) < state.noise_prob

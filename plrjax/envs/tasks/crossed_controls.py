@@ -29,14 +29,14 @@ class ControlsState(Node):
 class CrossedControls:
     """A walk on a square grid from a random cell to another, which is the goal.
 
-    A step pays 0.1 for getting nearer, and costs as much for getting further away.
+    A step pays 0.1 for getting nearer to the goal, and -0.1 for getting further away.
 
     A level is ``{"task": an integer}``. The actions are up, right, down and left, turned clockwise
-    by ``task`` quarters. So tasks four apart are the same, and all others conflict. An observation
-    has the ``task``, and as ``features`` the position and the goal, scaled to [-1, 1].
+    by ``task`` quarter turns. So tasks four apart are the same, and all others conflict. An
+    observation has the ``task``, and as ``features`` the position and the goal, scaled to [-1, 1].
 
     Attributes:
-        size: The grid's side.
+        size: The number of cells along each side of the grid.
         max_steps: The time limit. The longest walk takes ``2 * (size - 1)`` steps.
     """
 
@@ -50,11 +50,21 @@ class CrossedControls:
 
     @property
     def action_space(self) -> Discrete:
+        """Four moves, whose directions depend on the task."""
         return Discrete(len(_MOVES))
 
     def reset(
         self, key: Key, level: Mapping[str, jax.Array]
     ) -> tuple[dict[str, jax.Array], ControlsState]:
+        """Starts an episode with the agent and the goal on two different random cells.
+
+        Args:
+            key: A random key, which picks the two cells.
+            level: ``{"task": task}``, where the task is an integer scalar.
+
+        Returns:
+            The observation, a dict of the [4] ``features`` and the ``task``; and the state.
+        """
         if not isinstance(level, Mapping) or set(level) != {"task"}:
             got = list(level) if isinstance(level, Mapping) else type(level).__name__
             raise ValueError(f"a level must be a dict with only a task, got {got}")
@@ -68,6 +78,16 @@ class CrossedControls:
         return self._observe(state), state
 
     def step(self, key: Key, state: ControlsState, action: jax.Array) -> EnvStep:
+        """Moves the agent by one cell. At the edge of the grid it stays where it is.
+
+        Args:
+            key: A random key, which is not used.
+            state: The state from ``reset`` or from the last step.
+            action: An integer scalar from 0 to 3.
+
+        Returns:
+            An ``EnvStep``. On reaching the goal it is terminated, and ``info["success"]`` is true.
+        """
         checks.shape("action", action, ())
         move = jnp.asarray(_MOVES)[(action + state.task) % len(_MOVES)]
         position = (state.position + move).clip(0, self.size - 1)

@@ -18,11 +18,12 @@ _FULL, _UNLOCKS = 100, 75
 
 @dataclasses.dataclass(frozen=True)
 class Hypercube:
-    """The unit cube, cut into cells that each have a competence from 0 to 100. It has no agent.
+    """A simulated learner: the unit cube, cut into cells that each have a competence of 0 to 100.
 
-    An episode raises its cell's competence by 1 if the cell is the one at the origin, or if a cell
-    next to it on the origin's side, diagonals included, has at least 75. It returns the competence
-    over 100. So only a teacher that follows the frontier masters many cells.
+    There is no agent. An episode raises its cell's competence by 1 if the cell is the one at the
+    origin, or if a cell next to it on the origin's side, diagonals included, has at least 75. The
+    episode's return is its cell's competence over 100. So only a teacher that follows the frontier
+    masters many cells.
 
     >>> cube = Hypercube(num_dims=1, num_cells=2)
     >>> competence, returns = cube.play(cube.init(), {"x0": jnp.array([0.1, 0.9, 0.2])})
@@ -30,9 +31,9 @@ class Hypercube:
     [2, 0]
 
     Attributes:
-        num_dims: The dimensions that matter, ``x0`` and on.
-        num_cells: Along each of them.
-        num_irrelevant: Further dimensions, ``z0`` and on, which change nothing.
+        num_dims: The number of dimensions that matter, which are named ``x0``, ``x1`` and so on.
+        num_cells: The number of cells along each of those dimensions.
+        num_irrelevant: The number of further dimensions, ``z0`` and so on, which change nothing.
     """
 
     num_dims: int = 2
@@ -41,7 +42,7 @@ class Hypercube:
 
     def __post_init__(self) -> None:
         checks.plain_fields(self)
-        checks.size("num_dims", self.num_dims, maximum=12)  # A cell has 2**d - 1 to look at.
+        checks.size("num_dims", self.num_dims, maximum=12)  # A cell has 2**d - 1 neighbours.
         checks.size("num_cells", self.num_cells)
         checks.size("num_irrelevant", self.num_irrelevant, minimum=0, maximum=1024)
         total = int(self.num_cells) ** int(self.num_dims)
@@ -54,20 +55,41 @@ class Hypercube:
         return Box(dict.fromkeys(self._names + irrelevant, (0.0, 1.0)))
 
     def init(self) -> Int[Array, "*cells"]:
-        """The competence of every cell, at 0."""
+        """Makes the state of a learner that knows nothing.
+
+        Returns:
+            The competence of every cell, all 0, with one axis of ``num_cells`` for each of the
+            ``num_dims`` dimensions.
+        """
         return jnp.zeros((self.num_cells,) * self.num_dims, jnp.int32)
 
     def play(
         self, competence: Int[Array, "*cells"], levels: Mapping[str, ArrayLike]
     ) -> tuple[Int[Array, "*cells"], Float[Array, "B"]]:
-        """Plays one episode on each of a batch of levels, in order, and gives their returns."""
+        """Plays one episode on each of a batch of levels, in order.
+
+        Args:
+            competence: The competence of every cell, from ``init`` or from the last call.
+            levels: [B] levels of ``space``: a dict with an array for every dimension.
+
+        Returns:
+            The new competence, and the [B] returns from 0 to 1. A level with a NaN or an infinity
+            in a dimension that matters teaches nothing, and its return is NaN.
+        """
         checks.shape("competence", competence, (self.num_cells,) * self.num_dims)
         checks.batch_size("levels", every_dimension(self.space, "levels", levels))
         points = jnp.stack([levels[name] for name in self._names], axis=1)
         return jax.lax.scan(_episode, competence, points)
 
     def mastered(self, competence: Int[Array, "*cells"]) -> Float[Array, ""]:
-        """The share of cells with a competence above 75."""
+        """Measures how much of the cube has been learned.
+
+        Args:
+            competence: The competence of every cell, from ``init`` or ``play``.
+
+        Returns:
+            The share of cells with a competence above 75, from 0 to 1.
+        """
         return jnp.mean(competence > _UNLOCKS, dtype=jnp.float32)
 
     @property

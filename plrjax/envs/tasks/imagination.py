@@ -27,9 +27,20 @@ def disagreement(
     means: Float[Array, "E *state"],
     variances: Float[Array, "E *state"],
 ) -> Float[Array, ""]:
-    """A reward for ``Imagination``: the variance of the members' means, summed over the state.
+    """Computes a reward for ``Imagination``: how much the ensemble's members disagree.
 
-    Noise that all members predict adds nothing to it, so it pays for ignorance alone.
+    Noise that all members predict adds nothing, so the reward is high only where the ensemble has
+    not yet learned the dynamics.
+
+    Args:
+        state: The state before the step. It is not used.
+        action: The action. It is not used.
+        next_state: The sampled state after the step. It is not used.
+        means: [E, *state.shape] each of the E members' mean of the next state.
+        variances: [E, *state.shape] each member's variance. They are not used.
+
+    Returns:
+        The variance of the means across the members, summed over the state's elements.
     """
     return means.var(axis=0).sum()
 
@@ -41,7 +52,7 @@ class ImaginedState(Node):
 
 @dataclasses.dataclass(frozen=True)
 class Imagination:
-    """Each step picks one member of an ensemble at random, and samples its Gaussian next state.
+    """An environment that samples each next state from a random member of a Gaussian ensemble.
 
     The level is the start state, an array, and the observation is the state. A step on which any
     prediction or the reward is not finite, or a variance is negative, pays 0, leaves the state as
@@ -50,7 +61,7 @@ class Imagination:
     Attributes:
         predict: ``(state, action) -> (means, variances)`` of the next state, with the E members on
             a leading axis. Close it over the parameters: the environment can be built inside jit.
-        action_space: The real environment's. Continuous actions are clipped to it.
+        action_space: The real environment's action space. Continuous actions are clipped to it.
         max_steps: The length of an episode.
         reward: ``(state, action, next_state, means, variances) -> reward``.
     """
@@ -68,12 +79,32 @@ class Imagination:
         checks.function("reward", self.reward, "(state, action, next_state, means, variances)")
 
     def reset(self, key: Key, level: ArrayLike) -> tuple[jax.Array, ImaginedState]:
+        """Starts an imagined episode.
+
+        Args:
+            key: A random key, which is not used.
+            level: The state to start from, an array of any shape.
+
+        Returns:
+            The start as float32, which is the first observation; and the environment's state.
+        """
         if not isinstance(level, jax.Array | np.ndarray | np.number | float):
             raise TypeError(f"a level must be a start state, an array; got {type(level).__name__}")
         start = jnp.asarray(level, jnp.float32)
         return start, ImaginedState(start, jnp.int32(0))
 
     def step(self, key: Key, state: ImaginedState, action: PyTree) -> EnvStep:
+        """Picks one member of the ensemble at random, and samples its next state.
+
+        Args:
+            key: A random key for the member and the sample.
+            state: The environment's state, from ``reset`` or from the last step.
+            action: One action of ``action_space``.
+
+        Returns:
+            An ``EnvStep``, whose observation is the sampled state. It is truncated at
+            ``max_steps``.
+        """
         action = clip_action(self.action_space, action)
         now = state.value
         means, variances = (jnp.asarray(x, jnp.float32) for x in self.predict(now, action))

@@ -16,11 +16,15 @@ from plrjax.envs.base import Env, EnvStep, check_env, return_range_of, success_o
 
 @dataclasses.dataclass(frozen=True)
 class Wrapper:
-    """An environment that does what another does. Subclasses change some of it."""
+    """An environment that behaves as the one it wraps. Subclasses change a part of that.
+
+    Attributes:
+        env: The environment to wrap.
+    """
 
     env: Env
 
-    _has_state: ClassVar[bool] = False  # Of its own, with the wrapped environment's as `inner`.
+    _has_state: ClassVar[bool] = False  # Whether its state holds the wrapped one as `inner`.
 
     def __post_init__(self) -> None:
         checks.plain_fields(self)
@@ -28,6 +32,7 @@ class Wrapper:
 
     @property
     def action_space(self) -> ActionSpace:
+        """The wrapped environment's action space."""
         return self.env.action_space
 
     @property
@@ -37,20 +42,43 @@ class Wrapper:
 
     @property
     def return_range(self) -> tuple[float, float] | None:
-        """The wrapped environment's, if it states one. A wrapper that changes returns has none."""
+        """The wrapped environment's bounds on a return, or ``None`` if it states none.
+
+        A wrapper that changes returns overrides this property.
+        """
         return return_range_of(self.env)
 
     @property
     def render(self) -> Callable[[PyTree], Any]:
-        """The wrapped environment's. A wrapper has this member only if that has."""
+        """The wrapped environment's ``render``. If that has none, neither has the wrapper."""
         render = self.env.render  # type: ignore[attr-defined]
         return lambda state: render(state.inner if self._has_state else state)
 
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, PyTree]:
+        """Starts an episode of the wrapped environment.
+
+        Args:
+            key: A random key.
+            level: One level of the wrapped environment, with any field that this wrapper reads.
+
+        Returns:
+            The first observation, as this wrapper shows it, and the state. If the wrapper keeps a
+            state of its own, the wrapped environment's state is its ``inner``.
+        """
         observation, state = self.env.reset(key, level)
         return self._observe(observation), state
 
     def step(self, key: Key, state: PyTree, action: PyTree) -> EnvStep:
+        """Takes one action in the wrapped environment.
+
+        Args:
+            key: A random key.
+            state: The state from ``reset`` or from the last step.
+            action: One action of ``action_space``, with no batch axis.
+
+        Returns:
+            The wrapped environment's ``EnvStep``, with this wrapper's changes.
+        """
         step = self._inner_step(key, state, action)
         return step._replace(observation=self._observe(step.observation))
 
@@ -62,19 +90,22 @@ class Wrapper:
 
 
 def innermost(env: Env) -> Env:
+    """Returns the environment inside all of plrjax's wrappers."""
     return innermost(env.env) if isinstance(env, Wrapper) else env
 
 
 @dataclasses.dataclass(frozen=True)
 class Transformed(Wrapper):
-    """Changes what an environment shows, pays, counts as a success, or takes as a level.
+    """A wrapper that changes observations, rewards, success or levels by your own functions.
 
     Attributes:
-        env: The environment to wrap.
-        observation: ``observation -> observation``.
-        reward: ``EnvStep -> reward``. It is given the wrapped environment's own step.
-        success: ``EnvStep -> bool``, likewise. It is read on an episode's last step.
-        level: ``(key, level) -> level``, which makes the wrapped environment's at every reset.
+        observation: ``observation -> observation``. ``None`` keeps the observations.
+        reward: ``EnvStep -> reward``, given the wrapped environment's own step. ``None`` keeps the
+            rewards.
+        success: ``EnvStep -> bool``, given the same step. An episode's success is the result on its
+            last step. ``None`` keeps any flag that the environment gives.
+        level: ``(key, level) -> level``, which makes the wrapped environment's level at every
+            reset. ``None`` hands the level on as it is.
     """
 
     _: dataclasses.KW_ONLY
@@ -93,13 +124,13 @@ class Transformed(Wrapper):
 
     @property
     def max_steps(self) -> int | None:
-        """Unknown if it makes the levels, and those may set a limit of their own."""
+        """The time limit, or ``None`` if this wrapper makes levels that may set their own."""
         is_known = self.level is None or getattr(innermost(self), "_has_one_limit", False)
         return super().max_steps if is_known else None
 
     @property
     def return_range(self) -> tuple[float, float] | None:
-        """Unknown if this wrapper sets the rewards."""
+        """The wrapped environment's bounds on a return, or ``None`` if ``reward`` is set."""
         return super().return_range if self.reward is None else None
 
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, PyTree]:
@@ -121,7 +152,7 @@ class Transformed(Wrapper):
 
 
 class SuccessState(Node):
-    """``inner`` is the wrapped environment's state, and ``success`` the episode's best so far."""
+    """The wrapped environment's state, ``inner``, and the episode's highest ``success`` so far."""
 
     inner: PyTree
     success: jax.Array
@@ -129,10 +160,10 @@ class SuccessState(Node):
 
 @dataclasses.dataclass(frozen=True)
 class SuccessAtAnyStep(Wrapper):
-    """Counts an episode as a success if any of its steps was one, and not only if its last was.
+    """A wrapper that counts an episode as a success if any of its steps was, not only its last.
 
-    Robot suites flag success while the goal is met, and play on. Here ``info["success"]`` is the
-    highest value of the episode so far.
+    Robot suites flag success while the goal is met, and play on. Under this wrapper,
+    ``info["success"]`` is the highest value of the episode so far.
     """
 
     _has_state = True

@@ -1,8 +1,8 @@
 """Wrappers that make a task harder, after MDP Playground (Rajan et al., arXiv 1909.07750).
 
-Each has one *setting*: a number, or the name of a level's field, which a curriculum can then turn.
-The wrapper takes that field out, and hands on the rest of the level. A level that is not a dict
-goes beside the settings, as ``{"level": maze, "delay": 3}``.
+Each wrapper has one *setting*: a number, or the name of a level's field, which a curriculum can
+then vary. The wrapper takes that field out, and hands on the rest of the level. A level that is not
+a dict goes beside the settings, as ``{"level": maze, "delay": 3}``.
 
 At a setting of 0 the episode is exactly the wrapped environment's, for the same keys.
 """
@@ -31,7 +31,7 @@ _MAX_DELAY = 2**16
 
 
 class DifficultyState(Node):
-    """``inner`` is the wrapped environment's state, and ``memory`` what the wrapper keeps."""
+    """The wrapped environment's state, the episode's setting, and the wrapper's own memory."""
 
     inner: PyTree
     setting: jax.Array
@@ -65,11 +65,12 @@ class _Difficulty(Wrapper):
 
 @dataclasses.dataclass(frozen=True)
 class RewardDelay(_Difficulty):
-    """Pays each reward ``delay`` steps late, and all that is owed on an episode's last step.
+    """A wrapper that pays each reward ``delay`` steps late. An episode's last step pays the rest.
 
     Attributes:
-        delay: A number of steps, or the name of a field, whose value is rounded.
-        max_delay: Needed with a field, which is clipped to it.
+        delay: A number of steps, or the name of a level's field, whose value is rounded.
+        max_delay: The longest delay, to which a level's field is clipped. It may be ``None`` only
+            if ``delay`` is a number.
     """
 
     delay: int | str
@@ -106,11 +107,12 @@ class RewardDelay(_Difficulty):
 
 @dataclasses.dataclass(frozen=True)
 class RewardNoise(_Difficulty):
-    """Adds ``std * noise(key)`` to every reward.
+    """A wrapper that adds ``std * noise(key)`` to every reward.
 
     Attributes:
-        std: What the noise is multiplied by; for the default noise, its standard deviation.
-        noise: ``key -> a number``; by default standard normal.
+        std: The factor on the noise, or the name of a level's field that holds it. For the default
+            noise this is the standard deviation.
+        noise: ``key -> a number``. ``None`` is standard normal noise.
     """
 
     std: Setting = 1.0
@@ -129,7 +131,7 @@ class RewardNoise(_Difficulty):
 
     @property
     def return_range(self) -> None:
-        """Unknown, because the noise can take a return anywhere."""
+        """Always ``None``, because the noise can take a return anywhere."""
         return None
 
     def step(self, key: Key, state: DifficultyState, action: PyTree) -> EnvStep:
@@ -143,15 +145,17 @@ class RewardNoise(_Difficulty):
 
 @dataclasses.dataclass(frozen=True)
 class TransitionNoise(_Difficulty):
-    """Disturbs the agent's action before the environment takes it.
+    """A wrapper that disturbs the agent's action before the environment takes it.
 
     Each part of a nested action, and each element of a ``MultiDiscrete``, is disturbed on its own.
 
     Attributes:
-        amount: For discrete actions, the probability that one of the others is taken, each as
-            likely. For continuous ones, what the noise is multiplied by before it is added. The
-            action is clipped to its bounds before and after.
-        noise: ``(key, action) -> noise``, for continuous actions; by default standard normal.
+        amount: A number, or the name of a level's field that holds one. For discrete actions, it is
+            the probability that another action is taken, chosen uniformly. For continuous actions,
+            it is the factor on the noise that is added. The action is clipped to its bounds before
+            and after.
+        noise: ``(key, action) -> noise``, for continuous actions. ``None`` is standard normal
+            noise.
     """
 
     amount: Setting
@@ -202,16 +206,18 @@ class TransitionNoise(_Difficulty):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class IrrelevantFeatures(_Difficulty):
-    """Also shows the observation of a second environment, which has no bearing on the first.
+    """A wrapper that also shows the observation of a second, unrelated environment.
 
-    That one takes random actions, and starts again whenever it ends. Its observation is flattened,
-    and appended if the wrapped one is a vector. Any other becomes
-    ``{"observation": ..., "irrelevant": ...}``.
+    The second environment takes random actions, and starts again whenever its episode ends. Its
+    observation is flattened. If the wrapped environment's observation is a vector, these features
+    are appended to it. Otherwise the result is ``{"observation": ..., "irrelevant": ...}``.
 
     Attributes:
         other: The second environment.
-        num_features: How many of its features are shown; by default all. With the name of a field,
-            which is rounded, shapes cannot change: all are appended, and those not shown are 0.
+        num_features: How many of the second environment's features are shown, or the name of a
+            level's field that holds this number, which is rounded. ``None`` shows all. Shapes
+            cannot differ by level, so with a field all features are appended, and the hidden ones
+            are 0.
         other_level: The level that ``other`` plays; by default ``{}``.
     """
 
@@ -221,7 +227,7 @@ class IrrelevantFeatures(_Difficulty):
 
     _setting_name = "num_features"
 
-    # By identity: the level may hold arrays, and the base class would compare ``env`` alone.
+    # Compared by identity: the level may hold arrays, and the base class compares only `env`.
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __post_init__(self) -> None:
@@ -229,7 +235,7 @@ class IrrelevantFeatures(_Difficulty):
         check_env("other", self.other)
         features = jax.eval_shape(lambda: self._start_other(jax.random.key(0))[0])
         if not isinstance(self.num_features, str | None):
-            checks.size("num_features, of those of other,", self.num_features, 0, len(features))
+            checks.size("num_features", self.num_features, 0, len(features))
 
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, DifficultyState]:
         observation, state = super().reset(key, level)
@@ -271,9 +277,9 @@ def _normal(key: Key, like: jax.Array) -> jax.Array:
 
 
 def _own_key(key: Key, state: DifficultyState) -> Key:
-    """A key for the wrapper's noise, which leaves the wrapped environment the key that it had.
+    """Returns a key for the wrapper's noise. The wrapped environment keeps the original key.
 
-    A state has more leaves than the one inside it, so nested wrappers get different keys. Counting
-    down from 2**32 avoids those that ``split`` gives.
+    A wrapper's state has more leaves than the state inside it, so nested wrappers get different
+    keys. Counting down from 2**32 avoids the keys that ``split`` gives.
     """
     return jax.random.fold_in(key, jnp.uint32(2**32 - 1 - len(jax.tree.leaves(state.inner))))

@@ -19,14 +19,15 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601.
 
 @dataclasses.dataclass(frozen=True)
 class FrameSkip(Wrapper):
-    """Repeats an action ``num_frames`` times, or until the episode ends, and sums the rewards.
+    """A wrapper that repeats each action ``num_frames`` times, and sums the rewards.
 
-    A success on any of those steps counts. The flags, the rest of ``info``, and an observation's
-    ``action_mask`` are the last step's.
+    The repeats stop when the episode ends, and a success on any of them counts. The flags, the rest
+    of ``info``, and an observation's ``action_mask`` are those of the last repeat.
 
     Attributes:
+        num_frames: How many times each action is taken.
         max_pool: Whether to show the greater of the last two frames, pixel by pixel, and so catch
-            what flickers. Turn it off for observations that are not images.
+            objects that flicker. Turn it off for observations that are not images.
     """
 
     num_frames: int = 4
@@ -39,7 +40,7 @@ class FrameSkip(Wrapper):
 
     @property
     def max_steps(self) -> int | None:
-        """In this wrapper's steps."""
+        """The time limit in this wrapper's steps, or ``None`` if the environment states none."""
         limit = super().max_steps
         return limit and -(-limit // self.num_frames)
 
@@ -67,7 +68,7 @@ class FrameSkip(Wrapper):
 
 @dataclasses.dataclass(frozen=True)
 class Grayscale(Wrapper):
-    """Turns an RGB image into one channel of luma, [height, width, 1], in the same dtype."""
+    """A wrapper that turns an RGB image into its luma, [height, width, 1], in the same dtype."""
 
     def _observe(self, observation: PyTree) -> jax.Array:
         image = _image("Grayscale", observation)
@@ -79,10 +80,12 @@ class Grayscale(Wrapper):
 
 @dataclasses.dataclass(frozen=True)
 class Resize(Wrapper):
-    """Scales an image to ``height`` by ``width``, in the same dtype.
+    """A wrapper that scales an image to ``height`` by ``width``, in the same dtype.
 
     Attributes:
-        method: ``"linear"``, which averages when it shrinks, or ``"nearest"``.
+        height: The rows of the new image.
+        width: The columns of the new image.
+        method: ``"linear"``, which averages pixels when it shrinks an image, or ``"nearest"``.
     """
 
     height: int
@@ -104,7 +107,7 @@ class Resize(Wrapper):
 
 
 class FrameStackState(Node):
-    """``inner`` is the wrapped environment's state. ``frames`` has a leading axis, oldest first."""
+    """The wrapped environment's state, and a stack of the last observations, oldest first."""
 
     inner: PyTree
     frames: PyTree
@@ -112,11 +115,14 @@ class FrameStackState(Node):
 
 @dataclasses.dataclass(frozen=True)
 class FrameStack(Wrapper):
-    """Shows the last ``num_frames`` observations, oldest first, joined along their last axis.
+    """A wrapper that shows the last observations, oldest first, joined along their last axis.
 
-    A [height, width] image, or a scalar, first gets such an axis. An episode starts with copies of
-    its first observation. A pytree is stacked leaf by leaf, apart from an ``action_mask``, of
+    A [height, width] image, or a scalar, first gets a new last axis. An episode starts with copies
+    of its first observation. A pytree is stacked leaf by leaf, apart from an ``action_mask``, of
     which only the newest is shown.
+
+    Attributes:
+        num_frames: How many observations are shown.
     """
 
     num_frames: int = 4
@@ -165,5 +171,6 @@ def _image(owner: str, observation: PyTree) -> jax.Array:
 
 
 def _like(image: jax.Array, values: jax.Array) -> jax.Array:
+    """Casts values to the image's dtype. For an integer image they are rounded first."""
     is_float = jnp.issubdtype(image.dtype, jnp.floating)
     return (values if is_float else jnp.round(values.astype(jnp.float32))).astype(image.dtype)

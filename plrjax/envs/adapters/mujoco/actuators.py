@@ -11,15 +11,16 @@ _GAIN, _BIAS = mujoco.mjtGain, mujoco.mjtBias
 
 
 class Actuators:
-    """Motors, position servos and velocity servos, of an MJX model.
+    """The motors, position servos and velocity servos of an MJX model.
 
     The force of each is ``gain * control + offset - kp * length - kv * velocity``. A motor has only
     the gain, which is its strength. A position servo's strength is ``kp``, and a velocity servo's
     is ``kv``. A servo's gain and offset say where a control sends it, so they change in proportion.
 
     Attributes:
-        strengths: Of each actuator.
-        unknown: For each actuator of another kind, by its index, what it has that is unknown.
+        strengths: The strength of each actuator.
+        unknown: For each actuator of another kind, by its index, the words for what is unknown
+            about it.
     """
 
     def __init__(self, model: Any) -> None:

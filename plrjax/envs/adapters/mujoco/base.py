@@ -22,7 +22,7 @@ from plrjax.envs.base import EnvStep, joined_steps
 if TYPE_CHECKING:
     from plrjax.envs.adapters.mujoco.physics import Physics
 
-# The modules of those tasks. A subclass or a wrapper is in another, and may pay anything.
+# The modules whose tasks pay from 0 to 1 a step. A subclass or a wrapper elsewhere may pay more.
 _PAY_0_TO_1 = ("mujoco_playground._src.dm_control_suite.", "brax.envs.inverted_pendulum")
 
 _WRAPPERS = KnownWrappers(
@@ -35,11 +35,11 @@ _WRAPPERS = KnownWrappers(
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Simulation(SuiteEnv):
-    """A state's ``settings`` are the fields of the model that its level has changed.
+    """A Brax or Playground environment. A state's ``settings`` are the model's changed fields.
 
     Attributes:
-        action_repeat: Of the suite's steps, in one of these. They stop at an ending, their rewards
-            are summed, and a success on any of them counts.
+        action_repeat: The number of the suite's steps in one step of the adapter. The repeats stop
+            at an ending, their rewards are summed, and a success on any of them counts.
     """
 
     action_repeat: int
@@ -66,7 +66,7 @@ class Simulation(SuiteEnv):
 
     @property
     def parameters(self) -> list[str]:
-        """The names that a level may set."""
+        """The names of the physical parameters that a level may set."""
         return self._physics.names
 
     @property
@@ -89,10 +89,10 @@ class Simulation(SuiteEnv):
 
     @abc.abstractmethod
     def _changed(self, settings: dict[str, jax.Array]) -> contextlib.AbstractContextManager:
-        """Within it, the environment has a model with these fields."""
+        """Returns a context within which the environment's model has these fields."""
 
     def _draw(self, mj_model: Any, **pose: Any) -> np.ndarray:
-        """As the suites draw, but with one renderer for all frames, as each takes long to make."""
+        """Draws a pose as the suites do, but reuses one renderer, since making one is slow."""
         import mujoco
 
         if "_renderer" not in vars(self):
@@ -134,10 +134,11 @@ class Simulation(SuiteEnv):
 
 
 def _as_step(state: Any) -> EnvStep:
+    """Returns a suite's state as a step. A NaN or an infinity ends the episode, for no reward."""
     # Extreme physics can make a simulation diverge. One NaN would then end a whole run.
     shown = state.obs, jnp.asarray(state.reward, jnp.float32)
     diverged = ~jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(shown)]).all()
     observation, reward = jax.tree.map(lambda x: jnp.where(diverged, 0, x), shown)
-    # Not by info["time_out"], which some environments set when they fail.
+    # info["time_out"] is not read as a time-out, since some environments set it when they fail.
     ended, info = as_flag(state.done) | diverged, state.metrics | {"diverged": diverged}
     return EnvStep(observation, state, reward, ended, as_flag(False), info)

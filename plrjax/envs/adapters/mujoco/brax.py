@@ -24,9 +24,15 @@ def from_brax(env: Any, *, max_steps: int | None = None, **options: Any) -> Env:
 
     Args:
         env: A registered name, such as ``"hopper"``, or an environment. The wrappers that
-            ``brax.envs.create`` adds are taken off. One with a ``randomization_fn`` is refused.
-        max_steps: The time limit; by default that wrapper's ``episode_length``, or 1,000.
-        options: With a name, those of the environment, such as ``backend="spring"``.
+            ``brax.envs.create`` adds are taken off. A wrapper with a ``randomization_fn`` is
+            refused.
+        max_steps: The time limit, in actions. ``None`` means that of the environment's
+            ``EpisodeWrapper``, or 1,000 if it has none.
+        **options: The environment's options, such as ``backend="spring"``. They need a name as
+        ``env``.
+
+    Returns:
+        An ``Env`` whose actions are vectors from -1 to 1.
     """
     with needing("brax"):
         from brax import envs
@@ -40,13 +46,13 @@ def from_brax(env: Any, *, max_steps: int | None = None, **options: Any) -> Env:
             )
         env = envs.get_environment(env, **options)
     elif options:
-        raise ValueError(f"{min(options)} is for an environment that is given by its name")
+        raise ValueError(f"{min(options)} can be given only with the name of an environment")
     require(env, "Brax", "action_size", "observation_size", "unwrapped")
     return _Brax.of(env, getattr(env, "episode_length", _EPISODE_LENGTH), 1, max_steps)
 
 
 class _Brax(Simulation):
-    """A ``System`` is an MJX model, with copies of some fields for Brax's own three backends."""
+    """A Brax environment. Its ``System`` is an MJX model, with copies of fields for the backends."""
 
     def _models(self) -> tuple[Any, Any, dict[str, str]]:
         require(self.env, "Brax with a physical model", "sys")

@@ -12,13 +12,13 @@ from plrjax._core.arrays import inverse_of_positive
 
 
 class Inertia:
-    """What ``mj_setConst`` does for masses. MJX has no counterpart.
+    """The constants that ``mj_setConst`` derives from masses. MJX has no counterpart of it.
 
-    Contacts, limits and equalities take their stiffness from these constants. With the old ones, a
-    body ten times as heavy would sink ten times as far into the floor.
+    Contacts, limits and equalities take their stiffness from these constants. If they were not
+    updated, a body ten times as heavy would sink ten times as far into the floor.
 
     At the model's reference pose, the mass matrix is linear in each body's mass, and the Jacobians
-    do not depend on it. So MuJoCo works those out once, and a reset inverts one matrix.
+    do not depend on the masses. So MuJoCo computes both once, and a reset inverts one matrix.
     """
 
     def __init__(self, mj_model: Any) -> None:
@@ -26,7 +26,7 @@ class Inertia:
         data = mujoco.MjData(model)
         mujoco.mj_fwdPosition(model, data)
         self._bodies = np.zeros((model.nbody, 6, model.nv))
-        self._shares = np.zeros((model.nbody, model.nv, model.nv))  # Of the mass matrix.
+        self._shares = np.zeros((model.nbody, model.nv, model.nv))  # Terms of the mass matrix.
         self._subtrees = np.eye(model.nbody)
         for i in reversed(range(1, model.nbody)):
             linear, angular = self._bodies[i, :3], self._bodies[i, 3:]
@@ -50,7 +50,7 @@ class Inertia:
             self._tendons[:, i], self._actuators[:, i] = data.ten_velocity, data.actuator_velocity
 
     def fields(self, model: Any, ratios: jax.Array) -> dict[str, jax.Array]:
-        """The fields of an MJX model after each body's mass is multiplied by its ratio."""
+        """Returns the fields of an MJX model after each body's mass is multiplied by its ratio."""
         with jax.default_matmul_precision("highest"):
             new, old = self._constants(jnp, ratios), self._constants(np, np.ones(len(ratios)))
             mass = model.body_mass * ratios

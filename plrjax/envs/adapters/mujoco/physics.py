@@ -16,12 +16,12 @@ from plrjax.envs.adapters.mujoco.actuators import Actuators
 from plrjax.envs.adapters.mujoco.inertia import Inertia
 
 _SCALE = "_scale"
-_LEAST_RATIO = 1e-4  # Of a mass to the model's own. A mass of 0 would have no inverse.
+_LEAST_RATIO = 1e-4  # The least ratio of a mass to the model's own, as 0 would have no inverse.
 _OFF = mujoco.mjtDisableBit
 
 
 class _Parameter(NamedTuple):
-    """Some rows of a quantity, and why changing them would have no effect, if so."""
+    """The rows of a quantity that one name sets, and the reason if setting them has no effect."""
 
     quantity: str
     rows: np.ndarray
@@ -29,12 +29,12 @@ class _Parameter(NamedTuple):
 
 
 class Physics:
-    """Knows which parameters a model has, and which of them would change nothing.
+    """The physical parameters that a level can set on one model.
 
     Args:
         model: The ``mjx.Model`` that levels change.
-        mj_model: The ``MjModel`` that it was made from, which has the names.
-        ignored: Why the simulator does not read a quantity, by the quantity's name.
+        mj_model: The ``MjModel`` that ``model`` was made from, which has the names of the parts.
+        ignored: For each quantity that the simulator does not read, the reason why.
     """
 
     def __init__(self, model: Any, mj_model: Any, ignored: Mapping[str, str] | None = None) -> None:
@@ -57,14 +57,14 @@ class Physics:
 
     @property
     def names(self) -> list[str]:
-        """Of the parameters that have an effect, and that plrjax can set."""
+        """The names of the parameters that have an effect, and that plrjax can set."""
         return [name for name in self._parameters if not self._refusal(name)]
 
     def fields(self, level: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
-        """The model's fields that differ on a level, by the paths that ``tree_replace`` takes.
+        """Returns the model's fields that a level changes, by their paths for ``tree_replace``.
 
-        Values are set first, those of the whole model before those of its parts. Factors then
-        multiply them.
+        Values are set first, those of the whole model before those of its parts. The factors, whose
+        names end in ``_scale``, then multiply them.
         """
         self._check(level)
         values: dict[str, jax.Array] = {}
@@ -138,6 +138,7 @@ def _ratios(new: jax.Array, old: Any) -> jax.Array:
 
 
 def _down(gravity: Any) -> np.ndarray:
+    """Returns the unit vector along gravity, or along -z if gravity is 0."""
     gravity = np.asarray(gravity)
     return gravity / np.linalg.norm(gravity) if gravity.any() else np.array([0.0, 0.0, -1.0])
 
@@ -145,9 +146,11 @@ def _down(gravity: Any) -> np.ndarray:
 def _parameters(
     m: Any, values: Mapping[str, np.ndarray], actuators: Actuators
 ) -> Iterator[tuple[str, _Parameter]]:
-    """For each quantity, one for the whole model, and one for each part that has a name."""
+    """Yields each quantity's parameters: one for the whole model, and one for each named part."""
     geoms, joints = np.arange(m.ngeom), m.dof_jntid
-    kinds = {  # A row's parts; the rows that count; how to look up a part; and why others do not.
+    # For each quantity: the parts that own each row, the rows that have an effect, the function
+    # that looks up a part, and why the other rows have no effect.
+    kinds = {
         "mass": (
             np.arange(m.nbody)[None],
             _is_movable(m) & (values["mass"] > 0),
@@ -164,7 +167,7 @@ def _parameters(
             joints[None],
             m.jnt_type[joints] != mujoco.mjtJoint.mjJNT_FREE,
             m.joint,
-            "it is no hinge, slide or ball joint",
+            "the joint is not a hinge, a slide or a ball",
         ),
         "gain": (
             np.arange(m.nu)[None],
@@ -184,7 +187,7 @@ def _parameters(
 
 
 def _turned_off(m: Any) -> dict[str, str]:
-    """The quantities that the model's own flags keep the simulator from reading."""
+    """Returns the quantities that the model's own flags turn off, each with the reason."""
     flags = {
         "friction": (_OFF.mjDSBL_CONTACT, _OFF.mjDSBL_CONSTRAINT),
         "damping": (_OFF.mjDSBL_DAMPER,),
@@ -199,12 +202,12 @@ def _turned_off(m: Any) -> dict[str, str]:
 
 
 def _is_movable(m: Any) -> np.ndarray:
-    """For each body, whether forces move it. They do not move the world, or a mocap body."""
+    """Returns whether forces move each body. They do not move the world, or a mocap body."""
     return m.body_dofnum[m.body_weldid] > 0
 
 
 def _has_friction(m: Any) -> np.ndarray:
-    """For each geom and then each explicit pair, whether any contact reads its friction."""
+    """Returns whether any contact reads the friction of each geom, then of each explicit pair."""
     meets = (m.geom_contype[:, None] & m.geom_conaffinity) != 0
     body, weld = m.geom_bodyid, m.body_weldid[m.geom_bodyid]
     is_movable = _is_movable(m)[body]
@@ -221,7 +224,7 @@ def _has_friction(m: Any) -> np.ndarray:
 
 
 def _can_fall(mj_model: Any) -> bool:
-    """Whether gravity pulls on any joint, in a pose that is not special."""
+    """Returns whether gravity pulls on any joint, in an arbitrary and so unbalanced pose."""
     model = copy.copy(mj_model)
     model.opt.gravity = _down(model.opt.gravity)
     data = mujoco.MjData(model)

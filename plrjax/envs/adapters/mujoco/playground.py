@@ -19,21 +19,25 @@ def from_playground(
 ) -> Env:
     """Makes an ``Env`` of a MuJoCo Playground environment. It needs the extra ``playground``.
 
-    A level is a dict with a ``"seed"`` that fixes the reset, physical parameters, or both. These
-    are ``mass``, ``friction``, ``damping``, ``gain`` and ``gravity``. Each is a value, or with
-    ``_scale`` a factor, for the whole model or for one named body, geom, joint or actuator:
-    ``{"pole_1.mass_scale": 2.0, "gravity": 3.7}``. The result's ``parameters`` lists the names.
+    A level is a dict with a ``"seed"`` that fixes the reset, physical parameters, or both. The
+    parameters are ``mass``, ``friction``, ``damping``, ``gain`` and ``gravity``. Each is a value,
+    or with ``_scale`` a factor, for the whole model or for one named body, geom, joint or actuator:
+    ``{"pole_1.mass_scale": 2.0, "gravity": 3.7}``.
 
     A step that gives a NaN or an infinity is a termination with no reward, and sets
     ``info["diverged"]``. The rest of ``info`` is the state's ``metrics``.
 
     Args:
         env: A registered name, such as ``"CartpoleBalance"``, or an environment whose ``impl`` is
-            ``"jax"``. The wrappers of ``wrap_for_brax_training`` are taken off. One with a
+            ``"jax"``. The wrappers of ``wrap_for_brax_training`` are taken off. A wrapper with a
             ``randomization_fn`` is refused.
-        max_steps: The time limit; by default the config's ``episode_length`` over its
-            ``action_repeat``.
-        config: With a name, the ``config_overrides`` to load it with.
+        max_steps: The time limit, in actions. ``None`` means the config's ``episode_length`` over
+            its ``action_repeat``.
+        config: The ``config_overrides`` to load the environment with. They need a name as ``env``.
+
+    Returns:
+        An ``Env`` whose actions are vectors from -1 to 1. Its ``parameters`` lists the names that a
+        level may set.
     """
     with needing("playground"):
         from mujoco_playground import registry
@@ -43,7 +47,7 @@ def from_playground(
         with reporting_suite_errors(env, "mujoco_playground"):
             env = registry.load(env, config_overrides={"impl": "jax", **(config or {})})
     elif config:
-        raise ValueError("config is for an environment that is given by its name")
+        raise ValueError("config can be given only with the name of an environment")
     require(env, "MuJoCo Playground", "mjx_model", "mj_model", "unwrapped")
     if (impl := env.mjx_model.impl.value) != "jax":
         raise ValueError(
@@ -60,7 +64,7 @@ class _Playground(Simulation):
         return self.env.mjx_model, self.env.mj_model, {}
 
     def _changed(self, settings: dict[str, jax.Array]) -> contextlib.AbstractContextManager:
-        # It has no public setter. Playground's own randomisation replaces this attribute too.
+        # The model has no public setter. Playground's own randomisation replaces it too.
         return swapped(self.env.unwrapped, "_mjx_model", self.env.mjx_model.tree_replace(settings))
 
     def render(self, state: SuiteState) -> np.ndarray:

@@ -18,19 +18,25 @@ _STATE_KEY = "plrjax"
 
 
 def to_brax(env: Env, curriculum: Curriculum, *, update_every: int = 32) -> Any:
-    """An environment with a curriculum inside, for Brax's trainers. It needs the extra ``brax``.
+    """Makes a Brax environment with a curriculum inside. It needs the extra ``brax``.
 
-    It batches, counts steps and resets, so give it to ``train`` with ``wrap_env=False``. Each
-    ``reset`` starts the curriculum afresh. So leave ``num_resets_per_eval`` at 0, and give an
-    ``eval_env`` under ``Uniform``. Each device has a curriculum of its own.
+    The result batches, counts steps and resets by itself, so give it to Brax's ``train`` with
+    ``wrap_env=False``. Each ``reset`` starts the curriculum afresh. So leave
+    ``num_resets_per_eval`` at 0, and give an ``eval_env`` under ``Uniform``. Each device has a
+    curriculum of its own.
 
-    ``state.info["plrjax"]`` is the ``DrivenState``. The curriculum's metrics are among those that
-    ``log_training_metrics=True`` reports, as ``episode/curriculum/NAME``.
+    ``state.info["plrjax"]`` is the ``DrivenState``. With ``log_training_metrics=True``, Brax
+    reports the curriculum's metrics as ``episode/curriculum/NAME``.
 
     Args:
-        env: With a vector of continuous actions, as ``from_playground`` and ``from_brax`` give.
-        curriculum: One that ``Driven`` takes.
-        update_every: The steps between the curriculum's updates.
+        env: An ``Env`` whose action is a continuous vector, as ``from_playground`` and
+            ``from_brax`` give.
+        curriculum: A curriculum that ``Driven`` takes: one that needs no values and no scouting.
+        update_every: The number of steps between two updates of the curriculum.
+
+    Returns:
+        A batched environment with the ``reset``, ``step``, ``action_size`` and ``observation_size``
+        that Brax's trainers use.
     """
     with needing("brax"):
         from brax.envs import State
@@ -43,7 +49,7 @@ def to_brax(env: Env, curriculum: Curriculum, *, update_every: int = 32) -> Any:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _ForBrax:
-    """Has the ``info`` of Brax's ``EpisodeWrapper``, which its trainers and evaluator read."""
+    """A ``Driven`` with the ``info`` of Brax's ``EpisodeWrapper``, which Brax's trainers read."""
 
     driven: Driven
     action_size: int
@@ -57,7 +63,7 @@ class _ForBrax:
         return observation.shape[-1]
 
     def reset(self, rng: Key) -> Any:
-        """Takes a key for each environment."""
+        """Starts the curriculum and all episodes. Brax gives one key for each environment."""
         key, own_key = jax.random.split(rng[0])
         observation, state = self.driven.reset(own_key, len(rng))
         zeros = jnp.zeros(len(rng), jnp.float32)
