@@ -13,18 +13,20 @@ from plrjax._core.types import Key, PyTree
 
 
 @dataclasses.dataclass(frozen=True)
-class Discrete:
-    """An action space of the integers from 0 to n - 1.
-
-    Attributes:
-        n: The number of actions.
-    """
-
+class _Sized:
     n: int
 
     def __post_init__(self) -> None:
         checks.plain_fields(self)
         checks.size("n", self.n)
+
+
+class Discrete(_Sized):
+    """An action space of the integers from 0 to n - 1.
+
+    Attributes:
+        n: The number of actions.
+    """
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,19 +48,12 @@ class MultiDiscrete:
         object.__setattr__(self, "sizes", tuple(map(int, sizes)))
 
 
-@dataclasses.dataclass(frozen=True)
-class Simplex:
+class Simplex(_Sized):
     """An action space of n non-negative weights that sum to 1, such as an allocation.
 
     Attributes:
         n: The number of weights.
     """
-
-    n: int
-
-    def __post_init__(self) -> None:
-        checks.plain_fields(self)
-        checks.size("n", self.n)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,6 +148,5 @@ def _random_part(space: ActionPart, key: Key) -> jax.Array:
         return jax.nn.softmax(-jax.random.gumbel(key, (space.n,), jnp.float32))
     action = jax.random.normal(key, space.shape, jnp.float32).clip(*space.corners)
     ends = np.where(space.is_bounded, space.corners, 0)
-    return jnp.where(
-        space.is_bounded, jax.random.uniform(key, space.shape, jnp.float32, *ends), action
-    )
+    uniform = jax.random.uniform(key, space.shape, jnp.float32, *ends)
+    return jnp.where(space.is_bounded, uniform, action)

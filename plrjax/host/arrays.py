@@ -27,7 +27,7 @@ def as_numpy(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jnp.copy(x) if is_key(x) else np.array(x), tree)
 
 
-def handed_over(tree: PyTree) -> PyTree:
+def as_numpy_sharing(tree: PyTree) -> PyTree:
     """``as_numpy``, for results that nothing else refers to. The large ones keep their memory."""
 
     def writable(leaf: jax.Array) -> Any:
@@ -192,12 +192,10 @@ def _cast(name: str, array: np.ndarray, dtype: Any) -> np.ndarray:
 def _argument(name: str, value: Any) -> Any:
     if isinstance(value, Trajectory):
         return value  # Padding converts its fields.
-    if isinstance(value, Ticket):
-        return jax.tree.map(lambda x: x if _is_key(x) else to_numpy(x), value)
-    if isinstance(value, Handle):
-        if type(value) is not Handle:  # It is a draw's own, and has more.
-            return jax.tree.map(to_numpy, value)
+    if type(value) is Handle:  # Its two fields may be lists, which a tree map would open.
         return Handle(to_numpy(value.slot), to_numpy(value.generation))  # type: ignore[arg-type]
+    if isinstance(value, Ticket | Handle):
+        return jax.tree.map(lambda x: x if _is_key(x) else to_numpy(x), value)
     if name not in _FLOATS + _INTEGERS + _MASKS:
         return as_arrays(name, value)
     if name in _FLOATS:  # A missing value becomes NaN, which the method counts.

@@ -7,9 +7,12 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
+import gymnasium
+
 from plrjax._core import checks
 from plrjax._core.types import PyTree
-from plrjax.envs.adapters.quirks import Derived, quirks_of
+from plrjax.envs.adapters.quirks import quirks_of
+from plrjax.envs.adapters.wrapping import layers
 
 
 def set_attributes(env: Any, level: PyTree) -> dict[str, Any]:
@@ -19,10 +22,11 @@ def set_attributes(env: Any, level: PyTree) -> dict[str, Any]:
     if not isinstance(seed, int | None):
         raise TypeError(f"a level's seed must be an integer, got {seed!r}; or give LevelEnv apply=")
     inner, quirks = env.unwrapped, quirks_of(env.unwrapped)
+    classes = tuple(cls for x in layers(env, "env", gymnasium.Wrapper) for cls in type(x).__mro__)
     for name in values:
         if not env.has_wrapper_attr(name):
             raise AttributeError(f"the level has {name!r}, and {env} has no such attribute")
-        if name not in quirks.unread and _is_only_used_in_init(_classes(env), name):
+        if name not in quirks.unread and _is_only_used_in_init(classes, name):
             _refuse(name, f"{type(inner).__name__} reads it only when it is made")
     for name, value in values.items():
         env.set_wrapper_attr(name, value)
@@ -30,13 +34,10 @@ def set_attributes(env: Any, level: PyTree) -> dict[str, Any]:
         if values.keys() & rule.sources and name not in values:
             setattr(inner, name, rule.value_for(inner))
     for name, feeds in quirks.without_effect(values):
-        if not all(_follows(inner, target, quirks.derived[target]) for target in feeds):
+        pairs = ((getattr(inner, x), quirks.derived[x].value_for(inner)) for x in feeds)
+        if not all(math.isclose(actual, derived, rel_tol=1e-6) for actual, derived in pairs):
             _refuse(name, f"the level also sets {feeds[0]}")
     return {} if seed is None else {"seed": seed}
-
-
-def _follows(env: Any, name: str, rule: Derived) -> bool:
-    return math.isclose(getattr(env, name), rule.value_for(env), rel_tol=1e-6)
 
 
 def _refuse(name: str, reason: str) -> NoReturn:
@@ -44,11 +45,6 @@ def _refuse(name: str, reason: str) -> NoReturn:
         f"the level's field {name!r} would have no effect, as {reason}; give LevelEnv apply=, to "
         "set what follows from it too"
     )
-
-
-def _classes(env: Any) -> tuple[type, ...]:
-    """Those of its wrappers and itself, with their bases."""
-    return type(env).__mro__ + (() if env is env.unwrapped else _classes(env.env))
 
 
 @functools.cache

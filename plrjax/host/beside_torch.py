@@ -23,9 +23,7 @@ def warn_unless_on_cpu() -> None:
         )
 
 
-def started(curriculum: Curriculum, num_actors: int, seed: int) -> Stateful:
+def make_stateful(curriculum: Curriculum, num_actors: int, seed: int) -> Stateful:
     warn_unless_on_cpu()
-    return Stateful(curriculum, _init(curriculum, spare_key(seed), num_actors), seed)
-
-
-_init = jax.jit(lambda curriculum, key, n: curriculum.init(key, n), static_argnums=2)
+    init = jax.jit(type(curriculum).init, static_argnums=2)
+    return Stateful(curriculum, init(curriculum, spare_key(seed), num_actors), seed)

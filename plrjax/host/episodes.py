@@ -16,9 +16,6 @@ from plrjax.host.stateful import Stateful
 NEXT = "next_level"
 """The attribute of a ``LevelEnv`` that its next level is sent to."""
 
-SUCCESS_KEYS = "is_success", "success"
-"""Of an environment's ``info``. The last that it has counts."""
-
 
 class Episodes:
     """What the wrappers of vector environments share.
@@ -35,6 +32,7 @@ class Episodes:
         send: Callable[[PyTree, np.ndarray], None],
         report: bool,
         success_at: str,
+        resets_in_step: bool,
     ) -> None:
         checks.one_of("success_at", success_at, SUCCESS_RULES)
         if not (isinstance(curriculum, Stateful) and isinstance(curriculum.config, Curriculum)):
@@ -50,14 +48,14 @@ class Episodes:
         self._flagged = np.full(num_envs, np.nan)  # Each episode's success, if info has one.
         self._has_flags = False  # Whether any environment has flagged an episode, either way.
         self._num_actors, self._counts_any = num_actors, success_at == "any"
+        self._resets_in_step = resets_in_step
 
     @property
     def levels(self) -> PyTree:
         return None if self.playing is None else self.playing.levels
 
     def check_can_report(self, otherwise: str) -> None:
-        state = self.curriculum._state  # Only its shapes are read.
-        check_learns_from_returns(self.curriculum.config, state, self._num_actors, otherwise)
+        check_learns_from_returns(self.curriculum, self._num_actors, otherwise)
 
     def queue(self, mask: np.ndarray) -> None:
         """Sees that these have a level waiting."""
@@ -73,13 +71,19 @@ class Episodes:
             self.playing = merge(mask, self._queued, self.playing)
             self._is_queued &= ~mask
             self._returns[mask], self._flagged[mask] = 0, np.nan
+            if self._resets_in_step:
+                self.queue(mask)
 
-    def cut(self, mask: np.ndarray) -> None:
-        """These were reset within an episode. In a rollout, it ends at a time-out."""
+    def reset(self, mask: np.ndarray, reset: Callable[[], Any]) -> Any:
+        """Calls ``reset`` between episodes or within them. A kept step then becomes a time-out."""
+        self.queue(mask)
+        result = reset()
         if self.steps:
             ticket, last = self.steps[-1]
             cut = mask & last.valid & ~last.terminated
             self.steps[-1] = ticket, last.replace(truncated=last.truncated | cut)
+        self.begin(mask)
+        return result
 
     def record(
         self,
@@ -97,15 +101,18 @@ class Episodes:
             is_flagged = ~np.isnan(now)
         success = np.where(is_flagged, now, 0).astype(np.float32)
         self._has_flags |= bool(is_flagged.any())
-        if not self.report:
-            step: Any = np.array(reward, np.float32), terminated.copy(), truncated.copy()
-            self.steps.append(
-                (self.playing, Trajectory(*step).replace(success=success, valid=valid))
-            )
-        elif (done := (terminated | truncated) & valid).any():
-            given = success if self._has_flags else None
-            outcomes = Trajectory.from_episodes(self._returns, given, where=done)
-            self.curriculum.update(self.playing, outcomes)
+        done = (terminated | truncated) & valid
+        try:
+            if not self.report:
+                own: Any = np.array(reward, np.float32), terminated.copy(), truncated.copy()
+                self.steps.append((self.playing, Trajectory(*own, success=success, valid=valid)))
+            elif done.any():
+                given = success if self._has_flags else None
+                outcomes = Trajectory.from_episodes(self._returns, given, where=done)
+                self.curriculum.update(self.playing, outcomes)
+        finally:  # The environments have already reset, even if the update raises.
+            if self._resets_in_step:
+                self.begin(done)
 
     def take_rollout(self) -> tuple[Ticket, Trajectory]:
         steps, self.steps = self.steps, []
@@ -113,13 +120,12 @@ class Episodes:
         return drawn, trajectory if self._has_flags else trajectory.replace(success=None)
 
 
-def check_learns_from_returns(
-    config: Curriculum, state: PyTree, num_actors: int, otherwise: str
-) -> Ticket:
+def check_learns_from_returns(curriculum: Stateful, num_actors: int, otherwise: str) -> Ticket:
     """Raises now if no finished episode could teach the curriculum. Returns a ticket's shapes.
 
     Whether episodes have success flags is known only once one has ended, so they are given here.
     """
+    config = curriculum.config
     if reason := max(needs.rollouts for _, needs in all_needs(config.needs())):
         raise ValueError(f"{reason}, so it needs {otherwise}")
 
@@ -130,7 +136,7 @@ def check_learns_from_returns(
         return drawn
 
     try:
-        return jax.eval_shape(once, state)
+        return jax.eval_shape(once, curriculum._state)
     except ValueError as error:
         raise ValueError(
             "the curriculum cannot learn from returns alone: it needs score='learnability', or "

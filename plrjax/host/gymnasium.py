@@ -10,8 +10,10 @@ from gymnasium.vector import AutoresetMode
 
 from plrjax import Ticket, Trajectory
 from plrjax._core.types import PyTree
+from plrjax.envs.adapters.wrapping import layers
+from plrjax.envs.base import SUCCESS_KEYS
 from plrjax.host.attributes import set_attributes
-from plrjax.host.episodes import NEXT, SUCCESS_KEYS, Episodes, merge, row
+from plrjax.host.episodes import NEXT, Episodes, merge, row
 from plrjax.host.stateful import Stateful
 
 __all__ = ["CurriculumEnvs", "LevelEnv"]
@@ -68,16 +70,17 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
         super().__init__(envs)
         changing = gymnasium.vector.VectorRewardWrapper, gymnasium.wrappers.vector.NormalizeReward
         _refuse_within(envs, changing, "it changes the rewards; put it outside CurriculumEnvs")
-        self._episodes = Episodes(curriculum, self.num_envs, self._send, report, success_at)
         self._inner: Any = envs.unwrapped
         if not (hasattr(self._inner, "call") and all(self._inner.call("has_wrapper_attr", NEXT))):
             raise TypeError(
                 "each sub-environment must be a LevelEnv, as from "
                 "gymnasium.make_vec(name, n, 'sync', wrappers=[LevelEnv])"
             )
+        self._mode = AutoresetMode(self._inner.autoreset_mode)
+        ahead = self._mode is AutoresetMode.SAME_STEP
+        self._episodes = Episodes(curriculum, self.num_envs, self._send, report, success_at, ahead)
         if report:
             self._episodes.check_can_report("report=False, and an update with take_rollout()")
-        self._mode = AutoresetMode(self._inner.autoreset_mode)
         self._will_reset = np.zeros(self.num_envs, bool)
 
     @property
@@ -88,11 +91,8 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """An episode that this cuts short is not reported. In a rollout, it ends at a time-out."""
         mask = np.array((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
-        self._episodes.queue(mask)
-        result = self.env.reset(seed=seed, options=options)
-        self._episodes.cut(mask)
+        result = self._episodes.reset(mask, lambda: self.env.reset(seed=seed, options=options))
         self._will_reset &= ~mask
-        self._begin(mask)
         return result
 
     def step(self, actions: Any) -> Any:
@@ -101,15 +101,11 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
         resetting = self._will_reset  # For these, this is no step of any episode.
         self._episodes.queue(resetting)
         result = _, reward, terminated, truncated, info = self.env.step(actions)
-        self._begin(resetting)
+        self._episodes.begin(resetting)
         done = (terminated | truncated) & ~resetting
         flags = self._success(info, done)
         self._will_reset = done & (self._mode is AutoresetMode.NEXT_STEP)
-        try:
-            self._episodes.record(reward, terminated, truncated, flags, ~resetting)
-        finally:
-            if self._mode is AutoresetMode.SAME_STEP:
-                self._begin(done)
+        self._episodes.record(reward, terminated, truncated, flags, ~resetting)
         return result
 
     def take_rollout(self) -> tuple[Ticket, Trajectory]:
@@ -124,11 +120,6 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
     def _send(self, levels: PyTree, mask: np.ndarray) -> None:
         self._inner.set_attr(NEXT, [row(levels, i) for i in range(self.num_envs)])
 
-    def _begin(self, mask: np.ndarray) -> None:
-        self._episodes.begin(mask)
-        if self._mode is AutoresetMode.SAME_STEP:
-            self._episodes.queue(mask)
-
     def _success(self, info: dict[str, Any], done: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not isinstance(info, Mapping):
             raise TypeError("info must be a dict; put DictInfoToList outside CurriculumEnvs")
@@ -139,16 +130,15 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
 
 
 def _refuse_within(env: Any, kinds: Any, reason: str) -> None:
-    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
-        if isinstance(env, kinds):
-            raise TypeError(f"the wrapper {type(env).__name__} is refused here, as {reason}")
-        env = env.env
+    for layer in layers(env, "env", gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        if isinstance(layer, kinds):
+            raise TypeError(f"the wrapper {type(layer).__name__} is refused here, as {reason}")
 
 
 def _flags(info: Mapping[str, Any], num_envs: int) -> tuple[np.ndarray, np.ndarray]:
     """Each sub-environment's success, and whether it has given one."""
     success, is_given = np.zeros(num_envs), np.zeros(num_envs, bool)
-    for name in SUCCESS_KEYS:
+    for name in reversed(SUCCESS_KEYS):  # The first name has the last word.
         if name in info:
             has = info.get(f"_{name}", True)
             success, is_given = np.where(has, info[name], success).astype(float), is_given | has

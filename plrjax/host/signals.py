@@ -11,7 +11,7 @@ _NUMBERS = tuple(map(int, signal.valid_signals()))
 
 
 @contextlib.contextmanager
-def put_off() -> Iterator[None]:
+def deferred() -> Iterator[None]:
     """Runs at its end the handlers of the signals that came, whichever they were.
 
     A mask would not do: any other thread can take the signal, and Python then calls the handler.

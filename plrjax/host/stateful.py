@@ -12,18 +12,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from plrjax import Curriculum, LevelBuffer, Replay, TaskSampler, Trajectory
+from plrjax import Curriculum, Replay, Trajectory
 from plrjax._core import checks
 from plrjax._core.description import Causes, Described, Numbers
 from plrjax._core.types import Key, PyTree
 from plrjax.curricula.base import tracked_actors
 from plrjax.curricula.diagnosis import EQUAL_SCORES, kind_of, scores_differ, worth_a_warning
 from plrjax.curricula.scouting import OnHost
-from plrjax.host import loans, old_features, padding, signals
-from plrjax.host.arrays import as_arguments, as_numpy, from_tensor, handed_over
+from plrjax.envs.adapters.wrapping import layers
+from plrjax.host import loans, padding, signals
+from plrjax.host.arrays import as_arguments, as_numpy, as_numpy_sharing, from_tensor
 from plrjax.host.padding import Arguments
 from plrjax.host.saved import Saved
-from plrjax.replay.layer import Layer
+from plrjax.saving import old_features
 from plrjax.saving.snapshots import is_key
 
 _STATIC = ("n", "replace", "strategy", "uniform", "length")
@@ -38,7 +39,8 @@ _FEW_DRAWS = 100  # After fewer, the scores may well be equal by chance.
 class Stateful:
     """Has the methods of a config, without ``key`` and ``state``. It is safe to use from threads.
 
-    >>> sampler = TaskSampler(3, temperature=1.0, staleness_coef=0.0)
+    >>> import plrjax
+    >>> sampler = plrjax.TaskSampler(3, temperature=1.0, staleness_coef=0.0)
     >>> tasks = Stateful(sampler, sampler.init(), seed=0)
     >>> tasks.update_scores([0, 1, 2], [3.0, 2.0, 1.0])
     >>> (11 * tasks.sample_weights()).round().tolist(), tasks.sample(5).shape
@@ -65,7 +67,7 @@ class Stateful:
     _num_keys: int
 
     def __init__(self, config: Any, state: PyTree, seed: int = 0, *, strict: bool = True) -> None:
-        if not isinstance(config, TaskSampler | LevelBuffer | Replay | Curriculum):
+        if not (hasattr(type(config), "sample") and hasattr(type(config), "metrics")):
             raise TypeError(
                 "config must be a TaskSampler, a LevelBuffer, a replay buffer or a curriculum, "
                 f"got {type(config).__name__}"
@@ -89,7 +91,7 @@ class Stateful:
     def config(self, config: Any) -> None:
         if _layout(config) != _layout(self._config):
             raise ValueError("only a config's floats can change, and not its kind, sizes or modes")
-        with self._lock, signals.put_off():
+        with self._lock, signals.deferred():
             self._config, self._on_device = config, jax.device_put(config)
 
     @property
@@ -124,7 +126,7 @@ class Stateful:
 
         with self._lock:
             self._refuse_if_scouting("scout")
-            with signals.put_off():
+            with signals.deferred():
                 self._settle_loans()
             key = _key(self._seed, np.uint32(self._num_keys % 2**32))
             try:
@@ -133,7 +135,7 @@ class Stateful:
                 after = _unshared(self._on_device.scout(key, self._state, on_host))
             finally:
                 self._is_scouting = False
-            with signals.put_off():
+            with signals.deferred():
                 for write in postponed:
                     after = _in_place(write, after)
                 self._state, self._num_keys = after, self._num_keys + 1
@@ -173,7 +175,8 @@ class Stateful:
             raise AttributeError(name)
         if name not in self._methods:
             if name in _fields(self._config):
-                return next(getattr(x, name) for x in _layers(self._config) if hasattr(x, name))
+                owners = layers(self._config, "replay", Replay)
+                return next(getattr(x, name) for x in owners if hasattr(x, name))
             known = ", ".join(self._methods)
             raise AttributeError(f"{type(self._config).__name__} has {known}; not {name!r}")
         signature, defaults, doc = self._methods[name]
@@ -218,7 +221,7 @@ class Stateful:
         return Saved(self._config, self._readable(), int(self._seed), self._num_keys)
 
     def _start(self, saved: Saved) -> None:
-        with signals.put_off():
+        with signals.deferred():
             self._state, self._loans = loans.borrow(saved.state)
             self._config, self._on_device = saved.config, jax.device_put(saved.config)
             self._seed, self._num_keys = np.uint32(saved.seed), saved.num_keys
@@ -257,7 +260,7 @@ class Stateful:
                     raise TypeError(f"{name} returns a state, so its name must begin with update")
                 self._num_keys += _needs_key(method)
                 is_gathered = method in (Replay._sample_padded, Replay.window)
-                result = handed_over(result) if is_gathered else as_numpy(result)
+                result = as_numpy_sharing(result) if is_gathered else as_numpy(result)
             if is_update:
                 self._review()
         return trim(result) if trim else result
@@ -266,7 +269,7 @@ class Stateful:
         """Calls a pure method in place. It returns the state, or that and a result."""
         with self._lock:
             self._refuse_if_scouting(name)
-            with signals.put_off():  # The old state is gone as soon as the call begins.
+            with signals.deferred():  # The old state is gone as soon as the call begins.
                 self._settle_loans()
                 call = self._on_device, self._state, self._counts(method), given, method, static
                 self._state, result = _write(*call)
@@ -285,7 +288,8 @@ class Stateful:
     def _prepare(self, name: str, given: Arguments) -> padding.Trim | None:
         """Casts and pads the arguments, in place. Returns what takes the padding off the result."""
         config, state = self._config, self._state
-        stores = {k: getattr(state, k) for k in _STORED if isinstance(config, LevelBuffer)}
+        stored = () if isinstance(config, Curriculum) else _STORED
+        stores = {k: getattr(state, k) for k in stored if hasattr(state, k)}
         if isinstance(config, Replay) and "items" in given:
             stores["items"] = config._like(state)
         given |= as_arguments({k: x for k, x in given.items() if k not in _STATIC}, stores)
@@ -342,12 +346,8 @@ class Stateful:
 
 
 def _fields(config: Any) -> list[str]:
-    return [field.name for x in _layers(config) for field in dataclasses.fields(x)]
-
-
-def _layers(config: Any) -> list[Any]:
-    """The config, and any buffers within it."""
-    return [config, *_layers(config.replay)] if isinstance(config, Layer) else [config]
+    """Returns the names of the fields of a config, and of any buffers that it wraps."""
+    return [field.name for x in layers(config, "replay", Replay) for field in dataclasses.fields(x)]
 
 
 def _layout(config: Any) -> tuple[Any, list[tuple[int, ...]]]:

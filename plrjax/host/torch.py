@@ -70,9 +70,8 @@ class CurriculumSampler(torch.utils.data.Sampler[int]):
         self._size, self._batch_size = len(curriculum.space), checks.count("batch_size", batch_size)
         num_batches = max(self._size // batch_size, 1) if num_batches is None else num_batches
         self._num_batches = checks.count("num_batches", num_batches)
-        self.curriculum = beside_torch.started(curriculum, self._batch_size, seed)
-        state = self.curriculum._state  # Only its shapes are read.
-        _indices(check_learns_from_returns(curriculum, state, self._batch_size, "another loop"))
+        self.curriculum = beside_torch.make_stateful(curriculum, self._batch_size, seed)
+        _indices(check_learns_from_returns(self.curriculum, self._batch_size, "another loop"))
         if any(needs.scouting for _, needs in all_needs(curriculum.needs())):
             raise ValueError(
                 f"{type(curriculum).__name__} needs scout, which a sampler never calls"
@@ -123,10 +122,8 @@ class CurriculumSampler(torch.utils.data.Sampler[int]):
 
         due = []  # Each index goes to the oldest batch that waits for it.
         for batch in self._open:
-            rows = {
-                i: row for row, i in enumerate(batch.waiting.tolist()) if i >= 0 and i in groups
-            }
-            if rows:
+            awaited = batch.waiting.tolist()
+            if rows := {i: row for row, i in enumerate(awaited) if i >= 0 and i in groups}:
                 due.append((batch, {row: groups.pop(i) for i, row in rows.items()}))
             if not groups:
                 break

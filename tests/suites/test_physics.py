@@ -110,7 +110,7 @@ def test_values_and_factors_by_hand(models):
         (["arn.mass"], r"must be one of seed, mass, .*did you mean 'arm.mass'"),
         (["post.mass"], "no effect: the body has no mass, or is fixed .* arm.mass_scale"),
         (["flag.friction"], "no effect: no contact"),
-        (["root.damping"], "no effect: it is no hinge"),
+        (["root.damping"], "no effect: the joint is not a hinge"),
         (["wrist.damping_scale"], "no effect: the model's damping is 0 there, so set 'wrist.damp"),
         (["gain", "motor.gain", "servo.gain"], "'gain' would have no effect: it also sets"),
     ],

@@ -6,6 +6,18 @@ from typing import Any, NamedTuple
 _RESETTING = ("AutoReset", "Vmap", "EpisodeWrapper")
 
 
+def layers(outer: Any, inner: str, kind: Any = object) -> list[Any]:
+    """Returns an object's wrappers from the outermost inwards, and last the object itself.
+
+    Args:
+        outer: An environment or a buffer, wrapped or not.
+        inner: The attribute in which a wrapper keeps what it wraps.
+        kind: The base class of the wrappers. An object of another class is not opened.
+    """
+    is_wrapper = isinstance(outer, kind) and inner in getattr(outer, "__dict__", ())
+    return [outer, *layers(getattr(outer, inner), inner, kind)] if is_wrapper else [outer]
+
+
 class KnownWrappers(NamedTuple):
     """The wrappers of one suite that its adapter understands, by the names of their classes.
 
@@ -22,16 +34,9 @@ class KnownWrappers(NamedTuple):
     removed: tuple[str, ...]
     kept: tuple[str, ...]
 
-    def layers(self, env: Any) -> list[Any]:
-        """Returns the wrappers from the outermost inwards, and last the environment itself."""
-        found = [env]
-        while self.inner in getattr(found[-1], "__dict__", ()):
-            found.append(getattr(found[-1], self.inner))
-        return found
-
     def is_unchanged(self, env: Any) -> bool:
         """Returns whether the environment and all its wrappers are of the suite's own classes."""
-        return all(self._owns(type(layer)) for layer in self.layers(env))
+        return all(self._owns(type(layer)) for layer in layers(env, self.inner))
 
     def unwrap(self, env: Any) -> tuple[Any, list[Any]]:
         """Returns the environment to step, and the outer wrappers that were taken off it.
@@ -39,7 +44,7 @@ class KnownWrappers(NamedTuple):
         Raises:
             ValueError: If a wrapper can be neither taken off nor kept. The message names it.
         """
-        *wrappers, core = self.layers(env)
+        *wrappers, core = layers(env, self.inner)
         removed = []
         while wrappers and self._is_among(type(wrappers[0]), self.removed):
             removed.append(wrappers.pop(0))

@@ -12,7 +12,7 @@ from plrjax._core.errors import needing
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import Discrete
 from plrjax.envs.adapters.base import SuiteEnv, SuiteState, require
-from plrjax.envs.adapters.wrapping import KnownWrappers
+from plrjax.envs.adapters.wrapping import KnownWrappers, layers
 from plrjax.envs.base import Env, EnvStep
 
 NUM_CODES = 13
@@ -88,7 +88,7 @@ class _XMiniGrid(SuiteEnv):
         ended = after.last() & (after.discount == 0)
         if not _WRAPPERS.is_unchanged(self.env) and hasattr(inner.state, "goal_encoding"):
             # A wrapper of the user's may shape the rewards, so the game itself is asked too.
-            judged = _WRAPPERS.layers(self.env)[-1].step(params, inner, action)
+            judged = layers(self.env, _WRAPPERS.inner)[-1].step(params, inner, action)
         # The game's own step need not end where a wrapper repeats or changes the action.
         reward = jnp.where(judged.discount == 0, judged.reward, after.reward)
         info = {"success": ended & (reward > 0)}

@@ -121,9 +121,8 @@ class Imagination:
         reward = jnp.asarray(self.reward(now, action, following, means, variances), jnp.float32)
         checks.shape("the result of reward", reward, ())
 
-        is_finite = jnp.stack(
-            [jnp.isfinite(x).all() for x in (means, spreads, following, reward)]
-        ).all()
+        results = means, spreads, following, reward
+        is_finite = jnp.stack([jnp.isfinite(x).all() for x in results]).all()
         state = ImaginedState(jnp.where(is_finite, following, now), state.time + 1)
         reward, is_over = jnp.where(is_finite, reward, 0), state.time >= self.max_steps
         return EnvStep(state.value, state, reward, ~is_finite, is_over, {"non_finite": ~is_finite})

@@ -174,8 +174,7 @@ class _Buffer(ReplayBuffer):
 
         terminated = self.dones[at] * (1 - self.timeouts[at])
         rewards = self._normalize_reward(self.rewards[at][:, None], env)
-        is_dict = isinstance(self.observations, dict)
-        kind = DictReplayBufferSamples if is_dict else ReplayBufferSamples
+        kind = ReplayBufferSamples if self._storage is ReplayBuffer else DictReplayBufferSamples
         return kind(
             observations=observed(self.observations),
             actions=self.to_torch(self.actions[at], copy=False),
@@ -205,8 +204,8 @@ class PrioritizedBuffer(_Buffer):
     ) -> None:
         checks.function("replay", replay, "capacity -> Replay, such as plrjax.RankedReplay")
         super().__init__(*given, replay=replay, **options)
-        if isinstance(self._replay.config, BalancedReplay):
-            raise TypeError("a BalancedReplay keeps no priorities; use BalancedBuffer for it")
+        if hasattr(config := self._replay.config, "num_modes"):  # It draws by mode.
+            raise TypeError(f"a {type(config).__name__} keeps no priorities; use BalancedBuffer")
         self._num_unscored = 0
 
     @property

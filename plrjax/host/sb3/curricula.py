@@ -17,8 +17,10 @@ from stable_baselines3.common.vec_env import (
 from plrjax import Curriculum, Trajectory
 from plrjax._core import checks
 from plrjax._core.types import PyTree
+from plrjax.envs.adapters.wrapping import layers
+from plrjax.envs.base import success_of
 from plrjax.host import beside_torch
-from plrjax.host.episodes import NEXT, SUCCESS_KEYS, Episodes, row
+from plrjax.host.episodes import NEXT, Episodes, row
 from plrjax.host.sb3 import wrappers
 from plrjax.host.sb3.callers import calling_model
 from plrjax.host.stateful import Stateful
@@ -69,12 +71,11 @@ class CurriculumVecEnv(VecEnvWrapper):
         if not isinstance(curriculum, Stateful):
             checks.instance("curriculum", curriculum, Curriculum)
             seed = np.random.randint(2**31) if seed is None else seed
-            curriculum = beside_torch.started(curriculum, self.num_envs, seed)
+            curriculum = beside_torch.make_stateful(curriculum, self.num_envs, seed)
         self.curriculum, self._success_at = curriculum, success_at
-        self._episodes = self._new_episodes()
+        self._forget_episodes()
         self._has_stepped = False  # Since the last reset.
         self._inner_normalizer, self._is_checked = unwrap_vec_normalize(venv), False
-        self._keep_rollouts_of(0)
 
     @property
     def levels(self) -> PyTree:
@@ -84,21 +85,16 @@ class CurriculumVecEnv(VecEnvWrapper):
     def seed(self, seed: int | None = None) -> Any:
         """A model calls this with its own. It seeds the curriculum too, until that has drawn."""
         if seed is not None and self._takes_seed and self._episodes.playing is None:
-            seeded = beside_torch.started(self.curriculum.config, self.num_envs, seed)
+            seeded = beside_torch.make_stateful(self.curriculum.config, self.num_envs, seed)
             self.curriculum.load_state_dict(seeded.state_dict())
         return self.venv.seed(seed)
 
     def reset(self) -> Any:
         """An episode that this cuts short is not reported. In a rollout, it ends at a time-out."""
         if self._attach(calling_model("learn")):
-            self._episodes = self._new_episodes()  # The old state drew the levels that wait.
-            self._keep_rollouts_of(0)
-        everyone, self._has_stepped = np.ones(self.num_envs, bool), False
-        self._episodes.queue(everyone)
-        observations = self.venv.reset()
-        self._episodes.cut(everyone)
-        self._begin(everyone)
-        return observations
+            self._forget_episodes()  # The levels that were waiting came from the old state.
+        self._has_stepped = False
+        return self._episodes.reset(np.ones(self.num_envs, bool), self.venv.reset)
 
     def step_wait(self) -> Any:
         result = _, rewards, dones, infos = self.venv.step_wait()
@@ -116,26 +112,20 @@ class CurriculumVecEnv(VecEnvWrapper):
             rewards = self._inner_normalizer.get_original_reward()
         dones = np.asarray(dones, bool)
         truncated = dones & [bool(info.get("TimeLimit.truncated")) for info in infos]
-        found = [[x[key] for key in SUCCESS_KEYS if x.get(key) is not None] for x in infos]
-        flags = (
-            np.array([x[-1] if x else 0 for x in found], float),
-            np.array(list(map(bool, found))),
-        )
-        try:
-            self._episodes.record(
-                rewards, dones & ~truncated, truncated, flags, np.ones_like(dones)
-            )
-        finally:
-            self._begin(dones)
+        found = list(map(success_of, infos))
+        is_flagged = np.array([x is not None for x in found])
+        flags = np.array([0 if x is None else x for x in found], float), is_flagged
+        self._episodes.record(rewards, dones & ~truncated, truncated, flags, np.ones_like(dones))
         self._last_rewards = result[1].copy()
         return result
 
-    def _new_episodes(self) -> Episodes:
-        return Episodes(self.curriculum, self.num_envs, self._send, True, self._success_at)
+    def _forget_episodes(self) -> None:
+        given = self.curriculum, self.num_envs, self._send, True, self._success_at
+        self._episodes, self._rollout_length = Episodes(*given, resets_in_step=True), 0
 
     def _attach(self, model: BaseAlgorithm | None) -> bool:
         """Has a model that learns here save the curriculum. Returns whether it brought one."""
-        if model is None or self not in wrappers.layers(model.env):
+        if model is None or self not in layers(model.env, "venv", VecEnvWrapper):
             return False
         saved = getattr(model, _SAVED, None)
         is_restored = isinstance(saved, dict) and self._restore(saved)
@@ -169,10 +159,6 @@ class CurriculumVecEnv(VecEnvWrapper):
         self._rollout_length, self._episodes.report = length, not length
         self._episodes.steps.clear()
 
-    def _begin(self, mask: np.ndarray) -> None:
-        self._episodes.begin(mask)
-        self._episodes.queue(mask)
-
     def _send(self, levels: PyTree, mask: np.ndarray) -> None:
         for i in np.flatnonzero(mask).tolist():
             self.venv.env_method("set_wrapper_attr", NEXT, row(levels, i), indices=i)
@@ -199,8 +185,8 @@ class CurriculumCallback(BaseCallback):
         self._env, self._curriculum = env, env.curriculum
         self._length = self.model.n_steps if isinstance(self.model, OnPolicyAlgorithm) else 0
         env._attach(self.model)
-        layers = wrappers.layers(self.training_env)
-        self._unknown = wrappers.unknown([x for x in layers[:-1] if x is not env])
+        *around, _ = layers(self.training_env, "venv", VecEnvWrapper)
+        self._unknown = wrappers.unknown([x for x in around if x is not env])
 
     def _on_rollout_start(self) -> None:
         self._env._keep_rollouts_of(self._length)
@@ -246,9 +232,8 @@ class CurriculumCallback(BaseCallback):
         """Undoes GAE, since algorithms keep neither TD errors nor the values at time-outs."""
         buffer = self.model.rollout_buffer
         values, advantages = buffer.values, buffer.advantages
-        following = np.pad(advantages[1:], ((0, 1), (0, 0))) * ~(
-            played.terminated | played.truncated
-        )
+        done = played.terminated | played.truncated
+        following = np.pad(advantages[1:], ((0, 1), (0, 0))) * ~done
         td_errors = advantages - buffer.gamma * buffer.gae_lambda * following
         next_values = (td_errors + values - np.stack(self._rewards)) / (buffer.gamma or 1)
         unit, normalizer = 1.0, self.model.get_vec_normalize_env()

@@ -3,6 +3,8 @@
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 
+from plrjax.envs.adapters.wrapping import layers
+
 _BASES = vec_env.DummyVecEnv, vec_env.SubprocVecEnv
 _KEEP_REWARDS = (
     vec_env.VecCheckNan,
@@ -12,13 +14,6 @@ _KEEP_REWARDS = (
     vec_env.VecTransposeImage,
     vec_env.VecVideoRecorder,
 )
-
-
-def layers(env: VecEnv | None) -> list[VecEnv]:
-    """Returns a ``VecEnv`` and each one within it, from the outside in."""
-    if env is None:
-        return []
-    return [env, *layers(env.venv if isinstance(env, VecEnvWrapper) else None)]
 
 
 def unknown(wrappers: list[VecEnv]) -> list[str]:
@@ -31,7 +26,7 @@ def unknown(wrappers: list[VecEnv]) -> list[str]:
 
 def check_within(venv: VecEnv) -> None:
     """Refuses what might hide the environments' own rewards and endings from a curriculum."""
-    *wrappers, base = layers(venv)
+    *wrappers, base = layers(venv, "venv", VecEnvWrapper)
     if not isinstance(base, _BASES):
         raise TypeError(
             f"venv must be built on a DummyVecEnv or a SubprocVecEnv, got a {type(base).__name__}"

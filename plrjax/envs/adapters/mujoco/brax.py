@@ -52,7 +52,7 @@ def from_brax(env: Any, *, max_steps: int | None = None, **options: Any) -> Env:
 
 
 class _Brax(Simulation):
-    """A Brax environment. Its ``System`` is an MJX model, with copies of fields for the backends."""
+    """A Brax environment. Its ``System`` is an MJX model, with some fields copied for backends."""
 
     def _models(self) -> tuple[Any, Any, dict[str, str]]:
         require(self.env, "Brax with a physical model", "sys")
