@@ -21,12 +21,15 @@ from plrjax.host.stateful import spare_key
 
 
 class Actor:
-    """Turns batches of observations into actions, in NumPy.
+    """A policy that turns batches of observations into actions, in NumPy.
 
     Args:
-        make_policy: ``(params, greedy) -> Policy``, as an agent's ``policy`` method is.
-        params: They are copied. Set ``actor.params`` to swap them, from any thread.
-        seed: With ``worker``, it gives the random stream. Each pair has its own.
+        make_policy: ``(params, greedy) -> Policy``, such as an agent's ``policy`` method.
+        params: The policy's parameters, which are copied. Set ``actor.params`` to swap them, from
+            any thread.
+        seed: The seed of the random stream, from 0 to 2**32 - 1.
+        worker: The number of this worker. Each pair of ``seed`` and ``worker`` has its own random
+            stream.
     """
 
     def __init__(
@@ -56,13 +59,23 @@ class Actor:
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
         self._act = jax.jit(functools.partial(_act, self._make_policy), static_argnums=0)
-        self._lock = threading.RLock()  # A signal's handler may save it in the middle of a call.
+        self._lock = threading.RLock()  # Re-entrant, as a signal handler may pickle it in a call.
 
     @classmethod
     def from_run(
         cls, run_folder: str | os.PathLike[str], index: int = 0, *, seed: int = 0, worker: int = 0
     ) -> Self:
-        """The agent at this index along the run's seeds and settings, from its last checkpoint."""
+        """Loads an agent from the last checkpoint of a run.
+
+        Args:
+            run_folder: The run's folder.
+            index: Which agent, counted along the run's seeds and settings.
+            seed: The seed of the actor's random stream.
+            worker: The number of this worker. Each worker has its own random stream.
+
+        Returns:
+            An actor with that agent's policy and parameters.
+        """
         from plrjax.runs.storage.run import agent  # Nothing else here needs run folders.
 
         return cls(*agent(run_folder, index), seed=seed, worker=worker)
@@ -74,18 +87,25 @@ class Actor:
 
     @params.setter
     def params(self, params: PyTree) -> None:
-        """A call in progress ends with the old ones. Nothing is compiled again."""
+        """Swaps the parameters. A call in progress ends with the old ones."""
         stacked = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), self._params)
         self._params = jax.tree.map(jnp.array, checks.rows_like("params", params, stacked))
 
     def act(
         self, observations: PyTree, reset: ArrayLike | None = None, *, greedy: bool = False
     ) -> Decision:
-        """The ``action`` for each row, with what else the policy gives, such as a ``value``.
+        """Chooses an action for each of a batch of observations.
 
         Args:
-            reset: For a recurrent policy, a mask of the rows that begin an episode. Its batch
-                keeps its length from call to call, unless every row is reset.
+            observations: [B] the observations, as arrays or pytrees of them.
+            reset: [B] for a recurrent policy, a mask of the rows that begin an episode. ``None``
+                resets no row. B must then stay the same from call to call, unless every row is
+                reset.
+            greedy: Whether to take the policy's greedy action in place of a random one.
+
+        Returns:
+            A ``Decision`` of [B] NumPy arrays: the ``action``, and whatever else the policy gives,
+            such as a ``value``.
         """
         checks.flag("greedy", greedy := checks.plain(greedy))
         observations = as_arrays("observations", observations)
@@ -101,7 +121,7 @@ class Actor:
             if self._initial is not None and count != self._count:
                 raise ValueError(
                     f"observations must have the {self._count} rows that the policy has a memory "
-                    f"for, got {count}; reset them all to change that"
+                    f"for, got {count}; reset all rows to change their number"
                 )
             padded = padding.pad((observations, reset), size)
             self._key, self._memory, decision = self._act(

@@ -1,6 +1,6 @@
-"""Between what a NumPy loop has and what ``jit`` takes.
+"""Conversions between the values that a NumPy loop has and the arrays that ``jit`` takes.
 
-``jit`` narrows 64-bit values to 32 bits without a word, so they are cast and checked here first.
+``jit`` silently narrows 64-bit values to 32 bits, so they are cast and checked here first.
 """
 
 import types
@@ -23,12 +23,12 @@ _WORTH_SHARING = 2**16  # Bytes. A smaller array is copied sooner than it is wra
 
 
 def as_numpy(tree: PyTree) -> PyTree:
-    """Copies, which the caller may write to. A typed key has no NumPy form, and stays JAX's."""
+    """Returns writable NumPy copies. A typed key has no NumPy form, and stays a JAX array."""
     return jax.tree.map(lambda x: jnp.copy(x) if is_key(x) else np.array(x), tree)
 
 
 def as_numpy_sharing(tree: PyTree) -> PyTree:
-    """``as_numpy``, for results that nothing else refers to. The large ones keep their memory."""
+    """Does as ``as_numpy``, but shares large arrays' memory. Nothing else may refer to them."""
 
     def writable(leaf: jax.Array) -> Any:
         if is_key(leaf):
@@ -36,7 +36,7 @@ def as_numpy_sharing(tree: PyTree) -> PyTree:
         view = np.asarray(leaf)
         if view.nbytes < _WORTH_SHARING:
             return view.copy()
-        # The array interface has no names for JAX's own dtypes, so this one is of bare bytes.
+        # The array interface has no names for JAX's own dtypes, so it describes bare bytes.
         layout = {"shape": view.shape, "strides": view.strides, "typestr": f"|V{view.itemsize}"}
         interface = layout | {"data": (view.ctypes.data, False), "version": 3}
         owner = types.SimpleNamespace(__array_interface__=interface, view=view)
@@ -46,7 +46,7 @@ def as_numpy_sharing(tree: PyTree) -> PyTree:
 
 
 def to_numpy(value: Any, dtype: Any = None) -> np.ndarray:
-    """``np.asarray``, which also reads tensors on a GPU, with a gradient, or of bfloat16."""
+    """Does as ``np.asarray``, and also reads tensors on a GPU, with a gradient, or of bfloat16."""
     try:
         return np.asarray(value, dtype)
     except (TypeError, RuntimeError):
@@ -63,7 +63,12 @@ def from_tensor(value: Any) -> Any:
 
 
 def as_arguments(given: dict[str, Any], stores: Mapping[str, PyTree]) -> dict[str, Any]:
-    """``stores`` has the arrays that some arguments will be written to, by the argument's name."""
+    """Converts a method's arguments to arrays, and leaves out those that are ``None``.
+
+    Args:
+        given: The arguments, by name.
+        stores: For each argument that the method will store, the arrays that it is written to.
+    """
     return {
         name: as_rows(name, x, stores[name]) if name in stores else _argument(name, x)
         for name, x in given.items()
@@ -72,7 +77,7 @@ def as_arguments(given: dict[str, Any], stores: Mapping[str, PyTree]) -> dict[st
 
 
 def as_arrays(name: str, tree: PyTree) -> PyTree:
-    """A list is one array, or rows to stack. Dicts and tuples are the tree's branches."""
+    """Converts a pytree's leaves to arrays. A list is one array, or dict rows to stack."""
 
     def convert(path: Any, value: Any) -> PyTree:
         if isinstance(value, list) and value and isinstance(value[0], Mapping):
@@ -85,10 +90,10 @@ def as_arrays(name: str, tree: PyTree) -> PyTree:
 
 
 def as_rows(name: str, given: PyTree, store: PyTree) -> PyTree:
-    """A batch in the containers and dtypes of a store, wherever it can be read as one.
+    """Converts a batch to the containers and dtypes of the store that it will be written to.
 
-    Any mapping serves for a dict, any sequence for an array, and a list of items for a batch.
-    Where it cannot be, it is left for the method to say how the two differ.
+    Any mapping serves for a dict, any sequence for an array, and a list of items for a batch. A
+    batch that does not fit the store is passed on, so that the method can say how the two differ.
     """
     given = _listed(name, given)
     if _is_ready(given, store):
@@ -114,6 +119,7 @@ def as_rows(name: str, given: PyTree, store: PyTree) -> PyTree:
 
 
 def _is_ready(given: PyTree, store: PyTree) -> bool:
+    """Returns whether a batch already has the store's structure and dtypes, as NumPy arrays."""
     leaves, structure = jax.tree.flatten(given, lambda x: not isinstance(x, dict | tuple))
     stored, wanted = jax.tree.flatten(store)
     return structure == wanted and all(  # type: ignore[operator]
@@ -123,7 +129,7 @@ def _is_ready(given: PyTree, store: PyTree) -> bool:
 
 
 class _Items(list):
-    """One part of each item of a batch, which is no branch even where the store has a list."""
+    """The same part of each item of a batch. It is a batch even where the store has a list."""
 
 
 def _is_batch_of_items(given: Any, store: PyTree) -> bool:
@@ -136,19 +142,22 @@ def _is_batch_of_items(given: Any, store: PyTree) -> bool:
 
 
 def _branches(node: PyTree) -> tuple[dict[str, PyTree], Any]:
-    """The children of a node, by labels such as ``['reward']``, and its structure."""
+    """Returns a node's children, by labels such as ``['reward']``, and the node's structure."""
     children, structure = jax.tree_util.tree_flatten_with_path(node, lambda x: x is not node)
     if isinstance(node, tuple):  # Named or not.
         return {f"[{i}]": child for i, child in enumerate(node)}, structure
     if fields := getattr(getattr(node, "dtype", None), "names", None):  # A structured array.
         node = {field: node[field] for field in fields}
-    if isinstance(node, Mapping) and not all(path for path, _ in children):  # JAX knows few kinds.
+    if isinstance(node, Mapping) and not all(path for path, _ in children):  # Not a pytree to JAX.
         return {f"[{key!r}]": child for key, child in node.items()}, structure
     return {str(path[0]): child for path, child in children if path}, structure
 
 
 def _listed(name: str, value: Any) -> Any:
-    """NumPy takes a set, a dict's view or a generator for a single object, and drops a mask."""
+    """Turns a set, a view or a generator into a list, and refuses masked entries.
+
+    NumPy would take each of the three for a single object, and would drop the mask.
+    """
     if isinstance(value, np.ndarray):
         if np.ma.is_masked(value):
             raise ValueError(f"{name} has masked entries; leave out their rows, or pass where=")
@@ -157,7 +166,7 @@ def _listed(name: str, value: Any) -> Any:
 
 
 def _is_key(value: Any) -> bool:
-    """JAX cannot be asked about the dtypes of other libraries, such as pandas."""
+    """Returns whether a value is a typed key. Unlike ``is_key``, this accepts pandas dtypes."""
     return isinstance(value, jax.Array) and is_key(value)
 
 
@@ -175,7 +184,7 @@ def _array(name: str, value: Any) -> Any:
 
 
 def _cast(name: str, array: np.ndarray, dtype: Any) -> np.ndarray:
-    """To floats, a number may round. No other change of a value is allowed."""
+    """Casts an array to a dtype. A value may round to a float, and any other change is refused."""
     if array.dtype == dtype or is_key(array) or jnp.issubdtype(dtype, jax.dtypes.extended):
         return array
     if array.dtype.kind == "c" and not jnp.issubdtype(dtype, jnp.complexfloating):
@@ -206,6 +215,6 @@ def _argument(name: str, value: Any) -> Any:
     if not array.size:
         return array.astype(np.int32)
     if array.dtype.kind not in "iu":
-        return array  # Flags for a mode, or else the method says what is wrong.
-    # What does not fit stays out of range, where `jit` would wrap it around.
+        return array  # A mode may be given as flags. Otherwise the method says what is wrong.
+    # A value that does not fit int32 must stay out of range. `jit` would wrap it around.
     return array.astype(np.int64).clip(-1, 2**31 - 1).astype(np.int32)

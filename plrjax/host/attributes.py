@@ -16,11 +16,11 @@ from plrjax.envs.adapters.wrapping import layers
 
 
 def set_attributes(env: Any, level: PyTree) -> dict[str, Any]:
-    """Returns the arguments for ``reset``."""
+    """Sets a level's fields on an environment, and returns the arguments for its ``reset``."""
     values = dict(level) if isinstance(level, Mapping) else {"seed": level}
     seed = checks.plain(values.pop("seed", None))
     if not isinstance(seed, int | None):
-        raise TypeError(f"a level's seed must be an integer, got {seed!r}; or give LevelEnv apply=")
+        raise TypeError(f"a level's seed must be an integer, got {seed!r}; see LevelEnv's apply=")
     inner, quirks = env.unwrapped, quirks_of(env.unwrapped)
     classes = tuple(cls for x in layers(env, "env", gymnasium.Wrapper) for cls in type(x).__mro__)
     for name in values:
@@ -42,14 +42,14 @@ def set_attributes(env: Any, level: PyTree) -> dict[str, Any]:
 
 def _refuse(name: str, reason: str) -> NoReturn:
     raise ValueError(
-        f"the level's field {name!r} would have no effect, as {reason}; give LevelEnv apply=, to "
-        "set what follows from it too"
+        f"the level's field {name!r} would have no effect, as {reason}; give LevelEnv an apply= "
+        "function that also sets the attributes which depend on it"
     )
 
 
 @functools.cache
 def _is_only_used_in_init(classes: tuple[type, ...], name: str) -> bool:
-    """Whether the constructors are the only code of these classes that mentions an attribute."""
+    """Returns whether only the constructors of these classes mention an attribute."""
     users = {
         label
         for cls in classes
@@ -60,6 +60,7 @@ def _is_only_used_in_init(classes: tuple[type, ...], name: str) -> bool:
 
 
 def _mentions(member: Any) -> Iterator[Any]:
+    """Yields the names and the strings in the code of a function or a property."""
     if isinstance(member, property):
         yield from _mentions(member.fget)
     elif isinstance(member, types.FunctionType):

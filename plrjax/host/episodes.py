@@ -1,4 +1,4 @@
-"""Which draw each of several environments is playing, and how its episode is going."""
+"""Tracks which draw each of several environments is playing, and how its episode is going."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,11 +18,18 @@ NEXT = "next_level"
 
 
 class Episodes:
-    """What the wrappers of vector environments share.
+    """The bookkeeping that the Gymnasium and SB3 wrappers of vector environments share.
 
     Args:
-        send: ``(levels, mask)`` hands the masked environments the level for their next reset.
-        report: Whether each finished episode updates the curriculum. If not, steps are kept.
+        curriculum: The curriculum, with at least one actor for each environment.
+        num_envs: B, the number of environments.
+        send: ``(levels, mask)``, which hands the masked environments the level for their next
+            reset.
+        report: Whether each finished episode updates the curriculum. If not, the steps are kept for
+            ``take_rollout``.
+        success_at: Whether a success flag counts on an episode's ``"last"`` step or on ``"any"``.
+        resets_in_step: Whether an environment resets within the step that ends its episode. Its
+            next level must then be sent one episode ahead.
     """
 
     def __init__(
@@ -40,9 +47,9 @@ class Episodes:
         if (num_actors := curriculum._num_actors or num_envs) < num_envs:
             raise ValueError(f"the curriculum has {num_actors} actors, and needs {num_envs}")
         self.curriculum, self.report, self._send = curriculum, report, send
-        self.playing: Any = None  # Each one's ticket.
+        self.playing: Any = None  # [B] the ticket that each environment is playing.
         self.steps: list[tuple[Ticket, Trajectory]] = []
-        self._queued: Any = None  # The tickets of the levels that they were last sent.
+        self._queued: Any = None  # The tickets of the levels that were last sent.
         self._is_queued = np.zeros(num_envs, bool)  # Sent, and not yet begun.
         self._returns = np.zeros(num_envs)
         self._flagged = np.full(num_envs, np.nan)  # Each episode's success, if info has one.
@@ -52,13 +59,15 @@ class Episodes:
 
     @property
     def levels(self) -> PyTree:
+        """The level that each environment is playing, or ``None`` before the first reset."""
         return None if self.playing is None else self.playing.levels
 
     def check_can_report(self, otherwise: str) -> None:
+        """Checks that single episodes can teach the curriculum. ``otherwise`` is the remedy."""
         check_learns_from_returns(self.curriculum, self._num_actors, otherwise)
 
     def queue(self, mask: np.ndarray) -> None:
-        """Sees that these have a level waiting."""
+        """Draws and sends a level to each masked environment that has none waiting."""
         if not (mask := mask & ~self._is_queued).any():
             return
         self._queued = merge(mask, self.curriculum.sample(len(mask), mask), self._queued)
@@ -66,7 +75,7 @@ class Episodes:
         self._send(self._queued.levels, mask)
 
     def begin(self, mask: np.ndarray) -> None:
-        """These have just reset."""
+        """Notes that the masked environments have just reset, on the levels that were waiting."""
         if mask.any():
             self.playing = merge(mask, self._queued, self.playing)
             self._is_queued &= ~mask
@@ -75,7 +84,7 @@ class Episodes:
                 self.queue(mask)
 
     def reset(self, mask: np.ndarray, reset: Callable[[], Any]) -> Any:
-        """Calls ``reset`` between episodes or within them. A kept step then becomes a time-out."""
+        """Resets the masked environments by ``reset``. An episode that this cuts is timed out."""
         self.queue(mask)
         result = reset()
         if self.steps:
@@ -93,7 +102,15 @@ class Episodes:
         flags: tuple[np.ndarray, np.ndarray],
         valid: np.ndarray,
     ) -> None:
-        """Takes one step. ``flags`` has each one's success, and whether it has given any."""
+        """Records one step of all the environments, and reports or keeps it.
+
+        Args:
+            reward: [B] the rewards.
+            terminated: [B] whether each episode terminated.
+            truncated: [B] whether each episode timed out.
+            flags: [B] each environment's success, and [B] whether it gave one on this step.
+            valid: [B] false where the step only reset the environment.
+        """
         self._returns += np.where(valid, reward, 0)
         now, is_flagged = flags[0], flags[1] & valid
         if self._counts_any:
@@ -115,15 +132,17 @@ class Episodes:
                 self.begin(done)
 
     def take_rollout(self) -> tuple[Ticket, Trajectory]:
+        """Returns the [T, B] tickets and steps that were kept, and forgets them."""
         steps, self.steps = self.steps, []
         drawn, trajectory = jax.tree.map(lambda *rows: np.stack(rows), *steps)
         return drawn, trajectory if self._has_flags else trajectory.replace(success=None)
 
 
 def check_learns_from_returns(curriculum: Stateful, num_actors: int, otherwise: str) -> Ticket:
-    """Raises now if no finished episode could teach the curriculum. Returns a ticket's shapes.
+    """Checks that a curriculum can learn from finished episodes, and returns a ticket's shapes.
 
-    Whether episodes have success flags is known only once one has ended, so they are given here.
+    The check assumes that episodes have success flags, since that is known only once one has ended.
+    ``otherwise`` says in the error what the curriculum needs instead.
     """
     config = curriculum.config
     if reason := max(needs.rollouts for _, needs in all_needs(config.needs())):
@@ -145,6 +164,8 @@ def check_learns_from_returns(curriculum: Stateful, num_actors: int, otherwise: 
 
 
 def merge(mask: np.ndarray, new: PyTree, old: PyTree) -> PyTree:
+    """Returns the rows of ``new`` where the mask is true, and those of ``old`` elsewhere."""
+
     def pick(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b)
 
@@ -152,5 +173,5 @@ def merge(mask: np.ndarray, new: PyTree, old: PyTree) -> PyTree:
 
 
 def row(levels: PyTree, index: int) -> PyTree:
-    """With Python's own numbers, which environments expect."""
+    """Returns one level of a batch. Its scalars are Python numbers, which environments expect."""
     return jax.tree.map(lambda x: x[index] if x.ndim > 1 else x[index].item(), levels)

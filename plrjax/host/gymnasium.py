@@ -22,15 +22,16 @@ Apply = Callable[[gymnasium.Env, PyTree], Mapping[str, Any] | None]
 
 
 class LevelEnv(gymnasium.Wrapper):
-    """Wraps each sub-environment, and starts every episode on the level that it was last sent.
+    """A wrapper for each sub-environment, which starts every episode on the level last sent to it.
 
     By default a level is an integer seed, or a dict of the environment's attributes and a
     ``"seed"``. A level's seed replaces that of ``reset``. CartPole's and Acrobot's attributes that
     follow from others are recomputed.
 
     Args:
-        apply: ``(env, level)``, called before each reset, for any other level. It may return
-            keyword arguments for ``reset``.
+        env: The environment to wrap.
+        apply: ``(env, level)``, for levels of any other kind. It is called before each reset, and
+            may return keyword arguments for ``reset``.
     """
 
     def __init__(self, env: gymnasium.Env, apply: Apply | None = None) -> None:
@@ -40,21 +41,31 @@ class LevelEnv(gymnasium.Wrapper):
         self.next_level: PyTree = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        """Applies the level that was last sent, if any, and resets the environment.
+
+        Args:
+            seed: The seed for Gymnasium's ``reset``, unless the level has its own.
+            options: The options for Gymnasium's ``reset``, unless ``apply`` returns others.
+
+        Returns:
+            The first observation and the ``info``, as in Gymnasium.
+        """
         own = None if self.next_level is None else self._apply(self.env, self.next_level)
         arguments: dict[str, Any] = {"seed": seed, "options": options, **(own or {})}
         return self.env.reset(**arguments)
 
 
 class CurriculumEnvs(gymnasium.vector.VectorWrapper):
-    """Gives each sub-environment a new draw whenever it resets, in any autoreset mode.
+    """A vector wrapper that draws a new level whenever a sub-environment resets.
 
-    Under ``SAME_STEP`` a level must be there before the episode ends, so it is drawn one ahead.
+    All autoreset modes work. Under ``SAME_STEP`` a sub-environment needs its next level before its
+    episode ends, so each level is drawn one episode ahead.
 
     Args:
-        envs: Sync or async, of ``LevelEnv``s.
-        curriculum: With as many actors as there are sub-environments.
-        report: Whether to update the curriculum with each finished episode's return and success.
-            If not, the steps are kept until ``take_rollout``, for a score that needs your values.
+        envs: A sync or async vector environment, whose sub-environments are ``LevelEnv``s.
+        curriculum: A ``Stateful`` of a curriculum, with an actor for each sub-environment.
+        report: Whether to update the curriculum with each finished episode's return and success. If
+            not, the steps are kept until ``take_rollout``, for a score that needs your values.
         success_at: Whether ``info`` must flag success on an episode's ``"last"`` step, or on
             ``"any"``.
     """
@@ -89,16 +100,35 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
         return self._episodes.levels
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        """An episode that this cuts short is not reported. In a rollout, it ends at a time-out."""
+        """Resets the sub-environments, each on a newly drawn level.
+
+        An episode that this cuts short is not reported. In a kept rollout, it ends at a time-out.
+
+        Args:
+            seed: The seed or seeds for the vector environment's ``reset``.
+            options: The options for that ``reset``. A ``"reset_mask"`` of [B] picks the
+                sub-environments to reset.
+
+        Returns:
+            The [B] observations and the ``info``, as in Gymnasium.
+        """
         mask = np.array((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
         result = self._episodes.reset(mask, lambda: self.env.reset(seed=seed, options=options))
         self._will_reset &= ~mask
         return result
 
     def step(self, actions: Any) -> Any:
+        """Steps the sub-environments, and reports finished episodes or keeps the step.
+
+        Args:
+            actions: [B] an action for each sub-environment.
+
+        Returns:
+            The observations, rewards, terminations, truncations and ``info``, as in Gymnasium.
+        """
         if self._episodes.playing is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
-        resetting = self._will_reset  # For these, this is no step of any episode.
+        resetting = self._will_reset  # These environments only reset, and take no step.
         self._episodes.queue(resetting)
         result = _, reward, terminated, truncated, info = self.env.step(actions)
         self._episodes.begin(resetting)
@@ -109,9 +139,13 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
         return result
 
     def take_rollout(self) -> tuple[Ticket, Trajectory]:
-        """The [T, B] tickets and steps since the last call. Add your values, and ``update``.
+        """Hands over the steps since the last call, which are kept only with ``report=False``.
 
-        Under ``NEXT_STEP``, the steps that only reset are not ``valid``.
+        Add your values to the trajectory, and pass both results to the curriculum's ``update``.
+
+        Returns:
+            The [T, B] tickets and the [T, B] ``Trajectory``. Under ``NEXT_STEP``, the steps that
+            only reset are not ``valid``.
         """
         if not self._episodes.steps:
             raise ValueError("there are no steps to take; they are kept only with report=False")
@@ -124,21 +158,22 @@ class CurriculumEnvs(gymnasium.vector.VectorWrapper):
         if not isinstance(info, Mapping):
             raise TypeError("info must be a dict; put DictInfoToList outside CurriculumEnvs")
         flags = _flags(info, self.num_envs)
-        if self._mode is AutoresetMode.SAME_STEP:  # The `info` of one that is done is its reset's.
+        if self._mode is AutoresetMode.SAME_STEP:  # If an episode ended, `info` is the reset's.
             return merge(done, _flags(info.get("final_info", {}), self.num_envs), flags)
         return flags
 
 
 def _refuse_within(env: Any, kinds: Any, reason: str) -> None:
+    """Refuses an environment that has a wrapper of one of these kinds, at any depth."""
     for layer in layers(env, "env", gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
         if isinstance(layer, kinds):
             raise TypeError(f"the wrapper {type(layer).__name__} is refused here, as {reason}")
 
 
 def _flags(info: Mapping[str, Any], num_envs: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each sub-environment's success, and whether it has given one."""
+    """Returns each sub-environment's success, and whether it has given one."""
     success, is_given = np.zeros(num_envs), np.zeros(num_envs, bool)
-    for name in reversed(SUCCESS_KEYS):  # The first name has the last word.
+    for name in reversed(SUCCESS_KEYS):  # If both are there, the first name wins.
         if name in info:
             has = info.get(f"_{name}", True)
             success, is_given = np.where(has, info[name], success).astype(float), is_given | has

@@ -2,7 +2,7 @@
 
 ``Stateful(replay, replay.init(item))`` must not hold two buffers at once. Yet a state that the
 caller keeps must stay theirs, and a write in place would destroy it. So a large array is borrowed
-until the first write, which copies it only if somebody else still refers to it.
+until the first write, which copies it only if something else still refers to it.
 """
 
 import sys
@@ -16,14 +16,14 @@ from plrjax._core.types import PyTree
 from plrjax.saving.snapshots import is_key
 
 LARGE = 2**22
-"""From this many bytes, an array is shared where a smaller one is copied."""
+"""The size in bytes from which an array is shared. A smaller array is copied."""
 
 Loans = dict[int, np.ndarray]
 """The borrowed leaves by their index, as views, which outlive an array that its owner donates."""
 
 
 def borrow(state: PyTree) -> tuple[PyTree, Loans]:
-    """The state in containers of our own, and which of its arrays are not."""
+    """Copies a state's small arrays and borrows its large ones. Returns it, and the loans."""
     leaves, structure = jax.tree.flatten(state)
     loans = {i: np.asarray(leaf) for i, leaf in enumerate(leaves) if _can_borrow(leaf)}
     copies = jax.block_until_ready(copy([None if i in loans else x for i, x in enumerate(leaves)]))
@@ -32,7 +32,7 @@ def borrow(state: PyTree) -> tuple[PyTree, Loans]:
 
 
 def readable(state: PyTree, loans: Loans) -> PyTree:
-    """With each array that its owner has since deleted made anew."""
+    """Returns the state, with a copy of each borrowed array that its owner has since deleted."""
     leaves, structure = jax.tree.flatten(state)
     for i, view in loans.items():
         if leaves[i].is_deleted():
@@ -41,11 +41,14 @@ def readable(state: PyTree, loans: Loans) -> PyTree:
 
 
 def settle(state: PyTree, loans: Loans) -> PyTree:
-    """Ends the loans. No other pytree of ours may hold the leaves, or they would all be copied."""
+    """Ends the loans, and copies each borrowed array that something else still refers to.
+
+    The caller must hold the leaves in no pytree but ``state``, or all of them would be copied.
+    """
     borrowed = set(loans)
     loans.clear()
     leaves, structure = jax.tree.flatten(state)
-    probe = [object()]  # It holds its item once, as `state` does a leaf that nobody else has.
+    probe = [object()]  # Its item has the reference count of a leaf that only `state` holds.
     leaves.extend(probe)
     *counts, alone = map(sys.getrefcount, leaves)
     for i in borrowed:
@@ -60,7 +63,7 @@ def copy(state: PyTree) -> PyTree:
 
 
 def _can_borrow(leaf: object) -> bool:
-    """An array that was put on a device may share its memory with one that we cannot see."""
+    """Returns whether a leaf is large, and was not put on a device, where it may share memory."""
     if not isinstance(leaf, jax.Array) or is_key(leaf):
         return False
     return leaf.nbytes >= LARGE and not (leaf.committed or leaf.weak_type)

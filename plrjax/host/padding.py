@@ -22,6 +22,7 @@ _SHORTEST = 8
 
 
 def bucket(length: int, shortest: int = _SHORTEST) -> int:
+    """Returns the length to pad a batch to: the next power of two, and at least ``shortest``."""
     return max(shortest, 1 << (length - 1).bit_length())
 
 
@@ -42,16 +43,17 @@ def _padded(x: Any, sizes: tuple[int, ...]) -> Any:
 
 
 def first(count: int) -> Trim:
+    """Returns a function that keeps the first ``count`` rows of a pytree."""
     return lambda tree: jax.tree.map(lambda x: x[:count], tree)
 
 
 def trimming(count: int) -> Trim | None:
-    """What takes a bucket's padding off a result, if it has any."""
+    """Returns a function that takes the padding off a result, or ``None`` if it has none."""
     return first(count) if bucket(count) > count else None
 
 
 def rows(given: Arguments, has_mask: bool = True) -> int:
-    """Pads every argument, in place, as one row an item. Returns their number."""
+    """Pads in place the arguments, which have one row an item. Returns the number of items."""
     names = [name for name, value in given.items() if value is not None and name != "length"]
     if "trials" in names and given["trials"].ndim == 0:  # One number for all rows.
         names.remove("trials")
@@ -75,6 +77,7 @@ def rows(given: Arguments, has_mask: bool = True) -> int:
 
 
 def draws(given: Arguments) -> int:
+    """Pads in place the ``n`` and ``where`` of a call of ``sample``. Returns the original n."""
     count = given["n"]
     checks.size("n", count)
     given["n"] = bucket(count)
@@ -86,7 +89,7 @@ def draws(given: Arguments) -> int:
 
 
 def items(given: Arguments, replay: Replay, stored: PyTree) -> None:
-    """With streams, [B] items are one step and need no padding, and [T, B] are padded in time."""
+    """Pads the items of ``add``. With streams, [T, B] are padded in time, and [B] not at all."""
     if replay.num_streams is None:
         rows(given)
         return
@@ -98,6 +101,7 @@ def items(given: Arguments, replay: Replay, stored: PyTree) -> None:
 
 
 def trajectory(given: Trajectory, width: int = 0) -> Trajectory:
+    """Returns a trajectory in NumPy, padded in time and to ``width`` with steps not ``valid``."""
     if not isinstance(given, Trajectory):
         raise TypeError(f"expected a plrjax.Trajectory, got {type(given).__name__}")
     fields = present_fields(jax.tree.map(from_tensor, given))
@@ -112,7 +116,7 @@ def trajectory(given: Trajectory, width: int = 0) -> Trajectory:
 
 
 def rollout(given: Arguments, num_actors: int) -> None:
-    """Pads a trajectory in time, and a subset of the actors in width, with what goes with them."""
+    """Pads in place a trajectory, in time and for some actors in width, with its tickets."""
     short, width = given["trajectory"], num_actors
     if given.get("actors") is not None:
         given["actors"] = np.atleast_1d(given["actors"])

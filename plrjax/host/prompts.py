@@ -12,8 +12,8 @@ from plrjax import Finite
 from plrjax._core import checks
 
 _ROWS_AT_ONCE, _BYTES_AT_ONCE, _NUM_PROBES = 512, 2**16, 128
-_LONGEST_KEPT = 64  # Bytes. A shared text this short leaves the logarithms of counts apart.
-_WIDEST_GAP, _SMALLEST_CLUSTER = 3, 16  # Between the counts within a cluster; and its rows.
+_LONGEST_KEPT = 64  # Bytes. A shared text this short hardly blurs the counts, and stays in.
+_WIDEST_GAP, _SMALLEST_CLUSTER = 3, 16  # A cluster's widest gap in counts; its fewest rows.
 _PROMPT_BUCKETS, _OTHER_BUCKETS = 64, 16
 _KINDS = r"\d", "[a-z]", "[A-Z]", " ", "\n", r"[-+*/=^<>\\]", r"[][(){}]", "(?s)."
 _KIND_OF_BYTE = np.array(
@@ -24,11 +24,11 @@ Reader = Callable[[list], np.ndarray]
 
 
 def prompt_space(dataset: Any, columns: str | Sequence[str] | None = None) -> Finite:
-    """Makes a task of each row of a dataset. Its level has the row's ``index`` and ``features``.
+    """Makes a space with one task for each row of a dataset, with features to predict success.
 
     The features of a text are the logarithms of counts: of its bytes, of its digits, letters,
-    spaces, lines, operators and brackets, and of its pairs of letters, hashed. The whole text
-    counts, except for a long passage that many rows share, such as a system prompt. A chat, or
+    spaces, lines, operators and brackets, and of its pairs of letters, hashed. The whole text is
+    counted, except for a long passage that many rows share, such as a system prompt. A chat, or
     other nested data, counts as the text within it. Numbers, and vectors of one length such as
     embeddings, are used as they are. Images, sound and bytes are left out.
 
@@ -38,9 +38,13 @@ def prompt_space(dataset: Any, columns: str | Sequence[str] | None = None) -> Fi
 
     Args:
         dataset: A Hugging Face ``Dataset``, a pandas, Polars or Arrow table, a dict of columns, or
-            a sequence of rows or of prompts. Rows count by position, whatever their labels. 128
-            rows, spread over the dataset, show what kind each column is.
-        columns: The name or names of those to use. By default, all.
+            a sequence of rows or of prompts. Rows are numbered by position, whatever their labels.
+            The kind of each column is inferred from 128 rows, spread over the dataset.
+        columns: The name or names of the columns to use. ``None`` uses all.
+
+    Returns:
+        A ``Finite`` space. A level has its row's ``index``, and as ``features`` a vector for each
+        column, by the column's name.
     """
     if isinstance(dataset, str | Set) or not hasattr(dataset, "__len__"):
         raise TypeError(
@@ -85,8 +89,8 @@ def _by_position(dataset: Any) -> Any:
         return dataset.with_format(None, old["columns"], old["output_all_columns"])
     if isinstance(dataset, Mapping):
         return {name: _column(f"the column {name!r}", x) for name, x in dataset.items()}
-    names = getattr(getattr(dataset, "dtype", None), "names", None)  # A structured array's.
-    for attribute in ("column_names", "columns"):  # Arrow's; pandas' and Polars'.
+    names = getattr(getattr(dataset, "dtype", None), "names", None)  # Of a structured array.
+    for attribute in ("column_names", "columns"):  # Arrow; pandas and Polars.
         names = getattr(dataset, attribute, None) if names is None else names
     if names is None:
         return _column("dataset", dataset)
@@ -121,13 +125,14 @@ def _rows(dataset: Any, indices: Sequence[int]) -> dict[str, list]:
 
 
 def _plain(value: Any) -> Any:
-    """Arrays, tensors and Polars' nested series become lists or numbers."""
+    """Converts arrays, tensors and Polars' nested series to lists or numbers."""
     if hasattr(value, "tolist"):
         return value.tolist()
     return value.to_list() if hasattr(value, "to_list") else value
 
 
 def _check_named(name: str, values: list) -> None:
+    """Checks that a column which the user asked for by name can be turned into features."""
     if _reader(name, values) is None:
         raise TypeError(f"the column {name!r} has neither text nor numbers")
     if len(shapes := _shapes(values)) > 1 and None not in shapes:
@@ -135,7 +140,7 @@ def _check_named(name: str, values: list) -> None:
 
 
 def _reader(name: str, values: list) -> Reader | None:
-    """Returns what makes floats of a column of numbers, or unsigned counts of one of text."""
+    """Returns a function from a column's values to features, or ``None`` if it has no use."""
     if len(shapes := _shapes(values)) == 1 and (shape := shapes.pop()) is not None:
         return lambda values: _numbers(values, shape)
     if any(map(_text, values)):
@@ -157,7 +162,7 @@ def _shape(value: Any) -> tuple[int, ...] | None:
 
 
 def _numbers(values: list, shape: tuple[int, ...]) -> np.ndarray:
-    """What is missing or of another shape is NaN, which a model takes for the mean."""
+    """Returns a float matrix. A missing or misshapen value is NaN, which models read as a mean."""
     missing = np.full(shape, np.nan)
     rows = np.array([x if _shape(x) == shape else missing for x in values], np.float64)
     return rows.clip(-1e15, 1e15).astype(np.float32).reshape(len(values), -1)
@@ -206,11 +211,11 @@ def _histograms(texts: list[bytes], num_buckets: int) -> np.ndarray:
 
 
 def _as_bytes(counts: np.ndarray) -> np.ndarray:
-    """Returns the logarithm of each count, without what a long shared text adds to it.
+    """Returns the logarithm of each count, less what a long shared text adds to the count.
 
-    If rows differ in which text they share, further features say what that text added.
+    If different rows share different texts, further features say what each row's shared text added.
     """
-    lengths = np.sort(counts[:, 0])[: len(counts) - len(counts) // 16]  # Without the long tail.
+    lengths = np.sort(counts[:, 0])[: len(counts) - len(counts) // 16]  # The longest are left out.
     if np.diff(lengths, prepend=0).max() <= _LONGEST_KEPT:
         return _logarithms(counts)
     shared = np.stack([_floors(column) for column in counts.T], axis=1)
@@ -237,6 +242,6 @@ def _floors(counts: np.ndarray) -> np.ndarray:
     floors = [values[0]]
     for start in starts[sizes >= _SMALLEST_CLUSTER]:
         before, gap = values[start - 1], values[start] - values[start - 1]
-        if 2 * gap > before - floors[-1]:  # A smaller gap is one in the last cluster's own tail.
+        if 2 * gap > before - floors[-1]:  # A smaller gap lies in the last cluster's own tail.
             floors.append(values[start])
     return np.array(floors, counts.dtype)[np.searchsorted(floors, counts, "right") - 1]

@@ -1,20 +1,20 @@
-"""Makes one reward and one success for an answer, from what several reward functions gave it."""
+"""Combines what several reward functions gave an answer into one reward and one success."""
 
 import dataclasses
 from typing import Any
 
 import numpy as np
 
-_NUM_SPREADS = 256  # The latest groups that give a reward function's scale.
+_NUM_SPREADS = 256  # How many of the latest groups set a reward function's scale.
 
 
 @dataclasses.dataclass
 class _Record:
-    """What has been seen of one reward function.
+    """Statistics of one reward function's rewards so far.
 
     Attributes:
-        origin: A typical low reward of the first batch that it scored.
-        varies: Whether it has given any other reward.
+        origin: A typical low reward in the first batch that the function scored.
+        varies: Whether the function has given any reward other than ``origin``.
         spreads: The highest reward less the lowest, in each recent group where they differed.
         has_company: Whether another function has scored an answer that this one scored.
     """
@@ -25,7 +25,7 @@ class _Record:
     has_company: bool = False
 
     def add(self, rewards: np.ndarray) -> None:
-        """Takes the [prompts, answers] rewards of a batch."""
+        """Updates the statistics with the [prompts, answers] rewards of a batch."""
         rewards = rewards[~np.isnan(rewards).all(axis=1)]
         if not len(rewards):
             return
@@ -38,9 +38,9 @@ class _Record:
     def normalized(self, rewards: np.ndarray) -> np.ndarray:
         """Returns rewards that do not depend on the function's units or offset.
 
-        TRL standardises each group, which leaves no trace of how well the group did. So these
-        are measured by the spread of a typical group. As in TRL, a missing reward counts as its
-        group's mean, and a function that never tells answers apart adds nothing.
+        TRL standardises each group, which leaves no trace of how well the group did. So here
+        rewards are divided by the spread of a typical group. As in TRL, a missing reward counts as
+        its group's mean, and a function that never tells answers apart adds nothing.
         """
         if self.origin is None or not self.spreads:
             return np.zeros_like(rewards)
@@ -51,14 +51,15 @@ class _Record:
 
 
 class Rewards:
-    """Combines the rewards of a GRPO run, and keeps what it must know of each function to do so.
+    """The reward functions of a GRPO run, with the statistics that are needed to combine them.
 
     Args:
         names: The name of each reward function.
-        success_columns: The places of the functions that say whether an answer is right.
+        success_columns: The indices of the functions that say whether an answer is right.
         normalizes: Whether each function's rewards are brought to one scale before the sum.
-        keeps_offset: Whether a total must be the plain sum, as for a ``return_range``. Otherwise
-            a total of several starts from 0, so that a reward for the format is no success.
+        keeps_offset: Whether a total must be the plain sum, as a ``return_range`` needs. Otherwise
+            a total of several functions starts from 0, so that a reward for the format does not
+            look like a success.
     """
 
     def __init__(
@@ -78,8 +79,9 @@ class Rewards:
         """Returns each answer's total reward and success, with NaN where it has none.
 
         Args:
-            rewards: [prompts, answers, functions], with NaN where a function gave ``None``.
-            weights: [functions].
+            rewards: [prompts, answers, functions] the rewards, with NaN where a function gave
+                ``None``.
+            weights: [functions] each function's weight in the total.
         """
         if np.isinf(rewards).any():
             name = self.names[np.isinf(rewards).nonzero()[2][0]]
@@ -99,11 +101,11 @@ class Rewards:
         return total, self._success(rewards) if self.success_columns else None
 
     def success_candidates(self) -> list[str]:
-        """Returns the functions that could each mean success, or none if the total tells it.
+        """Returns the functions that could each mean success, or none if the total shows success.
 
-        The total tells it if one function alone accounts for the differences between rewards. A
-        function that pays every answer the same is then no rival, unless it pays nothing, as one
-        does that has yet to see a right answer. Nor are functions that score different prompts.
+        The total shows success if one function alone accounts for the differences between rewards.
+        A function that pays every answer the same is no candidate, unless it pays nothing, since it
+        may not yet have seen a right answer. Nor are functions that score different prompts.
         """
         candidates = [
             (name, record)
@@ -116,11 +118,11 @@ class Rewards:
         return [name for name, _ in candidates] if is_unclear else []
 
     def state_dict(self) -> dict[str, Any]:
-        """Returns plain values, for JSON."""
+        """Returns the statistics as plain values, for JSON."""
         return {"names": self.names, "records": list(map(dataclasses.asdict, self._records))}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        """Goes on from what was saved, or starts anew if the reward functions have changed."""
+        """Restores the statistics, or starts them anew if the reward functions have changed."""
         records = saved["records"] if saved.get("names") == self.names else [{}] * len(self.names)
         self._records = [_Record(**fields) for fields in records]
 

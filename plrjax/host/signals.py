@@ -1,4 +1,4 @@
-"""Puts off Python's signal handlers while a state is being replaced."""
+"""Defers Python's signal handlers while a state is being replaced."""
 
 import _signal  # type: ignore[import-not-found]
 import contextlib
@@ -12,10 +12,11 @@ _NUMBERS = tuple(map(int, signal.valid_signals()))
 
 @contextlib.contextmanager
 def deferred() -> Iterator[None]:
-    """Runs at its end the handlers of the signals that came, whichever they were.
+    """Holds back every signal that arrives within the context, and runs its handler at the end.
 
-    A mask would not do: any other thread can take the signal, and Python then calls the handler.
-    The functions of ``signal`` turn their results into enums, which would take 100 µs in all.
+    A signal mask would not do: any other thread can take the signal, and Python then calls the
+    handler. ``_signal`` is used because the functions of ``signal`` turn their results into enums,
+    which would take 100 µs in all.
     """
     if threading.current_thread() is not threading.main_thread():  # Handlers run on that alone.
         yield

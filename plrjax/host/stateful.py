@@ -28,16 +28,19 @@ from plrjax.saving import old_features
 from plrjax.saving.snapshots import is_key
 
 _STATIC = ("n", "replace", "strategy", "uniform", "length")
-_WRITES = ("add", "cut", "after_update")  # Besides `insert`, `update...` and some `sample`s.
-_STORED = ("levels", "extras")  # Arguments, and the parts of a LevelBuffer's state that they go to.
-_REVIEWS = (10, 30, 100, 300, 1000)  # The updates after which to ask if it does anything.
+_WRITES = ("add", "cut", "after_update")  # `insert`, `update...` and some `sample`s also write.
+_STORED = ("levels", "extras")  # Arguments that a state stores in its fields of the same names.
+_CHECK_AT = (10, 30, 100, 300, 1000)  # The counts of updates after which `diagnose` is called.
 _PATIENCE = 100  # Updates that a warm-up may take without a warning.
-_MANY_LEVELS = 1000  # A shorter one needs none, even if each update brings a single episode.
-_FEW_DRAWS = 100  # After fewer, the scores may well be equal by chance.
+_MANY_LEVELS = 1000  # A warm-up of fewer levels never gets a warning, however slow it is.
+_FEW_DRAWS = 100  # After fewer draws, the scores may well be equal by chance.
 
 
 class Stateful:
-    """Has the methods of a config, without ``key`` and ``state``. It is safe to use from threads.
+    """A sampler, buffer or curriculum with its own state and key, for use outside JAX.
+
+    It has the methods of its config, without their ``key`` and ``state`` arguments. They take and
+    give NumPy arrays, and several threads may call them.
 
     >>> import plrjax
     >>> sampler = plrjax.TaskSampler(3, temperature=1.0, staleness_coef=0.0)
@@ -47,15 +50,18 @@ class Stateful:
     ([6.0, 3.0, 2.0], (5,))
 
     The i-th call that needs a key, from 0, gets ``fold_in(key(seed), i)``. The state is updated in
-    place. Batches are padded, so a method compiles once for each power of two of their length.
-    A signal's handler, which may save it or raise, finds the state from before a call or after it.
+    place. Batches are padded, so a method compiles once for each power of two of their length. A
+    signal handler may save the object or raise: it finds the state from before a call or after it.
+    What the config's ``diagnose`` finds is given as a warning, once for each cause.
 
     The config's fields are attributes too, and its floats can be set: ``tasks.temperature = 0.5``.
     Any array that a method takes may be a PyTorch tensor, on any device.
 
     Args:
         config: A ``TaskSampler``, a ``LevelBuffer``, a replay buffer or a curriculum.
-        state: From its ``init``. It stays yours. A large array is copied only if you keep it.
+        state: The result of the config's ``init``. Your own copy is never changed. A large array is
+            copied only if you still refer to it at the first write.
+        seed: The seed of the random keys, from 0 to 2**32 - 1.
         strict: Whether a call that skipped a bad value, such as a NaN score or a task out of range,
             raises ``ValueError``. The good rows of that call have been taken all the same.
     """
@@ -76,7 +82,7 @@ class Stateful:
             name = type(config).__name__
             raise TypeError(f"state must come from {name}.init, got {type(state).__name__}")
         seed = checks.count("seed", seed, minimum=0, maximum=2**32 - 1)
-        jax.eval_shape(config.metrics, state)  # It refuses another config's state.
+        jax.eval_shape(config.metrics, state)  # This refuses another config's state.
         self._first_config, self._lock, self._is_scouting = config, threading.RLock(), False
         self._methods, self._num_updates, self._warned = _methods(type(config)), 0, set[str]()
         self._start(Saved(config, state, seed, num_keys=0))
@@ -84,7 +90,7 @@ class Stateful:
 
     @property
     def config(self) -> Any:
-        """It can be set to one whose floats differ, as to anneal a temperature."""
+        """The config. It can be set to one whose floats differ, as to anneal a temperature."""
         return self._config
 
     @config.setter
@@ -96,7 +102,7 @@ class Stateful:
 
     @property
     def strict(self) -> bool:
-        """As given. It can be set."""
+        """Whether a call that skipped a bad value raises ``ValueError``. It can be set."""
         return self._strict
 
     @strict.setter
@@ -111,10 +117,13 @@ class Stateful:
             return as_numpy(self._readable())
 
     def scout(self, play: Callable[[PyTree], Trajectory]) -> None:
-        """Lets a curriculum try levels out. ``play(levels)`` plays each of them from a reset.
+        """Lets a curriculum play levels only to score them, if any are due.
 
-        Its trajectories may differ in length. Other threads wait until this returns. If it raises,
-        the state is as it was.
+        Other threads wait until this returns. If ``play`` raises, the state stays as it was.
+
+        Args:
+            play: ``levels -> Trajectory``, which plays each of [n] levels from a reset and returns
+                a trajectory of [T, n]. It may be called several times, and T may differ each time.
         """
         if not isinstance(self._config, Curriculum):
             raise AttributeError(f"{type(self._config).__name__} has no method 'scout'")
@@ -150,18 +159,24 @@ class Stateful:
         return self._config.diagnose(self._numbers()) if isinstance(self._config, Described) else {}
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values and NumPy arrays, to pickle. Later calls do not change them.
+        """Returns everything that ``load_state_dict`` needs to go on from this moment.
 
-        On a CPU, an array of 4 MiB or more is a read-only view. Until it is dropped, the next
-        write has to copy that array.
+        Returns:
+            A dict of plain values and NumPy arrays, to pickle. Later calls do not change them. On a
+            CPU, an array of 4 MiB or more is a read-only view, and the next write has to copy that
+            array unless you have dropped the view.
         """
         with self._lock:
             return self._now().to_dict(self._first_config)
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        """Goes on as the object that saved it would, with any floats that were set on that.
+        """Restores the state, the random stream, and any floats that were set on the saved object.
 
-        A config that differs otherwise is refused, by its field.
+        Args:
+            saved: The result of ``state_dict``, of an object that was made with the same config.
+
+        Raises:
+            ValueError: If the saved config differs in any other way. The message names the field.
         """
         with self._lock:
             self._refuse_if_scouting("load_state_dict")
@@ -242,6 +257,7 @@ class Stateful:
             raise RuntimeError(f"play must not call {name} on the curriculum that is scouting")
 
     def _call(self, name: str, given: Arguments) -> Any:
+        """Runs one of the config's methods on NumPy arguments, with this object's key and state."""
         draws = name == "sample" and not isinstance(self._config, Replay)
         is_update = name == "insert" or name.startswith("update")
         given |= {k: checks.plain(from_tensor(given[k])) for k in _STATIC if k in given}
@@ -262,11 +278,11 @@ class Stateful:
                 is_gathered = method in (Replay._sample_padded, Replay.window)
                 result = as_numpy_sharing(result) if is_gathered else as_numpy(result)
             if is_update:
-                self._review()
+                self._warn_if_idle()
         return trim(result) if trim else result
 
     def _change(self, name: str, method: Callable, given: Arguments, static: tuple) -> Any:
-        """Calls a pure method in place. It returns the state, or that and a result."""
+        """Calls a pure method that returns a state, or a state and a result, in place."""
         with self._lock:
             self._refuse_if_scouting(name)
             with signals.deferred():  # The old state is gone as soon as the call begins.
@@ -274,19 +290,19 @@ class Stateful:
                 call = self._on_device, self._state, self._counts(method), given, method, static
                 self._state, result = _write(*call)
                 self._num_keys += _needs_key(method)
-                # This waits, so the caller may then change its arrays.
+                # This waits for the call, so the caller may then change the arrays it passed.
                 result, rejected = as_numpy(result)
                 self._check_rejected(name, rejected)
         return result
 
     def _counts(self, method: Callable) -> np.ndarray | None:
-        """What its key is made of, if it takes one."""
+        """Returns the seed and the index of the method's key, or ``None`` if it takes no key."""
         if not _needs_key(method):
             return None
         return np.array([self._seed, self._num_keys % 2**32], np.uint32)
 
     def _prepare(self, name: str, given: Arguments) -> padding.Trim | None:
-        """Casts and pads the arguments, in place. Returns what takes the padding off the result."""
+        """Casts and pads the arguments in place. Returns a function that trims the result."""
         config, state = self._config, self._state
         stored = () if isinstance(config, Curriculum) else _STORED
         stores = {k: getattr(state, k) for k in stored if hasattr(state, k)}
@@ -320,18 +336,20 @@ class Stateful:
     def _numbers(self) -> Numbers:
         return {name: x.item() for name, x in self._call("metrics", {}).items() if x.size == 1}
 
-    def _review(self) -> None:
+    def _warn_if_idle(self) -> None:
         """Warns, once for each cause, of what the config's ``diagnose`` finds."""
         self._num_updates += 1
-        if self._num_updates not in _REVIEWS or not isinstance(self._config, Described):
+        if self._num_updates not in _CHECK_AT or not isinstance(self._config, Described):
             return
         metrics = self._numbers()
         if scores_differ(metrics):  # If they are equal later, all levels have been mastered.
             self._warned.add(EQUAL_SCORES)
-        is_luck = EQUAL_SCORES in self._warned or metrics.get("num_draws", _FEW_DRAWS) < _FEW_DRAWS
+        is_harmless = (
+            EQUAL_SCORES in self._warned or metrics.get("num_draws", _FEW_DRAWS) < _FEW_DRAWS
+        )
         due = worth_a_warning(self._config, metrics, self._num_updates, _PATIENCE, 0, _MANY_LEVELS)
         for cause, message in due.items():
-            if cause not in self._warned and not (is_luck and kind_of(cause) == EQUAL_SCORES):
+            if cause not in self._warned and not (is_harmless and kind_of(cause) == EQUAL_SCORES):
                 self._warned.add(cause)
                 warnings.warn(f"{type(self._config).__name__}: {message}", stacklevel=4)
 
@@ -340,7 +358,7 @@ class Stateful:
         if self._strict and self._rejected > before:
             raise ValueError(
                 f"{name} skipped {self._rejected - before} bad rows or episodes, and took the "
-                "others. A bad one has a NaN or an infinity, a negative priority, more successes "
+                "others. A bad row has a NaN or an infinity, a negative priority, more successes "
                 "than trials, or a task or mode out of range"
             )
 
@@ -351,23 +369,24 @@ def _fields(config: Any) -> list[str]:
 
 
 def _layout(config: Any) -> tuple[Any, list[tuple[int, ...]]]:
+    """Returns the structure and the shapes of a config, which must never change."""
     leaves, structure = jax.tree.flatten(config)
     return structure, list(map(np.shape, leaves))
 
 
 def _view(leaf: jax.Array) -> Any:
-    """To pickle, with no copy on a CPU."""
+    """Returns a leaf in a form to pickle, with no copy on a CPU."""
     return leaf if is_key(leaf) else np.asarray(leaf)
 
 
 class _Method(NamedTuple):
-    signature: inspect.Signature  # With the arguments that the user still gives.
+    signature: inspect.Signature  # Without `self`, `key` and `state`.
     defaults: Arguments
     doc: str | None
 
 
 def _methods(kind: type) -> dict[str, _Method]:
-    """Those that take a state."""
+    """Returns the public methods of a class that take a state, by name."""
     found = {}
     for name, function in inspect.getmembers(kind, inspect.isfunction):
         parameters = inspect.signature(function).parameters
@@ -389,7 +408,7 @@ def _key(seed: jax.Array, index: jax.Array) -> Key:
 
 
 def spare_key(seed: int) -> Key:
-    """A key of this seed that a ``Stateful`` would reach only at its 2**32nd call."""
+    """Returns a key of this seed that a ``Stateful`` would reach only at its 2**32nd call."""
     seed = checks.count("seed", seed, minimum=0, maximum=2**32 - 1)
     return _key(np.uint32(seed), np.uint32(2**32 - 1))
 
@@ -419,6 +438,6 @@ def _in_place(write: jax.tree_util.Partial, state: PyTree) -> PyTree:
 
 
 def _unshared(state: PyTree) -> PyTree:
-    """One array cannot be donated twice, so a state that has one in two places is copied."""
+    """Copies a state that has one array in two places, as an array cannot be donated twice."""
     leaves = jax.tree.leaves(state)
     return state if len(set(map(id, leaves))) == len(leaves) else loans.copy(state)

@@ -1,7 +1,7 @@
 """A curriculum as a PyTorch ``Sampler``.
 
-Importing this keeps JAX on the CPU, unless ``JAX_PLATFORMS`` says otherwise. On a GPU it would take
-most of the memory at its first call.
+Importing this module keeps JAX on the CPU, unless ``JAX_PLATFORMS`` says otherwise. On a GPU, JAX
+would take most of the memory at its first call.
 """
 
 import collections
@@ -27,7 +27,7 @@ __all__ = ["CurriculumSampler"]
 
 beside_torch.keep_on_cpu()
 
-_MAX_OPEN = 1024  # Batches whose rewards may still come.
+_MAX_OPEN = 1024  # The most batches whose rewards may still come.
 _PREDICTED_AT_ONCE = 2**14
 
 
@@ -37,7 +37,9 @@ class _Batch(NamedTuple):
 
 
 class CurriculumSampler(torch.utils.data.Sampler[int]):
-    """Gives a ``DataLoader`` the indices that a curriculum draws. Report rewards to ``update``.
+    """A sampler that gives a ``DataLoader`` the indices which a curriculum draws.
+
+    Report the rewards of those indices to ``update``.
 
     >>> import plrjax
     >>> sampler = CurriculumSampler(plrjax.MoPPS(plrjax.Finite(np.arange(100))), batch_size=4)
@@ -47,11 +49,13 @@ class CurriculumSampler(torch.utils.data.Sampler[int]):
     100
 
     Args:
-        curriculum: Over a ``Finite`` space with a level for each row of the dataset: that of
-            ``prompt_space``, or the indices themselves. It must need only returns. The attribute
-            has it as a ``Stateful``, for its metrics and its floats.
+        curriculum: A curriculum that learns from returns alone, over a ``Finite`` space with a
+            level for each row of the dataset. The space is that of ``prompt_space``, or the indices
+            themselves. The attribute of this name has the curriculum as a ``Stateful``, for its
+            metrics and its floats.
         batch_size: How many indices are drawn together.
-        num_batches: In one pass. By default, as many as the dataset fills.
+        num_batches: The number of batches in one pass. ``None`` means as many as the dataset fills.
+        seed: The seed of the curriculum's draws.
     """
 
     curriculum: Stateful
@@ -71,7 +75,9 @@ class CurriculumSampler(torch.utils.data.Sampler[int]):
         num_batches = max(self._size // batch_size, 1) if num_batches is None else num_batches
         self._num_batches = checks.count("num_batches", num_batches)
         self.curriculum = beside_torch.make_stateful(curriculum, self._batch_size, seed)
-        _indices(check_learns_from_returns(self.curriculum, self._batch_size, "another loop"))
+        _indices(
+            check_learns_from_returns(self.curriculum, self._batch_size, "a loop with rollouts")
+        )
         if any(needs.scouting for _, needs in all_needs(curriculum.needs())):
             raise ValueError(
                 f"{type(curriculum).__name__} needs scout, which a sampler never calls"
@@ -86,17 +92,22 @@ class CurriculumSampler(torch.utils.data.Sampler[int]):
             yield from self.draw().tolist()
 
     def draw(self) -> np.ndarray:
-        """[batch_size] indices, for a loop with no ``DataLoader``."""
+        """Draws one batch, for a loop with no ``DataLoader``.
+
+        Returns:
+            [batch_size] indices of the dataset's rows.
+        """
         return self._draw(lambda ticket: ticket)
 
     def update(
         self, indices: ArrayLike, rewards: ArrayLike, success: ArrayLike | None = None
     ) -> None:
-        """Takes the rewards of drawn indices, in any order, and up to 1,024 batches late.
+        """Reports the rewards of drawn indices, in any order, up to 1,024 batches late.
 
         Args:
-            indices: [n]. All the rewards for one draw of an index come in one call.
-            rewards: [n], or [n, G] for G answers each. ``None`` or NaN is left out.
+            indices: [n] indices that were drawn. All the rewards for one draw of an index must come
+                in one call.
+            rewards: [n], or [n, G] for G answers each. A reward of ``None`` or NaN is left out.
             success: Whether each answer was right, as a flag or a fraction, in the shape of
                 ``rewards``. An answer whose success is ``None`` or NaN is left out too.
         """
@@ -110,7 +121,7 @@ class CurriculumSampler(torch.utils.data.Sampler[int]):
             raise ValueError(
                 f"the index {indices[np.isinf(rewards).nonzero()[0][0]]} has an infinite reward"
             )
-        answers = rewards[..., None]  # Each has a reward, and perhaps a success.
+        answers = rewards[..., None]  # Each answer has a reward, and perhaps a success.
         if success is not None:
             checks.shape("success", flags := _array(success, np.float32), rewards.shape)
             if (is_bad := (flags < 0) | (flags > 1)).any():
@@ -146,10 +157,13 @@ class CurriculumSampler(torch.utils.data.Sampler[int]):
             self._open.popleft()
 
     def estimated_success(self) -> np.ndarray:
-        """Returns the outcome to expect on each row of the dataset, from 0 to 1.
+        """Predicts the outcome of each row of the dataset. The curriculum must have a ``predict``.
 
-        An outcome is a reward's place among recent rewards, as in ``plrjax.EpisodeTracker``. For
-        a curriculum with ``outcome="success"``, it is the ``success`` that ``update`` was given.
+        An outcome is a reward's place among recent rewards, as in ``plrjax.EpisodeTracker``. For a
+        curriculum with ``outcome="success"``, it is the ``success`` that ``update`` was given.
+
+        Returns:
+            [N] the expected outcome of each of the N rows, from 0 to 1.
         """
         config = self.curriculum.config
         if not hasattr(config, "predict"):
@@ -160,15 +174,25 @@ class CurriculumSampler(torch.utils.data.Sampler[int]):
         return np.concatenate(list(map(self.curriculum.predict, given)))
 
     def state_dict(self) -> dict[str, Any]:
-        """As ``Stateful``'s. It has nothing of the draws that still wait for their rewards."""
+        """Returns the curriculum's state and random stream, to save.
+
+        Returns:
+            The dict of ``Stateful.state_dict``. It does not list the draws that still wait for
+            their rewards.
+        """
         return self.curriculum.state_dict()
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        """Goes on as the sampler that saved it would."""
+        """Restores the curriculum, so that it draws as the saved sampler would have.
+
+        Args:
+            saved: The result of ``state_dict``, of a sampler with the same curriculum and batch
+                size.
+        """
         self.curriculum.load_state_dict(saved)
 
     def _draw(self, agree: Callable[[Ticket], Ticket]) -> np.ndarray:
-        """``agree`` gives the ticket that several processes are all to use."""
+        """Draws one batch. ``agree`` turns this process's ticket into the one that all use."""
         ticket = agree(self.curriculum.sample(self._batch_size))
         self._open.append(_Batch(ticket, _indices(ticket).astype(np.int64)))
         return self._open[-1].waiting.copy()
@@ -179,6 +203,7 @@ def _array(values: Any, dtype: Any = None) -> np.ndarray:
 
 
 def _indices(ticket: Ticket) -> Any:
+    """Returns the rows of the dataset that a ticket has drawn."""
     found: Any = ticket.task if isinstance(ticket, TaskTicket) else ticket.levels
     found = found.get("index") if isinstance(found, Mapping) else found
     if not (getattr(found, "ndim", None) == 1 and found.dtype.kind in "iu"):

@@ -1,6 +1,6 @@
 """TRL's ``GRPOTrainer``, with a curriculum that chooses its prompts.
 
-Importing this keeps JAX on the CPU, as ``plrjax.host.torch`` does.
+Importing this module keeps JAX on the CPU, as ``plrjax.host.torch`` does.
 """
 
 import dataclasses
@@ -59,7 +59,7 @@ _OPTIONS = """
 
 
 class CurriculumGRPOTrainer(trl.GRPOTrainer):
-    """Takes the arguments of ``GRPOTrainer``, and lets a curriculum choose the prompts to answer.
+    """A ``GRPOTrainer``, with the same arguments, whose prompts are chosen by a curriculum.
 
     Prompts are drawn just before each generation, and their rewards, combined as TRL combines them,
     go back to the curriculum just after it. An epoch has as many steps as in ``GRPOTrainer``.
@@ -67,20 +67,21 @@ class CurriculumGRPOTrainer(trl.GRPOTrainer):
 
     Args:
         curriculum: A function from ``prompt_space(train_dataset)`` to a curriculum, such as the
-            class ``plrjax.MoPPS``; or a curriculum with a task for each row of the dataset. By
-            default, ``TaskForecast``. The attribute has it as a ``Stateful``.
+            class ``plrjax.MoPPS``; or a curriculum with a task for each row of the dataset.
+            ``None`` means ``TaskForecast``. The attribute of this name has the curriculum as a
+            ``Stateful``.
         success_reward: The reward function that says whether an answer is right, or its name. A
             reward of 1 or more is a success, 0 or less a failure, and one between is partial
-            credit. The curriculum then learns from success, unless its ``outcome`` is
-            ``"return"``. If a list is given, each function that scores an answer must pass it.
+            credit. The curriculum then learns from success, unless its ``outcome`` is ``"return"``.
+            Given a list, an answer must pass each of those functions that scores it.
 
     Attributes:
-        understood_options: The names, or patterns, of TRL's options that are known to work with
-            a curriculum. An option that a later TRL adds must keep its default, or be added here.
+        understood_options: The names, or patterns, of TRL's options that are known to work with a
+            curriculum. An option that a later TRL adds must keep its default, or be added here.
 
     Raises:
-        ValueError: For an option under which the curriculum's draws would not be followed.
-        RuntimeError: If this version of TRL lacks a private method that is needed.
+        ValueError: If an option would keep the trainer from following the curriculum's draws.
+        RuntimeError: If this version of TRL lacks a private method that the trainer needs.
     """
 
     curriculum: Stateful
@@ -121,11 +122,15 @@ class CurriculumGRPOTrainer(trl.GRPOTrainer):
         self._gathered_rewards: torch.Tensor | None = None
 
     def estimated_success(self) -> np.ndarray:
-        """Returns, for each row of ``train_dataset``, the chance that an answer is right.
+        """Predicts, for each row of ``train_dataset``, the chance that an answer is right.
 
         Without ``success_reward``, an answer counts as 0 at the low end of recent rewards and as 1
-        at the high end, and as 0 while all rewards are equal, unless a single function has
-        always given 1. ``LearningProgress`` gives NaN for a row that it has not seen.
+        at the high end. While all rewards are equal it counts as 0, unless a single reward function
+        has always given 1.
+
+        Returns:
+            [N] a chance from 0 to 1 for each of the N rows. ``LearningProgress`` gives NaN for a
+            row that it has not seen.
 
         Raises:
             ValueError: If any of several reward functions could be the one that means success, and
@@ -172,7 +177,7 @@ class CurriculumGRPOTrainer(trl.GRPOTrainer):
                 )
 
     def _check_processes(self) -> None:
-        """The model, DeepSpeed and the launcher may each ask for parallelism, besides ``args``."""
+        """Refuses parallelism that the model, DeepSpeed or the launcher asks for, not ``args``."""
         _check_parallelism(self.accelerator.parallelism_config, self.get_tp_size())
 
     def _columns(self, chosen: Any) -> list[int]:
@@ -189,7 +194,7 @@ class CurriculumGRPOTrainer(trl.GRPOTrainer):
         return columns
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> Any:
-        """The data loader reads ahead of the rewards, so its rows are replaced here."""
+        """Replaces the data loader's rows by a fresh draw, as the loader reads ahead of rewards."""
         if not self.model.training:
             return super()._generate_and_score_completions(inputs)
         self._check_processes()
@@ -209,6 +214,7 @@ class CurriculumGRPOTrainer(trl.GRPOTrainer):
         return self._gathered_rewards
 
     def _report(self, drawn: np.ndarray) -> None:
+        """Tells the curriculum the rewards of the last generation, and logs its metrics."""
         each = self._gathered_rewards
         if each is None or len(each) != len(drawn) * self.num_generations:
             raise _untested("its _calculate_rewards no longer gives the rewards of all processes")
@@ -221,7 +227,7 @@ class CurriculumGRPOTrainer(trl.GRPOTrainer):
             self._metrics["train"][f"curriculum/{name}"].append(float(value))
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
-        """This comes before the trainer's state is written and older checkpoints are deleted."""
+        """Also saves the curriculum, before TRL writes its state and deletes older checkpoints."""
         super()._save_optimizer_and_scheduler(output_dir)
         if self.args.should_save:
             stored = self._sampler.state_dict() | {"rewards": self._rewards.state_dict()}
@@ -286,7 +292,7 @@ def _options_set(args: Any) -> list[str]:
 
 
 def _check_parallelism(config: Any, tp_size: int = 1) -> None:
-    """Each process gets prompts of its own, which the ranks of one model must not."""
+    """Refuses to split a model over processes, since each process gets prompts of its own."""
     for short, kind in _PARALLELISMS.items():
         size = max(getattr(config, f"{short}_size", None) or 1, tp_size if short == "tp" else 1)
         if size > 1:
@@ -297,11 +303,12 @@ def _check_parallelism(config: Any, tp_size: int = 1) -> None:
 
 
 def _from_main_process(ticket: Ticket) -> Ticket:
-    """Every process keeps the curriculum, but CPUs of two kinds may round differently."""
+    """Returns the main process's ticket, as CPUs of two kinds may round, and draw, differently."""
     return accelerate.utils.broadcast_object_list([ticket])[0]
 
 
 def _check_hooks() -> None:
+    """Checks that this version of TRL has the private methods that the trainer relies on."""
     for name, wanted in _HOOKS.items():
         method = getattr(trl.GRPOTrainer, name, None)
         names = [] if method is None else list(inspect.signature(method).parameters)[1:]

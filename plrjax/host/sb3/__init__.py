@@ -1,6 +1,6 @@
 """Curricula and prioritized replay for Stable-Baselines3. They need the extra ``sb3``.
 
-Importing this keeps JAX on the CPU, unless ``JAX_PLATFORMS`` says otherwise.
+Importing this package keeps JAX on the CPU, unless ``JAX_PLATFORMS`` says otherwise.
 """
 
 from plrjax._core.errors import needing

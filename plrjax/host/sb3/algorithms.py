@@ -25,7 +25,14 @@ class _Prioritized(OffPolicyAlgorithm):
         self._prioritized()
 
     def train(self, *given: Any, **named: Any) -> None:
-        """SB3's, with weights. Beta rises from the buffer's to 1 at the end of ``learn``."""
+        """Runs SB3's ``train`` with importance weights, and sets the priorities of its batches.
+
+        Beta rises from the buffer's ``beta`` to 1 at the end of ``learn``.
+
+        Args:
+            *given: The arguments of SB3's ``train``: ``gradient_steps`` and ``batch_size``.
+            **named: The same arguments, by name.
+        """
         buffer, watched = self._prioritized(), None
         buffer._progress = min(max(1 - self._current_progress_remaining, 0), 1)
 
@@ -51,8 +58,8 @@ class _Prioritized(OffPolicyAlgorithm):
 class PrioritizedDQN(_Prioritized, stable_baselines3.DQN):
     """SB3's ``DQN``, with its arguments, on a ``PrioritizedBuffer``.
 
-    A priority is the absolute TD error, up to 1: the Huber loss's gradient goes no higher. Give the
-    buffer's options as ``replay_buffer_kwargs``. The loss that is logged is not weighted.
+    A priority is the absolute TD error, clipped to 1, where the Huber loss's gradient stops
+    growing. Give the buffer's options as ``replay_buffer_kwargs``. The logged loss is not weighted.
 
     References:
         Schaul et al. 2016, Prioritized Experience Replay, arXiv 1511.05952.
@@ -64,13 +71,14 @@ class PrioritizedDQN(_Prioritized, stable_baselines3.DQN):
 class PrioritizedSAC(_Prioritized, stable_baselines3.SAC):
     """SB3's ``SAC``, with its arguments, on a ``PrioritizedBuffer``.
 
-    A priority is the mean of the critics' absolute TD errors. Only their loss is weighted.
+    A priority is the mean of the critics' absolute TD errors. Only the critics' loss is weighted.
     """
 
     _network = "critic"
 
 
 def _weigh(heads: tuple[torch.Tensor, ...], buffer: PrioritizedBuffer) -> None:
+    """Hooks the predicted values, so that their gradients set priorities and are weighted."""
     weights, slopes = buffer.weights, []
 
     def weighted(gradient: torch.Tensor) -> torch.Tensor:

@@ -1,8 +1,8 @@
-"""Our replay buffers, as Stable-Baselines3's ``replay_buffer_class``.
+"""plrjax's replay buffers, as Stable-Baselines3's ``replay_buffer_class``.
 
-The transitions stay in NumPy, and the buffer of plrjax holds only their row numbers. Between a
-network's steps the CPU's caches are cold, and any call into JAX takes 0.4 ms. So one call writes
-the new priorities, adds the new rows, and draws several batches.
+The transitions stay in SB3's NumPy arrays, and plrjax's buffer holds only their row numbers.
+Between a network's steps the CPU's caches are cold, and any call into JAX takes 0.4 ms. So a single
+call writes the new priorities, adds the new rows, and draws several batches.
 """
 
 import functools
@@ -29,11 +29,11 @@ from plrjax.host.sb3.callers import calling_model
 from plrjax.host.stateful import Stateful
 from plrjax.replay.balanced import MODE_KEYS, mode_in
 
-_MAX_WAITING = 1024  # New rows.
+_MAX_WAITING = 1024  # The most new rows that wait to be added to plrjax's buffer.
 _MAX_STALE_SHARE = 1 / 16  # Once this share of the buffer is new, batches drawn ahead are dropped.
 _MAX_UNSCORED = 10  # Batches in a row that a user's own `train` may leave without priorities.
 _STOCK = "stable_baselines3", "sb3_contrib"  # No `train` of these packages sets priorities.
-_sign_of_reward = None  # A saved BalancedBuffer that was given no mode has this name in its place.
+_sign_of_reward = None  # An old pickle of a BalancedBuffer names this as its default mode.
 
 
 class _Drawn(NamedTuple):
@@ -79,9 +79,9 @@ class _Buffer(ReplayBuffer):
 
     @property
     def replay(self) -> Stateful:
-        """The buffer of plrjax, for its metrics and its floats.
+        """The plrjax buffer inside, as a ``Stateful``, for its metrics and its floats.
 
-        Its slot and its item ``step * n_envs + env`` stand for the transition at ``[step, env]``.
+        The transition at ``[step, env]`` has the slot, and the item, ``step * n_envs + env``.
         """
         self._flush()
         return self._replay
@@ -95,7 +95,16 @@ class _Buffer(ReplayBuffer):
         done: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
-        """Stores one step of every environment."""
+        """Stores one step of every environment, as SB3's own buffers do.
+
+        Args:
+            obs: [n_envs] the observations before the step, as an array or a dict of arrays.
+            next_obs: [n_envs] the observations after the step, in the same form.
+            action: [n_envs] the actions.
+            reward: [n_envs] the rewards.
+            done: [n_envs] whether each episode ended, by termination or at a time limit.
+            infos: Each environment's ``info``, whose ``"TimeLimit.truncated"`` marks a time-out.
+        """
         step = obs, next_obs, action, reward, done, infos
         new_rows = list(enumerate(self._modes(*step), self.pos * self.n_envs))
         self._storage.add(self, *step)
@@ -108,7 +117,16 @@ class _Buffer(ReplayBuffer):
             self._flush()
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        """A batch as SB3's own buffers give it, normalised by ``env``."""
+        """Draws a batch of transitions.
+
+        Args:
+            batch_size: The number of transitions.
+            env: The ``VecNormalize`` that normalises observations and rewards, if any.
+
+        Returns:
+            SB3's ``ReplayBufferSamples``, or for dict observations its ``DictReplayBufferSamples``,
+            with tensors of [batch_size].
+        """
         if not self.size():
             raise ValueError("the buffer is empty")
         if (model := calling_model("train")) is not None:
@@ -131,10 +149,10 @@ class _Buffer(ReplayBuffer):
         self._ahead: list[_Drawn] = []
         self._drawn = None
         self._scored: list[tuple[np.ndarray, np.ndarray]] = []  # Handles, and their priorities.
-        self._progress = 0.0  # Of training, by which beta goes to 1.
+        self._progress = 0.0  # The share of training that is done. Beta rises to 1 with it.
 
     def _check_trainer(self, model: BaseAlgorithm) -> None:
-        """SB3 does not tell a buffer of ``n_steps``, and would go on with targets of one step."""
+        """Refuses ``n_steps`` above 1. SB3 would silently train on one-step targets instead."""
         if getattr(model, "n_steps", 1) > 1:
             raise ValueError(f"{type(self).__name__} does not support n_steps above 1")
 
@@ -153,7 +171,7 @@ class _Buffer(ReplayBuffer):
             self._replay._change("update", _apply_pending, self._take_pending(1), ())
 
     def _take_pending(self, fewest_scored: int) -> dict[str, np.ndarray]:
-        """Padded with -1, which is no row and no slot."""
+        """Returns and forgets the new rows and priorities, padded with the row and slot -1."""
         waiting, scored, self._waiting, self._scored = self._waiting, self._scored, [], []
         new = np.full((padding.bucket(len(waiting)), 2), -1, np.int32)
         new[: len(waiting)] = np.reshape(waiting, (-1, 2))
@@ -185,7 +203,7 @@ class _Buffer(ReplayBuffer):
 
 
 class PrioritizedBuffer(_Buffer):
-    """Draws transitions by their priorities, which ``PrioritizedDQN`` and ``PrioritizedSAC`` set.
+    """A buffer that draws by the priorities which ``PrioritizedDQN`` and ``PrioritizedSAC`` set.
 
     For another algorithm, override its ``train``: multiply each row's loss by ``weights``, and call
     ``update_priorities``. A ``train`` that sets no priorities, such as SB3's own, is refused.
@@ -194,9 +212,10 @@ class PrioritizedBuffer(_Buffer):
     ``replay_buffer_kwargs``.
 
     Args:
-        replay: ``plrjax.PrioritizedReplay``, ``RankedReplay`` or ``UnrealReplay``.
-        options: Its own, such as ``alpha`` and ``beta``; and ``draw_ahead``, how many batches are
-            drawn at once, by the priorities of that moment (16).
+        replay: The buffer's class: ``plrjax.PrioritizedReplay``, ``RankedReplay`` or
+            ``UnrealReplay``.
+        **options: That class's options, such as ``alpha`` and ``beta``; and ``draw_ahead``, the
+        number of batches that are drawn at once, by the priorities of that moment (16).
     """
 
     def __init__(
@@ -204,7 +223,7 @@ class PrioritizedBuffer(_Buffer):
     ) -> None:
         checks.function("replay", replay, "capacity -> Replay, such as plrjax.RankedReplay")
         super().__init__(*given, replay=replay, **options)
-        if hasattr(config := self._replay.config, "num_modes"):  # It draws by mode.
+        if hasattr(config := self._replay.config, "num_modes"):  # The buffer draws by mode.
             raise TypeError(f"a {type(config).__name__} keeps no priorities; use BalancedBuffer")
         self._num_unscored = 0
 
@@ -214,7 +233,12 @@ class PrioritizedBuffer(_Buffer):
         return self.to_torch(self._last().weights, copy=False)
 
     def update_priorities(self, priorities: ArrayLike | torch.Tensor) -> None:
-        """Takes one for each row of the last batch, from 0 up, such as its absolute TD error."""
+        """Sets the priorities of the last batch's transitions.
+
+        Args:
+            priorities: [batch_size] or [batch_size, 1] finite numbers from 0 up, such as the
+                absolute TD errors.
+        """
         values, n = np.array(from_tensor(priorities), np.float32), len(self._last().rows)
         checks.shape("priorities", values, (n,), (n, 1))
         if not 0 <= values.min() <= values.max() < np.inf:
@@ -233,7 +257,7 @@ class PrioritizedBuffer(_Buffer):
             )
 
     def _score(self, priorities: np.ndarray) -> None:
-        """A bad priority raises at the next draw."""
+        """Queues the last batch's priorities, unchecked. A bad one raises at the next draw."""
         self._scored.append((self._last().handles, priorities))
         self._num_unscored = 0
 
@@ -244,21 +268,21 @@ class PrioritizedBuffer(_Buffer):
 
 
 class BalancedBuffer(_Buffer):
-    """Gives each mode of transition an equal share of every batch. It works with any ``train``.
+    """A buffer that gives each mode of transition an equal share of a batch, for any ``train``.
 
     By default a transition's mode is the ``ground_truth_mode`` of its ``info``, or else the
-    ``active_mode``: any label, such as a number or a string. With neither key it needs ``mode``.
-    No weights undo the balance: where one action can lead to several modes, the rare ones look
-    likelier than they are.
+    ``active_mode``. That may be any label, such as a number or a string. If ``info`` has neither
+    key, pass ``mode``. No importance weights undo the balance: where one action can lead to several
+    modes, the rare ones look likelier than they are.
 
     The first arguments are those of SB3's ``ReplayBuffer``. The others come from a model's
     ``replay_buffer_kwargs``.
 
     Args:
-        mode: ``(obs, next_obs, action, reward, done, infos)``, as ``add`` gets them, to an integer
-            for each environment, from 0 to ``num_modes - 1``.
+        mode: A function from ``(obs, next_obs, action, reward, done, infos)``, as ``add`` gets
+            them, to an integer for each environment, from 0 to ``num_modes - 1``.
         num_modes: The most modes that there may be. A mode that is absent gets no share.
-        options: Those of ``plrjax.BalancedReplay``, and ``draw_ahead``.
+        **options: The options of ``plrjax.BalancedReplay``, and ``draw_ahead``.
     """
 
     def __init__(
@@ -273,7 +297,7 @@ class BalancedBuffer(_Buffer):
 
     @property
     def mode(self) -> Callable[..., ArrayLike] | None:
-        """As given. It can be set, as on a buffer that has been loaded."""
+        """The function that gives the modes, or ``None``. It can be set, as on a loaded buffer."""
         return self._mode.var
 
     @mode.setter
@@ -284,7 +308,7 @@ class BalancedBuffer(_Buffer):
 
     @functools.cached_property
     def _numbers(self) -> dict[tuple, int]:
-        """The number of each label from ``info``, in the order in which they first came."""
+        """The mode number of each label from ``info``, in the order of their first appearance."""
         return {}
 
     def _modes(self, *step: Any) -> list[int]:
@@ -317,6 +341,7 @@ class BalancedBuffer(_Buffer):
 def _apply_pending(
     config: Replay, state: ReplayState, new: Any, handles: Any, priorities: Any
 ) -> ReplayState:
+    """Writes the new priorities, and then adds the new rows."""
     handle = Handle(handles[:, 0], handles[:, 1].astype(np.uint32))
     state = config.update(state, handle, priorities)
     return config.add(state, new[:, 0], where=new[:, 0] >= 0, mode=new[:, 1])
@@ -331,6 +356,7 @@ def _apply_and_draw(
     num_batches: int,
     **pending: Any,
 ) -> tuple[ReplayState, tuple[jax.Array, ...]]:
+    """Applies what is pending, and draws ``num_batches`` batches of n rows with their weights."""
     state, beta = (
         _apply_pending(config, state, **pending),
         config.beta + (1 - config.beta) * progress,

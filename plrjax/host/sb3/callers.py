@@ -6,7 +6,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 
 def calling_model(*methods: str) -> BaseAlgorithm | None:
-    """Returns the model within one of whose named methods this is called, if there is one."""
+    """Returns the model whose method of one of these names is on the call stack, if any."""
     frame = inspect.currentframe()
     while frame is not None:
         if frame.f_code.co_name in methods:

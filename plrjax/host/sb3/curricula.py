@@ -26,26 +26,26 @@ from plrjax.host.sb3.callers import calling_model
 from plrjax.host.stateful import Stateful
 from plrjax.saving.descriptions import check_same, describe
 
-_SAVED = "plrjax_curriculum"  # The model's attribute, which its `save` and `load` carry.
+_SAVED = "plrjax_curriculum"  # The model's attribute that carries the curriculum in a saved file.
 
 
 class CurriculumVecEnv(VecEnvWrapper):
-    """Starts each episode of a ``VecEnv`` on a level that a curriculum draws.
+    """A wrapper that starts each episode of a ``VecEnv`` on a level that a curriculum draws.
 
     A ``VecEnv`` resets within the step that ends an episode, so a level is drawn one episode ahead.
-    On its own, this reports each episode's return and any flag of success. Add a
+    On its own, the wrapper reports each episode's return and any success flag. Add a
     ``CurriculumCallback`` for a score that needs values, and for metrics.
 
-    A model that has learned on it saves the curriculum with itself. When a loaded model starts to
-    learn, its curriculum takes the place of this one's state, before any level is drawn.
+    A model that has learned on this wrapper saves the curriculum with itself. When a loaded model
+    starts to learn, its saved state replaces the curriculum's state, before any level is drawn.
 
     Args:
-        venv: Of ``plrjax.host.gymnasium.LevelEnv``s, in this process or in others. Only SB3's
-            own wrappers may be within it.
-        curriculum: A curriculum, or a ``Stateful`` of one with an actor for each environment.
-            The attribute is always a ``Stateful``.
-        seed: For a curriculum that is not yet a ``Stateful``. By default, the model's, or else a
-            random one.
+        venv: A ``DummyVecEnv`` or ``SubprocVecEnv`` of ``plrjax.host.gymnasium.LevelEnv``s. It may
+            be wrapped only in SB3's own wrappers.
+        curriculum: A curriculum, or a ``Stateful`` of one with an actor for each environment. The
+            attribute of this name is always a ``Stateful``.
+        seed: The seed of a curriculum that is not yet a ``Stateful``. ``None`` means the model's
+            seed, or else a random one.
         success_at: Whether ``info`` must flag success on an episode's ``"last"`` step, or on
             ``"any"``.
     """
@@ -74,7 +74,7 @@ class CurriculumVecEnv(VecEnvWrapper):
             curriculum = beside_torch.make_stateful(curriculum, self.num_envs, seed)
         self.curriculum, self._success_at = curriculum, success_at
         self._forget_episodes()
-        self._has_stepped = False  # Since the last reset.
+        self._has_stepped = False  # Whether there has been a step since the last reset.
         self._inner_normalizer, self._is_checked = unwrap_vec_normalize(venv), False
 
     @property
@@ -83,27 +83,47 @@ class CurriculumVecEnv(VecEnvWrapper):
         return self._episodes.levels
 
     def seed(self, seed: int | None = None) -> Any:
-        """A model calls this with its own. It seeds the curriculum too, until that has drawn."""
+        """Seeds the environments. A model calls this with its own seed.
+
+        The curriculum is seeded too, unless it was given a seed or has already drawn a level.
+
+        Args:
+            seed: The seed, or ``None`` to leave the choice to the ``VecEnv``.
+
+        Returns:
+            Each environment's seed, as in SB3.
+        """
         if seed is not None and self._takes_seed and self._episodes.playing is None:
             seeded = beside_torch.make_stateful(self.curriculum.config, self.num_envs, seed)
             self.curriculum.load_state_dict(seeded.state_dict())
         return self.venv.seed(seed)
 
     def reset(self) -> Any:
-        """An episode that this cuts short is not reported. In a rollout, it ends at a time-out."""
+        """Resets every environment, each on a level that the curriculum has drawn.
+
+        An episode that this cuts short is not reported. In a rollout, it ends at a time-out.
+
+        Returns:
+            The [n_envs] first observations.
+        """
         if self._attach(calling_model("learn")):
             self._forget_episodes()  # The levels that were waiting came from the old state.
         self._has_stepped = False
         return self._episodes.reset(np.ones(self.num_envs, bool), self.venv.reset)
 
     def step_wait(self) -> Any:
+        """Finishes the step that ``step_async`` began, and records it for the curriculum.
+
+        Returns:
+            The observations, rewards, dones and infos of the wrapped ``VecEnv``, unchanged.
+        """
         result = _, rewards, dones, infos = self.venv.step_wait()
         if self._episodes.playing is None:
             raise RuntimeError("call reset before step")
         if not self._has_stepped:  # A model that is loaded with force_reset=False does not reset.
             self._has_stepped = True
             self._attach(calling_model("learn"))
-        if len(self._episodes.steps) >= self._rollout_length:  # No callback is taking them.
+        if len(self._episodes.steps) >= self._rollout_length:  # No callback takes the steps.
             self._keep_rollouts_of(0)
         if self._episodes.report and not self._is_checked:
             self._episodes.check_can_report("an on-policy algorithm and a CurriculumCallback")
@@ -124,7 +144,7 @@ class CurriculumVecEnv(VecEnvWrapper):
         self._episodes, self._rollout_length = Episodes(*given, resets_in_step=True), 0
 
     def _attach(self, model: BaseAlgorithm | None) -> bool:
-        """Has a model that learns here save the curriculum. Returns whether it brought one."""
+        """Makes a model save this curriculum. Returns whether the model brought a saved state."""
         if model is None or self not in layers(model.env, "venv", VecEnvWrapper):
             return False
         saved = getattr(model, _SAVED, None)
@@ -133,7 +153,7 @@ class CurriculumVecEnv(VecEnvWrapper):
         return is_restored
 
     def _restore(self, saved: dict[str, Any]) -> bool:
-        """Another curriculum is the user's choice, but the same one must not start anew."""
+        """Loads a saved state. That of another config warns, and one that should fit raises."""
         try:
             self.curriculum.load_state_dict(saved)
         except ValueError as error:
@@ -142,7 +162,7 @@ class CurriculumVecEnv(VecEnvWrapper):
                     f"the model's curriculum does not fit: {error}. Use as many environments as it "
                     f"was saved with, or load with custom_objects={{{_SAVED!r}: None}} to drop it"
                 ) from error
-            message = f"the model's curriculum is not this one, which starts anew: {error}"
+            message = f"the model's curriculum is not this one, so this one starts anew: {error}"
             warnings.warn(message, stacklevel=1)
             return False
         return True
@@ -155,7 +175,7 @@ class CurriculumVecEnv(VecEnvWrapper):
         return True
 
     def _keep_rollouts_of(self, length: int) -> None:
-        """With 0, each episode is reported instead."""
+        """Keeps this many steps for the callback. With 0, each episode is reported instead."""
         self._rollout_length, self._episodes.report = length, not length
         self._episodes.steps.clear()
 
@@ -165,17 +185,17 @@ class CurriculumVecEnv(VecEnvWrapper):
 
 
 class CurriculumCallback(BaseCallback):
-    """Joins a model to the curriculum of its ``CurriculumVecEnv``.
+    """A callback that connects a model to the curriculum of its ``CurriculumVecEnv``.
 
     - Under an on-policy algorithm, the curriculum learns from each whole rollout, with the agent's
       values, advantages and TD errors. These are in the units of the environment's own rewards,
       even under ``VecNormalize``.
-    - Its metrics are logged as ``curriculum/...``.
+    - The curriculum's metrics are logged as ``curriculum/...``.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self._rewards: list[np.ndarray] = []  # As the agent saw them.
+        self._rewards: list[np.ndarray] = []  # The rollout's rewards, as the agent saw them.
         self._logged_at = 0
 
     def _on_training_start(self) -> None:
@@ -199,7 +219,7 @@ class CurriculumCallback(BaseCallback):
         return True
 
     def _check_rewards(self) -> None:
-        """Values can be put in the environment's units only if ``VecNormalize`` alone scales."""
+        """Refuses any wrapper but ``VecNormalize`` that changes the rewards, and so the values."""
         expected, normalizer = self._env._last_rewards, self.model.get_vec_normalize_env()
         if normalizer is not None and self._env._inner_normalizer is None:
             expected = normalizer.normalize_reward(expected)
@@ -229,7 +249,11 @@ class CurriculumCallback(BaseCallback):
         self._env._keep_rollouts_of(0)
 
     def _with_values(self, played: Trajectory) -> Trajectory:
-        """Undoes GAE, since algorithms keep neither TD errors nor the values at time-outs."""
+        """Adds the agent's values, advantages and TD errors to a trajectory.
+
+        SB3 keeps neither TD errors nor the values at time-outs, so both are recovered by undoing
+        GAE.
+        """
         buffer = self.model.rollout_buffer
         values, advantages = buffer.values, buffer.advantages
         done = played.terminated | played.truncated
@@ -248,7 +272,7 @@ class CurriculumCallback(BaseCallback):
 
 
 class _AsStateDict:
-    """Is pickled as the ``state_dict`` of that moment, so that the model loads without plrjax."""
+    """A stand-in that pickles as the current ``state_dict``, so a model loads without plrjax."""
 
     __slots__ = ("_curriculum",)
 

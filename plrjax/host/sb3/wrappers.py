@@ -17,7 +17,7 @@ _KEEP_REWARDS = (
 
 
 def unknown(wrappers: list[VecEnv]) -> list[str]:
-    """Names the wrappers whose effect on rewards cannot be undone. One ``VecNormalize``'s can."""
+    """Names the wrappers whose effect on rewards is unknown. One ``VecNormalize`` is known."""
     kinds = [type(x) for x in wrappers if type(x) not in _KEEP_REWARDS]
     if VecNormalize in kinds:
         kinds.remove(VecNormalize)
@@ -25,7 +25,7 @@ def unknown(wrappers: list[VecEnv]) -> list[str]:
 
 
 def check_within(venv: VecEnv) -> None:
-    """Refuses what might hide the environments' own rewards and endings from a curriculum."""
+    """Refuses a ``VecEnv`` that might hide the environments' own rewards and endings."""
     *wrappers, base = layers(venv, "venv", VecEnvWrapper)
     if not isinstance(base, _BASES):
         raise TypeError(
