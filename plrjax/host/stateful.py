@@ -344,12 +344,10 @@ class Stateful:
         metrics = self._numbers()
         if scores_differ(metrics):  # If they are equal later, all levels have been mastered.
             self._warned.add(EQUAL_SCORES)
-        is_harmless = (
-            EQUAL_SCORES in self._warned or metrics.get("num_draws", _FEW_DRAWS) < _FEW_DRAWS
-        )
+        excused = EQUAL_SCORES in self._warned or metrics.get("num_draws", _FEW_DRAWS) < _FEW_DRAWS
         due = worth_a_warning(self._config, metrics, self._num_updates, _PATIENCE, 0, _MANY_LEVELS)
         for cause, message in due.items():
-            if cause not in self._warned and not (is_harmless and kind_of(cause) == EQUAL_SCORES):
+            if cause not in self._warned and not (excused and kind_of(cause) == EQUAL_SCORES):
                 self._warned.add(cause)
                 warnings.warn(f"{type(self._config).__name__}: {message}", stacklevel=4)
 

@@ -75,9 +75,7 @@ class CurriculumSampler(torch.utils.data.Sampler[int]):
         num_batches = max(self._size // batch_size, 1) if num_batches is None else num_batches
         self._num_batches = checks.count("num_batches", num_batches)
         self.curriculum = beside_torch.make_stateful(curriculum, self._batch_size, seed)
-        _indices(
-            check_learns_from_returns(self.curriculum, self._batch_size, "a loop with rollouts")
-        )
+        _indices(check_learns_from_returns(self.curriculum, self._batch_size, "another loop"))
         if any(needs.scouting for _, needs in all_needs(curriculum.needs())):
             raise ValueError(
                 f"{type(curriculum).__name__} needs scout, which a sampler never calls"
