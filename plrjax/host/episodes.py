@@ -122,7 +122,8 @@ class Episodes:
         try:
             if not self.report:
                 own: Any = np.array(reward, np.float32), terminated.copy(), truncated.copy()
-                self.steps.append((self.playing, Trajectory(*own, success=success, valid=valid)))
+                step = Trajectory(*own).replace(success=success, valid=valid)
+                self.steps.append((self.playing, step))
             elif done.any():
                 given = success if self._has_flags else None
                 outcomes = Trajectory.from_episodes(self._returns, given, where=done)
