@@ -23,28 +23,29 @@ from plrjax.runs.reporting.measures import TITLES
 from plrjax.runs.storage import compilation_cache, logs
 
 _EVAL_OPTIONS = {
-    "num_episodes": "episodes on each level, in each pass",
-    "random_levels": "solvable random levels to choose the worst from",
-    "worst_share": "share of those to score again",
-    "seed": "of the random levels and the agent's luck",
-    "max_steps": "time limit of an episode; 0: the run's",
-    "greedy": "take the action that the agent rates highest",
-    "out": "a folder for each level's result, the failed levels, and over a Box a heat map",
-    "fail_below": "failed: a mean below this; by default 0.5 for success, else the worst share",
+    "num_episodes": "How many episodes to play on each level, in each pass.",
+    "random_levels": "How many solvable random levels to choose the worst from.",
+    "worst_share": "The share of the random levels that count as the worst, and are scored again.",
+    "seed": "The seed of the random levels and of the agent's random choices.",
+    "max_steps": "The time limit of an episode. With 0, it is the run's.",
+    "greedy": "Take the action that the agent rates highest, and do not sample one.",
+    "out": "A folder for each level's result, the failed levels and, over a Box, a heat map.",
+    "fail_below": "A level is failed if its mean is below this. By default that is 0.5 for "
+    "success, and for returns the worst share is failed.",
 }
 _WATCH_OPTIONS = {
-    "out": "a .gif or .mp4 file; by default watch.gif in the run's folder",
-    "num_levels": "episodes to show side by side",
-    "index": "which of the run's agents",
+    "out": "The .gif or .mp4 file to write. By default it is watch.gif in the run's folder.",
+    "num_levels": "How many episodes to show side by side.",
+    "index": "Which of the run's agents to film, counting from 0.",
     **{name: _EVAL_OPTIONS[name] for name in ("greedy", "seed", "max_steps")},
-    "render": "module:attribute, from a state to an image; by default the environment's own",
-    "max_frames": "steps are skipped to stay within this many",
-    "fps": "frames a second",
+    "render": "A function from a state to an image, as module:attribute, if not the environment's.",
+    "max_frames": "The most frames that the film may have. Steps are skipped to stay within it.",
+    "fps": "The frames in a second of the film.",
 }
 _PROCESS_OPTIONS = {
-    "coordinator": (str, "HOST:PORT of the first process, if JAX cannot find it"),
-    "num_processes": (int, "how many there are, with --coordinator"),
-    "process_id": (int, "this one's number, from 0, with --coordinator"),
+    "coordinator": (str, "The first process's address, as HOST:PORT, if JAX cannot find it."),
+    "num_processes": (int, "How many processes there are. It goes with --coordinator."),
+    "process_id": (int, "This process's number, from 0. It goes with --coordinator."),
 }
 _COLLECT_AFTER = 50_000  # New objects. Importing and tracing make many that live long.
 
@@ -52,13 +53,13 @@ _COLLECT_AFTER = 50_000  # New objects. Importing and tracing make many that liv
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(formatter_class=flags.HelpFormatter, **options)
-        self._negative_number_matcher = re.compile(r"-\.?\d")  # Its own takes -1e3 for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # The default takes -1e3 for a flag.
 
     def error(self, message: str) -> NoReturn:
         raise runs.ConfigError(message)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        """A flag that takes any number of words gives back the last, if that is the operand."""
+        """Parses the words. A flag that takes many gives back its last, if that is the operand."""
         words = list(sys.argv[1:] if args is None else args)
         for i in filter(lambda i: self._may_be_operand(words, i), range(len(words))):
             with contextlib.suppress(runs.ConfigError):
@@ -101,50 +102,58 @@ def _parser(words: Sequence[str] = ()) -> _Parser:
         )
 
     train = command("train", "PRESET_OR_TOML", "train agents under a curriculum")
-    about = f"{', '.join(PRESETS)}, or a TOML file with any of the options below"
+    about = f"A preset ({', '.join(PRESETS)}), or a TOML file with any of the options below."
     train.add_argument("source", metavar="PRESET_OR_TOML", nargs="?", help=about)
     place = train.add_mutually_exclusive_group()
-    place.add_argument("--out", metavar="DIR", help="a new or empty folder (default: under runs/)")
-    about = "go on with the run in this folder; with PRESET_OR_TOML, start it if there is none"
+    place.add_argument(
+        "--out",
+        metavar="DIR",
+        help="A new or empty folder for the run. By default it is made under runs/.",
+    )
+    about = "Go on with the run in this folder. With PRESET_OR_TOML, start it if there is none."
     place.add_argument("--resume", metavar="DIR", help=about)
     several = train.add_argument_group("several processes, which then train on all their devices")
-    about = "join the others of a Slurm job, an Open MPI job or a TPU pod"
+    about = "Join the other processes of a Slurm job, an Open MPI job or a TPU pod."
     several.add_argument("--distributed", action="store_true", help=about)
     for name, (kind, description) in _PROCESS_OPTIONS.items():
         flags.add(several, name, kind, description)
     flags.add_run_options(train, words)
 
     evaluate = command("eval", "DIR", "evaluate the agents in a run's last checkpoint")
-    evaluate.add_argument("folder", metavar="DIR", help="the run's folder")
+    evaluate.add_argument("folder", metavar="DIR", help="The run's folder.")
     evaluate.add_argument(
         "--levels",
         metavar="FILE",
         nargs="+",
         action="extend",
         default=[],
-        help="maze, .json or .jsonl files to play, in place of the held-out and the random levels",
+        help="Maze, .json or .jsonl files to play, in place of the held-out and random levels.",
     )
     _add_options(evaluate, runs.evaluate, _EVAL_OPTIONS)
-    evaluate.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    evaluate.add_argument("--json", action="store_true", help="Print JSON in place of a table.")
 
     watch = command("watch", "DIR", "film an agent in a run's last checkpoint")
-    watch.add_argument("folder", metavar="DIR", help="the run's folder")
-    about = "random (the default), worst, or files that eval takes"
+    watch.add_argument("folder", metavar="DIR", help="The run's folder.")
+    about = "The levels to film: random (the default), worst, or files such as eval takes."
     watch.add_argument(
         "--levels", metavar="WHICH", nargs="+", action="extend", default=[], help=about
     )
     _add_options(watch, runs.watch, _WATCH_OPTIONS)
 
     report = command("report", "DIR...", "compare runs on one HTML page")
-    report.add_argument("folders", metavar="DIR", nargs="+", help="run folders, finished or not")
-    about = "a folder for the page and its figures (default: report)"
+    report.add_argument(
+        "folders", metavar="DIR", nargs="+", help="The folders of the runs, finished or not."
+    )
+    about = "The folder for the page and its figures. (default: report)"
     report.add_argument("--out", metavar="DIR", default="report", help=about)
-    flags.add(report, "measure", str, f"to rank by: {', '.join(TITLES)} (default: the runs' own)")
+    flags.add(
+        report, "measure", str, f"What to rank by, if not the runs' own: {', '.join(TITLES)}."
+    )
     return parser
 
 
 def _kinds(function: Any) -> dict[str, type]:
-    """Of its keyword arguments, by their defaults. One that may be ``None`` is a number."""
+    """Returns the types of a function's keyword arguments, from their defaults. None is a float."""
     return {k: float if x is None else type(x) for k, x in function.__kwdefaults__.items()}
 
 

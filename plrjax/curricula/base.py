@@ -21,12 +21,12 @@ from plrjax.spaces import Space
 
 
 class Ticket(Node):
-    """Drawn levels, and what a curriculum needs to match episodes to them. ``update`` takes it.
+    """Drawn levels, with what a curriculum's ``update`` needs to match episodes to them.
 
     Attributes:
         levels: [B] the levels to play.
-        serial: Tells two draws of one level apart.
-        valid: False in a masked row. ``update`` ignores the episodes in such a row.
+        serial: [B] a number for each draw, which tells two draws of one level apart.
+        valid: [B] false in a masked row. ``update`` ignores the episodes in such a row.
     """
 
     levels: PyTree
@@ -34,29 +34,56 @@ class Ticket(Node):
     valid: Bool[Array, "B"]
 
     def merge(self, new: Self, where: ArrayLike) -> Self:
-        """Takes the rows of ``new`` where the mask is true, and keeps the others."""
+        """Replaces some rows by those of another ticket.
+
+        Args:
+            new: [B] a later draw.
+            where: [B] a mask of the rows to take from ``new``.
+
+        Returns:
+            [B] the ticket with those rows replaced.
+        """
         checks.shape("new.serial", new.serial, self.serial.shape)
         return select(checks.mask("where", where, self.serial.shape), new, self)
 
 
 class CurriculumState(Node):
-    """What every curriculum counts. ``int(counter)`` is exact up to 2**64."""
+    """The counts that every curriculum keeps. ``int(counter)`` is exact up to 2**64.
+
+    Attributes:
+        num_draws: The levels that ``sample`` has drawn, apart from masked rows.
+        scouted_steps: The environment steps that ``scout`` has played.
+    """
 
     num_draws: Counter
     scouted_steps: Counter
 
     @classmethod
     def start(cls, **fields: PyTree) -> Self:
-        """A state with both counts at 0, and a subclass's own fields."""
+        """Makes a state whose two counts are 0.
+
+        Args:
+            fields: The values of a subclass's own fields.
+
+        Returns:
+            The state, of the class that this is called on.
+        """
         return cls(num_draws=Counter.zeros(), scouted_steps=Counter.zeros(), **fields)
 
     @property
     def num_rejected(self) -> jax.Array:
-        """Episodes skipped for a bad value. Always 0 for a method that keeps no scores."""
+        """The episodes skipped for a bad value, which is 0 for a method that keeps no scores."""
         return jnp.zeros_like(self.num_draws.low)
 
     def count_draws(self, where: Bool[Array, "B"]) -> tuple[Self, UInt32[Array, "B"]]:
-        """Counts the unmasked draws, and returns a serial number for each row."""
+        """Counts a batch of draws, and numbers them.
+
+        Args:
+            where: [B] a mask of the rows that were drawn.
+
+        Returns:
+            The new state, and [B] a serial number for each row's ``Ticket``.
+        """
         serial = self.num_draws.low + jnp.cumsum(where, dtype=jnp.uint32)
         return self.replace(num_draws=self.num_draws + jnp.sum(where, dtype=jnp.uint32)), serial
 
@@ -65,9 +92,9 @@ class ScoredLevels(NamedTuple):
     """The levels that a curriculum keeps, in any order.
 
     Attributes:
-        levels: [N] of them.
-        scores: Higher for those that it favours.
-        present: False in the rows that are padding.
+        levels: [N] the levels.
+        scores: [N] their scores, which are higher for the levels that the curriculum favours.
+        present: [N] false in the rows that are padding.
     """
 
     levels: PyTree
@@ -87,7 +114,9 @@ class Curriculum(Config, Described, abc.ABC, Generic[State, Drawn]):
         trajectory = play(key3, drawn.levels)
         state = curriculum.update(state, drawn, trajectory)
 
-    All methods are pure, and work under ``jit``, ``scan`` and ``vmap``.
+    These methods are pure, and work under ``jit``, ``scan`` and ``vmap``. A curriculum also
+    describes itself, through its fields and their docstring, ``needs``, ``diagnose`` and
+    ``snapshot``.
 
     Attributes:
         space: Where levels come from. A level is any pytree of arrays.
@@ -121,6 +150,8 @@ class Curriculum(Config, Described, abc.ABC, Generic[State, Drawn]):
         Call it at the start of every training step: the curriculum decides whether anything is due.
 
         Args:
+            key: A random key.
+            state: The curriculum's state.
             play: ``(key, levels) -> Trajectory``, which plays a batch of levels from a reset.
                 It may be called many times, and no gradient flows through what it returns.
 
@@ -136,7 +167,9 @@ class Curriculum(Config, Described, abc.ABC, Generic[State, Drawn]):
         """Draws levels to train on.
 
         Args:
-            n: How many. It sets a shape, so it must be static under ``jit``.
+            key: A random key.
+            state: The curriculum's state.
+            n: How many levels to draw. This sets a shape, so it must be static under ``jit``.
             where: [n] a mask of the rows to draw, such as the actors whose episodes have ended. The
                 other rows leave the state as it is. They hold a playable level, whose episodes
                 ``update`` ignores, and ``Ticket.merge`` drops them.
@@ -149,6 +182,7 @@ class Curriculum(Config, Described, abc.ABC, Generic[State, Drawn]):
         """Learns from a rollout, if the method does.
 
         Args:
+            state: The curriculum's state.
             drawn: The ticket from ``sample``: [B] if each actor kept one level for the rollout, or
                 [T, B] with the ticket that each step was played on. To go on with an episode that
                 outlasted the last rollout, pass its ticket again.
@@ -161,7 +195,15 @@ class Curriculum(Config, Described, abc.ABC, Generic[State, Drawn]):
         return state
 
     def metrics(self, state: State) -> Metrics:
-        """Scalars to log. All have ``num_draws``, ``scouted_steps`` and ``num_rejected``."""
+        """Summarises the state for a log.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            Scalars by name. Every curriculum has ``num_draws``, ``scouted_steps`` and
+            ``num_rejected``.
+        """
         return {
             "num_draws": state.num_draws.as_float(),
             "scouted_steps": state.scouted_steps.as_float(),
@@ -169,12 +211,19 @@ class Curriculum(Config, Described, abc.ABC, Generic[State, Drawn]):
         }
 
     def scored_levels(self, state: State) -> ScoredLevels | None:
-        """The levels that it keeps scores for, which a run logs and draws. By default, none."""
+        """Lists the levels that the curriculum keeps scores for, which a run logs and draws.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            [N] levels with their scores, or by default ``None``, if the curriculum keeps none.
+        """
         return None
 
     @property
     def is_fixed(self) -> bool:
-        """Whether it always draws as ``space.sample`` does, and learns nothing from ``update``.
+        """Whether every draw is made as by ``space.sample``, and ``update`` learns nothing.
 
         A loop then needs no tickets, and may take a level from the space at each episode's end.
         """
@@ -190,7 +239,7 @@ def tracked_actors(state: PyTree) -> int:
 def check_rollout(
     drawn: Ticket, trajectory: Trajectory, kind: type = Ticket, num_actors: int | None = None
 ) -> Trajectory:
-    """Returns the checked trajectory, once the ticket is known to fit it."""
+    """Checks a trajectory, and that a ticket has its shape, and returns the trajectory."""
     if not isinstance(drawn, kind):
         raise TypeError(f"drawn must be the ticket from sample, got {type(drawn).__name__}")
     trajectory = checked(trajectory)

@@ -27,7 +27,7 @@ class PartTicket(Ticket):
     """A ticket of ``Mixture`` or ``Stages``.
 
     Attributes:
-        part: The index of the curriculum that drew each level, or -1 in a masked row.
+        part: [B] the index of the curriculum that drew each level, or -1 in a masked row.
     """
 
     part: Int[Array, "B"]
@@ -45,7 +45,7 @@ class CombinedState(CurriculumState):
 
     @property
     def num_rejected(self) -> jax.Array:
-        """Episodes that any part skipped for a bad value."""
+        """The episodes that any part skipped for a bad value."""
         counts = (part.num_rejected for part in self.parts)
         return functools.reduce(lambda a, b: jnp.vectorize(tally)(a, b), counts)
 
@@ -61,7 +61,16 @@ State = TypeVar("State", bound=CombinedState)
 
 
 class Combined(Curriculum[State, PartTicket], Generic[State]):
-    """A curriculum made of others, whose levels have the same structure, shapes and dtypes."""
+    """A curriculum made of others, whose levels have the same structure, shapes and dtypes.
+
+    Each part that is in use scouts as much as it would alone, and learns from its own draws. The
+    metrics, the causes from ``diagnose`` and the arrays from ``snapshot`` of a part are named
+    ``NAME/...``. ``scored_levels`` has the levels of all the parts in use, each with its own score.
+
+    Attributes:
+        curricula: The parts. ``space`` is that of the first.
+        names: A name for each part. By default, its class's name in lower case.
+    """
 
     space: ClassVar[Space] = property(lambda self: self.curricula[0].space)  # type: ignore[misc, assignment]
     curricula: Sequence[Curriculum]
@@ -84,7 +93,6 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
                 )
 
     def scout(self, key: Key, state: State, play: Play) -> State:
-        """Lets each part that is in use scout, as much as it would alone."""
         keys, in_use = (
             jax.random.split(key, len(self.curricula)),
             self._in_use(vars(self._own(state))),
@@ -113,7 +121,6 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
         return state._with_parts(parts), drawn
 
     def update(self, state: State, drawn: PartTicket, trajectory: Trajectory) -> State:
-        """Gives each part the rollout, with the rows of the other parts masked in its ticket."""
         trajectory = check_rollout(drawn, trajectory, PartTicket)
         in_use, tickets, parts = self._in_use(vars(self._own(state))), _own_tickets(drawn), []
         for i, (part, old) in enumerate(zip(self.curricula, state.parts, strict=True)):
@@ -124,7 +131,6 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
         return state._with_parts(parts)
 
     def metrics(self, state: State) -> Metrics:
-        """Adds those of each part, as ``NAME/...``."""
         parts = zip(self._names, self.curricula, self._own(state).parts, strict=True)
         return super().metrics(state) | prefixed({k: x.metrics(own) for k, x, own in parts})
 
@@ -146,7 +152,6 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
         }
 
     def scored_levels(self, state: State) -> ScoredLevels | None:
-        """Those of all the parts that are in use, each with its own part's score."""
         parts = zip(self.curricula, state.parts, self._in_use(vars(state)), strict=True)
         kept = [
             found._replace(present=found.present & is_used)
@@ -164,7 +169,7 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
 
     @abc.abstractmethod
     def _choose(self, key: Key, state: State, n: int) -> Int[Array, "n"]:
-        """The part that draws each row."""
+        """Returns the index of the part that draws each row."""
 
     @property
     def _names(self) -> Sequence[str]:
@@ -193,7 +198,7 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
 
 
 def distinct(names: Sequence[str]) -> list[str]:
-    """A name that occurs more than once gets its index."""
+    """Returns the names, with its index added to each one that occurs more than once."""
     return [name if names.count(name) == 1 else f"{name}_{i}" for i, name in enumerate(names)]
 
 
@@ -207,7 +212,7 @@ def _form(levels: PyTree) -> str:
 
 
 def _only_if(needed: Any, change: Callable, state: PyTree) -> PyTree:
-    """``when``, with no branch if the flag is known. A ``play`` on the host relies on that."""
+    """Calls ``when``, or if the flag is known branches in Python, as a host's ``play`` needs."""
     if checks.is_concrete(needed):
         return change(state) if needed else state
     return when(needed, change, state)

@@ -33,10 +33,7 @@ class Mixture(Combined[CombinedState]):
     1
 
     Attributes:
-        curricula: Any, if their levels have the same structure, shapes and dtypes. ``space`` is
-            that of the first.
-        weights: One for each, from 0 up and not all 0. By default they are equal.
-        names: One for each, for their metrics. By default, their classes' names in lower case.
+        weights: How often each part draws, from 0 up and not all 0. By default they are equal.
     """
 
     weights: Sequence[Scalar] | jax.Array | None = None

@@ -21,7 +21,7 @@ from plrjax.runs.options import dotted
 
 
 def module(option: str, name: str, meaning: str, argument: Any) -> nn.Module:
-    """A linen module, or a function that makes one of the argument."""
+    """Imports a linen module, or a function that makes one from the argument, and returns it."""
     found = find(option, name)
     if not isinstance(found, nn.Module):
         checks.function(f"{option} {name}, if it is no linen module,", found, f"of {meaning}")
@@ -33,7 +33,7 @@ def module(option: str, name: str, meaning: str, argument: Any) -> nn.Module:
 
 
 def function(option: str, name: str, signature: str) -> Any:
-    """A function or a linen module. A class is instantiated."""
+    """Imports a function or a linen module. A class is called to make one."""
     found = find(option, name)
     if isinstance(found, type):
         with blaming(option, name):
@@ -65,7 +65,7 @@ def space(name: str) -> Space:
 
 
 def _made(option: str, name: str) -> Any:
-    """The attribute, or what it returns if it is a function or a class."""
+    """Imports an attribute, and calls it if it is a function or a class."""
     found = find(option, name)
     if callable(found) and (isinstance(found, type) or not hasattr(found, "step")):
         with blaming(option, name):
@@ -89,7 +89,7 @@ def find(option: str, name: str) -> Any:
 
 @contextlib.contextmanager
 def locating() -> Iterator[None]:
-    """As ``refusing``, and names any line of the user's own code that led to the error."""
+    """Turns a failed check into a ``ConfigError`` that names the user's line that led to it."""
     try:
         yield
     except (ValueError, TypeError) as error:

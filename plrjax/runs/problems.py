@@ -84,11 +84,11 @@ class Problem:
         return self.return_range or return_range_of(self.env)
 
     @functools.cached_property
-    def standard(self) -> tuple[float, float] | None:
+    def measured_range(self) -> tuple[float, float] | None:
         """The returns of a useless agent and a perfect one, for a teacher's thresholds.
 
-        An environment's lowest return will not do for the first: random actions keep a pole up for
-        much of a short episode. So they are played, unless ``return_range`` is given.
+        An environment's lowest return is too low for a useless agent: random actions keep a pole up
+        for much of a short episode. So random actions are played, unless ``return_range`` is given.
         """
         if self.return_range or (bounds := return_range_of(self.env)) is None:
             return self.return_range
@@ -108,39 +108,39 @@ class Problem:
 
     @property
     def features(self) -> Callable[[PyTree], PyTree] | None:
-        """For ``Forecast``, if there is anything better than the level's own numbers."""
+        """What a model of outcomes should see of a level, if not the level's own numbers."""
         return None
 
     @functools.cached_property
     def eval_env(self) -> Env:
-        """To evaluate in. A maze's or a robot's limit is raised to ``max_steps``."""
+        """The environment to evaluate in. A maze's or robot's limit rises to ``max_steps``."""
         return _with_limit(self.env, self.max_steps)
 
     def too_long(self, levels: PyTree) -> np.ndarray:
-        """The fewest steps that each level takes, if that is known to be over the limit; or 0."""
+        """Returns the fewest steps that each level takes, if known to be over the limit, or 0."""
         return np.zeros(checks.batch_size("levels", levels), int)
 
     def describe_too_long(self, steps: np.ndarray, name: str) -> str:
-        """For a warning, given the result of ``too_long``."""
+        """Words a warning about the levels that ``too_long`` found."""
         return (
             f"the limit of {self.max_steps:,} steps forbids success on {np.count_nonzero(steps):,} "
             f"of the {len(steps):,} {name}, which take up to {steps.max():,}"
         )
 
     def held_out(self, drawn: PyTree, seed: int) -> PyTree:
-        """The levels to evaluate on, given as many from the space that training leaves out."""
+        """Returns the levels to evaluate on, given as many draws that training leaves out."""
         return drawn
 
     def suite(self, seed: int) -> tuple[PyTree, dict[tuple[str, str], np.ndarray]] | None:
-        """A fixed set of held-out levels, if there is one, and its rows by group and name."""
+        """Returns any fixed set of held-out levels, and its rows by group and name."""
         return None
 
     def is_solvable(self, levels: PyTree) -> jax.Array:
-        """False for the levels that no policy can solve, as far as that is known."""
+        """Returns a mask that is false for the levels that are known to be impossible."""
         return jnp.ones(checks.batch_size("levels", levels), bool)
 
     def measure(self, levels: PyTree) -> dict[str, jax.Array]:
-        """Numbers that say what kind each level is. They are NaN where they do not apply."""
+        """Returns numbers that say what kind each level is, with NaN where one does not apply."""
         return {
             name: leaf.reshape(len(leaf), -1).mean(axis=1) if leaf.ndim > 1 else leaf
             for name, leaf in by_name(levels).items()
@@ -148,7 +148,7 @@ class Problem:
         }
 
     def describe(self, levels: PyTree) -> dict[str, jax.Array]:
-        """``measure``, and the user's own numbers."""
+        """Returns the numbers of ``measure``, with those of the user's ``level_measures``."""
         if self.own_measures is None:
             return self.measure(levels)
         found = jax.vmap(self.own_measures)(levels)
@@ -157,16 +157,17 @@ class Problem:
         return self.measure(levels) | found
 
     def to_json(self, level: PyTree) -> Any:
-        """One level, for ``levels.jsonl``."""
+        """Returns one level as JSON data, for ``levels.jsonl``."""
         return {name: leaf.tolist() for name, leaf in by_name(level).items()}
 
 
 def is_seed(name: str) -> bool:
-    """Whether a level's field is, by its name, a number whose size says nothing."""
+    """Returns whether a level's field is, by its name, a number whose size says nothing."""
     return bool(re.search(r"(^|[._])(seeds?|rng)($|[._])", name, re.IGNORECASE))
 
 
 def by_name(levels: PyTree) -> dict[str, Any]:
+    """Returns the leaves of a pytree by their dotted paths."""
     return {
         jax.tree_util.keystr(path, simple=True, separator=".") or "level": leaf
         for path, leaf in jax.tree_util.tree_leaves_with_path(levels)
@@ -174,7 +175,7 @@ def by_name(levels: PyTree) -> dict[str, Any]:
 
 
 class Mazes(Problem):
-    """Trains on random mazes, and is evaluated on the held-out suite."""
+    """Random mazes to train on, and the held-out suite to evaluate on."""
 
     max_held_out, longest_held_out, plays_mazes = 512, MAX_STEPS, True
 
@@ -250,7 +251,7 @@ class PlainCartPole(Problem):
         return cls(env, Seeds(), max_steps=500, return_range=(0.0, 500.0))
 
     def measure(self, levels: PyTree) -> dict[str, jax.Array]:
-        """The pole's angle at the start, since a seed says nothing."""
+        """Returns the pole's angle at the start, since a seed says nothing."""
         observation, _ = jax.vmap(self.env.reset, (None, 0))(jax.random.key(0), levels)
         return {"start_angle": observation[:, 2]}
 
@@ -267,7 +268,7 @@ class Bits(Problem):
 
     @classmethod
     def with_goals(cls, config: RunConfig) -> Self:
-        """With the environment's own rewards, of -1 a step, which it can work out for any goal."""
+        """Keeps the environment's own reward, of -1 a step, which it can work out for any goal."""
         count = cls.of(config).max_steps
         return cls(BitFlipping(count, count), RandomBits(count), count, return_range=(-count, 0))
 
@@ -327,7 +328,7 @@ def crossed_controls(config: RunConfig) -> Problem:
 
 
 def own(config: RunConfig, preset: Problem | None = None) -> Problem:
-    """Made of the parts that the options name, and for the others those of a preset."""
+    """Builds a problem from the parts that the options name, and takes the rest from a preset."""
     if preset is None and not config.env:
         raise ValueError("name a preset, or give env")
     env = preset.env if preset and not config.env else imports.env(config.env, config.max_steps)
@@ -339,7 +340,7 @@ def own(config: RunConfig, preset: Problem | None = None) -> Problem:
         preset = Problem(env, space, limit or 1000)
         if suite := suites.named_in(config.env) or suites.SUITES.get(config.preset):
             return dataclasses.replace(preset, encoder=suite.encoder)
-    returns = None if config.env else preset.return_range  # The preset's are of its own rewards.
+    returns = None if config.env else preset.return_range  # A preset's range is for its own env.
     if isinstance(level, maze.MazeLevel):
         limit = max(limit or 0, preset.max_steps if config.preset != "custom" else 1000)
         return Mazes(env, space, limit, preset.encoder, returns)

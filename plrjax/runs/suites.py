@@ -12,12 +12,12 @@ from plrjax.envs.adapters.xminigrid import NUM_CODES
 
 @dataclasses.dataclass(frozen=True)
 class Suite:
-    """Each is also a preset of its name.
+    """A suite of environments, which is also a preset of the same name.
 
     Attributes:
         example: The preset's environment.
-        options: How they differ from those of the preset ``custom``.
-        has_physics: Its time limit can be set.
+        options: How the preset's options differ from those of the preset ``custom``.
+        has_physics: Whether it simulates robots, whose time limit can be set.
     """
 
     adapt: Callable[..., envs.Env]
@@ -31,7 +31,7 @@ _SCALED = {"normalize_observations": True, "scale_rewards": True}
 _COMMON = {"seeds": 1, "num_actors": 64, "eval_levels": 64, "eval_episodes": 1, "eval_every": 25}
 _ROBOTS = _COMMON | {
     "curriculum": "uniform",
-    # A short run has few of their long episodes.
+    # A short run has few of the robots' long episodes.
     "adr": {"step_size": 0.2},
     "doraemon": {"round_size": 64, "max_kl": 0.2},
     "alp_gmm": {"fit_rate": 64},
@@ -59,7 +59,7 @@ SUITES = {
 
 
 def named_in(env: str) -> Suite | None:
-    """The suite of ``SUITE:NAME``, unless that is a ``module:attribute`` of the user's."""
+    """Returns the suite of ``SUITE:NAME``, unless that is a ``module:attribute`` of the user's."""
     prefix, colon, name = (part.strip() for part in env.partition(":"))
     if not colon or prefix.lower() not in SUITES:
         return None

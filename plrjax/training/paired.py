@@ -44,8 +44,10 @@ class PAIREDState(Node):
 
     Attributes:
         agent: The protagonist, which is the one that is evaluated.
-        levels: Those of the last update.
-        regrets: What the teacher was paid for each of them.
+        antagonist: The other student, which the teacher wants to succeed.
+        teacher: The agent that builds the levels.
+        levels: [L] the levels of the last update.
+        regrets: [L] what the teacher was paid for each of those levels.
     """
 
     agent: AgentState
@@ -79,7 +81,7 @@ class PAIRED(Learner[PAIREDState]):
 
     Attributes:
         env: The students' environment.
-        designer: The teacher's. Its own rewards are added to the regret.
+        designer: The teacher's environment. Its own rewards are added to the regret.
         agent: The config of both students, which start from different parameters.
         teacher: An agent for the designer's observations and actions.
         num_actors: Environments that each student plays side by side.
@@ -127,7 +129,14 @@ class PAIRED(Learner[PAIREDState]):
         self.teacher.check_rollout_shape(self.designer.num_steps, self._num_levels)
 
     def init(self, key: Key) -> PAIREDState:
-        """Three new agents. The levels are blank until the first step."""
+        """Makes the two students and the teacher.
+
+        Args:
+            key: A random key.
+
+        Returns:
+            The state. Its levels are blank until the first step.
+        """
         keys, n = jax.random.split(key, 3), self._num_levels
 
         def first_sights() -> tuple[PyTree, PyTree, PyTree]:
@@ -146,6 +155,10 @@ class PAIRED(Learner[PAIREDState]):
 
     def step(self, key: Key, state: PAIREDState) -> tuple[PAIREDState, Metrics]:
         """Builds levels, lets both students play them, and updates all three agents.
+
+        Args:
+            key: A random key.
+            state: The state of all three.
 
         Returns:
             The new state, and metrics. ``train/return``, ``train/success`` and ``train/finished``
@@ -191,14 +204,22 @@ class PAIRED(Learner[PAIREDState]):
 
     @property
     def steps_per_update(self) -> int:
-        """Those of both students. Building a level takes no step of their environment."""
+        """The steps of both students. Building a level takes no step of their environment."""
         return 2 * self.num_actors * self._num_steps
 
     def with_budget(self, updates: Scalar, env_steps: Scalar) -> Self:
         return self.replace(decay_updates=jnp.minimum(updates, env_steps / self.steps_per_update))
 
     def with_params(self, state: PAIREDState, params: PyTree) -> PAIREDState:
-        """Both students start from them."""
+        """Starts both students from a trained agent.
+
+        Args:
+            state: A state from ``init``.
+            params: The trained agent's parameters.
+
+        Returns:
+            The state with those parameters.
+        """
         return state.replace(
             agent=self.agent.with_params(state.agent, params),
             antagonist=self.agent.with_params(state.antagonist, jax.tree.map(jnp.copy, params)),

@@ -33,8 +33,11 @@ class TrainState(Node):
     """Everything that a run carries from step to step.
 
     Attributes:
-        drawn: The ticket that each actor is playing.
-        needs_level: The actors to restart on a new draw before the next rollout.
+        agent: The agent's state.
+        curriculum: The curriculum's state.
+        actors: [B] the environments, in the middle of their episodes.
+        drawn: [B] the ticket that each actor is playing.
+        needs_level: [B] a mask of the actors to restart on a new draw before the next rollout.
     """
 
     agent: AgentState
@@ -71,20 +74,22 @@ class Trainer(Learner[TrainState]):
     4
 
     Attributes:
-        env: What the levels are played in.
-        num_actors: Environments played side by side.
-        num_steps: Steps of each actor in a rollout.
+        env: The environment that the levels are played in.
+        curriculum: What chooses the levels.
+        agent: What learns from them.
+        num_actors: B, the environments that are played side by side.
+        num_steps: T, the steps of each actor in a rollout.
         pool_size: If given, each update draws this many levels, and an actor takes one of them at
             random whenever its episode ends. Levels then get equal numbers of episodes, and not of
             steps, and no episode is cut short.
         scout_steps: Scouts play this many steps at a time, by default ``num_steps``, until the
             first episode of each has ended.
-        max_scout_steps: They stop after this many all the same. By default, the time limit, as in
-            ``play_episodes``. The metric ``curriculum/scouts_cut_off`` counts such scouts.
+        max_scout_steps: The most steps that a scout plays. By default this is the time limit, as in
+            ``play_episodes``. The metric ``curriculum/scouts_cut_off`` counts the scouts stopped.
         decay_updates: If given, the agent's learning rate falls linearly to 0 over this many
             updates.
-        decay_steps: The same in environment steps, scouted ones included. With both, the one that
-            is further along counts.
+        decay_steps: If given, the learning rate falls to 0 over this many environment steps,
+            scouted ones included. If both are given, the one that is further along counts.
         mesh: If given, actors and scouts are spread over its devices, which share one agent and
             one curriculum. The results are those of one device, up to rounding.
     """
@@ -118,7 +123,14 @@ class Trainer(Learner[TrainState]):
         self.agent.check_rollout_shape(self.num_steps, self.num_actors)
 
     def init(self, key: Key) -> TrainState:
-        """A new agent and curriculum. The actors are blank until the first step has scouted."""
+        """Makes a new agent and curriculum, and checks that rollouts will suit the score.
+
+        Args:
+            key: A random key.
+
+        Returns:
+            The state. Its actors are blank until the first step has scouted.
+        """
         agent_key, curriculum_key = jax.random.split(key)
         curriculum = self.curriculum.init(curriculum_key, self.num_actors)
 
@@ -136,8 +148,14 @@ class Trainer(Learner[TrainState]):
     def step(self, key: Key, state: TrainState) -> tuple[TrainState, Metrics]:
         """Scouts, draws, plays one rollout, and makes one update of curriculum and agent.
 
-        Metrics are named ``train/...``, ``agent/...`` and ``curriculum/...``. The first are
-        ``episodes``, and the mean ``return`` and ``success`` of those that finished, or NaN.
+        Args:
+            key: A random key.
+            state: The trainer's state.
+
+        Returns:
+            The new state, and scalars named ``train/...``, ``agent/...`` and ``curriculum/...``.
+            The first are the number of ``episodes`` that finished, and their mean ``return`` and
+            ``success``, or NaN.
         """
         scout_key, play_key, learn_key = jax.random.split(key, 3)
         state = self._placed(state)
@@ -187,7 +205,15 @@ class Trainer(Learner[TrainState]):
         return state.replace(agent=self.agent.with_params(state.agent, params))
 
     def scored_levels(self, state: TrainState) -> ScoredLevels:
-        """The curriculum's; or if it keeps none, those that the actors are on, with NaN scores."""
+        """Lists the curriculum's scored levels, for the logs and the report.
+
+        Args:
+            state: The trainer's state.
+
+        Returns:
+            [N] levels with their scores. If the curriculum keeps none, these are the levels that
+            the actors are on, with NaN scores.
+        """
         kept, n = self.curriculum.scored_levels(state.curriculum), self.num_actors
         in_play = ScoredLevels(state.actors.levels, jnp.full(n, jnp.nan), jnp.ones(n, bool))
         return in_play if kept is None else kept
@@ -220,14 +246,14 @@ class Trainer(Learner[TrainState]):
         drawn = state.drawn.merge(new, moving)
         actors = restart(restart_key, self.env, policy, state.actors, drawn.levels, moving)
         fresh = self.curriculum.space.sample if self.curriculum.is_fixed else None
-        if fresh is None:  # They are equal. XLA can now see that two resets of them are one.
+        if fresh is None:  # These levels are equal already. XLA can now merge two resets on them.
             actors = actors.replace(levels=drawn.levels)
         actors, trajectory, steps = rollout(key, self.env, policy, actors, self.num_steps, fresh)
         moving = trajectory.done.any(axis=0) & (fresh is None)
         return TrainState(state.agent, curriculum, actors, drawn, moving), drawn, trajectory, steps
 
     def _play_on_pool(self, key: Key, state: TrainState, policy: Policy) -> _Played:
-        """The actors carry whole tickets as their levels, so each step records its own."""
+        """Plays a rollout in which actors carry whole tickets, so each step records its own."""
         draw_key, restart_key, key = jax.random.split(key, 3)
         assert self.pool_size is not None
         size, moving = self.pool_size, state.needs_level

@@ -141,6 +141,13 @@ def test_a_class_may_have_the_name_of_a_section_or_of_another_class():
     assert [x.curriculum.rate for x in learners] == [0.125, 0.5]
 
 
+def test_a_class_leaves_its_sections_name_to_an_entry_that_has_it():
+    for names in ([NAME, f"{FILE}:method"], [f"{FILE}:method", NAME]):
+        both = TINY.replace(sweep={"curriculum": names}, widening={"twice": 0.375})
+        found = [x.experiment.learners[0].curriculum.rate for x in plan(both).programs.values()]
+        assert sorted(found) == [0.125, 0.75]
+
+
 def test_an_entry_may_name_a_class_in_place_of_an_options_class():
     method = runs.Method(lambda setup, x: Widening(setup.endless, **vars(x)), {"wide": Widening})
     assert vars(method.options["wide"]()) == {"rate": 0.125, "num_bins": 8, "label": "Mixed Case"}

@@ -1,10 +1,13 @@
 """Methods that describe themselves by their classes alone, as a user would write them."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from flax import struct
 
 import plrjax
+from plrjax import runs
 
 
 class WideningState(plrjax.CurriculumState):
@@ -61,3 +64,11 @@ class PLR(plrjax.PLR):
 class Other:
     class Widening(Widening):
         rate: float = 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    twice: float = 0.25
+
+
+method = runs.Method(lambda setup, x: Widening(setup.endless, 2 * x.twice), {"widening": Options})

@@ -131,4 +131,4 @@ def test_a_runs_teacher_measures_success_from_what_random_actions_get():
     config = runs.preset("playground").replace(max_steps=250, box={"gravity": (9.0, 10.0)})
     problem = make_problem(config)
     assert problem.known_range == (0, 250)
-    assert problem.standard == pytest.approx((134, 250), abs=15)
+    assert problem.measured_range == pytest.approx((134, 250), abs=15)

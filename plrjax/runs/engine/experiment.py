@@ -191,7 +191,7 @@ class Experiment:
             self.mesh,
             entries.Builder(config, {} if read is None else read),
             problem.features,
-            lambda: problem.standard if trains else problem.known_range,
+            measured_range=lambda: problem.measured_range if trains else problem.known_range,
         )
         if isinstance(made := setup.make("curriculum"), Learner):
             return made

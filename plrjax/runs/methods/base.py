@@ -51,7 +51,7 @@ class Setup:
     mesh: Mesh | None
     builder: Private[Any] = dataclasses.field(repr=False)  # An `entries.Builder`.
     features: Any = None
-    measured_range: Private[Callable[[], Any]] = dataclasses.field(default=lambda: None, repr=False)
+    measured_range: Private[Callable[[], Any]] = dataclasses.field(kw_only=True, repr=False)
 
     def make(self, kind: str, name: str | None = None) -> Any:
         """Builds another method with the run's options, such as ``setup.make("agent")``.

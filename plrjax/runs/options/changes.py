@@ -86,9 +86,12 @@ def _own_sections(methods: Mapping[str, Method]) -> dict[str, type]:
         for section, cls in method.options.items():
             if (other := found.setdefault(section, cls)) is cls:
                 continue
-            if section in entries.SECTIONS or not issubclass(other, Options):
+            # A class gives up a section whose name another method has, and keeps its own defaults.
+            written = [x for x in (other, cls) if not issubclass(x, Options)]
+            if section in entries.SECTIONS or written[1:]:
                 raise ValueError(f"{name}: another method has a section {section!r}")
-            namesakes.add(section)  # Two classes of one name each keep their own defaults.
+            found[section] = written[0] if written else other
+            namesakes |= set() if written else {section}
     return {k: x for k, x in found.items() if k not in entries.SECTIONS and k not in namesakes}
 
 
