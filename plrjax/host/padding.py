@@ -78,8 +78,7 @@ def rows(given: Arguments, has_mask: bool = True) -> int:
 
 def draws(given: Arguments) -> int:
     """Pads in place the ``n`` and ``where`` of a call of ``sample``. Returns the original n."""
-    count = given["n"]
-    checks.size("n", count)
+    count = checks.count("n", given["n"])
     given["n"] = bucket(count)
     if "where" in given:
         where = np.ones(count, bool) if given["where"] is None else given["where"]

@@ -45,8 +45,7 @@ class Hypercube:
         checks.size("num_dims", self.num_dims, maximum=12)  # A cell has 2**d - 1 neighbours.
         checks.size("num_cells", self.num_cells)
         checks.size("num_irrelevant", self.num_irrelevant, minimum=0, maximum=1024)
-        total = int(self.num_cells) ** int(self.num_dims)
-        checks.size("num_cells ** num_dims", total, maximum=2**26)
+        checks.size("num_cells ** num_dims", self.num_cells**self.num_dims, maximum=2**26)
 
     @property
     def space(self) -> Box:
