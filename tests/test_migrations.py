@@ -1,5 +1,6 @@
 """What the releases stored: pickles, `state_dict`s and run folders. Never make them anew."""
 
+import copy
 import pickle
 import shutil
 from pathlib import Path
@@ -20,6 +21,7 @@ from tests.helpers import KEY
 
 RUN = Path(__file__).parent / "runs/stored/format-1"
 FORMAT_2 = Path(__file__).parent / "stored/format-2"
+NEW_NAMES = {"spoiled": "has_nan", "is_stub": "is_leftover", "credit": "scout_batches_due"}
 NOTICE = "is from an earlier release .* corrected rules"
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:.*{NOTICE}")
@@ -60,7 +62,7 @@ def test_a_state_dict_loads(stored):
     host = Stateful(accel, accel.init(KEY, 4))
     host.load_state_dict(stored["state_dict"])
     chex.assert_trees_all_equal(host.state, state)
-    assert (stored["state_dict"]["format_version"], host.state_dict()["format_version"]) == (1, 3)
+    assert (stored["state_dict"]["format_version"], host.state_dict()["format_version"]) == (1, 4)
 
 
 def test_a_state_that_flax_serialised_loads(stored):
@@ -83,8 +85,8 @@ def test_a_runs_renamed_arrays_keep_their_values():
 def test_later_formats_may_rename_and_add_fields_in_turn(monkeypatch):
     state = runs.load(RUN).state
     changes = Renamed(".proposer.num_born", ".proposer.done"), Added(".proposer.age", 7)
-    monkeypatch.setattr(migrations, "FORMAT_VERSION", 4)
-    monkeypatch.setitem(migrations.CHANGES, 4, changes)
+    monkeypatch.setattr(migrations, "FORMAT_VERSION", 5)
+    monkeypatch.setitem(migrations.CHANGES, 5, changes)
 
     class Later(plrjax._core.nodes.Node):
         parents: object
@@ -97,22 +99,36 @@ def test_later_formats_may_rename_and_add_fields_in_turn(monkeypatch):
     found = checkpoints.read(RUN / "checkpoints").state.to_tree(like).curriculum.proposer
     chex.assert_trees_all_equal(found, Later(edits.parents, edits.num_born, jnp.full(2, 7)))
     with pytest.raises(ValueError, match=r"proposer\.done was not saved"):
-        snapshots.take(state)._replace(version=4).to_tree(like)
+        snapshots.take(state)._replace(version=5).to_tree(like)
 
 
 def test_a_users_own_fields_of_the_same_names_are_left_alone():
     class Pair(plrjax._core.nodes.Node):
         parents: object
         proposer: object = None
+        credit: object = 2.0
 
     mine = Pair(jnp.ones(1), Pair(jnp.zeros(1)))
     chex.assert_trees_all_equal(snapshots.take(mine)._replace(version=1).to_tree(mine), mine)
 
 
+@pytest.mark.parametrize("base", [plrjax.CurriculumState, plrjax.TeacherState, plrjax.PLRState])
+def test_a_subclass_of_a_state_keeps_its_own_field_called_credit(base):
+    class Mine(base):
+        credit: object
+
+    mine = Mine(**{name: jnp.ones(1) for name in Mine.__dataclass_fields__})
+    mine = mine.replace(num_draws=plrjax.Counter.zeros(), credit=jnp.full(1, 7.0))
+    assert (
+        vars(copy.copy(mine)).keys() == vars(mine).keys()
+    )  # A copy is made as a pickle is opened.
+    chex.assert_trees_all_equal(serialization.from_bytes(mine, serialization.to_bytes(mine)), mine)
+
+
 def test_a_later_format_is_refused(stored):
     accel, state, _ = stored["curricula"]["accel"]
-    with pytest.raises(ValueError, match="format_version is 4; this plrjax reads 1 to 3"):
-        Stateful(accel, state).load_state_dict(stored["state_dict"] | {"format_version": 4})
+    with pytest.raises(ValueError, match="format_version is 5; this plrjax reads 1 to 4"):
+        Stateful(accel, state).load_state_dict(stored["state_dict"] | {"format_version": 5})
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +142,8 @@ def assert_has_every_array(state, saved):
     taken = snapshots.take(state)
     today = {leaf.name.replace(".tracker.", "."): x for leaf, x in zip(*taken[:2], strict=True)}
     for (name, *_), array in zip(saved["leaves"], saved["arrays"], strict=True):
-        np.testing.assert_array_equal(today[name], array, err_msg=name)
+        stem, dot, last = name.rpartition(".")
+        np.testing.assert_array_equal(today[stem + dot + NEW_NAMES.get(last, last)], array, name)
 
 
 def test_pickles_flax_bytes_and_state_dicts_of_format_2_open_whole_and_go_on(second):
@@ -142,6 +159,19 @@ def test_pickles_flax_bytes_and_state_dicts_of_format_2_open_whole_and_go_on(sec
             assert_has_every_array(opened, saved)
         after = jax.eval_shape(curriculum.update, state, drawn, play(KEY, drawn.levels))
         chex.assert_trees_all_equal_shapes_and_dtypes(after, fresh)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_state_of_format_3_opens_under_the_new_names_with_no_notice():
+    third = pickle.loads((Path(__file__).parent / "stored/format-3.pickle").read_bytes())
+    plr, state, saved = third["curriculum"], third["state"], third["state_dict"]
+    ongoing = state.tracker.ongoing
+    assert state.scout_batches_due == pytest.approx(0.25)
+    assert (ongoing.has_nan.tolist(), ongoing.is_leftover.tolist()) == ([1, 0], [0, 1])
+    fresh = jax.tree.map(jnp.zeros_like, state)
+    host = Stateful(plr, fresh)
+    host.load_state_dict(saved)
+    chex.assert_trees_all_equal(host.state, serialization.from_bytes(fresh, third["flax"]), state)
 
 
 def test_other_pickles_of_format_2_go_on(second):

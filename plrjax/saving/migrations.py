@@ -2,7 +2,8 @@
 
 Arrays are known by their paths, such as ``state.curriculum.buffer.scores``. To rename or add a
 field, raise ``FORMAT_VERSION`` if its number has been released, and list the change under it. A
-field that is ``None`` has no array, and so needs no entry.
+field that is ``None`` has no array, and so needs no entry. ``old_fields`` applies the same renames
+to pickles and to flax's bytes.
 """
 
 import re
@@ -10,19 +11,22 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-FORMAT_VERSION = 3
-"""Of checkpoints, and of a ``Stateful``'s ``state_dict``."""
+FORMAT_VERSION = 4
+"""The format that checkpoints and a ``Stateful``'s ``state_dict`` are written in."""
+
+CORRECTED_FROM = 3
+"""The first format whose states were trained under today's rules and defaults."""
 
 
 class Renamed(NamedTuple):
-    """A field, with all that is in it, by a part of its path."""
+    """A field that was renamed or moved. ``old`` and ``new`` are parts of its arrays' paths."""
 
     old: str
     new: str
 
 
 class Added(NamedTuple):
-    """A field, by a part of its path, and the number that each of its arrays is filled with."""
+    """A new field. ``path`` is a part of its arrays' paths, and ``fill`` is their first value."""
 
     path: str
     fill: float
@@ -38,17 +42,23 @@ CHANGES: dict[int, tuple[Renamed | Added, ...]] = {
         Renamed(".ongoing", ".tracker.ongoing"),
         Added(".scouts_cut_off", 0),
     ),
+    4: (
+        Renamed(".spoiled", ".has_nan"),
+        Renamed(".is_stub", ".is_leftover"),
+        Renamed(".credit", ".scout_batches_due"),
+    ),
 }
 
 
 def check(version: Any) -> None:
+    """Checks that this release can read a format."""
     if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"format_version is {version!r}; this plrjax reads 1 to {FORMAT_VERSION}")
 
 
 def give_notice(what: str, version: int = 2) -> None:
-    """Warns, if ``what`` is of a format that was trained under other rules."""
-    if version < 3:
+    """Warns if the stored thing that ``what`` names was trained under an older release's rules."""
+    if version < CORRECTED_FROM:
         warnings.warn(
             f"{what} is from an earlier release of plrjax. It goes on under the corrected rules "
             "that CHANGELOG.md lists, so its draws may differ from that release's",
@@ -57,7 +67,7 @@ def give_notice(what: str, version: int = 2) -> None:
 
 
 def source_of(path: str, saved: Mapping[str, Any], version: int) -> str | float:
-    """The path that an array of today had in that format, or its fill if it had none.
+    """Returns the path that one of today's arrays had in a format, or its fill if it is newer.
 
     A change counts only where the array is missing without it, so a user's own field that happens
     to have one of these names is left alone.
@@ -74,4 +84,5 @@ def source_of(path: str, saved: Mapping[str, Any], version: int) -> str | float:
 
 
 def _swapped(path: str, part: str, other: str) -> str:
+    """Replaces the first occurrence of ``part`` in a path, unless it only begins a longer name."""
     return re.sub(re.escape(part) + r"(?!\w)", lambda _: other, path, count=1)

@@ -1,8 +1,12 @@
-"""Gives today's fields to the states and configs in a pickle, or in flax's bytes, of an old format.
+"""Upgrades the states and configs in an old pickle, or in flax's old bytes, to today's fields.
 
-Checkpoints find their arrays by path instead, through ``migrations``.
+The renames are read from the table in ``migrations``, through which checkpoints find their arrays.
+A new field needs a rule here too, since a pickle does not say which shape the field should have.
 """
 
+import collections
+import dataclasses
+import itertools
 from typing import Any
 
 import jax
@@ -18,6 +22,7 @@ from plrjax.curricula.tasks.outcomes import OutcomeState
 from plrjax.curricula.tasks.plr import TaskPLR, TaskPLRState
 from plrjax.curricula.tasks.state import TaskSamplerState
 from plrjax.curricula.teachers.base import Teacher, TeacherState, has_raw_thresholds
+from plrjax.curricula.teachers.gmm import gaussians
 from plrjax.curricula.tracker import EpisodeTrackerState
 from plrjax.saving import migrations
 from plrjax.scoring.episodes import Episodes
@@ -25,24 +30,38 @@ from plrjax.scoring.outcomes import RecentReturns
 
 Fields = dict[str, Any]
 
+vars(gaussians)["Mixture"] = gaussians.GaussianMixture  # The class's name in pickles of format 1.
 
-@upgraded.register(TeacherState)
-@upgraded.register(OutcomeState)
-@upgraded.register(StagesState)
-def _with_tracker(state: Node, fields: Fields) -> Fields:
-    if "ongoing" not in fields:
-        return fields
+
+def _tracker(ongoing: Any) -> EpisodeTrackerState:
+    """Makes the tracker for the open episodes of a state from before there were outcomes."""
     migrations.give_notice("this state")
-    fields = dict(fields)
-    ongoing = fields.pop("ongoing")
-    recent = RecentReturns.empty(_shape(ongoing, "steps")[:-1])
-    return fields | {"tracker": EpisodeTrackerState(ongoing, recent)}
+    return EpisodeTrackerState(ongoing, RecentReturns.empty(_shape(ongoing, "steps")[:-1]))
+
+
+_NEW_PARTS: dict[str, Any] = {"proposer": _EditsState, "tracker": _tracker}
+"""How to make each field that older fields have moved into, from those older fields."""
+
+
+@upgraded.register(Episodes | TeacherState | OutcomeState | StagesState)
+def _renamed(state: Node, fields: Fields) -> Fields:
+    """Renames or moves each old field whose successor the state's class has and ``fields`` lacks.
+
+    A subclass's own field that happens to have an old name is therefore left alone.
+    """
+    kept, parts = dict(fields), collections.defaultdict[str, Fields](dict)
+    for change in itertools.chain(*migrations.CHANGES.values()):
+        if isinstance(change, migrations.Renamed) and (old := change.old[1:]) in fields:
+            name, _, inner = change.new[1:].partition(".")
+            if name not in fields and any(x.name == name for x in dataclasses.fields(state)):
+                (parts[name] if inner else kept)[inner or name] = kept.pop(old)
+    return kept | {name: _NEW_PARTS[name](**moved) for name, moved in parts.items()}
 
 
 @upgraded.register(TaskSamplerState)
 def _of_sampler(state: Node, fields: Fields) -> Fields:
     grading = None if fields["trials"] is None else jnp.zeros_like(fields["trials"])
-    return {"grading": grading} | _with_tracker(state, fields)
+    return {"grading": grading} | _renamed(state, fields)
 
 
 @upgraded.register(TaskPLRState)
@@ -52,12 +71,9 @@ def _with_scouts_cut_off(state: Node, fields: Fields) -> Fields:
 
 @upgraded.register(PLRState)
 def _of_plr(state: Node, fields: Fields) -> Fields:
-    if "parents" in fields:  # ACCEL's, in format 1.
-        fields = dict(fields)
-        fields["proposer"] = _EditsState(fields.pop("parents"), fields.pop("num_born"))
     if "ongoing" in fields:
         fields = fields | {"buffer": _with_grading(fields["buffer"])}
-    return _with_scouts_cut_off(state, _with_tracker(state, fields))
+    return _with_scouts_cut_off(state, _renamed(state, fields))
 
 
 @upgraded.register(SFLState)
@@ -79,6 +95,7 @@ def _without_idle_options(config: TaskPLR, fields: Fields) -> Fields:
 
 @upgraded.register(Teacher)
 def _with_units(config: Teacher, fields: Fields) -> Fields:
+    """Adds the flag that says whether a teacher's thresholds are raw returns."""
     if "_thresholds_are_returns" in fields:
         return fields
     return fields | {"_thresholds_are_returns": has_raw_thresholds(type(config), fields)}
@@ -94,5 +111,5 @@ def _with_grading(buffer: Any) -> Any:
 
 
 def _shape(node: Any, name: str) -> tuple[int, ...]:
-    """Returns the shape of a field, of a node or of the dict that flax made of one."""
+    """Returns the shape of a field in a node, or in the dict that flax made of a node."""
     return np.shape(node[name] if isinstance(node, dict) else getattr(node, name))

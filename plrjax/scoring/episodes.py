@@ -33,8 +33,8 @@ class Episodes(Node):
         episode_return: The sum of its rewards.
         success: Its flag if it stops here, from 0 to 1. With no flags, it is 0 or the outcome.
         finished: Whether the environment ended it.
-        spoiled: Whether its signal was ever NaN or infinite.
-        is_stub: Whether it is unfinished and follows a finished episode on the same draw.
+        has_nan: Whether its signal was ever NaN or infinite.
+        is_leftover: Whether it is unfinished and follows a finished episode on the same draw.
         outcome: The place of its return, from 0 to 1, if the tracker was asked for that.
         grading: y (1 - y), if its outcome y stands in for a flag. It is 0 for a y of 0 or 1.
     """
@@ -45,8 +45,8 @@ class Episodes(Node):
     episode_return: Float[Array, "..."]
     success: Float[Array, "..."]
     finished: Bool[Array, "..."]
-    spoiled: Bool[Array, "..."]
-    is_stub: Bool[Array, "..."]
+    has_nan: Bool[Array, "..."]
+    is_leftover: Bool[Array, "..."]
     outcome: Float[Array, "..."] | None = None
     grading: Float[Array, "..."] | None = None
 
@@ -64,12 +64,12 @@ class Episodes(Node):
 
     def scorable(self) -> "Episodes":
         """Leaves out those on a masked draw, and unfinished ones that follow a finished one."""
-        return self.keep(~self.is_stub & (self.owner.slot != -1))
+        return self.keep(~self.is_leftover & (self.owner.slot != -1))
 
     @property
     def sound(self) -> Bool[Array, "..."]:
         """Whether each is an episode that can be scored, and had no NaN or infinity."""
-        return (self.scorable().steps > 0) & ~self.spoiled
+        return (self.scorable().steps > 0) & ~self.has_nan
 
 
 @functools.partial(jax.jit, static_argnames="is_last")
@@ -112,30 +112,30 @@ def advance(
     closes = done | moves_on
 
     steps = ongoing.steps.astype(jnp.float32)
-    total = jnp.where(ongoing.spoiled, jnp.nan, ongoing.mean * steps)
+    total = jnp.where(ongoing.has_nan, jnp.nan, ongoing.mean * steps)
     steps, total, episode_return, num_finished = _running_sums(
         (after(steps, valid), closes),
         (after(total, jnp.where(valid, signal, 0)), closes),
         (after(ongoing.episode_return, jnp.where(valid, trajectory.reward, 0)), closes),
-        (after(ongoing.is_stub.astype(jnp.float32), done[1:]), moves_on),
+        (after(ongoing.is_leftover.astype(jnp.float32), done[1:]), moves_on),
     )
-    spoiled = ~jnp.isfinite(total)
+    has_nan = ~jnp.isfinite(total)
     episodes = Episodes(
         owner=owner,
         steps=steps.astype(jnp.int32),
-        mean=jnp.where(spoiled, 0, total / jnp.maximum(steps, 1)),
+        mean=jnp.where(has_nan, 0, total / jnp.maximum(steps, 1)),
         episode_return=jnp.where(jnp.isfinite(episode_return), episode_return, 0),
         success=jnp.zeros_like(total) if success is None else jnp.nan_to_num(success).clip(0, 1),
         finished=done,
-        spoiled=spoiled,
-        is_stub=(num_finished > 0) & ~done,
+        has_nan=has_nan,
+        is_leftover=(num_finished > 0) & ~done,
     )
 
     last = take(episodes, -1)
     fresh = Episodes.none(len(last.steps))
     if is_last:
         return fresh, episodes.keep(closes)
-    fresh = fresh.replace(owner=last.owner, is_stub=last.finished)
+    fresh = fresh.replace(owner=last.owner, is_leftover=last.finished)
     still_open = select(valid.any(axis=0), select(last.finished, fresh, last), ongoing)
     return still_open, episodes.keep(closes)
 

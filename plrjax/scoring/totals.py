@@ -53,7 +53,7 @@ class Totals(Node):
     @classmethod
     def _of(cls, closed: Episodes) -> "Totals":
         """Returns each episode's own totals."""
-        good, rejected = closed.sound, (closed.scorable().steps > 0) & closed.spoiled
+        good, rejected = closed.sound, (closed.scorable().steps > 0) & closed.has_nan
         steps, returns, outcome = jnp.float32(closed.steps), closed.episode_return, closed.outcome
         own = 1, closed.mean, closed.mean * steps, returns, returns**2, closed.success, steps
         sums, places, grading = jax.tree.map(

@@ -58,7 +58,7 @@ class PLRState(CurriculumState):
     num_offers: UInt32[Array, ""]
     unseen_draws: Counter
     scouts_cut_off: UInt32[Array, ""]
-    credit: Private[Float[Array, ""]]  # The batches of new levels that are due to be scouted.
+    scout_batches_due: Private[Float[Array, ""]]  # Batches of new levels. It may be a fraction.
     tracker: Private[EpisodeTrackerState]
     playing: Private[LevelTicket]  # [B]
     proposer: PyTree = dataclasses.field(default=None, kw_only=True)
@@ -168,7 +168,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
             buffer=self._scoring_rule().init(example),
             num_offers=jnp.uint32(0),
             unseen_draws=Counter.zeros(),
-            credit=jnp.float32(0),
+            scout_batches_due=jnp.float32(0),
             scouts_cut_off=jnp.uint32(0),
             tracker=self._tracker.init(num_actors),
             playing=blank_tickets(example, num_actors),
@@ -187,7 +187,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         # Rows of a vmap with nothing due are masked, which is cheaper than a select of the buffer.
         def batch(carry: tuple[Key, PLRState]) -> tuple[Key, PLRState]:
             key, level_key, play_key = jax.random.split(carry[0], 3)
-            is_blind = postponed is not None and self._is_blind(carry[1])
+            can_postpone = postponed is not None and self._can_postpone(carry[1])
             buffer = carry[1].buffer  # Outside jit, its levels would be copied on the way through.
             state = carry[1].replace(buffer=buffer.replace(levels=None, extras=None))
             state, tickets = self._next_scouts(level_key, state, n)
@@ -195,14 +195,14 @@ class PLR(Curriculum[PLRState, LevelTicket]):
             state, totals = self._review_scouts(state, tickets, trajectory)
             state = state.replace(buffer=buffer)
             write = Partial(_score_scouts, self, tickets, totals, state.tracker)
-            if postponed is not None and is_blind:
+            if postponed is not None and can_postpone:
                 postponed.append(write)
             else:
                 state = write(state)
             return key, state
 
         p = jnp.fmax(checks.scalar("replay_prob", self.replay_prob), _MIN_REPLAY_PROB)
-        state = state.replace(credit=state.credit + jnp.fmax(1 - p, 0) / p)
+        state = state.replace(scout_batches_due=state.scout_batches_due + jnp.fmax(1 - p, 0) / p)
         if checks.is_concrete(due := self._is_due(state)) and not due:
             return state  # Outside jit, the loop would be compiled for nothing.
         return scout_while(play, lambda c: in_any_row(self._is_due(c[1])), batch, (key, state))[1]
@@ -271,12 +271,12 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         offers = jnp.maximum(state.num_offers, state.buffer.size.astype(jnp.uint32))
         return offers >= jnp.maximum(needed, 1).astype(jnp.uint32)
 
-    def _is_blind(self, state: PLRState) -> Bool[Array, ""]:
+    def _can_postpone(self, state: PLRState) -> Bool[Array, ""]:
         """Whether the buffer has no say in what is scouted. Levels put in by hand may warm it."""
         return self._is_warm(state) | (state.buffer.size.astype(jnp.uint32) <= state.num_offers)
 
     def _wants_new(self, state: PLRState) -> Bool[Array, ""]:
-        return ~self._is_warm(state) | (state.credit >= _WHOLE_BATCH)
+        return ~self._is_warm(state) | (state.scout_batches_due >= _WHOLE_BATCH)
 
     def _is_due(self, state: PLRState) -> Bool[Array, ""]:
         """Whether ``scout`` has a batch to play."""
@@ -290,7 +290,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         like = gather_rows(state.playing.levels, jnp.zeros(n, jnp.int32))
         levels, num_edits = completed(proposal, like)
         state = state.replace(
-            credit=state.credit - jnp.float32(is_new & self._is_warm(state)),
+            scout_batches_due=state.scout_batches_due - jnp.float32(is_new & self._is_warm(state)),
             num_offers=tally(state.num_offers, jnp.full(n, is_new)),
             proposer=select(is_due, proposer, state.proposer),
         )
@@ -322,8 +322,9 @@ class PLR(Curriculum[PLRState, LevelTicket]):
     ) -> tuple[PLRState, LevelTicket]:
         coin_key, replay_key, new_key = jax.random.split(key, 3)
         p = checks.scalar("replay_prob", self.replay_prob)
-        if self.robust:  # Only `scout` earns credit, and only by scouting does it spend any.
-            p = jnp.where((state.credit > 0) | (state.scouted_steps.as_float() > 0), 1, p)
+        if self.robust:  # Once `scout` has been called, a batch is due or has been played.
+            has_scouted = (state.scout_batches_due > 0) | (state.scouted_steps.as_float() > 0)
+            p = jnp.where(has_scouted, 1, p)
         replays = jax.random.uniform(coin_key, (n,), jnp.float32) < p
         replays &= self._is_warm(state) & (state.buffer.size > 0)
         buffer, drawn = self.buffer.sample(replay_key, state.buffer, n, replays & where)

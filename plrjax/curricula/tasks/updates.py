@@ -44,7 +44,7 @@ class ScoreRule(Config):
     def add_episodes(self, state: State, closed: Episodes) -> State:
         """Takes closed episodes, [B] or [T, B], actor by actor and then in time order."""
         wanted = closed.steps > 0
-        rows = closed.owner.slot, closed, wanted, ~closed.spoiled
+        rows = closed.owner.slot, closed, wanted, ~closed.has_nan
         return _fold(self._episodes, state, *rows, at_once=isinstance(self.score, Scorer))
 
     @jax.jit

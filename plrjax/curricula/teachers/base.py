@@ -61,7 +61,8 @@ class TeacherState(CurriculumState):
 @broadcasting
 def has_finished(state: TeacherState, serial: UInt32[Array, "... B"]) -> Bool[Array, "... B"]:
     """Whether each actor was last on this draw, and has finished an episode on it."""
-    return state.tracker.ongoing.is_stub & (serial == state.playing.serial) & state.playing.valid
+    playing = state.playing
+    return state.tracker.ongoing.is_leftover & (serial == playing.serial) & playing.valid
 
 
 class Outcomes(NamedTuple):
@@ -278,4 +279,4 @@ def _without_followers(closed: Episodes, before: Episodes) -> Episodes:
     rows = jnp.arange(len(closed.steps))[:, None]
     is_carried = (before.steps > 0) & (closed.owner.serial == before.owner.serial)
     follows = is_carried & (rows > jnp.argmax(closed.steps > 0, axis=0))
-    return closed.keep(~follows | closed.spoiled)
+    return closed.keep(~follows | closed.has_nan)

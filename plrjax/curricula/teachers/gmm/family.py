@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from plrjax.curricula.teachers.gmm.gaussians import EXACT, Mixture
+from plrjax.curricula.teachers.gmm.gaussians import EXACT, GaussianMixture
 
 MAX_COMPONENTS = 64
 """In one mixture. A family's size grows with the square of this, which is a power of 2."""
@@ -56,7 +56,7 @@ class Family:
         belongs = np.float32(self.owner == np.arange(len(self.sizes))[:, None])
         return jnp.matmul(belongs, values, precision=EXACT)
 
-    def member(self, components: Mixture, index: Int[Array, ""]) -> Mixture:
+    def member(self, components: GaussianMixture, index: Int[Array, ""]) -> GaussianMixture:
         """One of the mixtures, padded to the largest size."""
         rows = jnp.asarray(self._members)[index]
         is_real = (jnp.arange(self.largest) < self.smallest + index) & (

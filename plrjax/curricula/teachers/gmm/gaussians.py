@@ -38,9 +38,6 @@ class GaussianMixture(Node):
         return jnp.matmul(self.scales, self.scales.mT, precision=EXACT)
 
 
-Mixture = GaussianMixture  # Its name in pickles of format 1.
-
-
 def empty_mixture(num_components: int, num_dims: int) -> GaussianMixture:
     shape = (num_components, num_dims, num_dims)
     return GaussianMixture(*(jnp.zeros(shape[:n], jnp.float32) for n in (1, 2, 3)))
