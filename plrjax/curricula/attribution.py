@@ -4,10 +4,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool
 
 from plrjax._core.control import select, take
-from plrjax._core.segments import accumulate
 from plrjax._core.types import PyTree
 from plrjax.curricula.base import Ticket
 from plrjax.scoring.episodes import Episodes, Owner, last_valid_row
@@ -28,9 +28,12 @@ class Attribution(NamedTuple, Generic[Drawn]):
     played: Bool[Array, "K"]
 
 
-def owner_of(serial: jax.Array, valid: jax.Array) -> Owner:
-    """For tickets that hold their own levels, and so need no slot."""
-    return Owner(jnp.where(valid, jnp.int32(0), -1), serial)
+def owner_of(drawn: Ticket, slot: ArrayLike = 0) -> Owner:
+    """Returns what the tickets' episodes are played on, which is slot -1 for a masked ticket.
+
+    ``slot`` is each ticket's task or part. Tickets that hold their own levels need none.
+    """
+    return Owner(jnp.where(drawn.valid, jnp.int32(slot), -1), drawn.serial)
 
 
 def attribute(
@@ -60,26 +63,12 @@ def attribute(
     # A draw's episodes all go to its first row.
     slot, serial, now = (x[1:] != x[:-1] for x in (closed.owner.slot, closed.owner.serial, is_now))
     begins = jnp.pad(slot | serial | now, ((1, 0), (0, 0)))
-    goes_on = ~jnp.roll(begins, -1, axis=0)
-    to_come = _sums_to_come(Totals._of(closed), goes_on)
+    to_come = Totals._of(closed)._from_here_on(~jnp.roll(begins, -1, axis=0))
     totals = jax.tree.map(flat, select(begins | (rows == 0), to_come, to_come._emptied()))
     tickets = _join(playing, jax.tree.map(flat, drawn))
     if valid is not None:
         tickets = take(tickets, position(source))
     return take(tickets, slice(-num_actors, None)), Attribution(tickets, totals, flat(begins))
-
-
-def _sums_to_come(each: Totals, goes_on: Bool[Array, "T B"]) -> Totals:
-    """The sums are stacked, because the cost is mostly per step and array."""
-    leaves, structure = jax.tree.flatten(each)
-    is_best = jnp.array([leaf is each.best_return for leaf in leaves])[:, None]
-
-    def plus(a: jax.Array, b: jax.Array) -> jax.Array:
-        return jnp.where(jax.lax.broadcast_to_rank(is_best, a.ndim), jnp.maximum(a, b), a + b)
-
-    stacked = jnp.stack(leaves, axis=1)
-    to_come = accumulate(plus, stacked, jnp.broadcast_to(goes_on[:, None], stacked.shape), True)
-    return jax.tree.unflatten(structure, jnp.unstack(to_come, axis=1))
 
 
 def _join(first: PyTree, second: PyTree) -> PyTree:

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from typing import TypeAlias, TypeVar
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Bool
 
 from plrjax._core import checks
 from plrjax._core.types import Key, PyTree
@@ -42,19 +40,6 @@ def play_without_gradient(play: Play, key: Key, levels: PyTree) -> Trajectory:
     shape = (len(trajectory.reward), checks.batch_size("levels", levels))
     checks.shape("the trajectory from play", trajectory.reward, shape)
     return jax.lax.stop_gradient(trajectory)
-
-
-def steps_of(trajectory: Trajectory) -> jax.Array:
-    """Padding is left out."""
-    if trajectory.valid is None:
-        return jnp.uint32(trajectory.reward.size)
-    return trajectory.valid.sum(dtype=jnp.uint32)
-
-
-def is_cut_off(trajectory: Trajectory) -> Bool[Array, "n"]:
-    """Returns whether each scout's rollout stopped before its first episode had ended."""
-    valid = checks.mask("trajectory.valid", trajectory.valid, trajectory.reward.shape)
-    return ~(trajectory.done & valid).any(axis=0)
 
 
 def warm_up_size(num_actors: int) -> int:

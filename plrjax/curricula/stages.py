@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rings
 from plrjax._core.arrays import reaches
 from plrjax._core.config import Config, static
 from plrjax._core.control import select
@@ -16,10 +16,11 @@ from plrjax._core.counters import Counter
 from plrjax._core.description import Needs
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, Private, Scalar
+from plrjax.curricula.attribution import owner_of
 from plrjax.curricula.base import check_rollout, tracked_actors
 from plrjax.curricula.combined import Combined, CombinedState, PartTicket
 from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState
-from plrjax.scoring.episodes import Episodes, Owner
+from plrjax.scoring.episodes import Episodes
 from plrjax.scoring.outcomes import no_flag
 from plrjax.scoring.trajectory import Trajectory
 
@@ -71,10 +72,9 @@ class _Progress(Node):
         window, counts = len(self.recent), counts.ravel()
         number = jnp.cumsum(counts, dtype=jnp.int32)
         is_kept = counts & (number > number[-1] - window)
-        slots = jnp.where(is_kept, (self.head + number - 1) % window, window)
+        offsets = jnp.where(is_kept, number - 1, number[-1])
         rows = jnp.stack([closed.episode_return.ravel(), closed.success.ravel()], axis=1)
-        recent = self.recent.at[slots].set(rows, mode="drop")
-        head = (self.head + number[-1]) % window
+        recent, head = rings.append(self.recent, self.head, rows, number[-1], offsets)
         return _Progress(self.steps + steps, self.episodes + number[-1], recent, head)
 
 
@@ -137,11 +137,9 @@ class Stages(Combined[StagesState]):
         checks.size("window", self.window, maximum=2**24)
 
     def init(self, key: Key, num_actors: int) -> StagesState:
-        own = {
-            "progress": _Progress.none(self.window),
-            "tracker": EpisodeTracker().init(num_actors),
-        }
-        return self._start_state(StagesState, key, num_actors, stage=jnp.int32(0), **own)
+        own = {"progress": _Progress.none(self.window), "stage": jnp.int32(0)}
+        tracker = EpisodeTracker().init(num_actors)
+        return self._start_state(StagesState, key, num_actors, tracker=tracker, **own)
 
     def update(self, state: StagesState, drawn: PartTicket, trajectory: Trajectory) -> StagesState:
         """Lets each stage learn from its own draws, and moves on if the condition is met."""
@@ -149,10 +147,8 @@ class Stages(Combined[StagesState]):
         if trajectory.success is None and any(x.success is not None for x in self.until):
             raise ValueError(no_flag("Until(success=...)", "use Until(mean_return=...)"))
         state = super().update(state, drawn, trajectory)
-        owner = Owner(jnp.where(drawn.valid, drawn.part, -1), drawn.serial)
-        tracker, closed = EpisodeTracker()._advance(
-            state.tracker, owner, trajectory.reward, trajectory, with_outcomes=False
-        )
+        owner = owner_of(drawn, drawn.part)
+        tracker, closed = EpisodeTracker()._advance(state.tracker, owner, trajectory)
         counts = closed.sound & closed.finished
         is_own = jnp.broadcast_to(owner.slot == state.stage, trajectory.reward.shape)
         steps = jnp.sum(is_own & checks.mask("valid", trajectory.valid, is_own.shape))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
@@ -18,6 +17,7 @@ from plrjax.curricula.base import Ticket, check_rollout
 from plrjax.scoring import outcomes
 from plrjax.scoring.episodes import Episodes, Owner, advance
 from plrjax.scoring.outcomes import RecentReturns
+from plrjax.scoring.scores import Score, reads_outcomes, signal
 from plrjax.scoring.trajectory import Trajectory
 
 
@@ -82,7 +82,8 @@ class EpisodeTracker(Config):
     return_range: tuple[Scalar, Scalar] | None = None
 
     def __post_init__(self) -> None:
-        keep_checked_range(self)
+        if self.return_range is not None:
+            object.__setattr__(self, "return_range", checks.return_range(self.return_range))
 
     def init(self, num_actors: int) -> EpisodeTrackerState:
         """Makes the state before any rollout of ``num_actors`` environments."""
@@ -104,8 +105,7 @@ class EpisodeTracker(Config):
         """
         num_actors = checks.state(state, EpisodeTrackerState, "EpisodeTracker")._num_actors
         trajectory = check_rollout(drawn, trajectory, num_actors=num_actors)
-        owner = owner_of(drawn.serial, drawn.valid)
-        state, closed = self._advance(state, owner, outcomes.signal(trajectory), trajectory)
+        state, closed = self._advance(state, owner_of(drawn), trajectory, outcomes.signal, True)
         ended = (closed.sound & closed.finished)[1:]
         success = None if trajectory.success is None else closed.success
         fields = closed.episode_return, closed.steps, closed.outcome, success
@@ -124,57 +124,49 @@ class EpisodeTracker(Config):
             return state.recent.place(returns, success)
         return outcomes.within(returns, self.return_range)
 
-    @functools.partial(jax.jit, static_argnames=("with_outcomes", "is_last"))
     def _advance(
         self,
         state: EpisodeTrackerState,
         owner: Owner,
-        signal: Float[Array, "T B"],
         trajectory: Trajectory,
-        with_outcomes: bool = True,
-        is_last: bool = False,
+        score: Score = lambda trajectory: trajectory.reward,
+        with_outcomes: bool = False,
+        scouts: bool = False,
     ) -> tuple[EpisodeTrackerState, Episodes]:
-        """Returns the state, and [T + 1, B] all episodes that closed, as ``advance`` does.
+        """Adds a rollout to the open episodes, and returns those that closed.
 
-        With ``with_outcomes``, each has its outcome, which also stands in for a missing flag.
+        Args:
+            state: The tracker's state.
+            owner: [T, B] what each step was played on, or [B] for all steps.
+            trajectory: [T, B] the checked rollout.
+            score: The score whose signal each episode takes the mean of.
+            with_outcomes: Whether to give the episodes their outcomes even if the score reads none.
+            scouts: Whether the rollout was scouted. Its episodes then begin with a reset and all
+                close, and the actors' open episodes stay as they are.
+
+        Returns:
+            The new state, and [T + 1, B] the episodes that closed, as ``advance`` gives them.
         """
-        ongoing, closed = advance(state.ongoing, owner, signal, trajectory, is_last)
-        state = state.replace(ongoing=ongoing)
-        if not with_outcomes:
-            return state, closed
+        before = Episodes.none(trajectory.reward.shape[1]) if scouts else state.ongoing
+        ongoing, closed = advance(before, owner, signal(score, trajectory), trajectory, scouts)
+        after = state.replace(ongoing=ongoing)
+        if with_outcomes or reads_outcomes(score, trajectory):
+            after, closed = self._add_outcomes(after, closed, trajectory.success is not None)
+        return state.replace(recent=after.recent) if scouts else after, closed
+
+    @functools.partial(jax.jit, static_argnames="has_success")
+    def _add_outcomes(
+        self, state: EpisodeTrackerState, closed: Episodes, has_success: bool
+    ) -> tuple[EpisodeTrackerState, Episodes]:
+        """Records the returns, and gives each episode an outcome, which replaces a missing flag."""
         if self.return_range is None:
             recent = state.recent.add(closed.episode_return.ravel(), closed.sound.ravel())
             state = state.replace(recent=recent)
-        if trajectory.success is not None:
+        if has_success:
             outcome = self._outcomes(state, closed.episode_return, closed.success)
             return state, closed.replace(outcome=outcome)
-        returns = jnp.concatenate([closed.episode_return, ongoing.episode_return[None]])
+        returns = jnp.concatenate([closed.episode_return, state.ongoing.episode_return[None]])
         places = self._outcomes(state, returns)
         outcome = places[:-1]
         closed = closed.replace(outcome=outcome, success=outcome, grading=outcome * (1 - outcome))
-        ongoing = ongoing.replace(success=places[-1])
-        return state.replace(ongoing=ongoing), closed
-
-    def _outcome_function(self, state: EpisodeTrackerState) -> Partial:
-        """Returns ``returns -> outcomes`` as a pytree, which can be passed through ``jit``."""
-        return Partial(EpisodeTracker.outcomes, self, state)
-
-    def _scouted(
-        self,
-        state: EpisodeTrackerState,
-        slots: Int[Array, "n"],
-        signal: Float[Array, "T n"],
-        trajectory: Trajectory,
-        with_outcomes: bool = True,
-    ) -> tuple[EpisodeTrackerState, Episodes]:
-        """Closes all episodes of a rollout that began with a reset. A slot of -1 masks a scout."""
-        scouts = state.replace(ongoing=Episodes.none(len(slots)))
-        owner = Owner(slots, jnp.uint32(0))
-        scouts, closed = self._advance(scouts, owner, signal, trajectory, with_outcomes, True)
-        return state.replace(recent=scouts.recent), closed
-
-
-def keep_checked_range(config: Config) -> None:
-    """Checks a config's field ``return_range``, and stores it as a pair."""
-    if (given := vars(config)["return_range"]) is not None:
-        object.__setattr__(config, "return_range", checks.return_range(given))
+        return state.replace(ongoing=state.ongoing.replace(success=places[-1])), closed

@@ -105,7 +105,8 @@ def advance(
     done = after(ongoing.finished, trajectory.done & valid)
     success = None if trajectory.success is None else after(ongoing.success, trajectory.success)
     if trajectory.valid is not None:
-        owner, success = _fill_forward((owner, success), valid)
+        source = last_valid_row(valid)  # A step that is not valid repeats the row before it.
+        owner, success = jax.tree.map(lambda x: jnp.take_along_axis(x, source, 0), (owner, success))
 
     changed = (owner.slot[1:] != owner.slot[:-1]) | (owner.serial[1:] != owner.serial[:-1])
     moves_on = jnp.pad(changed, ((0, 1), (0, 0)), constant_values=is_last)
@@ -147,14 +148,6 @@ def _running_sums(*series: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]
     """
     values, stops = (jnp.stack(arrays, axis=1) for arrays in zip(*series, strict=True))
     return jnp.unstack(accumulate(jnp.add, values, ~jnp.roll(stops, 1, axis=0)), axis=1)
-
-
-def _fill_forward(
-    rows: tuple[Owner, jax.Array | None], valid: Bool[Array, "T B"]
-) -> tuple[Owner, jax.Array | None]:
-    """Gives each invalid step the values of the row before it. ``rows`` has T + 1 rows."""
-    source = last_valid_row(valid)
-    return jax.tree.map(lambda x: jnp.take_along_axis(x, source, axis=0), rows)
 
 
 def last_valid_row(valid: Bool[Array, "T B"]) -> Int[Array, "T+1 B"]:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rings
 from plrjax._core.arrays import count_at_most, gather, positions, spread_of
 from plrjax._core.nodes import Node
 from plrjax.sampling.ranks import sorted_floats
@@ -61,13 +61,8 @@ class RecentReturns(Node):
         where &= ~is_common | (jnp.cumsum(is_common, dtype=jnp.int32) <= room)
 
         rows, count = spread_of(where, _WINDOW)
-        place = positions(rows)
-        slots = jnp.where(place < count, (self.head + place) % _WINDOW, _WINDOW)
-        added = self.replace(
-            returns=self.returns.at[slots].set(gather(returns, rows), mode="drop"),
-            head=(self.head + count) % _WINDOW,
-            size=jnp.minimum(self.size + count, _WINDOW),
-        )
+        ring, head = rings.append(self.returns, self.head, gather(returns, rows), count)
+        added = self.replace(returns=ring, head=head, size=jnp.minimum(self.size + count, _WINDOW))
         padded = jnp.where(added._is_filled, added.returns, np.finfo(np.float32).max)
         return added.replace(ordered=sorted_floats(padded))
 

@@ -1,8 +1,10 @@
 """Sums over closed episodes, for curricula that score a level on all its episodes at once."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core.arrays import gather_rows
 from plrjax._core.control import put
@@ -45,10 +47,14 @@ class Totals(Node):
     best_outcome: Float[Array, "..."] | None = None
     grading: Float[Array, "..."] | None = None
 
+    def _map(self, of_sums: Callable, of_best: Callable, *others: "Totals") -> "Totals":
+        """Applies one function to each of the sums, and another to ``best_return``, a maximum."""
+        best = of_best(*(x.best_return for x in (self, *others)))
+        return jax.tree.map(of_sums, self, *others).replace(best_return=best)
+
     def _emptied(self) -> "Totals":
         """Returns totals of the same shapes, with no episodes."""
-        zeros = jax.tree.map(jnp.zeros_like, self)
-        return zeros.replace(best_return=jnp.full_like(self.best_return, -jnp.inf))
+        return self._map(jnp.zeros_like, lambda x: jnp.full_like(x, -jnp.inf))
 
     @classmethod
     def _of(cls, closed: Episodes) -> "Totals":
@@ -65,25 +71,40 @@ class Totals(Node):
 
     def _sum(self) -> "Totals":
         """Adds up the leading axis."""
-        sums = jax.tree.map(lambda x: x.sum(axis=0), self)
-        return sums.replace(best_return=self.best_return.max(axis=0))
+        return self._map(lambda x: x.sum(axis=0), lambda x: x.max(axis=0))
 
     def _plus(self, other: "Totals") -> "Totals":
-        """Those of both sets of episodes."""
-        sums = jax.tree.map(jnp.add, self, other)
-        return sums.replace(best_return=jnp.maximum(self.best_return, other.best_return))
+        """Returns the totals of both sets of episodes together."""
+        return self._map(jnp.add, jnp.maximum, other)
+
+    def _from_here_on(self, goes_on: Bool[Array, "T B"]) -> "Totals":
+        """Adds to each of the [T, B] rows the later ones, up to the first where ``goes_on`` fails.
+
+        The fields are stacked into one array, because the cost is mostly per step and array.
+        """
+        leaves, structure = jax.tree.flatten(self)
+        is_best = jnp.array(jax.tree.leaves(self._map(lambda _: False, lambda _: True)))[:, None]
+
+        def plus(a: jax.Array, b: jax.Array) -> jax.Array:
+            return jnp.where(jax.lax.broadcast_to_rank(is_best, a.ndim), jnp.maximum(a, b), a + b)
+
+        stacked = jnp.stack(leaves, axis=1)
+        sums = accumulate(plus, stacked, jnp.broadcast_to(goes_on[:, None], stacked.shape), True)
+        return jax.tree.unflatten(structure, jnp.unstack(sums, axis=1))
 
     def _by_group(self, group: Int[Array, "K"]) -> "Totals":
         """Adds row i into row ``group[i]``, or drops it if that is K."""
         nothing = self._emptied()
 
         def scattered() -> Totals:
-            sums = jax.tree.map(lambda to, x: to.at[group].add(x, mode="drop"), nothing, self)
-            best = nothing.best_return.at[group].max(self.best_return, mode="drop")
-            return sums.replace(best_return=best)
+            return nothing._map(
+                lambda to, x: to.at[group].add(x, mode="drop"),
+                lambda to, x: to.at[group].max(x, mode="drop"),
+                self,
+            )
 
         def in_order() -> Totals:
-            """A GPU's scatter adds in any order, and a run would not repeat bit for bit."""
+            """Sorts the rows first: a GPU's scatter adds in any order, so runs would not repeat."""
             grouped = Grouped.of(group)
             sums = accumulate(Totals._plus, gather_rows(self, grouped.rows), grouped.follows)
             return put(nothing, grouped.at_ends(len(group)), sums)

@@ -11,13 +11,13 @@ from plrjax._core import checks
 from plrjax._core.arrays import gather_rows, spread_of
 from plrjax._core.config import part, static
 from plrjax._core.control import put
-from plrjax._core.description import Causes, Needs, Numbers, row_by_row
+from plrjax._core.description import Causes, Numbers, row_by_row
 from plrjax._core.types import THREEFRY, Key, Metrics, PyTree, Scalar
 from plrjax.curricula.base import Curriculum, ScoredLevels, check_rollout
 from plrjax.curricula.diagnosis import equal_scores, no_replays
 from plrjax.curricula.forecast.model import Model, ModelState
 from plrjax.curricula.forecast.proposer import Forecaster
-from plrjax.curricula.forecast.settings import Settings
+from plrjax.curricula.forecast.settings import LevelSettings
 from plrjax.curricula.levels.plr import PLR, PLRState
 from plrjax.curricula.levels.scoring import LevelTicket
 from plrjax.scoring import outcomes
@@ -30,7 +30,7 @@ _STALENESS_COEF = 0.1
 _NUM_SHOWN = 128  # Levels that a snapshot has the forecasts of.
 
 
-class Forecast(Settings, Curriculum[PLRState, LevelTicket]):
+class Forecast(LevelSettings, Curriculum[PLRState, LevelTicket]):
     """Learns to predict the agent's outcome on a level, and draws those that are just within reach.
 
     It needs only returns or success flags, works over any space, and scouts nothing. A draw is
@@ -67,7 +67,7 @@ class Forecast(Settings, Curriculum[PLRState, LevelTicket]):
 
     def __post_init__(self) -> None:
         Curriculum.__post_init__(self)
-        Settings.__post_init__(self)
+        LevelSettings.__post_init__(self)
         self._plr()  # It checks the other fields.
 
     def init(self, key: Key, num_actors: int) -> PLRState:
@@ -95,9 +95,6 @@ class Forecast(Settings, Curriculum[PLRState, LevelTicket]):
 
     def scored_levels(self, state: PLRState) -> ScoredLevels:
         return self._plr().scored_levels(state)
-
-    def needs(self) -> Needs:
-        return Needs(return_range=self.return_range)
 
     def diagnose(self, metrics: Numbers) -> Causes:
         return equal_scores(metrics, metrics["size"], "outcome") or no_replays(metrics)

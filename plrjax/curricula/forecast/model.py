@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from plrjax._core import checks
+from plrjax._core import checks, rings
 from plrjax._core.arrays import broadcasting, gather_rows
-from plrjax._core.control import put, select, take
+from plrjax._core.control import select, take
+from plrjax._core.nests import as_matrix
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.curricula.forecast.settings import Settings
@@ -146,17 +147,12 @@ class Model(Settings):
         num_steps: int | None = None,
     ) -> ModelState:
         """Takes the first ``count`` rows, of at most ``history_size``, and then steps of Adam."""
-        new, capacity = _Examples(self._inputs(levels), is_edited, results), self.history_size
-        place = jnp.arange(len(is_edited), dtype=jnp.int32)
-        present = place < count
-        state = self._judged(state, new, present)
-        slots = jnp.where(present, (state.head + place) % capacity, capacity)
-        state = state.replace(
-            history=put(state.history, slots, new),
-            head=(state.head + count) % capacity,
-            size=jnp.minimum(state.size + count, capacity),
-        )
-        num_steps = num_steps or min(math.ceil(len(place) / _ROWS_A_STEP), _MAX_STEPS)
+        new, n = _Examples(self._inputs(levels), is_edited, results), len(is_edited)
+        state = self._judged(state, new, jnp.arange(n, dtype=jnp.int32) < count)
+        history, head = rings.append(state.history, state.head, new, count)
+        size = jnp.minimum(state.size + count, self.history_size)
+        state = state.replace(history=history, head=head, size=size)
+        num_steps = num_steps or min(math.ceil(n / _ROWS_A_STEP), _MAX_STEPS)
         return self._fitted(state, num_steps, count > 0)
 
     def metrics(self, state: ModelState) -> Metrics:
@@ -185,14 +181,14 @@ class Model(Settings):
         if self._module:
             return levels
         n = checks.batch_size("levels", levels)
-        return _flat(levels if self.features is None else jax.vmap(self.features)(levels), n)
+        return as_matrix(levels if self.features is None else jax.vmap(self.features)(levels), n)
 
     def _encoded(self, encoder: PyTree, inputs: PyTree) -> Float[Array, "n F"]:
         if not self._module:
             return inputs
         trained = {k: x if k == "params" else jax.lax.stop_gradient(x) for k, x in encoder.items()}
         encoded = self._module.apply(trained, _finite(inputs))
-        return _flat(encoded, checks.batch_size("levels", inputs))
+        return as_matrix(encoded, checks.batch_size("levels", inputs))
 
     @broadcasting
     def _logits(
@@ -261,10 +257,3 @@ def _finite(tree: PyTree) -> PyTree:
         return jnp.where(jnp.isfinite(x), x, 0) if jnp.issubdtype(x.dtype, jnp.floating) else x
 
     return jax.tree.map(mend, tree)
-
-
-def _flat(rows: PyTree, n: int) -> Float[Array, "n F"]:
-    """Random keys are left out."""
-    numbers = [x for x in jax.tree.leaves(rows) if not jnp.issubdtype(x.dtype, jax.dtypes.prng_key)]
-    columns = [x.reshape(n, x.size // n).astype(jnp.float32) for x in numbers]
-    return jnp.concatenate([jnp.zeros((n, 0), jnp.float32), *columns], axis=1)

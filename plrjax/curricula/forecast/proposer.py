@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rings
 from plrjax._core.arrays import gather_rows, spread_of
 from plrjax._core.config import part
-from plrjax._core.control import put, strongly_typed
+from plrjax._core.control import strongly_typed
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree
 from plrjax.curricula.forecast.model import Model, ModelState, Prediction
-from plrjax.curricula.forecast.settings import Settings
+from plrjax.curricula.forecast.settings import LevelSettings
 from plrjax.curricula.levels.edits import descendants
 from plrjax.curricula.levels.proposers import Feedback, Proposal, Proposer
 from plrjax.sampling import noise
@@ -38,7 +38,7 @@ class _ForecasterState(Node):
         return 4 * self.num_parents
 
 
-class Forecaster(Settings, Proposer):
+class Forecaster(LevelSettings, Proposer):
     """Proposes levels that a learned model expects to be possible, but hard.
 
     A network learns each new level's outcome y, from 0 to 1, from the episodes that are played
@@ -106,10 +106,8 @@ class Forecaster(Settings, Proposer):
         state = state.replace(model=model.learn(state.model, levels, num_edits > 0, results, count))
 
         rows, count = spread_of(feedback.played & tickets.replayed, size)
-        place = jnp.arange(len(rows), dtype=jnp.int32)
-        slots = jnp.where(place < count, (state.head + place) % size, size)
-        parents = put(state.parents, slots, gather_rows(drawn, rows))
-        return state.replace(parents=parents, head=(state.head + count) % size)
+        parents, head = rings.append(state.parents, state.head, gather_rows(drawn, rows), count)
+        return state.replace(parents=parents, head=head)
 
     def predict(self, state: PyTree, levels: PyTree) -> Float[Array, "n"]:
         """The outcome to expect on each of [n] levels of the space, from 0 to 1."""

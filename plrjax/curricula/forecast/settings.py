@@ -5,26 +5,22 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from plrjax._core import checks
-from plrjax._core.config import Config, static
+from plrjax._core.config import static
 from plrjax._core.types import PyTree, Scalar
-from plrjax.curricula.tracker import keep_checked_range
-from plrjax.scoring.outcomes import OUTCOMES
+from plrjax.curricula.settings import OutcomeSettings
 
 Features: TypeAlias = Callable[[PyTree], PyTree] | Any  # Or a linen module.
 
 
-class Settings(Config):
+class Settings(OutcomeSettings):
     """``Forecaster`` describes them."""
 
     features: Features | None = static(default=None)
     _: dataclasses.KW_ONLY
-    outcome: str = static(default="both")
-    return_range: tuple[Scalar, Scalar] | None = None
     hardness: Scalar = 2.0
     sharpness: Scalar = 2.0
     uniform_prob: Scalar = 0.15
     num_candidates: int = static(default=8)
-    num_edits: int = static(default=16)
     history_size: int = static(default=4096)
     hidden_sizes: tuple[int, ...] = static(default=(64, 64))
     learning_rate: Scalar = 3e-3
@@ -35,12 +31,25 @@ class Settings(Config):
             raise TypeError(f"features must be an instance, such as {name}(), and not a class")
         if self.features is not None:
             checks.function("features", self.features, "level -> numbers, or a linen module")
-        checks.one_of("outcome", self.outcome, OUTCOMES)
-        keep_checked_range(self)
+        super().__post_init__()
         for name in ("hardness", "sharpness", "learning_rate"):
             checks.non_negative(name, getattr(self, name))
         checks.fraction("uniform_prob", self.uniform_prob)
         checks.size("num_candidates", self.num_candidates, minimum=2, maximum=1024)
-        checks.size("num_edits", self.num_edits, minimum=0, maximum=1024)
         checks.size("history_size", self.history_size, maximum=2**24)
         object.__setattr__(self, "hidden_sizes", checks.sizes("hidden_sizes", self.hidden_sizes))
+
+
+class LevelSettings(Settings):
+    """The fields that ``Forecast`` and ``Forecaster`` share.
+
+    Attributes:
+        num_edits: The most calls of ``mutate`` between a replayed level and a candidate that is
+            made from it. With 0, or a space that cannot mutate, all candidates are fresh.
+    """
+
+    num_edits: int = static(default=16, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.size("num_edits", self.num_edits, minimum=0, maximum=1024)

@@ -8,10 +8,10 @@ from jaxtyping import Array, Float
 
 from plrjax._core import checks
 from plrjax._core.arrays import gather, gather_rows
-from plrjax._core.config import part, static
+from plrjax._core.config import part
 from plrjax._core.types import Key, Metrics, Scalar
 from plrjax.curricula.forecast.model import Model, ModelState, Prediction, Results
-from plrjax.curricula.forecast.settings import Features
+from plrjax.curricula.forecast.settings import Settings
 from plrjax.curricula.tasks.outcomes import Groups, Memory, OutcomeCurriculum, OutcomeState
 from plrjax.sampling import noise
 from plrjax.sampling.candidates import Candidates
@@ -28,7 +28,7 @@ class _Forecasts(Memory):
     group_size: Float[Array, ""]  # The episodes that a task had in the last update, on average.
 
 
-class TaskForecast(OutcomeCurriculum):
+class TaskForecast(Settings, OutcomeCurriculum):
     """Forecast for a long list of tasks that wear out, such as a language model's prompts.
 
     A network learns from a task's features what its group of outcomes will be: their ``mean``, from
@@ -69,22 +69,13 @@ class TaskForecast(OutcomeCurriculum):
         learning_rate: Adam's.
     """
 
-    features: Features | None = static(default=None)
-    _: dataclasses.KW_ONLY
-    hardness: Scalar = 2.0
-    sharpness: Scalar = 2.0
-    novelty: Scalar = 8.0
-    uniform_prob: Scalar = 0.15
-    num_candidates: int = static(default=8)
-    history_size: int = static(default=4096)
-    hidden_sizes: tuple[int, ...] = static(default=(64, 64))
-    learning_rate: Scalar = 3e-3
+    novelty: Scalar = dataclasses.field(default=8.0, kw_only=True)
 
     _memory_type = _Forecasts
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "hidden_sizes", self._model.hidden_sizes)  # It checks the rest.
+        OutcomeCurriculum.__post_init__(self)
+        Settings.__post_init__(self)
         checks.non_negative("novelty", self.novelty)
 
     def metrics(self, state: OutcomeState) -> Metrics:

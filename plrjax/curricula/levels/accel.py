@@ -1,10 +1,8 @@
 """ACCEL (Parker-Holder et al. 2022, arXiv 2203.01302): PLR that also edits its levels."""
 
-import dataclasses
-
 from plrjax._core.config import part, static
-from plrjax._core.types import Key, Scalar
-from plrjax.curricula.levels.edits import Edits, check_can_mutate
+from plrjax._core.types import Key
+from plrjax.curricula.levels.edits import Edits, EditSettings, check_can_mutate
 from plrjax.curricula.levels.plr import PLR, PLRState
 from plrjax.curricula.levels.proposers import Proposer
 
@@ -13,7 +11,7 @@ class ACCELState(PLRState):
     """A ``PLRState`` whose ``proposer`` knows which levels are to have children."""
 
 
-class ACCEL(PLR):
+class ACCEL(EditSettings, PLR):
     """PLR that also scores children of the levels that were just replayed.
 
     A child is its parent after a few small random edits::
@@ -47,11 +45,7 @@ class ACCEL(PLR):
         arXiv 2203.01302.
     """
 
-    _: dataclasses.KW_ONLY
-    robust: bool = static(default=True)
-    edit_prob: Scalar = 0.5
-    num_edits: int = static(default=5)
-    num_parents: int | None = static(default=None)
+    robust: bool = static(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

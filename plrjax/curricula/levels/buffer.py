@@ -1,6 +1,5 @@
 """A store of the levels most worth replaying, out of an endless supply (arXiv 2110.02439)."""
 
-import dataclasses
 import functools
 
 import jax
@@ -19,6 +18,7 @@ from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.curricula.levels.eviction import RULES, Offers
 from plrjax.curricula.levels.state import LevelBufferState as State
 from plrjax.curricula.levels.state import Results, admit, record, stored
+from plrjax.curricula.settings import ReplaySettings
 from plrjax.sampling import handles
 from plrjax.sampling.duplicates import Hashed
 from plrjax.sampling.handles import Handle
@@ -42,7 +42,21 @@ class LevelDraw(Node):
     valid: Bool[Array, "B"]
 
 
-class LevelBuffer(Config):
+class BufferSettings(Config):
+    """The fields that ``LevelBuffer`` and ``PLR`` share, besides those of the replay distribution.
+
+    Attributes:
+        capacity: The most levels that the buffer holds.
+        evict: Which stored level a new one must outscore once the buffer is full:
+            ``"lowest_score"``, ``"lowest_weight"`` (the published rule), or
+            ``"lowest_weight_parallel"`` (its counterpart for accelerators).
+    """
+
+    capacity: int = static(default=4000, kw_only=True)
+    evict: str = static(default="lowest_score", kw_only=True)
+
+
+class LevelBuffer(ReplaySettings, BufferSettings):
     """Keeps up to ``capacity`` distinct levels, and draws them by score and staleness.
 
     A level is any pytree of arrays. The replay distribution P is that of ``TaskSampler``, over the
@@ -71,13 +85,6 @@ class LevelBuffer(Config):
     capacity: int = static()
     temperature: Scalar = 0.3
     staleness_coef: Scalar = 0.3
-    _: dataclasses.KW_ONLY
-    evict: str = static(default="lowest_score")
-    score_transform: str = static(default="rank")
-    top_k: int = static(default=4)
-    eps: Scalar = 0.05
-    staleness_transform: str = static(default="power")
-    staleness_temperature: Scalar = 1.0
 
     def __post_init__(self) -> None:
         checks.size("capacity", self.capacity)

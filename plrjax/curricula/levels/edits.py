@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from plrjax._core import checks
-from plrjax._core.arrays import TrueIndex, gather, gather_rows, is_last
-from plrjax._core.config import static
+from plrjax._core.arrays import gather, gather_rows, is_last, spread_of
+from plrjax._core.config import Config, static
 from plrjax._core.control import select, take, when
 from plrjax._core.description import Needs
 from plrjax._core.nodes import Node
@@ -31,7 +31,24 @@ class _EditsState(Node):
         return self.num_born < len(self.parents.serial)
 
 
-class Edits(Proposer):
+class EditSettings(Config):
+    """The fields that ``Edits`` and ``ACCEL`` share.
+
+    Attributes:
+        edit_prob: The share of children among the draws that are not replays. It applies only if
+            the curriculum is not robust.
+        num_edits: The number of calls of ``mutate`` between a parent and its child.
+        num_parents: How many of the levels just replayed have children: the distinct ones with the
+            highest scores after the replay. With ``None``, all of them do.
+    """
+
+    _: dataclasses.KW_ONLY
+    edit_prob: Scalar = 0.5
+    num_edits: int = static(default=5)
+    num_parents: int | None = static(default=None)
+
+
+class Edits(EditSettings, Proposer):
     """Proposes children of the levels that were just replayed, made by the space's ``mutate``.
 
     ``ACCEL(space)`` is ``PLR(space, robust=True, proposer=Edits())``. Robust PLR scouts one child
@@ -46,11 +63,7 @@ class Edits(Proposer):
         fresh: The proposer of the levels that are not children.
     """
 
-    _: dataclasses.KW_ONLY
-    edit_prob: Scalar = 0.5
-    num_edits: int = static(default=5)
-    num_parents: int | None = static(default=None)
-    fresh: Proposer = dataclasses.field(default_factory=Proposer)
+    fresh: Proposer = dataclasses.field(default_factory=Proposer, kw_only=True)
 
     def __post_init__(self) -> None:
         checks.fraction("edit_prob", self.edit_prob)
@@ -85,12 +98,8 @@ class Edits(Proposer):
         if buffer is None:
             return state
         replayed, n = played & tickets.replayed, len(state.parents.serial)
-        child = jnp.arange(n, dtype=jnp.int32)
         if self.num_parents is None:
-            index = TrueIndex.of(replayed)
-            count = index.count
-            spread = (jnp.float32(child) * (count / n)).astype(jnp.int32).clip(max=count - 1)
-            rows = index.nth(jnp.where(count > n, spread, child % jnp.maximum(count, 1)))
+            best, count = spread_of(replayed, n)
         else:
             capacity = len(buffer.scores)
             stored = replayed & is_current(tickets.handle, buffer.generations)
@@ -98,7 +107,7 @@ class Edits(Proposer):
             scores, distinct = gather(buffer.scores, slots), is_last(slots, capacity)
             best = highest(min(self.num_parents, n), scores, stored & distinct)
             count = jnp.sum(best >= 0, dtype=jnp.int32)
-            rows = gather(best, child % jnp.maximum(count, 1))
+        rows = gather(best, jnp.arange(n, dtype=jnp.int32) % jnp.maximum(count, 1))
         num_born = jnp.where(count > 0, jnp.int32(0), n)
         return state.replace(parents=gather_rows(tickets, rows), num_born=num_born)
 

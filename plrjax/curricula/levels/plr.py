@@ -13,27 +13,22 @@ from plrjax._core import checks
 from plrjax._core.arrays import gather, gather_rows
 from plrjax._core.config import part, static, static_or_part
 from plrjax._core.control import in_any_row, select, strongly_typed, when
-from plrjax._core.counters import Counter, share_of, tally
+from plrjax._core.counters import share_of, tally
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.attribution import attribute, owner_of
-from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, check_rollout
+from plrjax.curricula.base import Curriculum, ScoredLevels, check_rollout
 from plrjax.curricula.diagnosis import equal_scores, no_replays
-from plrjax.curricula.levels.buffer import LevelBuffer
+from plrjax.curricula.levels.buffer import BufferSettings, LevelBuffer
 from plrjax.curricula.levels.proposers import Feedback, Proposal, Proposer, completed
 from plrjax.curricula.levels.scoring import LevelTicket, ScoringRule, blank_tickets, tickets_for_new
 from plrjax.curricula.levels.state import LevelBufferState
-from plrjax.curricula.scouting import (
-    OnHost,
-    Play,
-    is_cut_off,
-    play_without_gradient,
-    scout_while,
-    steps_of,
-    warm_up_size,
-)
-from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState, keep_checked_range
-from plrjax.scoring.scores import Score, reads_outcomes, signal
+from plrjax.curricula.scouting import OnHost, Play, play_without_gradient, scout_while, warm_up_size
+from plrjax.curricula.settings import ReplaySettings, ScoreSettings
+from plrjax.curricula.states import ScoutingState
+from plrjax.curricula.tracker import EpisodeTrackerState
+from plrjax.scoring.episodes import Episodes
+from plrjax.scoring.scores import Score
 from plrjax.scoring.totals import Totals
 from plrjax.scoring.trajectory import Trajectory
 
@@ -43,7 +38,7 @@ _SCOUTING = "{} levels are scouted before any learning; lower `min_fill`"
 _WARMING_UP = "draws are uniform until {} new levels are scored; see `min_fill` and `capacity`"
 
 
-class PLRState(CurriculumState):
+class PLRState(ScoutingState):
     """The state of a ``PLR``.
 
     Attributes:
@@ -56,8 +51,6 @@ class PLRState(CurriculumState):
 
     buffer: LevelBufferState
     num_offers: UInt32[Array, ""]
-    unseen_draws: Counter
-    scouts_cut_off: UInt32[Array, ""]
     scout_batches_due: Private[Float[Array, ""]]  # Batches of new levels. It may be a fraction.
     tracker: Private[EpisodeTrackerState]
     playing: Private[LevelTicket]  # [B]
@@ -69,7 +62,7 @@ class PLRState(CurriculumState):
         return self.buffer.num_rejected
 
 
-class PLR(Curriculum[PLRState, LevelTicket]):
+class PLR(ScoreSettings, ReplaySettings, BufferSettings, Curriculum[PLRState, LevelTicket]):
     """Prioritized Level Replay: keeps the best of an endless supply of levels, and replays them.
 
     A level's score is the mean over the episodes that it closed in one update, all actors pooled,
@@ -121,28 +114,16 @@ class PLR(Curriculum[PLRState, LevelTicket]):
     _: dataclasses.KW_ONLY
     robust: bool = static(default=False)
     score: Score = static_or_part(default="max_mc")
-    capacity: int = static(default=4000)
     replay_prob: Scalar = 0.8
     min_fill: Scalar | None = None
     num_scouts: int | None = static(default=None)
-    temperature: Scalar = 1.0
-    staleness_coef: Scalar = 0.3
-    evict: str = static(default="lowest_score")
-    score_transform: str = static(default="rank")
-    top_k: int = static(default=4)
-    eps: Scalar = 0.05
-    staleness_transform: str = static(default="power")
-    staleness_temperature: Scalar = 1.0
-    learnability_decay: Scalar = 1.0
-    learnability_prior: Scalar = 0.0
     proposer: Proposer | None = None
-    return_range: tuple[Scalar, Scalar] | None = None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        Curriculum.__post_init__(self)
+        ScoreSettings.__post_init__(self)
         checks.flag("robust", self.robust)
         checks.fraction("replay_prob", self.replay_prob, _MIN_REPLAY_PROB if self.robust else 0)
-        keep_checked_range(self)
         if self.min_fill is not None:
             checks.fraction("min_fill", self.min_fill)
         if self.num_scouts is not None:
@@ -164,12 +145,10 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         num_actors = checks.count("num_actors", num_actors)
         proposer = strongly_typed(self.make_proposer().init(key, self.space, num_actors))
         example = strongly_typed(self.space.sample(key))
-        return PLRState.start(
+        return PLRState._start(
             buffer=self._scoring_rule().init(example),
             num_offers=jnp.uint32(0),
-            unseen_draws=Counter.zeros(),
             scout_batches_due=jnp.float32(0),
-            scouts_cut_off=jnp.uint32(0),
             tracker=self._tracker.init(num_actors),
             playing=blank_tickets(example, num_actors),
             proposer=proposer,
@@ -225,8 +204,7 @@ class PLR(Curriculum[PLRState, LevelTicket]):
     def metrics(self, state: PLRState) -> Metrics:
         """Adds ``num_offers``, ``unseen_draws``, ``scouts_cut_off`` and ``LevelBuffer``'s."""
         self._num_actors(state)
-        own = {"num_offers": state.num_offers, "unseen_draws": state.unseen_draws.as_float()}
-        own["scouts_cut_off"] = state.scouts_cut_off
+        own = {"num_offers": state.num_offers} | state._metrics()
         return super().metrics(state) | own | self.buffer.metrics(state.buffer)
 
     def scored_levels(self, state: PLRState) -> ScoredLevels:
@@ -249,16 +227,17 @@ class PLR(Curriculum[PLRState, LevelTicket]):
             or equal_scores(metrics, metrics["size"], "score")
         )
 
-    @property
-    def _tracker(self) -> EpisodeTracker:
-        return part(self, EpisodeTracker)
+    def _advance(
+        self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory, scouts: bool = False
+    ) -> tuple[EpisodeTrackerState, Episodes]:
+        """Adds a rollout to the tracker. Any proposer but the plain one may read outcomes."""
+        with_outcomes = type(self.make_proposer()) is not Proposer
+        return self._tracker._advance(
+            state.tracker, owner_of(drawn), trajectory, self.score, with_outcomes, scouts
+        )
 
-    def _reads_outcomes(self, trajectory: Trajectory) -> bool:
-        """Whether the score reads outcomes, or the proposer may: any but the plain one can."""
-        return reads_outcomes(self.score, trajectory) or type(self.make_proposer()) is not Proposer
-
-    def _scoring_rule(self) -> ScoringRule:
-        return part(self, ScoringRule)
+    def _scoring_rule(self, tracker: EpisodeTrackerState | None = None) -> ScoringRule:
+        return part(self, ScoringRule, tracker=tracker)
 
     def _num_actors(self, state: PLRState) -> int:
         return checks.state(state, PLRState, "PLR").tracker._num_actors
@@ -301,20 +280,13 @@ class PLR(Curriculum[PLRState, LevelTicket]):
         self, state: PLRState, tickets: LevelTicket, trajectory: Trajectory
     ) -> tuple[PLRState, Totals]:
         """Takes in a scouted rollout, but leaves the buffer to the caller."""
-        slots, is_due = owner_of(tickets.serial, tickets.valid).slot, tickets.valid[0]
-        scores, with_outcomes = signal(self.score, trajectory), self._reads_outcomes(trajectory)
-        tracker, closed = self._tracker._scouted(
-            state.tracker, slots, scores, trajectory, with_outcomes
-        )
+        tracker, closed = self._advance(state, tickets, trajectory, scouts=True)
         totals = Totals._of(closed)._sum()
         feedback = Feedback(tickets, totals, tickets.valid, None, trajectory.success is not None)
         told = self.make_proposer().update(state.proposer, feedback)
-        return state.replace(
-            tracker=tracker,
-            proposer=select(is_due, told, state.proposer),
-            scouted_steps=state.scouted_steps + jnp.where(is_due, steps_of(trajectory), 0),
-            scouts_cut_off=tally(state.scouts_cut_off, is_cut_off(trajectory) & tickets.valid),
-        ), totals
+        proposer = select(tickets.valid[0], told, state.proposer)
+        state = state._count_scouts(trajectory, tickets.valid)
+        return state.replace(tracker=tracker, proposer=proposer), totals
 
     @functools.partial(jax.jit, static_argnames="n")
     def _sample(
@@ -346,18 +318,13 @@ class PLR(Curriculum[PLRState, LevelTicket]):
 
     @jax.jit
     def _update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:
-        owner = owner_of(drawn.serial, drawn.valid)
-        scores, with_outcomes = signal(self.score, trajectory), self._reads_outcomes(trajectory)
-        tracker, closed = self._tracker._advance(
-            state.tracker, owner, scores, trajectory, with_outcomes
-        )
-        outcome_of = self._tracker._outcome_function(tracker)
+        tracker, closed = self._advance(state, drawn, trajectory)
         playing, (tickets, totals, played) = attribute(
             closed, state.playing, drawn, trajectory.valid
         )
         offers = tickets.valid & ~tickets.replayed & (totals.episodes + totals.rejected > 0)
-        by_step = len(offers) > 2 * self._num_actors(state)
-        buffer = self._scoring_rule().add(state.buffer, tickets, totals, outcome_of, True, by_step)
+        rule, by_step = self._scoring_rule(tracker), len(offers) > 2 * self._num_actors(state)
+        buffer = (rule.add_steps if by_step else rule.add)(state.buffer, tickets, totals)
         has_success = trajectory.success is not None
         feedback = Feedback(tickets, totals, played & tickets.valid, buffer, has_success)
         return state.replace(
@@ -373,6 +340,6 @@ class PLR(Curriculum[PLRState, LevelTicket]):
 def _score_scouts(
     plr: PLR, tickets: LevelTicket, totals: Totals, tracker: EpisodeTrackerState, state: PLRState
 ) -> PLRState:
-    outcome_of = plr._tracker._outcome_function(tracker)
-    buffer = plr._scoring_rule().add(state.buffer, tickets, totals, outcome_of, replays=False)
+    """Offers scouted levels to the buffer. ``tracker`` is as it was just after their rollout."""
+    buffer = plr._scoring_rule(tracker).add(state.buffer, tickets, totals, replays=False)
     return state.replace(buffer=buffer)

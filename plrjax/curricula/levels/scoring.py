@@ -1,7 +1,6 @@
 """From episodes to a ``LevelBuffer``: its tickets, and the score that a level gets."""
 
 import functools
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +8,16 @@ from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
 from plrjax._core.arrays import TrueIndex, gather, gather_rows
-from plrjax._core.config import Config, static_or_part
+from plrjax._core.config import static_or_part
 from plrjax._core.control import in_any_row, repeated, select, strongly_typed
 from plrjax._core.counters import tally
 from plrjax._core.types import PyTree, Scalar
 from plrjax.curricula.base import Ticket
 from plrjax.curricula.levels.buffer import LevelBuffer
-from plrjax.curricula.levels.state import LevelBufferState, stored
+from plrjax.curricula.levels.state import LevelBufferState as State
+from plrjax.curricula.levels.state import stored
+from plrjax.curricula.settings import ScoreSettings
+from plrjax.curricula.tracker import EpisodeTrackerState
 from plrjax.sampling import handles
 from plrjax.sampling.duplicates import Hashed
 from plrjax.sampling.handles import Handle, is_current
@@ -58,69 +60,52 @@ def blank_tickets(example_level: PyTree, n: int) -> LevelTicket:
     return tickets_for_new(levels, jnp.zeros(n, bool))
 
 
-class ScoringRule(Config):
+class ScoringRule(ScoreSettings):
     """How episodes become the scores in a buffer. The fields are those of ``PLR``."""
 
     buffer: LevelBuffer
     score: Score = static_or_part()
-    learnability_decay: Scalar
-    learnability_prior: Scalar
+    tracker: EpisodeTrackerState | None
 
     def __post_init__(self) -> None:
         check_score("score", self.score)
-        checks.fraction("learnability_decay", self.learnability_decay)
-        checks.non_negative("learnability_prior", self.learnability_prior)
 
-    def init(self, example_level: PyTree) -> LevelBufferState:
+    def init(self, example_level: PyTree) -> State:
         return self.buffer.init(example_level, self._scorer().init())
 
-    def add(
-        self,
-        state: LevelBufferState,
-        tickets: LevelTicket,
-        totals: Totals,
-        outcome_of: Callable,
-        replays: bool,
-        by_step: bool = False,
-    ) -> LevelBufferState:
-        """Scores each level on all its rows. Replays, if there can be any, go before offers.
+    def add_steps(self, state: State, tickets: LevelTicket, totals: Totals) -> State:
+        """Does what ``add`` does, for a rollout with a ticket for every step.
 
-        ``outcome_of`` gives the outcomes of returns. ``by_step`` says that there is a ticket
-        for every step. Few rows then have any episode, and comparing levels is dear, so those rows
-        are picked out first.
+        Few rows then have an episode, and comparing levels is costly, so those rows are picked out
+        first.
         """
         few = len(tickets.valid) // _SPARSITY
-        if not by_step or few < _FEWEST_TO_PACK:
-            return self._add(state, tickets, totals, outcome_of, replays)
+        if few < _FEWEST_TO_PACK:
+            return self.add(state, tickets, totals)
         scored = TrueIndex.of(tickets.valid & (totals.episodes + totals.rejected > 0))
 
-        def packed(state: LevelBufferState) -> LevelBufferState:
+        def packed(state: State) -> State:
             rank = jnp.arange(few, dtype=jnp.int32)
             own, sums = gather_rows((tickets, totals), scored.nth(rank))
-            return self._add(
-                state, own.replace(valid=rank < scored.count), sums, outcome_of, replays
-            )
+            return self.add(state, own.replace(valid=rank < scored.count), sums)
 
-        whole = functools.partial(
-            self._add, tickets=tickets, totals=totals, outcome_of=outcome_of, replays=replays
-        )
+        whole = functools.partial(self.add, tickets=tickets, totals=totals)
         return jax.lax.cond(in_any_row(scored.count > few), whole, packed, state)
 
-    def _add(
-        self,
-        state: LevelBufferState,
-        tickets: LevelTicket,
-        totals: Totals,
-        outcome_of: Callable,
-        replays: bool,
-    ) -> LevelBufferState:
+    def add(
+        self, state: State, tickets: LevelTicket, totals: Totals, replays: bool = True
+    ) -> State:
+        """Scores each level on all its rows, updates the replayed levels, and offers the new ones.
+
+        ``replays`` is false if no ticket can be a replay, which saves the update.
+        """
         has_episodes = tickets.valid & (totals.episodes > 0)
         stale = tickets.replayed & ~is_current(tickets.handle, state.generations)
         levels = checks.rows_like("levels", tickets.levels, state.levels, len(has_episodes))
         batch = Hashed.of(levels, has_episodes & ~stale)
         leader, slots = batch.find_in(batch, stored(state))
         pooled = gather_rows(totals._by_group(leader), leader)
-        scores, extras = self._scores(state, slots, pooled, levels, outcome_of)
+        scores, extras = self._scores(state, slots, pooled, levels)
 
         rejected = jnp.where(tickets.valid, totals.rejected, 0).astype(jnp.uint32)
         state = state.replace(num_rejected=tally(state.num_rejected, rejected))
@@ -133,13 +118,10 @@ class ScoringRule(Config):
         )
 
     def _scores(
-        self,
-        state: LevelBufferState,
-        slots: Int[Array, "K"],
-        totals: Totals,
-        levels: PyTree,
-        outcome_of: Callable,
+        self, state: State, slots: Int[Array, "K"], totals: Totals, levels: PyTree
     ) -> tuple[Float[Array, "K"], PyTree]:
+        """Returns the scores and the scorer's new memory of K levels. A new level has slot N."""
+        assert self.tracker is not None
         scorer, is_stored = self._scorer(), slots < len(state.scores)
         best = jnp.where(is_stored, gather(state.best_return, slots), -jnp.inf)
         totals = totals.replace(best_return=jnp.maximum(totals.best_return, best))
@@ -149,6 +131,7 @@ class ScoringRule(Config):
             memory = gather_rows(state.extras, slots)
             blank = jax.tree.map(jnp.full_like, memory, state.example_extras)
             memory = select(is_stored, memory, blank)
+        outcome_of = functools.partial(self._tracker.outcomes, self.tracker)
         memory, scores = scorers.apply(scorer, memory, totals, levels, outcome_of)
         return scores, memory
 

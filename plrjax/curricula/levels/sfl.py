@@ -6,35 +6,30 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Int, UInt32
+from jaxtyping import Array, Bool, Int
 
 from plrjax._core import checks
 from plrjax._core.arrays import gather_rows
-from plrjax._core.config import part, static
+from plrjax._core.config import static
 from plrjax._core.control import select, take, when
-from plrjax._core.counters import Counter, tally
+from plrjax._core.counters import tally
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
-from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket
+from plrjax.curricula.base import Curriculum, ScoredLevels, Ticket
 from plrjax.curricula.diagnosis import equal_scores, no_replays
 from plrjax.curricula.levels.buffer import LevelBuffer
 from plrjax.curricula.levels.state import LevelBufferState
-from plrjax.curricula.scouting import (
-    OnHost,
-    Play,
-    is_cut_off,
-    play_without_gradient,
-    scout_while,
-    steps_of,
-)
-from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState, keep_checked_range
-from plrjax.scoring.episodes import Episodes
-from plrjax.scoring.scores import learnability, reads_outcomes, signal
+from plrjax.curricula.scouting import OnHost, Play, play_without_gradient, scout_while
+from plrjax.curricula.settings import RangeSettings
+from plrjax.curricula.states import ScoutingState
+from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState
+from plrjax.scoring.episodes import Episodes, Owner
+from plrjax.scoring.scores import learnability
 from plrjax.scoring.totals import Totals
 from plrjax.scoring.trajectory import Trajectory
 
 
-class SFLState(CurriculumState):
+class SFLState(ScoutingState):
     """The state of an ``SFL``.
 
     Attributes:
@@ -44,8 +39,6 @@ class SFLState(CurriculumState):
     """
 
     buffer: LevelBufferState
-    unseen_draws: Counter
-    scouts_cut_off: UInt32[Array, ""]
     tracker: Private[EpisodeTrackerState]  # Only its recent returns are used.
     countdown: Private[Int[Array, ""]]  # Calls of ``scout`` to pass before the next search.
     num_actors: Private[int] = struct.field(pytree_node=False)
@@ -58,7 +51,7 @@ class SFLState(CurriculumState):
         return self.buffer.num_rejected
 
 
-class SFL(Curriculum[SFLState, Ticket]):
+class SFL(RangeSettings, Curriculum[SFLState, Ticket]):
     """Sampling For Learnability: trains on levels that the agent solves sometimes, but not always.
 
     Every so often ``scout`` plays many new levels, and keeps those with the highest p (1 - p),
@@ -100,16 +93,15 @@ class SFL(Curriculum[SFLState, Ticket]):
     search_steps: int | None = static(default=None)
     replay_prob: Scalar = 0.5
     num_scouts: int | None = static(default=None)
-    return_range: tuple[Scalar, Scalar] | None = None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        Curriculum.__post_init__(self)
+        RangeSettings.__post_init__(self)
         for name in ("num_candidates", "capacity", "search_every"):
             checks.size(name, getattr(self, name))
         for name in ("search_steps", "num_scouts"):
             if getattr(self, name) is not None:
                 checks.size(name, getattr(self, name))
-        keep_checked_range(self)
         checks.fraction("replay_prob", self.replay_prob)
         if self.capacity > self.num_candidates:
             raise ValueError(
@@ -124,10 +116,8 @@ class SFL(Curriculum[SFLState, Ticket]):
 
     def init(self, key: Key, num_actors: int) -> SFLState:
         num_actors = checks.count("num_actors", num_actors)
-        return SFLState.start(
+        return SFLState._start(
             buffer=self.buffer.init(self.space.sample(key)),
-            unseen_draws=Counter.zeros(),
-            scouts_cut_off=jnp.uint32(0),
             tracker=EpisodeTracker().init(1),
             countdown=jnp.int32(0),
             num_actors=num_actors,
@@ -162,8 +152,7 @@ class SFL(Curriculum[SFLState, Ticket]):
         """
         buffer = _own(state).buffer
         return super().metrics(state) | {
-            "unseen_draws": state.unseen_draws.as_float(),
-            "scouts_cut_off": state.scouts_cut_off,
+            **state._metrics(),
             "size": buffer.size,
             "num_learnable": jnp.sum(buffer.scores > 0, dtype=jnp.int32),
             "mean_score": buffer.scores.sum() / jnp.float32(buffer.size).clip(1),
@@ -230,18 +219,13 @@ class SFL(Curriculum[SFLState, Ticket]):
 
     @jax.jit
     def _review(self, state: SFLState, trajectory: Trajectory) -> tuple[SFLState, Totals]:
-        tracker, closed = part(self, EpisodeTracker)._scouted(
-            state.tracker,
-            jnp.zeros(trajectory.reward.shape[1], jnp.int32),
-            signal("learnability", trajectory),
-            trajectory,
-            reads_outcomes("learnability", trajectory),
+        """Counts a scouted rollout, and returns the totals of each level's episodes in it."""
+        owner = Owner(jnp.int32(0), jnp.uint32(0))
+        tracker, closed = self._tracker._advance(
+            state.tracker, owner, trajectory, "learnability", scouts=True
         )
-        return state.replace(
-            tracker=tracker,
-            scouted_steps=state.scouted_steps + steps_of(trajectory),
-            scouts_cut_off=tally(state.scouts_cut_off, is_cut_off(trajectory)),
-        ), _totals(closed)._sum()
+        state = state._count_scouts(trajectory, jnp.bool_(True))
+        return state.replace(tracker=tracker), _totals(closed)._sum()
 
 
 # A search fills a new buffer. Where its loop runs in Python, each chunk would copy that.

@@ -5,7 +5,6 @@ have millions.
 """
 
 import abc
-import dataclasses
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -15,19 +14,18 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core import checks
 from plrjax._core.arrays import gather, gather_rows
-from plrjax._core.config import part, static
 from plrjax._core.control import put
 from plrjax._core.counters import tally
-from plrjax._core.description import Needs, row_by_row
+from plrjax._core.description import row_by_row
 from plrjax._core.nodes import Node
 from plrjax._core.segments import Grouped
-from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
-from plrjax.curricula.attribution import attribute
+from plrjax._core.types import Key, Metrics, Private, PyTree
+from plrjax.curricula.attribution import attribute, owner_of
 from plrjax.curricula.base import CurriculumState, ScoredLevels, check_rollout
+from plrjax.curricula.settings import OutcomeSettings
 from plrjax.curricula.tasks.base import FiniteCurriculum, TaskTicket
-from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState, keep_checked_range
+from plrjax.curricula.tracker import EpisodeTrackerState
 from plrjax.scoring import outcomes
-from plrjax.scoring.episodes import Owner
 from plrjax.scoring.totals import Totals
 from plrjax.scoring.trajectory import Trajectory
 
@@ -78,26 +76,21 @@ class Memory(Node):
     table: Float[Array, "N columns"]
 
 
-class OutcomeCurriculum(FiniteCurriculum[OutcomeState]):
+class OutcomeCurriculum(OutcomeSettings, FiniteCurriculum[OutcomeState]):
     """A subclass says how it draws tasks, and what it keeps of their outcomes, from 0 to 1."""
-
-    _: dataclasses.KW_ONLY
-    outcome: str = static(default="both")
-    return_range: tuple[Scalar, Scalar] | None = None
 
     _memory_type: ClassVar[type[Memory]]
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.one_of("outcome", self.outcome, outcomes.OUTCOMES)
-        keep_checked_range(self)
+        FiniteCurriculum.__post_init__(self)
+        OutcomeSettings.__post_init__(self)
 
     def init(self, key: Key, num_actors: int) -> OutcomeState:
         return OutcomeState.start(
             num_seen=jnp.int32(0),
             extremes=jnp.full(2, jnp.nan, jnp.float32),
             memory=self._start(key),
-            tracker=EpisodeTracker().init(num_actors),
+            tracker=self._tracker.init(num_actors),
             rejected=jnp.uint32(0),
         )
 
@@ -131,9 +124,6 @@ class OutcomeCurriculum(FiniteCurriculum[OutcomeState]):
     def scored_levels(self, state: OutcomeState) -> ScoredLevels:
         table = self._own(state).table
         return ScoredLevels(self.space.levels, self._scores(table), table[:, 0] > 0)
-
-    def needs(self) -> Needs:
-        return Needs(return_range=self.return_range)
 
     @abc.abstractmethod
     def _start(self, key: Key) -> Memory:
@@ -172,9 +162,10 @@ class OutcomeCurriculum(FiniteCurriculum[OutcomeState]):
     def _update(
         self, state: OutcomeState, drawn: TaskTicket, trajectory: Trajectory
     ) -> OutcomeState:
-        owner = Owner(jnp.where(drawn.valid, drawn.task, -1), drawn.serial)
-        judge, signal = part(self, EpisodeTracker), outcomes.signal(trajectory)
-        tracker, closed = judge._advance(state.tracker, owner, signal, trajectory)
+        owner = owner_of(drawn, drawn.task)
+        tracker, closed = self._tracker._advance(
+            state.tracker, owner, trajectory, outcomes.signal, with_outcomes=True
+        )
         has_success = trajectory.success is not None
         results = outcomes.chosen(self.outcome, closed.outcome, closed.success, has_success)
         closed = closed.replace(outcome=outcomes.smaller(*results), grading=None)

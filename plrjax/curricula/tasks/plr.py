@@ -1,40 +1,34 @@
 """PLR and Robust PLR (Jiang et al. 2021, arXiv 2110.02439) over a fixed set of levels."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, UInt32
+from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
 from plrjax._core.config import part, static, static_or_part
-from plrjax._core.counters import Counter, tally
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
 from plrjax._core.types import Key, Metrics, Scalar
-from plrjax.curricula.base import CurriculumState, ScoredLevels, check_rollout
+from plrjax.curricula.attribution import owner_of
+from plrjax.curricula.base import ScoredLevels, check_rollout
 from plrjax.curricula.diagnosis import equal_scores, no_replays
-from plrjax.curricula.scouting import (
-    Play,
-    is_cut_off,
-    play_without_gradient,
-    scout_while,
-    steps_of,
-    warm_up_size,
-)
+from plrjax.curricula.scouting import Play, play_without_gradient, scout_while, warm_up_size
+from plrjax.curricula.settings import ReplaySettings, ScoreSettings
+from plrjax.curricula.states import ScoutingState
 from plrjax.curricula.tasks.base import FiniteCurriculum, TaskTicket
 from plrjax.curricula.tasks.draws import has_seen_share
 from plrjax.curricula.tasks.sampler import TaskSampler
 from plrjax.curricula.tasks.state import TaskSamplerState
 from plrjax.curricula.tasks.updates import ScoreRule
-from plrjax.curricula.tracker import EpisodeTracker, keep_checked_range
 from plrjax.sampling.draws import highest
-from plrjax.scoring.episodes import Owner
-from plrjax.scoring.scores import Score, check_score, reads_outcomes, signal
+from plrjax.scoring.scores import Score, check_score
 from plrjax.scoring.trajectory import Trajectory
 
 
-class TaskPLRState(CurriculumState):
+class TaskPLRState(ScoutingState):
     """The state of a ``TaskPLR``.
 
     Attributes:
@@ -46,8 +40,6 @@ class TaskPLRState(CurriculumState):
 
     sampler: TaskSamplerState
     scouted: Bool[Array, "N"]
-    unseen_draws: Counter
-    scouts_cut_off: UInt32[Array, ""]
 
     @property
     def num_rejected(self) -> jax.Array:
@@ -55,7 +47,10 @@ class TaskPLRState(CurriculumState):
         return self.sampler.num_rejected
 
 
-class TaskPLR(FiniteCurriculum[TaskPLRState]):
+_Scouting = tuple[Key, jax.Array, TaskPLRState]  # The flag is true before the first batch.
+
+
+class TaskPLR(ScoreSettings, ReplaySettings, FiniteCurriculum[TaskPLRState]):
     """Prioritized Level Replay over the levels of a ``Finite`` space, by way of a ``TaskSampler``.
 
     When an actor moves to another draw, its open episode is dropped if it has finished one on
@@ -96,27 +91,17 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
     score: Score = static_or_part(default="value_l1")
     num_scouts: int | None = static(default=None)
     replay_schedule: str | None = static(default=None)
-    score_transform: str = static(default="rank")
-    temperature: Scalar = 1.0
-    eps: Scalar = 0.05
     rho: Scalar | None = None
     nu: Scalar | None = None
     alpha: Scalar = 1.0
-    staleness_coef: Scalar = 0.3
-    staleness_transform: str = static(default="power")
-    staleness_temperature: Scalar = 1.0
-    learnability_decay: Scalar = 1.0
-    learnability_prior: Scalar = 0.0
-    top_k: int = static(default=4)
-    return_range: tuple[Scalar, Scalar] | None = None
     close_partials: bool = static(default=False)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        FiniteCurriculum.__post_init__(self)
+        ScoreSettings.__post_init__(self)
         checks.flag("robust", self.robust)
         checks.flag("close_partials", self.close_partials)
         check_score("score", self.score)
-        keep_checked_range(self)
         for name in ("replay_schedule", "nu"):
             if self.robust and getattr(self, name) is not None:
                 raise ValueError(f"{name} has no effect with robust=True, which only replays")
@@ -130,12 +115,7 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
 
     def init(self, key: Key, num_actors: int) -> TaskPLRState:
         sampler = self._sampler(num_actors).init()
-        return TaskPLRState.start(
-            sampler=sampler,
-            scouted=~sampler.unseen,
-            unseen_draws=Counter.zeros(),
-            scouts_cut_off=jnp.uint32(0),
-        )
+        return TaskPLRState._start(sampler=sampler, scouted=~sampler.unseen)
 
     def scout(self, key: Key, state: TaskPLRState, play: Play) -> TaskPLRState:
         """If ``robust``, scores unseen tasks."""
@@ -144,16 +124,14 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
 
         rho = self._sampler(_num_actors(state)).rho
 
-        def wanted(carry: tuple[Key, jax.Array, TaskPLRState]) -> jax.Array:
+        def wanted(carry: _Scouting) -> jax.Array:
             _, is_first, state = carry
             unseen = state.sampler.unseen
             # Warming up goes on for untried tasks only, so rejected scores cannot hang it.
             warming = ~has_seen_share(state.sampler, rho) & jnp.any(unseen & ~state.scouted)
             return warming | (is_first & unseen.any())
 
-        def batch(
-            carry: tuple[Key, jax.Array, TaskPLRState],
-        ) -> tuple[Key, jax.Array, TaskPLRState]:
+        def batch(carry: _Scouting) -> _Scouting:
             key, batch_key = jax.random.split(carry[0])
             return key, jnp.bool_(False), self._scout_batch(batch_key, carry[2], play)
 
@@ -182,7 +160,7 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
         self, state: TaskPLRState, drawn: TaskTicket, trajectory: Trajectory
     ) -> TaskPLRState:
         trajectory = check_rollout(drawn, trajectory, TaskTicket, _num_actors(state))
-        return state.replace(sampler=self._add_rollout(state.sampler, drawn, trajectory))
+        return state.replace(sampler=self._add_rollout(state.sampler, drawn, trajectory, False))
 
     def sample_weights(self, state: TaskPLRState) -> Float[Array, "N"]:
         """The distribution of a replay over the tasks."""
@@ -191,11 +169,7 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
     def metrics(self, state: TaskPLRState) -> Metrics:
         """Adds ``unseen_draws``, ``scouts_cut_off``, and the metrics of ``TaskSampler``."""
         sampler = self._sampler(_num_actors(state))
-        own = {
-            "unseen_draws": state.unseen_draws.as_float(),
-            "scouts_cut_off": state.scouts_cut_off,
-        }
-        return super().metrics(state) | own | sampler.metrics(state.sampler)
+        return super().metrics(state) | state._metrics() | sampler.metrics(state.sampler)
 
     def scored_levels(self, state: TaskPLRState) -> ScoredLevels:
         return ScoredLevels(self.space.levels, state.sampler.scores, ~state.sampler.unseen)
@@ -236,42 +210,24 @@ class TaskPLR(FiniteCurriculum[TaskPLRState]):
         tasks = highest(n, untried_first, state.sampler.unseen)
         played = jnp.where(tasks >= 0, tasks, tasks[0])  # A short batch is padded with masked rows.
         trajectory = play_without_gradient(play, play_key, self.space[played])
-        return state.replace(
-            sampler=self._add_scouts(state.sampler, tasks, trajectory),
-            scouted=state.scouted.at[played].set(True),
-            scouted_steps=state.scouted_steps + steps_of(trajectory),
-            scouts_cut_off=tally(state.scouts_cut_off, is_cut_off(trajectory) & (tasks >= 0)),
-        )
+        tickets = TaskTicket(None, jnp.uint32(0), tasks >= 0, tasks)
+        sampler = self._add_rollout(state.sampler, tickets, trajectory, scouts=True)
+        state = state._count_scouts(trajectory, tickets.valid)
+        return state.replace(sampler=sampler, scouted=state.scouted.at[played].set(True))
 
-    @jax.jit
-    def _add_scouts(
-        self, sampler: TaskSamplerState, tasks: jax.Array, trajectory: Trajectory
-    ) -> TaskSamplerState:
-        scores = signal(self.score, trajectory)
-        with_outcomes = reads_outcomes(self.score, trajectory)
-        tracker, closed = part(self, EpisodeTracker)._scouted(
-            sampler.tracker, tasks, scores, trajectory, with_outcomes
-        )
-        return self._score_rule().add_episodes(sampler.replace(tracker=tracker), closed.scorable())
-
-    @jax.jit
+    @functools.partial(jax.jit, static_argnames="scouts")
     def _add_rollout(
-        self, sampler: TaskSamplerState, drawn: TaskTicket, trajectory: Trajectory
+        self, state: TaskSamplerState, drawn: TaskTicket, trajectory: Trajectory, scouts: bool
     ) -> TaskSamplerState:
-        owner = Owner(jnp.where(drawn.valid, drawn.task, -1), drawn.serial)
-        rule = self._score_rule()
-        scores = signal(self.score, trajectory)
-        with_outcomes = reads_outcomes(self.score, trajectory)
-        tracker, closed = part(self, EpisodeTracker)._advance(
-            sampler.tracker, owner, scores, trajectory, with_outcomes
+        """Scores the episodes of a rollout that was trained on, or with ``scouts`` scouted."""
+        rule = part(self, ScoreRule, levels=self.space.levels)
+        tracker, closed = self._tracker._advance(
+            state.tracker, owner_of(drawn, drawn.task), trajectory, self.score, scouts=scouts
         )
-        sampler = rule.add_episodes(sampler.replace(tracker=tracker), closed.scorable())
-        if self.close_partials:
-            return rule.close_open(sampler, tracker.ongoing.owner.slot != -1)
-        return sampler
-
-    def _score_rule(self) -> ScoreRule:
-        return part(self, ScoreRule, levels=self.space.levels)
+        state = rule.add_episodes(state.replace(tracker=tracker), closed.scorable())
+        if self.close_partials and not scouts:
+            return rule.close_open(state, tracker.ongoing.owner.slot != -1)
+        return state
 
 
 def _num_actors(state: TaskPLRState) -> int:

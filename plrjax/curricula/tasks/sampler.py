@@ -10,22 +10,22 @@ from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
 from plrjax._core.arrays import gather_rows, is_last
-from plrjax._core.config import Config, part, static, static_or_part
+from plrjax._core.config import part, static, static_or_part
 from plrjax._core.control import put, repeated, strongly_typed
 from plrjax._core.counters import tally
-from plrjax._core.description import Causes, Described, Needs, Numbers, WarmUp
+from plrjax._core.description import Causes, Needs, Numbers, WarmUp
 from plrjax._core.types import Key, Metrics, Scalar
 from plrjax.curricula.diagnosis import equal_scores
+from plrjax.curricula.settings import ReplaySettings, ScoreSettings
 from plrjax.curricula.tasks.draws import DrawRule, share_seen
 from plrjax.curricula.tasks.state import TaskSamplerState as State
 from plrjax.curricula.tasks.updates import ScoreRule
-from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState, keep_checked_range
 from plrjax.sampling.ranks import Ranks
 from plrjax.sampling.staleness import Clock
 from plrjax.sampling.transforms import Prioritization, summarize
-from plrjax.scoring.episodes import Episodes, Owner
+from plrjax.scoring.episodes import Owner
 from plrjax.scoring.scorers import Scorer
-from plrjax.scoring.scores import Score, check_score, reads_outcomes, signal
+from plrjax.scoring.scores import Score, check_score
 from plrjax.scoring.trajectory import Trajectory, checked
 
 _UNSCORED = ("random", "sequential")
@@ -33,7 +33,7 @@ _MANY_TASKS = 100_000
 _FEW_REPLAYS = 0.1  # The proportionate schedule replays as large a share of the draws as is seen.
 
 
-class TaskSampler(Config, Described):
+class TaskSampler(ScoreSettings, ReplaySettings):
     """Draws task indices, favouring high scores and tasks not drawn for long.
 
     A task is *seen* once it has a score. With the default transforms, one is replayed with::
@@ -79,25 +79,17 @@ class TaskSampler(Config, Described):
     strategy: Score = static_or_part(default="value_l1")
     _: dataclasses.KW_ONLY
     replay_schedule: str = static(default="proportionate")
-    score_transform: str = static(default="rank")
-    temperature: Scalar = 0.1
-    eps: Scalar = 0.05
     rho: Scalar = 1.0
     nu: Scalar = 0.5
     alpha: Scalar = 1.0
+    temperature: Scalar = 0.1
     staleness_coef: Scalar = 0.1
-    staleness_transform: str = static(default="power")
-    staleness_temperature: Scalar = 1.0
-    learnability_decay: Scalar = 1.0
-    learnability_prior: Scalar = 0.0
-    top_k: int = static(default=4)
-    return_range: tuple[Scalar, Scalar] | None = None
 
     def __post_init__(self) -> None:
         checks.size("num_tasks", self.num_tasks)
         checks.size("num_actors", self.num_actors)
         check_score("strategy", self.strategy, _UNSCORED)
-        keep_checked_range(self)
+        super().__post_init__()
         self._draw_rule()  # These two check the other fields.
         self._score_rule()
 
@@ -126,7 +118,7 @@ class TaskSampler(Config, Described):
             grading=per_task(0, self.strategy == "learnability"),
             last_score=jnp.float32(0),
             num_rejected=jnp.uint32(0),
-            tracker=EpisodeTracker().init(self.num_actors),
+            tracker=self._tracker.init(self.num_actors),
             clock=Clock.start(self.num_tasks),
             ranks=Ranks.empty(self.num_tasks) if ranked else None,
             next_task=jnp.int32(0),
@@ -207,25 +199,15 @@ class TaskSampler(Config, Described):
             )
         if self.strategy in _UNSCORED:
             return state
-
-        def play(ongoing: Episodes, trajectory: Trajectory) -> tuple[EpisodeTrackerState, Episodes]:
-            return part(self, EpisodeTracker)._advance(
-                state.tracker.replace(ongoing=ongoing),
-                Owner(tasks, jnp.uint32(0)),
-                signal(self.strategy, trajectory),
-                trajectory,
-                reads_outcomes(self.strategy, trajectory),
-            )
-
-        ongoing = state.tracker.ongoing
-        if actors is None:
-            tracker, closed = play(ongoing, trajectory)
-        else:
+        tracker, owner = state.tracker, Owner(tasks, jnp.uint32(0))
+        if actors is not None:
             used = jnp.broadcast_to(True if trajectory.valid is None else trajectory.valid, shape)
             state, rows = self._actor_rows(state, actors, used.any(axis=0))
-            subset = gather_rows(ongoing, rows)
-            tracker, closed = play(subset, _masked(trajectory, rows < self.num_actors))
-            tracker = tracker.replace(ongoing=put(ongoing, rows, tracker.ongoing))
+            trajectory = _masked(trajectory, rows < self.num_actors)
+            tracker = tracker.replace(ongoing=gather_rows(tracker.ongoing, rows))
+        tracker, closed = self._tracker._advance(tracker, owner, trajectory, self.strategy)
+        if actors is not None:
+            tracker = tracker.replace(ongoing=put(state.tracker.ongoing, rows, tracker.ongoing))
         return self._score_rule().add_episodes(state.replace(tracker=tracker), closed)
 
     def update_scores(

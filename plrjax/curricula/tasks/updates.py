@@ -1,5 +1,6 @@
 """Folds episodes and outcomes into task scores: in parallel, but as if in order."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -8,14 +9,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from plrjax._core import checks
 from plrjax._core.arrays import TrueIndex, gather, gather_rows
-from plrjax._core.config import Config, part, static_or_part
+from plrjax._core.config import static_or_part
 from plrjax._core.control import put, select
 from plrjax._core.counters import tally
 from plrjax._core.platforms import by_platform
 from plrjax._core.segments import Grouped, accumulate, decayed
 from plrjax._core.types import PyTree, Scalar
+from plrjax.curricula.settings import ScoreSettings
 from plrjax.curricula.tasks.state import TaskSamplerState as State
-from plrjax.curricula.tracker import EpisodeTracker
 from plrjax.scoring import scorers
 from plrjax.scoring.episodes import Episodes
 from plrjax.scoring.scorers import Scorer
@@ -25,20 +26,15 @@ from plrjax.scoring.totals import Totals
 _CHUNK = 128  # The rows that a CPU sorts at a time.
 
 
-class ScoreRule(Config):
+class ScoreRule(ScoreSettings):
     """How new evidence changes a task's score. The fields are those of ``TaskSampler``."""
 
     score: Score = static_or_part()
     alpha: Scalar
-    learnability_decay: Scalar
-    learnability_prior: Scalar
     levels: PyTree  # The tasks', if there are any but their indices.
-    return_range: tuple[Scalar, Scalar] | None
 
     def __post_init__(self) -> None:
         checks.fraction("alpha", self.alpha)
-        checks.fraction("learnability_decay", self.learnability_decay)
-        checks.non_negative("learnability_prior", self.learnability_prior)
 
     @jax.jit
     def add_episodes(self, state: State, closed: Episodes) -> State:
@@ -54,7 +50,7 @@ class ScoreRule(Config):
         ongoing = select(where, Episodes.none(len(where)), closed)
         state = state.replace(tracker=state.tracker.replace(ongoing=ongoing))
         if isinstance(self.score, Scorer):
-            outcome = part(self, EpisodeTracker).outcomes(state.tracker, closed.episode_return)
+            outcome = self._tracker.outcomes(state.tracker, closed.episode_return)
             closed = closed.replace(outcome=outcome)
         return self.add_episodes(state, closed.keep(where))
 
@@ -87,9 +83,8 @@ class ScoreRule(Config):
         if isinstance(self.score, Scorer):
             return self._pooled(self.score, state, tasks, closed)
         if self.score == "learnability":
-            return self._outcomes(
-                state, tasks, (closed.success, jnp.ones_like(closed.success), closed.grading)
-            )
+            counts = closed.success, jnp.ones_like(closed.success), closed.grading
+            return self._outcomes(state, tasks, counts)
         if self.score != "max_mc":
             return self._scores(state, tasks, closed.mean)
         assert state.best_return is not None
@@ -109,13 +104,9 @@ class ScoreRule(Config):
         levels = labels if self.levels is None else gather_rows(self.levels, labels)
         if state.memory is not None:
             scorer = scorer.calibrated(state.memory, ~state.unseen)
-        memory, scores = scorers.apply(
-            scorer,
-            gather_rows(state.memory, labels),
-            totals.replace(best_return=best),
-            levels,
-            part(self, EpisodeTracker)._outcome_function(state.tracker),
-        )
+        memory, totals = gather_rows(state.memory, labels), totals.replace(best_return=best)
+        outcome_of = functools.partial(self._tracker.outcomes, state.tracker)
+        memory, scores = scorers.apply(scorer, memory, totals, levels, outcome_of)
         is_last, is_good = tasks.at_ends(num_tasks) < num_tasks, jnp.isfinite(scores)
         tasks = tasks._replace(labels=jnp.where(is_last & is_good, labels, num_tasks))
         memory, best = _written((state.memory, state.best_return), tasks, (memory, best))

@@ -16,16 +16,7 @@ from plrjax._core.counters import Counter, tally
 from plrjax._core.description import WARM_UP, Causes, Numbers
 from plrjax._core.types import Key, Metrics, Private, Scalar
 from plrjax.curricula.teachers.adr_queues import Queues
-from plrjax.curricula.teachers.base import (
-    UNIFORM,
-    Outcomes,
-    Teacher,
-    TeacherState,
-    TeacherTicket,
-    checked_start,
-    has_finished,
-    start_point,
-)
+from plrjax.curricula.teachers.base import UNIFORM, Outcomes, TeacherState, TeacherTicket, Widening
 from plrjax.sampling import noise
 from plrjax.spaces import as_levels, as_points, corners, every_dimension
 
@@ -50,7 +41,7 @@ class ADRState(TeacherState):
     num_contractions: UInt32[Array, ""]
 
 
-class ADR(Teacher[ADRState]):
+class ADR(Widening[ADRState]):
     """Draws uniformly within bounds that move out where the agent does well, and in where not.
 
     Some draws are pinned to a bound. A draw counts once, with its first outcome, for every bound
@@ -89,7 +80,6 @@ class ADR(Teacher[ADRState]):
         OpenAI et al. 2019, Solving Rubik's Cube with a Robot Hand, arXiv 1910.07113.
     """
 
-    start: Mapping[str, Scalar] | None = None
     _: dataclasses.KW_ONLY
     low_threshold: Scalar = 0.4
     high_threshold: Scalar = 0.7
@@ -102,7 +92,6 @@ class ADR(Teacher[ADRState]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "start", checked_start(self.space, self.start))
         checks.within(
             "low_threshold, to be below high_threshold,",
             self.low_threshold,
@@ -121,7 +110,7 @@ class ADR(Teacher[ADRState]):
         checks.positive("patience", self.patience)
 
     def init(self, key: Key, num_actors: int) -> ADRState:
-        start = start_point(self.space, self.start)
+        start = self._start_point()
         return self._start_state(
             ADRState,
             num_actors,
@@ -207,7 +196,7 @@ class ADR(Teacher[ADRState]):
 
         # Only a draw in an actor's hands is waited for, so one that was dropped blocks nothing.
         held = drawn if drawn.serial.ndim == 1 else take(drawn, -1)
-        pending = self._counts_for(state, held) & held.valid & ~has_finished(state, held.serial)
+        pending = self._counts_for(state, held) & held.valid & ~state._has_finished(held.serial)
         judged = queues.is_ready(held.serial, pending, checks.scalar("patience", self.patience))
 
         mean = queues.closed.mean
@@ -229,7 +218,7 @@ class ADR(Teacher[ADRState]):
     @broadcasting
     def _moved(self, state: ADRState, goes_out: Bool[Array, "2 D"]) -> Float[Array, "2 D"]:
         """Every bound a step out or in, as far as the box's limit or the starting task."""
-        stop = jnp.where(goes_out, corners(self.space), start_point(self.space, self.start))
+        stop = jnp.where(goes_out, corners(self.space), self._start_point())
         steps = self._steps()
         stepped = state.bounds + jnp.where(goes_out, _OUTWARDS, -_OUTWARDS) * steps
         return jnp.where(abs(stop - state.bounds) <= steps * (1 + _SNAP), stop, stepped)

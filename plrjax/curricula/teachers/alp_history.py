@@ -8,8 +8,8 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
+from plrjax._core import rings
 from plrjax._core.arrays import TrueIndex, gather_rows, squared_distances
-from plrjax._core.control import put
 from plrjax._core.nodes import Node
 
 _MAX_PAIRS = 2**22  # Distances held at once.
@@ -66,18 +66,13 @@ class History(Node):
         self, points: jax.Array, returns: jax.Array, origin: jax.Array, where: Bool[Array, "K"]
     ) -> Self:
         """Appends the unmasked rows, or ``num_rows`` of them if there are more."""
-        capacity = len(self.returns)
         rows, taken = self._fair_sample(where)
         before = jnp.cumsum(taken, dtype=jnp.int32) - 1
-        slots = jnp.where(taken, (self.head + before) % capacity, capacity)
         new = *gather_rows((points, returns, origin), rows), jnp.where(self.size > 0, before, 0)
-        columns = put((self.points, self.returns, self.origin, self.num_peers), slots, new)
-        count = before[-1] + 1
-        return self.replace(
-            **dict(zip(("points", "returns", "origin", "num_peers"), columns, strict=True)),
-            head=(self.head + count) % capacity,
-            size=jnp.minimum(self.size + count, capacity),
-        )
+        ring, count = (self.points, self.returns, self.origin, self.num_peers), before[-1] + 1
+        ring, head = rings.append(ring, self.head, new, count, jnp.where(taken, before, count))
+        size = jnp.minimum(self.size + count, len(self.returns))
+        return type(self)(*ring, head, size, self.num_rows, self.num_earlier)
 
     def progress(self) -> Progress:
         """The absolute learning progress (ALP) of the newest ``num_rows`` rows.

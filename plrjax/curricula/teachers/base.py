@@ -14,13 +14,12 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from plrjax._core import checks
 from plrjax._core.arrays import broadcasting
-from plrjax._core.config import part
 from plrjax._core.counters import Counter, tally
-from plrjax._core.description import Needs
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.attribution import attribute, owner_of
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket, check_rollout
-from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState, keep_checked_range
+from plrjax.curricula.settings import RangeSettings
+from plrjax.curricula.tracker import EpisodeTrackerState
 from plrjax.scoring import outcomes
 from plrjax.scoring.episodes import Episodes
 from plrjax.scoring.trajectory import Trajectory
@@ -57,12 +56,12 @@ class TeacherState(CurriculumState):
         """Episodes skipped for a NaN or an infinity."""
         return self.rejected
 
-
-@broadcasting
-def has_finished(state: TeacherState, serial: UInt32[Array, "... B"]) -> Bool[Array, "... B"]:
-    """Whether each actor was last on this draw, and has finished an episode on it."""
-    playing = state.playing
-    return state.tracker.ongoing.is_leftover & (serial == playing.serial) & playing.valid
+    @broadcasting
+    def _has_finished(self, serial: UInt32[Array, "... B"]) -> Bool[Array, "... B"]:
+        """Returns whether each actor was last on this draw, and has finished an episode on it."""
+        return (
+            self.tracker.ongoing.is_leftover & (serial == self.playing.serial) & self.playing.valid
+        )
 
 
 class Outcomes(NamedTuple):
@@ -82,7 +81,7 @@ class Outcomes(NamedTuple):
 State = TypeVar("State", bound=TeacherState)
 
 
-class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
+class Teacher(RangeSettings, Curriculum[State, TeacherTicket], Generic[State]):
     """A curriculum over a ``Box`` that learns from returns or success flags alone.
 
     An update gives one *outcome* for each draw on which episodes closed: their mean return. Taken
@@ -97,8 +96,6 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
     """
 
     space: Box
-    _: dataclasses.KW_ONLY
-    return_range: tuple[Scalar, Scalar] | None = None
     _thresholds_are_returns: bool = dataclasses.field(
         default=False, init=False, repr=False, metadata={"pytree_node": False}
     )
@@ -112,7 +109,7 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
                 f"{type(self).__name__} needs a plrjax.Box as its space, "
                 f"got {type(self.space).__name__}"
             )
-        keep_checked_range(self)
+        super().__post_init__()
         for name in self._thresholds:
             if self.return_range is None:
                 checks.within(name, getattr(self, name))
@@ -144,9 +141,6 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
         self._check(state)
         return super().metrics(state) | {"num_outcomes": state.num_outcomes.as_float()}
 
-    def needs(self) -> Needs:
-        return Needs(return_range=self.return_range)
-
     def snapshot(self, state: State) -> dict[str, PyTree]:
         """Shows where in its box the teacher is drawing.
 
@@ -168,7 +162,7 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
         return kind.start(
             num_outcomes=Counter.zeros(),
             rejected=jnp.uint32(0),
-            tracker=EpisodeTracker().init(num_actors),
+            tracker=self._tracker.init(num_actors),
             playing=TeacherTicket(levels, *rest),
             **fields,
         )
@@ -197,14 +191,7 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
 
     @jax.jit
     def _update(self, state: State, drawn: TeacherTicket, trajectory: Trajectory) -> State:
-        owner = owner_of(drawn.serial, drawn.valid)
-        tracker, closed = part(self, EpisodeTracker)._advance(
-            state.tracker,
-            owner,
-            trajectory.reward,
-            trajectory,
-            with_outcomes=False,
-        )
+        tracker, closed = self._tracker._advance(state.tracker, owner_of(drawn), trajectory)
         closed = _without_followers(closed, state.tracker.ongoing)
         playing, (tickets, totals, _) = attribute(closed, state.playing, drawn, trajectory.valid)
 
@@ -214,7 +201,7 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
         is_sound = jnp.isfinite(returns) & jnp.isfinite(points).all(axis=1)
         present = (totals.episodes > 0) & is_sound
         rejected = totals.rejected + jnp.where(is_sound, 0, totals.episodes)
-        is_first = ~has_finished(state, tickets.serial.reshape(-1, len(playing.serial))).ravel()
+        is_first = ~state._has_finished(tickets.serial.reshape(-1, len(playing.serial))).ravel()
         state = state.replace(
             num_outcomes=state.num_outcomes + present.sum(),
             rejected=tally(state.rejected, rejected.astype(jnp.uint32)),
@@ -240,6 +227,30 @@ class Teacher(Curriculum[State, TeacherTicket], Generic[State]):
         return returns
 
 
+class Widening(Teacher[State]):
+    """A teacher that starts at one task, and widens its draws as the agent succeeds.
+
+    Attributes:
+        start: The task to start at, as a value for each dimension by its name. A dimension that is
+            left out, or with ``None`` every dimension, starts at its middle.
+    """
+
+    start: Mapping[str, Scalar] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        start = by_dimension(self.space, "start", self.start)
+        for name, value in start.items():
+            checks.within(f"start[{name!r}]", value, *self.space.bounds[name])
+        object.__setattr__(self, "start", start or None)
+
+    def _start_point(self) -> Float[Array, "D"]:
+        """Returns the starting task as a point, in the box's units."""
+        given = {name: checks.scalar("start", x) for name, x in (self.start or {}).items()}
+        middle = as_levels(self.space, corners(self.space).mean(axis=0))
+        return as_points(self.space, middle | given).clip(*corners(self.space))
+
+
 def has_raw_thresholds(kind: type[Teacher], fields: Mapping[str, Any]) -> bool:
     """Whether a teacher's thresholds are known, before tracing, to be raw returns."""
     values = [fields[name] for name in kind._thresholds]
@@ -251,21 +262,6 @@ def has_raw_thresholds(kind: type[Teacher], fields: Mapping[str, Any]) -> bool:
 def _are_returns(thresholds: list[Any]) -> Any:
     """Whether some thresholds, in ascending order, would mean nothing for outcomes from 0 to 1."""
     return (thresholds[0] < 0) | (thresholds[-1] <= 0) | (thresholds[-1] > 1)
-
-
-def checked_start(box: Box, start: Mapping[str, Scalar] | None) -> dict[str, Scalar] | None:
-    """A task within the box, which may leave dimensions out."""
-    start = by_dimension(box, "start", start)
-    for name, value in start.items():
-        checks.within(f"start[{name!r}]", value, *box.bounds[name])
-    return start or None
-
-
-def start_point(box: Box, start: Mapping[str, Scalar] | None) -> Float[Array, "D"]:
-    """A dimension that is left out is at its middle."""
-    given = {name: checks.scalar("start", x) for name, x in (start or {}).items()}
-    middle = as_levels(box, corners(box).mean(axis=0))
-    return as_points(box, middle | given).clip(*corners(box))
 
 
 @broadcasting

@@ -2,28 +2,20 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rings
 from plrjax._core.arrays import broadcasting, gather_rows, spread_of
 from plrjax._core.config import static
-from plrjax._core.control import put, when
+from plrjax._core.control import when
 from plrjax._core.description import WARM_UP, Causes, Numbers
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, Private, Scalar
 from plrjax.curricula.teachers import doraemon_step as betas
-from plrjax.curricula.teachers.base import (
-    Outcomes,
-    Teacher,
-    TeacherState,
-    TeacherTicket,
-    checked_start,
-    start_point,
-)
+from plrjax.curricula.teachers.base import Outcomes, TeacherState, TeacherTicket, Widening
 from plrjax.sampling import noise
 from plrjax.spaces import as_levels, corners
 
@@ -60,7 +52,7 @@ class DORAEMONState(TeacherState):
     expected_success: Float[Array, ""]
 
 
-class DORAEMON(Teacher[DORAEMONState]):
+class DORAEMON(Widening[DORAEMONState]):
     """Draws from a Beta in each dimension, and widens them as far as the agent still succeeds.
 
     After every ``round_size`` outcomes it solves::
@@ -94,7 +86,6 @@ class DORAEMON(Teacher[DORAEMONState]):
         Tiboni et al. 2024, Domain Randomization via Entropy Maximization, arXiv 2311.01885.
     """
 
-    start: Mapping[str, Scalar] | None = None
     _: dataclasses.KW_ONLY
     success_return: Scalar = 0.5
     success_rate: Scalar = 0.5
@@ -107,7 +98,6 @@ class DORAEMON(Teacher[DORAEMONState]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "start", checked_start(self.space, self.start))
         checks.within("success_rate", self.success_rate, 0, 0.99)
         checks.within("max_kl", self.max_kl, 1e-4, 1)
         checks.within("concentration", self.concentration, 2, 1000)
@@ -115,7 +105,7 @@ class DORAEMON(Teacher[DORAEMONState]):
 
     @broadcasting
     def init(self, key: Key, num_actors: int) -> DORAEMONState:
-        peak = self.space.to_unit(as_levels(self.space, start_point(self.space, self.start)))
+        peak = self.space.to_unit(as_levels(self.space, self._start_point()))
         spread = checks.scalar("concentration", self.concentration) - 2
         shapes = 1 + jnp.where(self._varies(), spread * jnp.stack([peak, 1 - peak]), 0)
         size = self.round_size
@@ -202,9 +192,7 @@ class DORAEMON(Teacher[DORAEMONState]):
         # long episodes, which are often the failures or the successes.
         chosen, count = spread_of(present & is_first, size)
         rows = gather_rows(_Played(self._points(tickets), tickets.log_density, success), chosen)
-        place = jnp.arange(len(chosen), dtype=jnp.int32)
-        slots = jnp.where(place < count, (state.num_new + place) % size, size)
-        played = put(state.played, slots, rows)
+        played, _ = rings.append(state.played, state.num_new, rows, count)
         state = state.replace(played=played, num_new=state.num_new + count)
         return when(state.num_new >= size, self._next_round, state)
 
