@@ -14,6 +14,7 @@ import rich
 
 import plrjax
 from plrjax import runs
+from plrjax._core import docstrings
 from plrjax._core.errors import refusing
 from plrjax.runs.engine import processes
 from plrjax.runs.options import dotted, flags
@@ -22,26 +23,6 @@ from plrjax.runs.options.presets import PRESETS, defaults
 from plrjax.runs.reporting.measures import TITLES
 from plrjax.runs.storage import compilation_cache, logs
 
-_EVAL_OPTIONS = {
-    "num_episodes": "How many episodes to play on each level, in each pass.",
-    "random_levels": "How many solvable random levels to choose the worst from.",
-    "worst_share": "The share of the random levels that count as the worst, and are scored again.",
-    "seed": "The seed of the random levels and of the agent's random choices.",
-    "max_steps": "The time limit of an episode. With 0, it is the run's.",
-    "greedy": "Take the action that the agent rates highest, and do not sample one.",
-    "out": "A folder for each level's result, the failed levels and, over a Box, a heat map.",
-    "fail_below": "A level is failed if its mean is below this. By default that is 0.5 for "
-    "success, and for returns the worst share is failed.",
-}
-_WATCH_OPTIONS = {
-    "out": "The .gif or .mp4 file to write. By default it is watch.gif in the run's folder.",
-    "num_levels": "How many episodes to show side by side.",
-    "index": "Which of the run's agents to film, counting from 0.",
-    **{name: _EVAL_OPTIONS[name] for name in ("greedy", "seed", "max_steps")},
-    "render": "A function from a state to an image, as module:attribute, if not the environment's.",
-    "max_frames": "The most frames that the film may have. Steps are skipped to stay within it.",
-    "fps": "The frames in a second of the film.",
-}
 _PROCESS_OPTIONS = {
     "coordinator": (str, "The first process's address, as HOST:PORT, if JAX cannot find it."),
     "num_processes": (int, "How many processes there are. It goes with --coordinator."),
@@ -129,7 +110,7 @@ def _parser(words: Sequence[str] = ()) -> _Parser:
         default=[],
         help="Maze, .json or .jsonl files to play, in place of the held-out and random levels.",
     )
-    _add_options(evaluate, runs.evaluate, _EVAL_OPTIONS)
+    _add_options(evaluate, runs.evaluate)
     evaluate.add_argument("--json", action="store_true", help="Print JSON in place of a table.")
 
     watch = command("watch", "DIR", "film an agent in a run's last checkpoint")
@@ -138,7 +119,7 @@ def _parser(words: Sequence[str] = ()) -> _Parser:
     watch.add_argument(
         "--levels", metavar="WHICH", nargs="+", action="extend", default=[], help=about
     )
-    _add_options(watch, runs.watch, _WATCH_OPTIONS)
+    _add_options(watch, runs.watch)
 
     report = command("report", "DIR...", "compare runs on one HTML page")
     report.add_argument(
@@ -157,11 +138,12 @@ def _kinds(function: Any) -> dict[str, type]:
     return {k: float if x is None else type(x) for k, x in function.__kwdefaults__.items()}
 
 
-def _add_options(parser: _Parser, function: Any, descriptions: dict[str, str]) -> None:
-    for name, description in descriptions.items():
-        default = function.__kwdefaults__[name]
+def _add_options(parser: _Parser, function: Any) -> None:
+    """Adds a flag for each keyword argument of a function, with its help from the docstring."""
+    texts = docstrings.attributes(function)
+    for name, default in function.__kwdefaults__.items():
         shown = f" (default: {default})" if type(default) in (int, float) else ""
-        flags.add(parser, name, _kinds(function)[name], description + shown)
+        flags.add(parser, name, _kinds(function)[name], texts.get(name, "") + shown)
 
 
 def _read_options(function: Any, options: dict[str, dotted.Words]) -> dict[str, Any]:

@@ -1,17 +1,18 @@
-"""Reads what a class's docstring says about each of its fields."""
+"""Reads what a docstring says about each field of a class, or each argument of a function."""
 
 import inspect
 import re
+from typing import Any
 
 _SECTION = re.compile(r"^(?:Attributes|Args):\n((?:(?: .*)?\n)+)", re.MULTILINE)
 _ENTRY = re.compile(r"^(\w+)(?: \(.*?\))?:(.*(?:\n .*)*)", re.MULTILINE)
 
 
-def attributes(cls: type) -> dict[str, str]:
-    """Returns each entry under ``Attributes:`` in the docstrings of a class and of its bases."""
+def attributes(owner: Any) -> dict[str, str]:
+    """Returns the entries under ``Attributes:`` or ``Args:``, also of a class's bases, as text."""
     found = {}
-    for base in reversed(cls.__mro__):
-        for section in _SECTION.findall(inspect.cleandoc(base.__doc__ or "") + "\n"):
+    for each in reversed(getattr(owner, "__mro__", [owner])):
+        for section in _SECTION.findall(inspect.cleandoc(each.__doc__ or "") + "\n"):
             for name, text in _ENTRY.findall(inspect.cleandoc("\n" + section)):
-                found[name] = " ".join(text.split())
+                found[name] = " ".join(text.replace("`", "").split())
     return found

@@ -6,8 +6,11 @@ import shlex
 import pytest
 
 from plrjax import cli, runs
+from plrjax.replay.hindsight import STRATEGIES
+from plrjax.runs.methods.dqn import BUFFERS
 from plrjax.runs.options import dotted, flags
 from plrjax.runs.options.presets import PRESETS
+from plrjax.runs.suites import SUITES
 
 
 def printed(capsys, monkeypatch, columns, *words):
@@ -34,8 +37,13 @@ def test_each_presets_defaults_mean_the_same_when_typed(capsys, monkeypatch):
 
 def test_every_option_has_a_sentence_of_help():
     options = dotted.options(runs.preset("custom"))
-    del options["preset"], options["earlier_budgets"]
-    assert [k for k, x in options.items() if not x.metadata.get("help", "").endswith(".")] == []
+    assert [k for k, x in options.items() if not x.metadata["help"].endswith(".")] == []
+    for option, names in {
+        "env": SUITES,
+        "replay.buffer": BUFFERS,
+        "replay.hindsight": STRATEGIES,
+    }.items():
+        assert [name for name in names if name not in options[option].metadata["help"]] == []
 
 
 def test_a_users_default_keeps_its_case_and_no_name_is_broken_across_lines(capsys, monkeypatch):

@@ -89,8 +89,9 @@ class Method:
             agent it returns an ``Agent``, and for a score a ``Score``. It is called several times,
             and a float option that is swept is then a traced scalar.
         options: A dataclass for each section, by the section's name. Every field needs a default,
-            and may have ``metadata={"help": ...}``. Its type is ``bool``, ``int``, ``float`` or
-            ``str``, any of those ``| None``, or a ``tuple[X, ...]`` or ``dict[str, X]`` of them.
+            and gets its help from ``Attributes:`` or ``metadata={"help": ...}``. Its type is
+            ``bool``, ``int``, ``float`` or ``str``, any of those ``| None``, or a
+            ``tuple[X, ...]`` or ``dict[str, X]`` of them.
             The class of a curriculum stands for a dataclass of its fields.
     """
 

@@ -11,27 +11,32 @@ from plrjax.runs import imports
 from plrjax.runs.methods.base import Setup, entry
 from plrjax.runs.methods.fields import Options, option
 
-_CURRICULA = "The parts, each named as for the option curriculum. They read their own sections."
-_SPACES = "A space for each part, as module:attribute, or - for the run's own space."
-
 
 class MixtureOptions(Options, section="mixture", of=[Mixture], without=["names"]):
-    """The options of ``plrjax.Mixture``."""
+    """The options of ``plrjax.Mixture``.
 
-    curricula: tuple[str, ...] = option((), _CURRICULA, names="curriculum")
-    spaces: tuple[str, ...] = option((), _SPACES, caseless=False)
+    Attributes:
+        curricula: The parts, each named as for the option curriculum. They read their own sections.
+        spaces: A space for each part, as module:attribute, or - for the run's own space.
+    """
+
+    curricula: tuple[str, ...] = option((), names="curriculum")
+    spaces: tuple[str, ...] = option((), caseless=False)
 
 
 class StagesOptions(Options, section="stages", of=[Stages], without=["names"]):
-    """The options of ``plrjax.Stages``."""
+    """The options of ``plrjax.Stages``.
 
-    curricula: tuple[str, ...] = option((), _CURRICULA, names="curriculum")
-    spaces: tuple[str, ...] = option((), _SPACES, caseless=False)
-    until: tuple[str, ...] = option(
-        (),
-        "What ends each stage but the last: steps=N, episodes=N, mean_return=X or success=X, or "
-        "the first of several, as in success=0.8,steps=1e6.",
-    )
+    Attributes:
+        curricula: The parts, each named as for the option curriculum. They read their own sections.
+        spaces: A space for each part, as module:attribute, or - for the run's own space.
+        until: What ends each stage but the last: steps=N, episodes=N, mean_return=X or success=X,
+            or the first of several, as in success=0.8,steps=1e6.
+    """
+
+    curricula: tuple[str, ...] = option((), names="curriculum")
+    spaces: tuple[str, ...] = option((), caseless=False)
+    until: tuple[str, ...] = ()
 
 
 def _parts(setup: Setup, options: Options, section: str) -> dict[str, Any]:

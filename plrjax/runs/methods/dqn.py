@@ -20,7 +20,7 @@ from plrjax.agents import QNetwork
 from plrjax.envs.base import time_limit_of
 from plrjax.replay.hindsight import STRATEGIES
 from plrjax.runs.methods.base import Setup, entry
-from plrjax.runs.methods.fields import Options, option
+from plrjax.runs.methods.fields import Options
 
 BUFFERS: dict[str, Any] = {
     "uniform": UniformReplay,
@@ -50,20 +50,25 @@ class ReplayOptions(
     },
     without=_NOT_OPTIONS,
 ):
-    """The options of DQN's replay buffer."""
+    """The options of DQN's replay buffer.
 
-    buffer: str = option("prioritized", f"The kind of buffer: {', '.join(BUFFERS)}.")
-    capacity = 100_000
+    Attributes:
+        capacity: The steps that the buffer holds.
+        buffer: The kind of buffer: uniform, prioritized, ranked, unreal or balanced.
+        final_beta: What beta has risen to by the end of the run.
+        num_frames: If observations are stacks of this many frames, each frame is stored only once.
+        hindsight: Which reached goals to relabel steps with: none, final, future or episode.
+        hindsight_share: The share of drawn steps that hindsight relabels.
+    """
+
+    buffer: str = "prioritized"
+    capacity: int = 100_000
     normalize_by = "batch"
     rerank_every = 32
-    final_beta: float = option(1.0, "What beta has risen to by the end of the run.")
-    num_frames = option(
-        0, "If observations are stacks of this many frames, each frame is stored only once."
-    )
-    hindsight: str = option(
-        "none", f"Which reached goals to relabel steps with: none, {', '.join(STRATEGIES)}."
-    )
-    hindsight_share: float = option(0.8, "The share of drawn steps that hindsight relabels.")
+    final_beta: float = 1.0
+    num_frames = 0
+    hindsight: str = "none"
+    hindsight_share: float = 0.8
 
 
 def _build(setup: Setup, options: DQNOptions, replay: ReplayOptions) -> agents.DQN:

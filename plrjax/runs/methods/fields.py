@@ -14,21 +14,19 @@ from plrjax._core import checks, docstrings
 from plrjax.saving import old_options
 
 _PLAIN = (float, int, bool, str)  # A union that has several of them is read as the first.
-_FROM_THE_RUN = ("return_range", "name")  # The second is every linen module's.
+_FROM_THE_RUN = {"return_range", "name"}  # The second is every linen module's.
 
 
-def option(default: Any, description: str = "", **metadata: Any) -> Any:
-    """Declares an option that no field stands for, or says more about one that does.
+def option(default: Any, **metadata: Any) -> Any:
+    """Declares an option whose default is a dict, or that needs special treatment.
 
     Args:
         default: The option's default.
-        description: Its line of ``--help``. By default, that is its field's docstring.
         metadata: ``caseless=False`` keeps the letter case of a name of the user's. ``names=KIND``
             says that the option names methods of that kind. ``field=NAME`` says which field it
             sets, if that has another name. ``by_dimension=True`` marks a table whose keys are the
             space's dimensions.
     """
-    metadata = {"caseless": True} | metadata | ({"help": description} if description else {})
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, hash=False, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -38,9 +36,9 @@ class Options:
     """The base of an options class whose fields are those of one or more configs.
 
     A subclass names its ``section`` and the classes that it is ``of``, and becomes a frozen
-    dataclass. Its body lists only what differs: ``name = value`` changes a default, and an
-    annotated ``option`` adds an option. ``without`` names the fields to leave out. If ``of`` is a
-    mapping, its values say in ``--help`` when the fields that only that class has apply.
+    dataclass. Its body lists only what differs: ``name = value`` changes a default, and a
+    field of its own, described under ``Attributes:``, adds an option. ``without`` names the fields
+    to leave out. If ``of`` is a mapping, its values say when each class's own fields apply.
     """
 
     _section: ClassVar[str]
@@ -48,26 +46,18 @@ class Options:
     def __init_subclass__(
         cls, section: str, of: Collection[type] = (), without: Collection[str] = ()
     ) -> None:
-        cls._section, found = section, dict[str, Any]()
+        cls._section, kinds = section, dict[str, Any]()
         for source in of:
             others = {name for x in of if x is not source for name in _options_in(x)}
             for name, (kind, default, metadata) in _options_in(source).items():
+                if name in without or name in kinds:
+                    continue
                 if isinstance(of, Mapping) and of[source] and name not in others:
                     metadata = metadata | {"help": f"({of[source]}) {metadata['help']}"}
-                if name not in without:
-                    found.setdefault(name, (kind, default, metadata))
-        own, kinds = inspect.get_annotations(cls), {}
-        for name in dict.fromkeys([*found, *own]):
-            kind, default, metadata = found.get(name, (None, None, {}))
-            given = vars(cls).get(name, default)
-            if isinstance(given, dataclasses.Field):
-                metadata = {**metadata, **given.metadata}
-                given = (
-                    given.default_factory() if callable(given.default_factory) else given.default
-                )
-            kinds[name] = own.get(name, kind)
-            setattr(cls, name, option(given, **metadata))
-        cls.__annotations__ = kinds
+                kinds[name], given = kind, vars(cls).get(name, default)
+                if not isinstance(given, dataclasses.Field):
+                    setattr(cls, name, option(given, **metadata))
+        cls.__annotations__ = kinds | inspect.get_annotations(cls)
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
@@ -84,7 +74,7 @@ def _options_of(cls: type, section: str) -> type[Options]:
     def reduce(options: Options) -> tuple[Any, ...]:  # A pickle could not find the class by name.
         return _blank_options, (cls, section), vars(options)
 
-    body = {"__reduce__": reduce, "__doc__": f"The options of ``{cls.__name__}``."}
+    body = {"__reduce__": reduce, "__module__": cls.__module__}
     keywords = {"section": section, "of": [cls]}
     return types.new_class(f"{cls.__name__}Options", (Options,), keywords, lambda x: x.update(body))
 
@@ -118,24 +108,15 @@ def field_types(cls: type) -> dict[str, Any]:
 def _options_in(cls: type) -> dict[str, tuple[Any, Any, dict[str, Any]]]:
     """Returns the type, the default and the metadata of each field that a flag could set."""
     found, texts, hints = {}, docstrings.attributes(cls), field_types(cls)
-    is_ours = cls.__module__.startswith("plrjax.")
-    for field in dataclasses.fields(cls):
+    parameters = inspect.signature(cls).parameters.keys() - _FROM_THE_RUN
+    for field in (x for x in dataclasses.fields(cls) if x.name in parameters):
         name, default = field.name, checks.plain(field.default)
-        is_named = name in inspect.signature(cls).parameters and re.fullmatch(
-            r"[a-z][a-z\d_]*", name
-        )
-        kind = _option_type(hints[name]) or (type(default) if type(default) in _PLAIN else None)
-        if kind is None or not is_named or name in _FROM_THE_RUN:
-            continue
+        kind = _option_type(hints[name]) or _option_type(type(default))
         if (container := typing.get_origin(kind)) in (tuple, dict) and default is None:
             default = container()
-        is_typeable = type(default) in (*_PLAIN, tuple, dict) or default is None
-        if is_typeable or (is_ours and default is dataclasses.MISSING):
-            metadata = {
-                "help": field.metadata.get("help", texts.get(name, "")).replace("`", ""),
-                "caseless": is_ours,
-                "static": not field.metadata.get("pytree_node", True),
-            }
+        is_typeable = type(default) in (*_PLAIN, tuple, dict, type(None))
+        if kind and is_typeable and re.fullmatch(r"[a-z][a-z\d_]*", name):
+            metadata = {"help": texts.get(name, ""), **field.metadata}
             found[name] = kind | None if default is None else kind, default, metadata
     return found
 

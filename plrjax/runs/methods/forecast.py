@@ -8,24 +8,29 @@ from plrjax._core.config import part
 from plrjax._core.errors import refusing
 from plrjax.runs import imports
 from plrjax.runs.methods.base import Setup, entry, space_for
-from plrjax.runs.methods.fields import Options, option
-
-_FEATURES = (
-    "What the model sees of a level: preset (the preset's features, if it has any), level (the "
-    "level's own numbers) or module:attribute."
-)
+from plrjax.runs.methods.fields import Options
 
 
 class ForecastOptions(Options, section="forecast", of=[Forecast]):
-    """The options of ``plrjax.Forecast``."""
+    """The options of ``plrjax.Forecast``.
 
-    features: str = option("preset", _FEATURES)
+    Attributes:
+        features: What the model sees of a level: preset (the preset's features, if it has any),
+            level (the level's own numbers) or module:attribute.
+    """
+
+    features: str = "preset"
 
 
 class TaskForecastOptions(Options, section="task_forecast", of=[TaskForecast]):
-    """The options of ``plrjax.TaskForecast``."""
+    """The options of ``plrjax.TaskForecast``.
 
-    features: str = option("preset", _FEATURES)
+    Attributes:
+        features: What the model sees of a level: preset (the preset's features, if it has any),
+            level (the level's own numbers) or module:attribute.
+    """
+
+    features: str = "preset"
 
 
 def _build(cls: Any, section: str, setup: Setup, options: Options) -> Any:

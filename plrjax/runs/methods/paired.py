@@ -7,16 +7,23 @@ from plrjax._core.errors import refusing
 from plrjax.agents import PPO, MazeTeacherNetwork
 from plrjax.envs.maze import MazeDesigner
 from plrjax.runs.methods.base import Setup, entry
-from plrjax.runs.methods.fields import Options, option
+from plrjax.runs.methods.fields import Options
 
 
 class PAIREDOptions(Options, section="paired", of=[MazeTeacherNetwork]):
-    """The options of ``plrjax.training.PAIRED`` and its teacher. Both students are ``agent``."""
+    """The options of ``plrjax.training.PAIRED`` and its teacher. Both students are ``agent``.
 
-    num_episodes: int = option(4, "The actors of each student that play the same maze.")
-    learning_rate: float = option(0.04, "The teacher's first learning rate, which falls to 0.")
-    entropy_coef: float = option(0.01, "The weight of the teacher's entropy bonus.")
-    noise_size: int = option(8, "The random numbers that the teacher is shown for each maze.")
+    Attributes:
+        num_episodes: The actors of each student that play the same maze.
+        learning_rate: The teacher's first learning rate, which falls to 0.
+        entropy_coef: The weight of the teacher's entropy bonus.
+        noise_size: The random numbers that the teacher is shown for each maze.
+    """
+
+    num_episodes: int = 4
+    learning_rate: float = 0.04
+    entropy_coef: float = 0.01
+    noise_size: int = 8
 
 
 def _build(setup: Setup, options: PAIREDOptions) -> training.PAIRED:

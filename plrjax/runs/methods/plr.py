@@ -20,28 +20,27 @@ class PLROptions(
     of={plrjax.PLR: "endless levels", plrjax.TaskPLR: "fixed tasks"},
     without=["robust"],
 ):
-    """The options of ``plrjax.PLR``, or with ``num_tasks`` of ``plrjax.TaskPLR``."""
+    """The options of ``plrjax.PLR``, or with ``num_tasks`` of ``plrjax.TaskPLR``.
 
-    score = option(
-        "value_l1",
-        "How a level is scored, such as max_mc, learnability, mna or module:attribute.",
-        names="score",
-    )
+    Attributes:
+        score: How a level is scored.
+        robust_rho: The share of fixed tasks that robust-plr scouts before it trains, in place of
+            rho. By default it scouts a few batches.
+    """
+
+    score: str = option("value_l1", names="score")
     learnability_decay = 0.8
-    robust_rho: float | None = option(
-        None,
-        "The share of fixed tasks that robust-plr scouts before it trains, in place of rho. By "
-        "default it scouts a few batches.",
-        field="rho",
-    )
+    robust_rho: float | None = option(None, field="rho")
 
 
 class ACCELOptions(Options, section="accel", of=[plrjax.ACCEL], without=_OF_PLR):
-    """The options that ``plrjax.ACCEL`` has beyond ``PLROptions``."""
+    """The options that ``plrjax.ACCEL`` has beyond ``PLROptions``.
 
-    num_parents: int = option(
-        0, "How many of the best levels just replayed get children. With 0, all of them do."
-    )
+    Attributes:
+        num_parents: How many of the best levels just replayed get children. With 0, all of them do.
+    """
+
+    num_parents: int = 0
 
 
 def _plr(setup: Setup, options: PLROptions, robust: bool) -> plrjax.Curriculum:

@@ -11,34 +11,41 @@ from plrjax.agents.cells import CELLS
 from plrjax.envs import Discrete
 from plrjax.runs import imports
 from plrjax.runs.methods.base import Setup, entry
-from plrjax.runs.methods.fields import Options, option
+from plrjax.runs.methods.fields import Options
 
 
 class PPOOptions(Options, section="ppo", of=[ActorCritic, agents.PPO]):
-    """The options of ``plrjax.agents.PPO`` and its ``ActorCritic``."""
+    """The options of ``plrjax.agents.PPO`` and its ``ActorCritic``.
+
+    Attributes:
+        cell: The recurrent cell: none, gru, lstm or module:attribute.
+    """
 
     hidden_sizes = (32, 32)
-    cell: str = option("none", "The recurrent cell: none, gru, lstm or module:attribute.")
+    cell: str = "none"
     learning_rate = 3e-3
     num_epochs = 2
 
 
 class MultiTaskOptions(Options, section="multi_task"):
-    """The options of ``plrjax.agents.MultiTaskPPO`` and its network, beyond ``PPOOptions``."""
+    """The options of ``plrjax.agents.MultiTaskPPO`` and its network, beyond ``PPOOptions``.
 
-    sharing: str = option(
-        "none",
-        "How tasks share the network: trunk, splitting, or shared, which never splits. With none, "
-        "the agent is plain PPO.",
-    )
-    head_layers: int = option(
-        0, "For a trunk, how many of ppo.hidden_sizes, from the last, are in each task's head."
-    )
-    task_input: bool = option(False, "For a trunk, whether the shared layers also see the task.")
-    max_copies: int = option(4, "For splitting, the copies that each layer has room for.")
-    split_threshold: float = option(
-        5.0, "A layer splits where the tasks' gradients differ by this many times their noise."
-    )
+    Attributes:
+        sharing: How tasks share the network: trunk, splitting, or shared, which never splits. With
+            none, the agent is plain PPO.
+        head_layers: For a trunk, how many of ppo.hidden_sizes, from the last, are in each task's
+            head.
+        task_input: For a trunk, whether the shared layers also see the task.
+        max_copies: For splitting, the copies that each layer has room for.
+        split_threshold: A layer splits where the tasks' gradients differ by this many times their
+            noise.
+    """
+
+    sharing: str = "none"
+    head_layers: int = 0
+    task_input: bool = False
+    max_copies: int = 4
+    split_threshold: float = 5.0
 
 
 def _build(setup: Setup, options: PPOOptions, multi_task: MultiTaskOptions) -> agents.PPO:

@@ -15,14 +15,14 @@ class SpreadOptions(Options, section="spread", of=[Spread]):
 
 
 class RegretOptions(Options, section="regret"):
-    """The options of ``plrjax.Regret``."""
+    """The options of ``plrjax.Regret``.
 
-    solver: str = option(
-        "",
-        "A function from a level to its best return, as module:attribute. By default it is the "
-        "environment's best_return, which the maze has.",
-        caseless=False,
-    )
+    Attributes:
+        solver: A function from a level to its best return, as module:attribute. By default it is
+            the environment's best_return, which the maze has.
+    """
+
+    solver: str = option("", caseless=False)
 
 
 def _regret(setup: Setup, options: RegretOptions) -> Regret:

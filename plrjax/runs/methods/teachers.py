@@ -12,21 +12,29 @@ from plrjax.spaces import by_dimension
 
 
 class ALPGMMOptions(Options, section="alp_gmm", of=[plrjax.ALPGMM]):
-    """The options of ``plrjax.ALPGMM``."""
+    """The options of ``plrjax.ALPGMM``.
 
-    num_bootstrap: int = option(0, "The outcomes before the first fit. With 0, it is fit_rate.")
-    bootstrap_mean: dict[str, float] = option(
-        {}, "Until the first fit, draws are Gaussian in these dimensions, around these means."
-    )
-    bootstrap_std: float = option(
-        0.1, "The standard deviation of those Gaussian draws, as a share of each dimension's width."
-    )
+    Attributes:
+        num_bootstrap: The outcomes before the first fit. With 0, it is fit_rate.
+        bootstrap_mean: Until the first fit, draws are Gaussian in these dimensions, around these
+            means.
+        bootstrap_std: The standard deviation of those Gaussian draws, as a share of each
+            dimension's width.
+    """
+
+    num_bootstrap: int = 0
+    bootstrap_mean: dict[str, float] = option({})
+    bootstrap_std: float = 0.1
 
 
 class ADROptions(Options, section="adr", of=[plrjax.ADR]):
-    """The options of ``plrjax.ADR``."""
+    """The options of ``plrjax.ADR``.
 
-    start = option({}, by_dimension=True)
+    Attributes:
+        start: The task that the bounds start at. A dimension that it lacks starts at its middle.
+    """
+
+    start: dict[str, float] = option({}, by_dimension=True)
 
 
 class DORAEMONOptions(Options, section="doraemon", of=[plrjax.DORAEMON]):

@@ -155,7 +155,7 @@ def _converted(name: str, value: Any, option: Option) -> Any:
 
     value = dotted.convert(name, value, option.kind)
     is_caseless = option.metadata.get("caseless") and not isinstance(value, dict)
-    return jax.tree.map(lower, value) if is_caseless or name == "preset" else value
+    return jax.tree.map(lower, value) if is_caseless else value
 
 
 def _swept(name: str, values: Any, option: Option) -> tuple[Any, ...]:

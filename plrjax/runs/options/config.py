@@ -8,22 +8,32 @@ from typing import Any, Self
 from plrjax.runs.methods import entries
 from plrjax.runs.methods.fields import Options, option
 from plrjax.runs.options.changes import changed
-from plrjax.runs.suites import SUITES
 
 
 class MazeOptions(Options, section="maze"):
-    """The options of ``Maze``, ``RandomMazes`` and ``MazeEncoder``, for the maze presets."""
+    """The options of ``Maze``, ``RandomMazes`` and ``MazeEncoder``, for the maze presets.
 
-    size: int = option(13, "The side of a training maze, in cells.")
-    num_walls: int = option(60, "The wall positions drawn for a training maze, with replacement.")
-    max_steps: int = option(250, "The time limit of an episode.")
-    encoder: str = option("dense", "The network's first layer: dense (64) or conv (3x3, 16).")
+    Attributes:
+        size: The side of a training maze, in cells.
+        num_walls: The wall positions drawn for a training maze, with replacement.
+        max_steps: The time limit of an episode.
+        encoder: The network's first layer: dense (64) or conv (3x3, 16).
+    """
+
+    size: int = 13
+    num_walls: int = 60
+    max_steps: int = 250
+    encoder: str = "dense"
 
 
 class BitOptions(Options, section="bits"):
-    """The options of ``BitFlipping`` and ``RandomBits``, for bit-flipping and hindsight."""
+    """The options of ``BitFlipping`` and ``RandomBits``, for bit-flipping and hindsight.
 
-    num_bits: int = option(12, "The bits in a level, which is also the time limit of an episode.")
+    Attributes:
+        num_bits: The bits in a level, which is also the time limit of an episode.
+    """
+
+    num_bits: int = 12
 
 
 PROBLEM_SECTIONS = {"maze": MazeOptions, "bits": BitOptions}
@@ -39,6 +49,45 @@ class RunConfig:
 
     Attributes:
         preset: The name of the problem to train on.
+        env: The environment: a gymnax name, yours as module:attribute, or SUITE:NAME for
+            playground, brax, xminigrid, jumanji or craftax.
+        max_steps: The time limit in playground and brax. With 0, it is the suite's.
+        space: Your space of levels, as module:attribute. By default it is the preset's, or seeds.
+        box: A Box of levels, in place of space, as in gravity=5,20 pole_1.mass_scale=0.5,2.
+        network: Your network, as module:attribute.
+        encoder: The network's first layers, if not the preset's: flat, conv or module:attribute.
+        level_measures: A function from a level to named numbers, as module:attribute.
+        return_range: A useless and a perfect agent's returns, if not the preset's or the
+            environment's.
+        curriculum: The curriculum that chooses the levels.
+        agent: The agent that learns from them.
+        init_from: A run folder whose trained agents to start from.
+        seeds: How many agents to train side by side, under one vmap.
+        first_seed: The seeds count up from this one.
+        sweep: Values of options to combine, as in ppo.gamma=0.9,0.99 curriculum=uniform,plr.
+        updates: The budget in rollouts to learn from. 0 sets no limit.
+        env_steps: The budget in steps, scouted ones included. 0 sets no limit.
+        num_actors: The environments that each agent plays at once.
+        num_steps: The steps of each actor in a rollout.
+        pool_size: How many levels to draw for each update, of which an actor takes one whenever its
+            episode ends. With 0, each actor keeps one level for the whole rollout.
+        num_tasks: How many fixed levels to train on. With 0, and for accel and teachers, all are
+            new.
+        level_seed: The seed of the held-out and the fixed levels. Tune on another.
+        eval_levels: How many held-out levels to evaluate on.
+        eval_episodes: How many episodes to play on each held-out level.
+        eval_max_steps: The most steps of a held-out episode. 0 is the time limit.
+        eval_every: The updates between evaluations.
+        measure: What to judge the run by: success, return, worst_decile_success or
+            worst_decile_return. auto is success if the environment flags it, and otherwise return.
+        success_at: The step of an episode whose success counts: last or any.
+        checkpoint_seconds: The time between checkpoints. 0 turns these off.
+        checkpoint_every: The updates between checkpoints. 0 turns these off.
+        devices: How many devices to train on. 0 takes all of them.
+        shard: What the devices share out: seeds, or each agent's actors.
+        tensorboard: Whether to also log for TensorBoard, in the run folder.
+        wandb: Whether to also log for Weights & Biases: off, offline or online.
+        wandb_project: The Weights & Biases project.
         earlier_budgets: For a run that was extended, each [last update, updates, env_steps] that
             held before.
         sections: The options of each method, by its section's name. A section is also an attribute
@@ -46,76 +95,41 @@ class RunConfig:
     """
 
     preset: str
-    env: str = option(
-        "",
-        f"The environment: a gymnax name, SUITE:NAME for {', '.join(SUITES)}, or yours as "
-        "module:attribute.",
-        caseless=False,
-    )
-    max_steps: int = option(0, "The time limit in playground and brax. With 0, it is the suite's.")
-    space: str = option(
-        "",
-        "Your space of levels, as module:attribute. By default it is the preset's, or seeds.",
-        caseless=False,
-    )
-    box: dict[str, tuple[float, ...]] = option(
-        {}, "A Box of levels, in place of space, as in gravity=5,20 pole_1.mass_scale=0.5,2."
-    )
-    network: str = option("", "Your network, as module:attribute.", caseless=False)
-    encoder: str = option(
-        "", "The network's first layers, if not the preset's: flat, conv or module:attribute."
-    )
-    level_measures: str = option(
-        "", "A function from a level to named numbers, as module:attribute.", caseless=False
-    )
-    return_range: tuple[float, ...] = option(
-        (), "A useless and a perfect agent's returns, if not the preset's or the environment's."
-    )
-    curriculum: str = option(
-        "robust-plr",
-        f"The curriculum: {', '.join(entries.CURRICULA)}, or module:attribute.",
-        names="curriculum",
-    )
-    agent: str = option(
-        "ppo", f"The agent: {', '.join(entries.AGENTS)}, or module:attribute.", names="agent"
-    )
-    init_from: str = option("", "A run folder whose trained agents to start from.", caseless=False)
-    seeds: int = option(4, "How many agents to train side by side, under one vmap.")
-    first_seed: int = option(0, "The seeds count up from this one.")
-    sweep: dict[str, tuple[Any, ...]] = option(
-        {}, "Values of options to combine, as in ppo.gamma=0.9,0.99 curriculum=uniform,plr."
-    )
-    updates: int = option(100, "The budget in rollouts to learn from. 0 sets no limit.")
-    env_steps: int = option(0, "The budget in steps, scouted ones included. 0 sets no limit.")
+    env: str = option("", caseless=False)
+    max_steps: int = 0
+    space: str = option("", caseless=False)
+    box: dict[str, tuple[float, ...]] = option({})
+    network: str = option("", caseless=False)
+    encoder: str = ""
+    level_measures: str = option("", caseless=False)
+    return_range: tuple[float, ...] = ()
+    curriculum: str = option("robust-plr", names="curriculum")
+    agent: str = option("ppo", names="agent")
+    init_from: str = option("", caseless=False)
+    seeds: int = 4
+    first_seed: int = 0
+    sweep: dict[str, tuple[Any, ...]] = option({})
+    updates: int = 100
+    env_steps: int = 0
     earlier_budgets: tuple[tuple[int, ...], ...] = ()
-    num_actors: int = option(32, "The environments that each agent plays at once.")
-    num_steps: int = option(128, "The steps of each actor in a rollout.")
-    pool_size: int = option(
-        0,
-        "How many levels to draw for each update, of which an actor takes one whenever its episode "
-        "ends. With 0, each actor keeps one level for the whole rollout.",
-    )
-    num_tasks: int = option(
-        1024, "How many fixed levels to train on. With 0, and for accel and teachers, all are new."
-    )
-    level_seed: int = option(0, "The seed of the held-out and the fixed levels. Tune on another.")
-    eval_levels: int = option(256, "How many held-out levels to evaluate on.")
-    eval_episodes: int = option(2, "How many episodes to play on each held-out level.")
-    eval_max_steps: int = option(0, "The most steps of a held-out episode. 0 is the time limit.")
-    eval_every: int = option(10, "The updates between evaluations.")
-    measure: str = option(
-        "auto",
-        "What to judge the run by: success, return, worst_decile_success or worst_decile_return. "
-        "auto is success if the environment flags it, and otherwise return.",
-    )
-    success_at: str = option("last", "The step of an episode whose success counts: last or any.")
-    checkpoint_seconds: float = option(60.0, "The time between checkpoints. 0 turns these off.")
-    checkpoint_every: int = option(0, "The updates between checkpoints. 0 turns these off.")
-    devices: int = option(1, "How many devices to train on. 0 takes all of them.")
-    shard: str = option("seeds", "What the devices share out: seeds, or each agent's actors.")
-    tensorboard: bool = option(False, "Whether to also log for TensorBoard, in the run folder.")
-    wandb: str = option("off", "Whether to also log for Weights & Biases: off, offline or online.")
-    wandb_project: str = option("plrjax", "The Weights & Biases project.", caseless=False)
+    num_actors: int = 32
+    num_steps: int = 128
+    pool_size: int = 0
+    num_tasks: int = 1024
+    level_seed: int = 0
+    eval_levels: int = 256
+    eval_episodes: int = 2
+    eval_max_steps: int = 0
+    eval_every: int = 10
+    measure: str = "auto"
+    success_at: str = "last"
+    checkpoint_seconds: float = 60.0
+    checkpoint_every: int = 0
+    devices: int = 1
+    shard: str = "seeds"
+    tensorboard: bool = False
+    wandb: str = "off"
+    wandb_project: str = option("plrjax", caseless=False)
     sections: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
     def __getattr__(self, name: str) -> Any:

@@ -16,7 +16,7 @@ import flax
 import jax
 import numpy as np
 
-from plrjax._core import checks
+from plrjax._core import checks, docstrings
 from plrjax._core.errors import blaming
 
 SECTIONS = "sections"
@@ -39,9 +39,18 @@ class Words(list[str]):
 
 @functools.cache
 def kinds(cls: type) -> dict[str, tuple[Any, Mapping[str, Any]]]:
-    """Returns the type and the metadata of each option in a dataclass."""
-    hints = typing.get_type_hints(cls)
-    return {x.name: (hints[x.name], x.metadata) for x in dataclasses.fields(cls)}
+    """Returns the type and the metadata of each option in a dataclass.
+
+    An option's help is its entry in the class's docstring, or else that in its metadata. The words
+    of plrjax's own options may be in any letter case.
+    """
+    hints, texts = typing.get_type_hints(cls), docstrings.attributes(cls)
+    found = {}
+    for field in dataclasses.fields(cls):
+        metadata = {"caseless": cls.__module__.startswith("plrjax."), **field.metadata}
+        metadata["help"] = texts.get(field.name) or metadata.get("help", "")
+        found[field.name] = hints[field.name], metadata
+    return found
 
 
 def options(config: Any) -> dict[str, Option]:

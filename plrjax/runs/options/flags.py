@@ -9,6 +9,7 @@ import typing
 from collections.abc import Sequence
 from typing import Any
 
+from plrjax.runs.methods import entries
 from plrjax.runs.options import dotted
 from plrjax.runs.options.presets import PRESETS
 
@@ -67,11 +68,13 @@ def add_run_options(parser: argparse.ArgumentParser, words: Sequence[str] = ()) 
     for name, option in versions[0].items():
         if (section := name.rpartition(".")[0]) not in groups:
             groups[section] = parser.add_argument_group(f"[{section}]")
-        if section or "help" in option.metadata:
+        if name not in ("preset", "earlier_budgets"):
             values = [version[name].value for version in versions]
             may_be_empty = name in usual and "" in values  # A user's flag is read without its type.
             defaults = _defaults([None if may_be_empty and x == "" else x for x in values])
-            description = f"{option.metadata.get('help', '')} (default: {defaults})"
+            table = entries.TABLES.get(option.metadata.get("names", ""))
+            names = f" The names are {', '.join(table)}, or module:attribute." if table else ""
+            description = f"{option.metadata['help']}{names} (default: {defaults})"
             add(groups[section], name, option.kind, description, may_be_empty)
     for word in {x.partition("=")[0] for x in words} - {*map(flag, versions[0])}:
         if re.fullmatch(r"--[a-z\d-]+\.[a-z\d-]+", word):

@@ -75,7 +75,7 @@ def static_settings(config: RunConfig) -> list[Setting]:
         name
         for name, values in config.sweep.items()
         if known[name].kind in (float, float | None) and None not in values
-        if not known[name].metadata.get("static")
+        if known[name].metadata.get("pytree_node", True)
     ]
     settings(config)  # It checks the whole sweep.
     return settings(without(config, floats))
