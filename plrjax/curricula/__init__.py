@@ -1,1 +1,1 @@
-"""Curricula: what decides the next level."""
+"""Curricula: the methods that decide which level the agent trains on next."""

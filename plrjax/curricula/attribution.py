@@ -1,4 +1,4 @@
-"""Which draw each episode of a rollout was played on."""
+"""Adds up a rollout's episodes by the draw that each was played on."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -17,10 +17,16 @@ Drawn = TypeVar("Drawn", bound=Ticket | Owner)
 
 
 class Attribution(NamedTuple, Generic[Drawn]):
-    """K rows, of which each draw that a rollout touched has one. The others have no episodes.
+    """The episodes of a rollout, added up by draw.
+
+    There are K rows. Each draw that the rollout touched has one, and the other rows have no
+    episodes.
 
     Attributes:
-        played: Whether the draw had steps in this rollout. Others only close an earlier episode.
+        tickets: The draws.
+        totals: The sums over the episodes that closed on each draw.
+        played: Whether the draw had steps in this rollout. A draw that had none only closes an
+            episode from an earlier rollout.
     """
 
     tickets: Drawn
@@ -41,8 +47,14 @@ def attribute(
 ) -> tuple[Drawn, Attribution[Drawn]]:
     """Adds up, draw by draw, the episodes that ``advance`` closed.
 
-    ``playing`` has the tickets that the actors were on before the rollout, and ``valid`` is the
-    trajectory's. Returns those that they are on after it, and each draw's episodes.
+    Args:
+        closed: [T + 1, B] the episodes.
+        playing: [B] the tickets that the actors were on before the rollout.
+        drawn: [B] or [T, B] the rollout's tickets.
+        valid: [T, B] the trajectory's mask of real steps, if it has one.
+
+    Returns:
+        [B] the tickets that the actors are on after the rollout, and each draw's episodes.
     """
     num_rows, num_actors = closed.steps.shape
     rows = jnp.arange(num_rows, dtype=jnp.int32)[:, None]

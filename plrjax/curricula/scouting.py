@@ -1,4 +1,4 @@
-"""How ``scout`` calls the user's ``play``: traced, or from Python where that cannot be."""
+"""How ``scout`` calls the user's ``play``: traced, or from Python if it cannot be traced."""
 
 import dataclasses
 from collections.abc import Callable
@@ -18,12 +18,14 @@ Carry = TypeVar("Carry")
 
 @dataclasses.dataclass(frozen=True)
 class OnHost:
-    """Marks a ``play`` that needs real arrays, so that the loops around it run in Python.
+    """A ``play`` that needs concrete arrays, so that the loops around it must run in Python.
 
     Attributes:
-        postponed: If a list, ``PLR`` leaves there its writes to the buffer, each a pytree and a
-            function from state to state. The caller can then make them all at once, in place.
-        scouter: The curriculum whose ``scout`` the caller calls. Only it may postpone its writes.
+        play: The user's function.
+        postponed: A list in which ``PLR`` may leave its writes to the buffer, or ``None``. Each
+            write is both a pytree and a function from state to state. The caller can then make all
+            the writes at once, in place.
+        scouter: The curriculum whose ``scout`` the caller calls. No other may postpone its writes.
     """
 
     play: Play
@@ -35,6 +37,7 @@ class OnHost:
 
 
 def play_without_gradient(play: Play, key: Key, levels: PyTree) -> Trajectory:
+    """Calls ``play``, checks its trajectory, and stops gradients from flowing through that."""
     checks.function("play", play, "(key, levels) -> Trajectory")
     trajectory = checked(play(key, levels))
     shape = (len(trajectory.reward), checks.batch_size("levels", levels))
@@ -50,7 +53,7 @@ def warm_up_size(num_actors: int) -> int:
 def scout_while(
     play: Play, wanted: Callable[[Carry], jax.Array], batch: Callable[[Carry], Carry], carry: Carry
 ) -> Carry:
-    """``lax.while_loop``, for a ``batch`` that calls ``play``."""
+    """Repeats ``batch``, which calls ``play``, while ``wanted``; in Python for an ``OnHost``."""
     if not isinstance(play, OnHost):
         return jax.lax.while_loop(wanted, batch, carry)
     while wanted(carry):

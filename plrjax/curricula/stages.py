@@ -26,16 +26,19 @@ from plrjax.scoring.trajectory import Trajectory
 
 
 class Until(Config):
-    """Ends a stage of ``Stages`` as soon as any of the given numbers is reached.
+    """The condition that ends a stage of ``Stages``, as soon as any of its numbers is reached.
 
-    So ``Until(success=0.8, steps=1e6)`` waits for success, but for a million steps at most.
+    So ``Until(success=0.8, steps=1e6)`` waits for success, but for a million steps at most. A
+    number that is ``None`` is not waited for.
 
     Attributes:
-        steps: Environment steps on the stage's own draws, its scouted ones included. An outcome
-            from ``Trajectory.from_episodes`` is one step.
-        episodes: Episodes finished on its own draws.
-        mean_return: Of the last ``window`` of those episodes, once there are that many.
-        success: The share of those that are flagged a success. It needs ``trajectory.success``.
+        steps: The environment steps to play on the stage's own draws, including its scouted steps.
+            An episode from ``Trajectory.from_episodes`` is one step.
+        episodes: The episodes to finish on the stage's own draws.
+        mean_return: The mean return to reach over the stage's last ``window`` episodes, once there
+            are that many.
+        success: The share of the stage's last ``window`` episodes that must be flagged a success.
+            It needs ``trajectory.success``.
     """
 
     _: dataclasses.KW_ONLY
@@ -56,7 +59,7 @@ class Until(Config):
 
 
 class _Progress(Node):
-    """That of one stage. The recent episodes are in a ring, from ``head`` on."""
+    """How far the present stage has got. ``recent`` is a ring, which is written at ``head``."""
 
     steps: Counter
     episodes: Counter
@@ -69,6 +72,7 @@ class _Progress(Node):
         return cls(Counter.zeros(), Counter.zeros(), recent, jnp.int32(0))
 
     def add(self, steps: jax.Array, closed: Episodes, counts: jax.Array) -> "_Progress":
+        """Counts a rollout's steps, and the closed episodes where ``counts`` is true."""
         window, counts = len(self.recent), counts.ravel()
         number = jnp.cumsum(counts, dtype=jnp.int32)
         is_kept = counts & (number > number[-1] - window)
@@ -93,9 +97,12 @@ class StagesState(CombinedState):
 class Stages(Combined[StagesState]):
     """Draws from one curriculum until its condition is met, and then from the next.
 
-    The last goes on for good. A stage ends in ``update``, and at most one does in each. Only the
-    stage that draws now scouts. Episodes that are still in play when a stage ends teach that stage,
-    and do not count towards the next one's condition.
+    The last stage never ends. A stage ends in ``update``, and at most one stage ends in each call.
+    Only the present stage scouts. Episodes that are still in play when a stage ends teach that
+    stage, and do not count towards the next one's condition.
+
+    Levels with short episodes fill more of the ``window``, unless the loop draws a level for each
+    episode.
 
     >>> import plrjax
     >>> easy, hard = (plrjax.Uniform(plrjax.Box({"height": x})) for x in [(0, 1), (1, 5)])
@@ -108,12 +115,12 @@ class Stages(Combined[StagesState]):
     (1, True)
 
     Attributes:
-        curricula: Any, if their levels have the same structure, shapes and dtypes. ``space`` is
-            that of the first.
-        until: An ``Until`` for each of them but the last.
-        window: The episodes that a recent return or success is the mean of. Levels with short
-            episodes have more of those, unless the loop draws a level for each episode.
-        names: One for each, for their metrics. By default, their classes' names in lower case.
+        curricula: The curriculum of each stage. Their levels must have the same structure, shapes
+            and dtypes, and ``space`` is the first curriculum's.
+        until: The condition that ends each stage but the last, as an ``Until``.
+        window: The number of recent episodes that a stage's mean return or success is taken over.
+        names: A name for each stage, which prefixes its metrics. With ``None``, the names are those
+            of the curricula's classes in lower case.
 
     References:
         Sullivan et al. 2024, Syllabus: Portable Curricula for Reinforcement Learning Agents,
@@ -142,7 +149,16 @@ class Stages(Combined[StagesState]):
         return self._start_state(StagesState, key, num_actors, tracker=tracker, **own)
 
     def update(self, state: StagesState, drawn: PartTicket, trajectory: Trajectory) -> StagesState:
-        """Lets each stage learn from its own draws, and moves on if the condition is met."""
+        """Lets each stage learn from its own draws, and moves on if the present condition is met.
+
+        Args:
+            state: The curriculum's state.
+            drawn: [B] or [T, B] the tickets from ``sample``.
+            trajectory: [T, B] the rollout. It needs ``success`` if any ``Until`` reads that.
+
+        Returns:
+            The new state, whose ``stage`` is at most one further on.
+        """
         trajectory = check_rollout(drawn, trajectory, PartTicket, tracked_actors(self._own(state)))
         if trajectory.success is None and any(x.success is not None for x in self.until):
             raise ValueError(no_flag("Until(success=...)", "use Until(mean_return=...)"))
@@ -169,10 +185,16 @@ class Stages(Combined[StagesState]):
         return state.replace(stage=state.stage + jnp.int32(is_over), progress=progress)
 
     def metrics(self, state: StagesState) -> Metrics:
-        """Adds ``stage``, and those of each part as ``NAME/...``.
+        """Computes scalars to log.
 
-        ``stage_steps``, ``stage_episodes``, ``stage_mean_return`` and ``stage_success`` are what
-        the present stage's ``Until`` is compared with. With no flags, ``stage_success`` stays 0.
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            The metrics of every curriculum, ``stage``, and each part's metrics as ``NAME/...``.
+            ``stage_steps``, ``stage_episodes``, ``stage_mean_return`` and ``stage_success`` are
+            what the present stage's ``Until`` is compared with. If there are no success flags,
+            ``stage_success`` stays 0.
         """
         shared, reached = super().metrics(state), self._reached(state)
         return shared | {"stage": state.stage} | {f"stage_{k}": x for k, x in reached.items()}
@@ -187,6 +209,7 @@ class Stages(Combined[StagesState]):
         )
 
     def _reached(self, state: StagesState) -> Metrics:
+        """Returns how far the present stage has got, by the names of ``Until``'s fields."""
         progress = state.progress
         scouted = jnp.stack([part.scouted_steps.as_float() for part in state.parts])[state.stage]
         episodes = progress.episodes.as_float()

@@ -38,11 +38,13 @@ class FinishedEpisodes(NamedTuple):
     The entry at [t, b] was played on the ticket that actor b had at step t.
 
     Attributes:
-        ended: Whether an episode ended here. It is false for one on a masked draw, or with a NaN.
-        episode_return: The sum of its rewards, those of earlier rollouts included.
-        steps: Its length.
-        outcome: The place of its return, from 0 for the worst to 1 for the best.
-        success: The environment's flag on its last step, or ``None`` if there are no flags.
+        ended: Whether an episode ended here. It is false for an episode on a masked draw, or one
+            that had a NaN.
+        episode_return: The sum of the episode's rewards, including those in earlier rollouts.
+        steps: The episode's length.
+        outcome: The place of the episode's return, from 0 for the worst to 1 for the best.
+        success: The environment's flag on the episode's last step, or ``None`` if there are no
+            flags.
     """
 
     ended: Bool[Array, "T B"]
@@ -55,16 +57,17 @@ class FinishedEpisodes(NamedTuple):
 class EpisodeTracker(Config):
     """Turns tickets and rollouts into finished episodes, and says how well each one went.
 
-    An episode may span several rollouts. Its *outcome* is its return's place among about the last
-    1,024 returns. That is the mean of its rank, and its place on the line from a low one of
-    them to a high one::
+    An episode may span several rollouts. An episode's *outcome* is the place of its return among
+    about the last 1,024 returns. The place is the mean of two numbers: the return's rank, and its
+    position on the line from a low recent return to a high one::
 
         rank = lower returns / (lower returns + higher returns)
         outcome = (rank + clip((return - low) / (high - low), 0, 1)) / 2
 
     So an outcome does not depend on the rewards' units or offset, freak rewards hardly move it, and
     it follows the agent as that improves. Returns of 0 and 1 stay 0 and 1, however rare either is.
-    With a ``return_range``, the outcome is the place on that line alone.
+    If a ``return_range`` is given, the outcome is the position on the line through that range
+    alone.
 
     >>> import plrjax
     >>> uniform, key = plrjax.Uniform(plrjax.Seeds()), jax.random.key(0)
@@ -76,7 +79,8 @@ class EpisodeTracker(Config):
     [[0.0, 0.5, 1.0]]
 
     Attributes:
-        return_range: (low, high), the returns of a useless agent and of a perfect one, if known.
+        return_range: (low, high), the returns of a useless agent and of a perfect one. With
+            ``None``, a return counts by its place among the recent returns.
     """
 
     return_range: tuple[Scalar, Scalar] | None = None
@@ -86,7 +90,14 @@ class EpisodeTracker(Config):
             object.__setattr__(self, "return_range", checks.return_range(self.return_range))
 
     def init(self, num_actors: int) -> EpisodeTrackerState:
-        """Makes the state before any rollout of ``num_actors`` environments."""
+        """Makes the state before any rollout.
+
+        Args:
+            num_actors: B, the number of environments that are played side by side.
+
+        Returns:
+            The state, with no open episodes and no recent returns.
+        """
         ongoing = Episodes.none(checks.count("num_actors", num_actors))
         return EpisodeTrackerState(ongoing, RecentReturns.empty())
 
@@ -96,6 +107,7 @@ class EpisodeTracker(Config):
         """Adds a rollout to the actors' open episodes.
 
         Args:
+            state: The tracker's state.
             drawn: [B] or [T, B] the tickets, as a curriculum's ``update`` takes them. An actor that
                 moves to another ticket starts a new episode.
             trajectory: [T, B] the rollout.
@@ -114,7 +126,15 @@ class EpisodeTracker(Config):
         )
 
     def outcomes(self, state: EpisodeTrackerState, returns: ArrayLike) -> jax.Array:
-        """Returns the outcome that each of some returns would have now, in their shape."""
+        """Computes the outcomes that some returns would have now, without recording the returns.
+
+        Args:
+            state: The tracker's state.
+            returns: An array of returns, of any shape.
+
+        Returns:
+            The outcomes, from 0 to 1, in the same shape.
+        """
         return self._outcomes(state, jnp.asarray(returns, jnp.float32))
 
     def _outcomes(

@@ -10,7 +10,7 @@ from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 class Uniform(Curriculum[CurriculumState, Ticket]):
     """Independent draws from any space, also known as domain randomisation.
 
-    It is the baseline that every other curriculum has to beat.
+    Uniform sampling is the baseline that every other curriculum has to beat.
 
     >>> import jax, plrjax
     >>> key = jax.random.key(0)
@@ -18,6 +18,9 @@ class Uniform(Curriculum[CurriculumState, Ticket]):
     >>> state, drawn = uniform.sample(key, uniform.init(key, num_actors=4), 4)
     >>> drawn.levels["mass"].shape
     (4,)
+
+    Attributes:
+        space: The space that levels are drawn from.
     """
 
     def init(self, key: Key, num_actors: int) -> CurriculumState:
@@ -34,5 +37,8 @@ class Uniform(Curriculum[CurriculumState, Ticket]):
 
     @property
     def is_fixed(self) -> bool:
-        """True, unless a subclass has its own ``sample`` or ``update``."""
+        """Whether draws are the space's own, as they are unless a subclass overrides a method.
+
+        The methods that count are ``sample`` and ``update``.
+        """
         return type(self).sample is Uniform.sample and type(self).update is Uniform.update

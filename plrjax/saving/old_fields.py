@@ -60,17 +60,20 @@ def _renamed(state: Node, fields: Fields) -> Fields:
 
 @upgraded.register(TaskSamplerState)
 def _of_sampler(state: Node, fields: Fields) -> Fields:
+    """Adds the tracker, and the third count of ``learnability``."""
     grading = None if fields["trials"] is None else jnp.zeros_like(fields["trials"])
     return {"grading": grading} | _renamed(state, fields)
 
 
 @upgraded.register(TaskPLRState)
 def _with_scouts_cut_off(state: Node, fields: Fields) -> Fields:
+    """Adds the count of scouts that were cut off."""
     return {"scouts_cut_off": jnp.zeros(_shape(fields["num_draws"], "low"), jnp.uint32)} | fields
 
 
 @upgraded.register(PLRState)
 def _of_plr(state: Node, fields: Fields) -> Fields:
+    """Applies the renames, and adds the counts that format 3 brought."""
     if "ongoing" in fields:
         fields = fields | {"buffer": _with_grading(fields["buffer"])}
     return _with_scouts_cut_off(state, _renamed(state, fields))
@@ -78,6 +81,7 @@ def _of_plr(state: Node, fields: Fields) -> Fields:
 
 @upgraded.register(SFLState)
 def _of_sfl(state: Node, fields: Fields) -> Fields:
+    """Adds the tracker, which starts with no episode, and then upgrades as for ``PLR``."""
     if "tracker" in fields:
         return fields
     shape = _shape(fields["num_draws"], "low")

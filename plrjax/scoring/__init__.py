@@ -1,1 +1,1 @@
-"""From what an agent did to how much each episode could teach it."""
+"""Scoring: turns what an agent did into a measure of how much each episode could teach it."""

@@ -1,4 +1,4 @@
-"""Cuts per-step signals into episodes, and carries unfinished ones to the next rollout.
+"""Cuts per-step signals into episodes, and carries unfinished episodes to the next rollout.
 
 An episode *finishes* when the environment ends it. It *closes*, and gets its score, when it
 finishes or when its actor moves to another draw. Training and scouting both come through here.
@@ -24,19 +24,20 @@ class Owner(Node):
 
 
 class Episodes(Node):
-    """Episodes so far: one an actor while they are open, or any array of them once closed.
+    """A batch of episodes: one for each actor while they are open, or any array of closed ones.
 
     Attributes:
-        owner: What the episode is played on.
-        steps: Its length. 0 means that there is no episode here.
-        mean: The mean of its signal, or 0 if that was ever NaN or infinite.
-        episode_return: The sum of its rewards.
-        success: Its flag if it stops here, from 0 to 1. With no flags, it is 0 or the outcome.
-        finished: Whether the environment ended it.
-        has_nan: Whether its signal was ever NaN or infinite.
-        is_leftover: Whether it is unfinished and follows a finished episode on the same draw.
-        outcome: The place of its return, from 0 to 1, if the tracker was asked for that.
-        grading: y (1 - y), if its outcome y stands in for a flag. It is 0 for a y of 0 or 1.
+        owner: The draw that the episode is played on.
+        steps: The episode's length. 0 means that there is no episode here.
+        mean: The mean of the episode's signal, or 0 if the signal was ever NaN or infinite.
+        episode_return: The sum of the episode's rewards.
+        success: The success flag that the episode has if it stops here, from 0 to 1. If there are
+            no flags, this is 0 or the outcome.
+        finished: Whether the environment ended the episode.
+        has_nan: Whether the episode's signal was ever NaN or infinite.
+        is_leftover: Whether the episode is unfinished and follows a finished one on the same draw.
+        outcome: The place of the episode's return, from 0 to 1, if the tracker was asked for it.
+        grading: y (1 - y), if the outcome y stands in for a flag. It is 0 for a y of 0 or 1.
     """
 
     owner: Owner
@@ -52,23 +53,23 @@ class Episodes(Node):
 
     @classmethod
     def none(cls, num_actors: int) -> "Episodes":
-        """The open episodes of actors that have not played yet."""
+        """Returns the open episodes of actors that have not played yet."""
         # Separate arrays, because a state in which two leaves share a buffer cannot be donated.
         types = (jnp.int32, jnp.float32, jnp.float32, jnp.float32, bool, bool, bool)
         owner = Owner(jnp.full(num_actors, -1, jnp.int32), jnp.zeros(num_actors, jnp.uint32))
         return cls(owner, *(jnp.zeros(num_actors, dtype) for dtype in types))
 
     def keep(self, where: jax.Array) -> "Episodes":
-        """Leaves no episode where the mask is false."""
+        """Drops the episodes where the mask is false."""
         return self.replace(steps=jnp.where(where, self.steps, 0))
 
     def scorable(self) -> "Episodes":
-        """Leaves out those on a masked draw, and unfinished ones that follow a finished one."""
+        """Drops the episodes on masked draws, and the leftovers after a finished episode."""
         return self.keep(~self.is_leftover & (self.owner.slot != -1))
 
     @property
     def sound(self) -> Bool[Array, "..."]:
-        """Whether each is an episode that can be scored, and had no NaN or infinity."""
+        """A mask of the episodes that can be scored and had no NaN or infinity."""
         return (self.scorable().steps > 0) & ~self.has_nan
 
 
@@ -80,13 +81,14 @@ def advance(
     trajectory: Trajectory,
     is_last: bool = False,
 ) -> tuple[Episodes, Episodes]:
-    """Plays a rollout onto the actors' open episodes.
+    """Adds a rollout to the actors' open episodes.
 
     Args:
         ongoing: [B] the episodes that were open before the rollout.
         owner: [T, B] what each step was played on, or [B] for all steps.
-        signal: The score's signal.
-        trajectory: Read for its rewards, endings, successes and ``valid`` mask.
+        signal: [T, B] the score's signal.
+        trajectory: [T, B] the rollout, whose rewards, endings, successes and ``valid`` mask are
+            read.
         is_last: Whether all actors stop here, which closes every episode.
 
     Returns:
@@ -95,7 +97,7 @@ def advance(
     """
 
     def after(first: jax.Array, rest: jax.Array) -> jax.Array:
-        """The open episode comes first, as one long step, so that it needs no special case."""
+        """Puts the open episode first, as one long step, so that it needs no special case."""
         return jnp.concatenate(
             [first[None], jnp.broadcast_to(rest, signal.shape).astype(first.dtype)]
         )
@@ -151,6 +153,6 @@ def _running_sums(*series: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]
 
 
 def last_valid_row(valid: Bool[Array, "T B"]) -> Int[Array, "T+1 B"]:
-    """For each row of ``advance``'s closed episodes, the latest row that was really played."""
+    """Returns, for each row of ``advance``'s closed episodes, the latest row that was played."""
     row = jnp.arange(1, len(valid) + 1, dtype=jnp.int32)[:, None]
     return jax.lax.cummax(jnp.pad(jnp.where(valid, row, 0), ((1, 0), (0, 0))), axis=0)

@@ -1,6 +1,7 @@
-"""How well an episode went, as one number from 0 to 1: its *outcome*.
+"""The *outcome* of an episode: one number from 0 to 1 that says how well the episode went.
 
-That is its return's place among the recent returns, or within a range that the user gives.
+An outcome is the place of the episode's return among the recent returns, or within a range that the
+user gives.
 """
 
 from typing import Any, Self
@@ -28,10 +29,10 @@ _TOLERANCE = 0.1  # Of the spread of the recent returns.
 
 
 class RecentReturns(Node):
-    """The latest returns, among which another can be placed.
+    """The latest returns, which give any other return its place from 0 to 1.
 
     Attributes:
-        returns: A ring, of which the first ``size`` slots are filled.
+        returns: A ring of the returns, whose first ``size`` slots are filled.
         head: The slot that is written next.
         ordered: The same returns from lowest to highest, and then padding.
     """
@@ -50,7 +51,7 @@ class RecentReturns(Node):
 
     @jax.jit
     def add(self, returns: Float[Array, "K"], where: Bool[Array, "K"]) -> Self:
-        """Takes the unmasked returns, or an even spread of them if they overfill the ring.
+        """Adds the unmasked returns, or an evenly spaced sample of them if they overfill the ring.
 
         The commonest return gets at most nine tenths of the ring. So a rare success is remembered,
         and so are the failures on a task that has since been mastered.
@@ -72,9 +73,10 @@ class RecentReturns(Node):
     ) -> jax.Array:
         """Returns each return's place from 0 to 1: a mean of its rank and its place on a line.
 
-        Ranks alone would hide how far a return is from the best. The line alone, from a low recent
-        return to a high one, would let a heavy tail squeeze the usual successes towards 0.
-        A return that equals all recent ones counts as its ``success``, or else as 0 unless it is 1.
+        Ranks alone would hide how far a return is from the best. The line runs from a low recent
+        return to a high one. Alone, it would let a heavy tail squeeze the usual successes towards
+        0. A return that equals all recent ones counts as its ``success``, or else as 0 unless it is
+        1.
         """
         rank = self._rank(returns)
         low = self._quantile(jnp.where(self._has_usual_failure, jnp.int32(10), 1))
@@ -122,13 +124,13 @@ class RecentReturns(Node):
 
 
 def within(returns: jax.Array, return_range: Any) -> jax.Array:
-    """Returns each return's place on the line from (low, high), which count as 0 and 1."""
+    """Scales returns so that the range's low and high become 0 and 1, and clips them to that."""
     low, high = (checks.scalar("return_range", bound) for bound in return_range)
     return ((returns - low) / (high - low)).clip(0, 1)
 
 
 def smaller(outcome: jax.Array, success: jax.Array) -> jax.Array:
-    """Returns the smaller of the two results of ``chosen``."""
+    """Returns the smaller of an outcome and a success from ``chosen``, passing over a NaN."""
     return jnp.nan_to_num(jnp.fmin(outcome, success)).clip(0, 1)
 
 

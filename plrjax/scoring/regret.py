@@ -19,23 +19,24 @@ from plrjax.scoring.trajectory import Trajectory, require
 class MNA(Scorer):
     """Maximised negative advantage: how far the agent fell short of the best that it expected.
 
-    From each step t, with d the TD errors, and n up to the end of the episode or the rollout::
+    Let d be the TD errors. From each step t, n runs up to the end of the episode or the rollout::
 
         c[0] = 0,  c[n] = min(0, c[n - 1] + gamma ** (n - 1) d[t + n - 1])
         G[t] = -(1 - gae_lambda) sum over n of gae_lambda ** (n - 1) c[n]
 
     The weight that is left over goes to the last n. An episode scores the sum of G over its steps,
-    and a level the mean over its episodes. A level may be impossible, and scores 0, if it has no
-    success now and has never had an outcome above 0. A rollout of T steps costs T * T operations an
-    actor.
+    and a level the mean over its episodes. A level that has no success now, and has never had an
+    outcome above 0, may be impossible, and so scores 0. A rollout of T steps costs T * T operations
+    for each actor.
 
     >>> errors, no = jnp.array([[2.0], [-3.0]]), jnp.zeros((2, 1), bool)
     >>> MNA(1.0, gae_lambda=0.5).signal(Trajectory(errors, no, no, td_error=errors)).tolist()
     [[1.5], [3.0]]
 
     Attributes:
-        gamma: The discount, which should be that of the TD errors.
-        gae_lambda: From 0, which looks one step ahead, to 1, which looks to the end.
+        gamma: The discount, which should be the one that the TD errors were computed with.
+        gae_lambda: How far the score looks ahead: from 0, for one step, to 1, for the rest of the
+            episode.
 
     References:
         Mead et al. 2026, Improving Regret Approximation for Unsupervised Dynamic Environment
@@ -85,7 +86,7 @@ class MNA(Scorer):
 
 
 class Regret(Scorer):
-    """The true regret, where a solver can tell the best that is possible::
+    """The true regret, for tasks where a solver can tell the best possible return::
 
         score = best_return(level) - the mean return of the level's episodes
 
@@ -98,8 +99,8 @@ class Regret(Scorer):
     [0.0, 6.0, 15.0]
 
     Attributes:
-        best_return: ``level -> the highest return that any policy can expect``, in JAX, such as
-            ``Maze().best_return``. It is called under ``vmap``, in every update.
+        best_return: A JAX function from a level to the highest return that any policy can expect on
+            it, such as ``Maze().best_return``. It is called under ``vmap`` in every update.
 
     References:
         Monette et al. 2025, An Optimisation Framework for Unsupervised Environment Design,

@@ -16,13 +16,13 @@ from plrjax.scoring.trajectory import Trajectory
 class Scorer(Config):
     """A score that can read the level, pool its episodes, and keep a memory for each level.
 
-    Give one as the ``score`` of ``PLR``, ``ACCEL`` or ``TaskPLR``, or as the ``strategy`` of a
+    Give a scorer as the ``score`` of ``PLR``, ``ACCEL`` or ``TaskPLR``, or as the ``strategy`` of a
     ``TaskSampler``. Its floats are leaves, so ``vmap`` sweeps them. In each update::
 
         signal = scorer.signal(trajectory)                      # for every step
         memory, scores = scorer.score(memory, totals, levels)   # for every level played
 
-    This one scores a level by how far its return has moved since it was last played:
+    This example scores a level by how far its return has moved since it was last played:
 
     >>> import plrjax
     >>> class Change(Scorer):
@@ -40,41 +40,56 @@ class Scorer(Config):
     """
 
     def init(self) -> PyTree:
-        """One level's memory before it is first played. By default, ``None``."""
+        """Makes the memory that one level has before it is first played.
+
+        Returns:
+            A pytree of arrays with no batch axis. By default it is ``None``, for no memory.
+        """
         return None
 
     def signal(self, trajectory: Trajectory) -> Float[Array, "T B"]:
-        """A number for each step, which ``totals.signal`` sums up. By default, the reward.
+        """Computes a number for each step, whose mean over each episode ``totals.signal`` sums.
 
-        An episode with a NaN or an infinity in it is skipped, and counted in ``num_rejected``.
+        An episode whose signal has a NaN or an infinity is skipped, and counted in
+        ``num_rejected``.
+
+        Args:
+            trajectory: [T, B] the rollout.
+
+        Returns:
+            [T, B] the signal. By default it is the reward.
         """
         return trajectory.reward
 
     def calibrated(self, memory: PyTree, present: Bool[Array, "N"]) -> Self:
-        """The scorer for one update, which may hold statistics of all levels. By default, itself.
+        """Makes the scorer for one update, which may hold statistics of all the levels.
 
         Args:
-            memory: [N] that of every slot or task, before the update.
-            present: Whether each has a score.
+            memory: [N] the memory of every slot or task, before the update.
+            present: [N] whether each slot or task has a score.
+
+        Returns:
+            The scorer whose ``score`` is then called. By default it is this scorer.
         """
         return self
 
     def score(
         self, memory: PyTree, totals: Totals, levels: PyTree
     ) -> tuple[PyTree, Float[Array, "K"]]:
-        """Scores K levels. By default, by the mean over their episodes of the mean signal.
+        """Scores K levels. By default, a score is the mean of the level's episodes' mean signals.
 
         Some rows are padding or repeats, and their results are dropped. ``totals.episodes`` is at
         least 1 in every row.
 
         Args:
-            memory: [K] each level's, from ``init`` if it is new.
+            memory: [K] each level's memory, which comes from ``init`` if the level is new.
             totals: [K] the episodes that closed on each level in this update. ``best_return`` is
                 the level's highest ever.
             levels: [K] the levels. For a ``TaskSampler``, they are the tasks' indices.
 
         Returns:
-            The new memory, and the scores. A score that is not finite is skipped and counted.
+            [K] the new memory, and [K] the scores. A score that is not finite is skipped, and
+            counted in ``num_rejected``.
         """
         return memory, totals.signal / totals.episodes
 
@@ -82,7 +97,10 @@ class Scorer(Config):
 def apply(
     scorer: Scorer, memory: PyTree, totals: Totals, levels: PyTree, outcome_of: Callable
 ) -> tuple[PyTree, Float[Array, "K"]]:
-    """``scorer.score``, with its arguments as promised and its results checked."""
+    """Calls ``scorer.score`` with the arguments that it is promised, and checks its results.
+
+    ``outcome_of`` is a function from returns to their outcomes, for ``totals.best_outcome``.
+    """
     best = None if totals.outcomes is None else outcome_of(totals.best_return)
     totals = totals.replace(episodes=jnp.maximum(totals.episodes, 1), best_outcome=best)
     count = len(totals.episodes)

@@ -39,7 +39,7 @@ def _min_margin(logits: jax.Array) -> jax.Array:
     return 1 - (p.max(-1) - jnp.where(is_best, 0, p).max(-1))
 
 
-# Name: (the field that it reads, the signal made of that field).
+# For each score's name: the field that the score reads, and the signal made of that field.
 _SIGNALS: dict[str, tuple[str, Callable[[jax.Array], jax.Array]]] = {
     "value_l1": ("advantage", jnp.abs),
     "gae": ("advantage", jnp.positive),
@@ -55,7 +55,7 @@ SCORES = (*_SIGNALS, "max_mc", "learnability")
 
 
 def check_score(name: str, score: Score, others: tuple[str, ...] = ()) -> None:
-    """Requires a function, a ``Scorer``, the name of a score or one of the ``others``."""
+    """Checks that a score is a function, a ``Scorer``, a score's name or one of the ``others``."""
     if isinstance(score, type) and issubclass(score, Scorer):
         raise TypeError(f"{name} must be an instance, such as {score.__name__}(), and not a class")
     if not (callable(score) or isinstance(score, Scorer)):
@@ -63,7 +63,7 @@ def check_score(name: str, score: Score, others: tuple[str, ...] = ()) -> None:
 
 
 def signal(score: Score, trajectory: Trajectory) -> Float[Array, "T B"]:
-    """The per-step signal of a score. It is not finite on a step whose inputs are bad.
+    """Returns the per-step signal of a score, which is not finite on a step with bad inputs.
 
     Two scores also depend on the level's history, which the level's store adds when an episode
     closes. For ``max_mc`` the signal is -value, and for ``learnability`` it is 0.
@@ -91,7 +91,7 @@ def signal(score: Score, trajectory: Trajectory) -> Float[Array, "T B"]:
 
 
 def reads_outcomes(score: Score, trajectory: Trajectory) -> bool:
-    """Whether a score needs the episodes' outcomes, for which recent returns must be kept."""
+    """Returns whether a score needs the episodes' outcomes, and so the recent returns."""
     return isinstance(score, Scorer) or (score == "learnability" and trajectory.success is None)
 
 
@@ -100,8 +100,9 @@ def learnability(
 ) -> jax.Array:
     """Returns p (1 - p), where p counts ``prior`` more successes and failures.
 
-    Graded outcomes y may have a middling mean and never vary. ``grading``, the sum of y (1 - y),
-    is what that adds to p (1 - p) beyond their variance. The more trials, the more is taken off.
+    Outcomes y between 0 and 1 may have a middling mean and yet never vary. ``grading`` is the sum
+    of y (1 - y), which is how far p (1 - p) then overstates their variance. The more trials there
+    are, the more of that excess is subtracted.
     """
     total = trials + 2 * prior
     p = jnp.where(total > 0, (successes + prior) / total, 0).clip(0, 1)
@@ -110,6 +111,6 @@ def learnability(
 
 
 def faded(successes: jax.Array, trials: jax.Array, grading: jax.Array) -> tuple[jax.Array, ...]:
-    """The counts to keep. float32 stops counting at 2**24, so beyond 2**20 old trials fade."""
+    """Returns the counts to keep, scaled down to 2**20 trials: float32 stops counting at 2**24."""
     scale = jnp.where(trials > 2.0**20, 2.0**20 / trials, 1)
     return scale * successes, scale * trials, scale * grading

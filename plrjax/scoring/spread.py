@@ -13,10 +13,10 @@ from plrjax.scoring.totals import Totals
 
 
 class Spread(Scorer):
-    """Favours levels whose outcomes vary, and are neither far above nor far below the others'.
+    """A score that favours levels whose outcomes vary, and are near the other levels' outcomes.
 
-    With m and s the mean and standard deviation of a level's outcomes, and M and S those of m over
-    all the levels that have a score::
+    Let m and s be the mean and the standard deviation of a level's outcomes. Let M and S be the
+    mean and the standard deviation of m over all the levels that have a score. Then::
 
         score = s * exp(-(m - M) ** 2 / (2 * max(S, s) ** 2))
 
@@ -29,12 +29,13 @@ class Spread(Scorer):
     [0.5, 0.0]
 
     Attributes:
-        decay: What remains of the weight of a level's earlier episodes after each new one.
+        decay: The share of the weight of a level's earlier episodes that remains after each new
+            episode.
 
     References:
         After Monette et al. 2025, An Optimisation Framework for Unsupervised Environment Design,
-        arXiv 2505.20659. The bump is no narrower than s here: with rare rewards S is near 0, and
-        the first level to pay would otherwise score nothing.
+        arXiv 2505.20659. Here the Gaussian factor is no narrower than s. Under rare rewards S is
+        near 0, and the first level to give a reward would otherwise score nothing.
     """
 
     decay: Scalar = 0.9
@@ -75,5 +76,9 @@ class Spread(Scorer):
 
 
 def _weight(memory: PyTree) -> Float[Array, "K"]:
-    """A stored state may have moments of raw returns, which cannot be mixed with outcomes."""
+    """Returns the weight of each level's remembered outcomes.
+
+    A state from an older release may hold the moments of raw returns, which cannot be mixed with
+    outcomes. A mean outside [0, 1] gives such a memory away, and it then has no weight.
+    """
     return jnp.where(abs(memory["mean"] - 0.5) < 0.501, memory["weight"], 0)

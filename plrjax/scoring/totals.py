@@ -15,22 +15,25 @@ from plrjax.scoring.episodes import Episodes
 
 
 class Totals(Node):
-    """What the episodes on some levels add up to, which is what a ``Scorer`` is given.
+    """The sums over the episodes on each of some levels, which a ``Scorer`` is given.
 
     Attributes:
-        episodes: How many closed. The next six fields are sums over them.
-        signal: Of each one's mean signal.
-        summed_signal: Of the signal on all their steps.
-        returns: Of their returns.
-        squared_returns: Of the squares of those.
-        successes: Of their success flags; or without flags, of their outcomes.
-        steps: Of their lengths.
-        rejected: How many more were left out for a NaN or an infinity.
-        best_return: The highest of one that finished, or -inf.
-        outcomes: The sum of their outcomes, each from 0 to 1, as ``EpisodeTracker`` defines them.
-        squared_outcomes: The sum of the squares of those. A ``Scorer`` and a ``Proposer`` get both.
-        best_outcome: The outcome that ``best_return`` has now. Only a ``Scorer`` gets it.
-        grading: The sum of y (1 - y) over outcomes y that stand in for flags; with flags, ``None``.
+        episodes: The number of episodes that closed. The sums below are over those episodes.
+        signal: The sum of each episode's mean signal.
+        summed_signal: The sum of the signal over all the episodes' steps.
+        returns: The sum of the returns.
+        squared_returns: The sum of the squared returns.
+        successes: The sum of the success flags, or of the outcomes if there are no flags.
+        steps: The sum of the episodes' lengths.
+        rejected: The number of further episodes that were left out for a NaN or an infinity.
+        best_return: The highest return of an episode that finished, or -inf.
+        outcomes: The sum of the outcomes, each from 0 to 1, as ``EpisodeTracker`` defines them. A
+            ``Scorer`` and a ``Proposer`` get this field and the next.
+        squared_outcomes: The sum of the squared outcomes.
+        best_outcome: The outcome that ``best_return`` would have now. Only a ``Scorer`` gets this
+            field.
+        grading: The sum of y (1 - y) over the outcomes y, if they stand in for success flags. It is
+            ``None`` if there are flags.
     """
 
     episodes: Float[Array, "..."]

@@ -15,22 +15,23 @@ from plrjax._core.types import Scalar
 
 
 class Trajectory(Node):
-    """T steps of B actors. Give the optional fields that your score needs.
+    """A rollout of T steps by B actors. Give the optional fields that your score needs.
 
     Shapes are checked where a trajectory is used, so ``lax.scan`` can stack one from single steps.
 
     Attributes:
         reward: The reward for step t.
-        terminated: Step t ended the episode, and nothing could have followed.
-        truncated: Step t ended the episode at a time limit.
+        terminated: Whether step t ended the episode, so that nothing could have followed.
+        truncated: Whether step t ended the episode at a time limit.
         value: The value of the observation that step t acted on.
         next_value: The value of the observation after step t, before any reset. It is not read
             where ``terminated``.
-        advantage: Filled by ``add_advantages``, or your own.
-        td_error: Likewise.
-        logits: Of a discrete policy. They may be unnormalised, with -inf for masked actions.
-        success: A flag or a fraction, read on an episode's last step. Give it only if the
-            environment flags success. Without it, curricula go by the returns.
+        advantage: The advantage of step t, from ``add_advantages`` or your own estimator.
+        td_error: The TD error of step t, from ``add_advantages`` or your own estimator.
+        logits: The logits of a discrete policy. They may be unnormalised, with -inf for masked
+            actions.
+        success: A flag or a fraction, which is read on an episode's last step. Give it only if the
+            environment flags success. If it is ``None``, curricula go by the returns.
         score: The per-step signal of the ``"given"`` score.
         valid: False where there was no step, as in padding. Such rows are skipped.
     """
@@ -49,7 +50,7 @@ class Trajectory(Node):
 
     @property
     def done(self) -> Bool[Array, "T B"]:
-        """Step t ended an episode, either way."""
+        """A mask of the steps that ended an episode, by termination or by a time limit."""
         return jnp.asarray(self.terminated, bool) | jnp.asarray(self.truncated, bool)
 
     @classmethod
@@ -60,18 +61,22 @@ class Trajectory(Node):
         score: ArrayLike | None = None,
         where: ArrayLike | None = None,
     ) -> "Trajectory":
-        """Wraps bare outcomes, [B] or [G, B] for G episodes a level, as one-step episodes.
+        """Makes a trajectory of one-step episodes from the results of whole episodes.
 
-        Without a JAX array among them, the fields are NumPy's, and nothing is compiled.
+        If no argument is a JAX array, the fields are NumPy arrays, and nothing is compiled.
 
         >>> Trajectory.from_episodes([1.0, 0.0, 2.0]).terminated.tolist()
         [[True, True, True]]
 
         Args:
-            returns: Each episode's. The other arguments have the same shape.
-            success: A flag or a fraction, if the environment flags success.
-            score: For the score ``"given"``.
-            where: False where there was no episode.
+            returns: [B] each episode's return, or [G, B] for G episodes on each level. The other
+                arguments have the same shape.
+            success: Each episode's flag or fraction, if the environment flags success.
+            score: Each episode's score, for the score ``"given"``.
+            where: A mask that is false where there was no episode.
+
+        Returns:
+            A [1, B] or [G, B] trajectory, in which every step terminates.
         """
         given = jax.tree.leaves((returns, success, score, where))
         xp: Any = jnp if any(isinstance(x, jax.Array) for x in given) else np
@@ -99,9 +104,10 @@ class Trajectory(Node):
 
 
 def present_fields(trajectory: Trajectory) -> dict[str, Any]:
-    """Those that are not ``None``, as arrays of JAX or NumPy, with flags and floats alone.
+    """Returns the fields that are not ``None``, as JAX or NumPy arrays of flags or floats.
 
-    JAX would wrap a 64-bit integer around, such as a game's score, and so it must not see one.
+    Integers become floats first, because JAX would wrap around a 64-bit integer such as a game's
+    score.
     """
     fields = {}
     for name, value in vars(trajectory).items():
@@ -118,7 +124,7 @@ def present_fields(trajectory: Trajectory) -> dict[str, Any]:
 
 
 def checked(trajectory: Trajectory) -> Trajectory:
-    """Returns the trajectory as JAX arrays, once all its shapes agree."""
+    """Checks that a trajectory's shapes agree, and returns it with JAX arrays as its fields."""
     if not isinstance(trajectory, Trajectory):
         raise TypeError(f"expected a plrjax.Trajectory, got {type(trajectory).__name__}")
     fields = {name: jnp.asarray(x) for name, x in present_fields(trajectory).items()}
@@ -141,7 +147,7 @@ def checked(trajectory: Trajectory) -> Trajectory:
 
 
 def require(trajectory: Trajectory, field: str, user: str) -> jax.Array:
-    """Returns an optional field, or says who needs it."""
+    """Returns an optional field, or raises an error that names the ``user`` who needs the field."""
     array = getattr(trajectory, field)
     if array is None:
         derived = field in ("advantage", "td_error")
@@ -168,12 +174,13 @@ def add_advantages(trajectory: Trajectory, gamma: Scalar, gae_lambda: Scalar) ->
     [[1.5], [1.0]]
 
     Args:
-        trajectory: [T, B], with ``value`` and ``next_value``.
+        trajectory: [T, B] a rollout that has ``value`` and ``next_value``.
         gamma: The discount, from 0 to 1.
-        gae_lambda: From 0, which gives the TD error, to 1, which gives the return minus the value.
+        gae_lambda: GAE's lambda, from 0, which gives the TD error, to 1, which gives the return
+            minus the value.
 
     Returns:
-        The trajectory with ``td_error`` and ``advantage``.
+        The trajectory, with [T, B] ``td_error`` and ``advantage``.
 
     References:
         Schulman et al. 2016, High-Dimensional Continuous Control Using Generalized Advantage

@@ -25,7 +25,7 @@ from plrjax.scoring.scorers import Scorer
 from plrjax.scoring.totals import Totals
 from plrjax.scoring.trajectory import Trajectory
 
-_DECAY = 0.8  # What remains of a level's earlier outcomes after each episode.
+_DECAY = 0.8  # The share of a level's earlier outcomes that remains after each episode.
 _STALENESS_COEF = 0.1
 _NUM_SHOWN = 128  # Levels that a snapshot has the forecasts of.
 
@@ -33,15 +33,15 @@ _NUM_SHOWN = 128  # Levels that a snapshot has the forecasts of.
 class Forecast(LevelSettings, Curriculum[PLRState, LevelTicket]):
     """Learns to predict the agent's outcome on a level, and draws those that are just within reach.
 
-    It needs only returns or success flags, works over any space, and scouts nothing. A draw is
-    either new, and chosen among candidates by a ``Forecaster``; or a replay from a buffer, by the
-    rank of::
+    Forecast needs only returns or success flags, works over any space, and scouts nothing. A draw
+    is either a new level or a replay. A ``Forecaster`` chooses each new level among candidates.
+    Replays come from a buffer, by the rank of::
 
         score = best ** (1 / 8) (1 - mean)
 
     ``best`` is the level's highest outcome, and ``mean`` its recent mean, in which the model's
     forecast counts as the first episode. So one lucky success is replayed at once, long before a
-    model could learn from it, and a level that has never paid is not.
+    model could learn from it, and a level that has never had a good outcome is not.
 
     >>> import jax, plrjax
     >>> forecast, key = Forecast(plrjax.Box({"height": (0.0, 1.0)})), jax.random.key(0)
@@ -54,11 +54,10 @@ class Forecast(LevelSettings, Curriculum[PLRState, LevelTicket]):
     [1.0, 0.0]
 
     Attributes:
-        space: Where levels come from. If it can mutate them, they grow beyond what it would draw.
-        replay_prob: The share of draws that are replays.
-        capacity: The size of the buffer.
-
-    The other fields are those of ``Forecaster``.
+        space: The space that levels come from. If it can mutate levels, they grow beyond what it
+            would draw.
+        replay_prob: The share of draws that are replays from the buffer.
+        capacity: The most levels that the buffer holds.
     """
 
     _: dataclasses.KW_ONLY
@@ -68,7 +67,7 @@ class Forecast(LevelSettings, Curriculum[PLRState, LevelTicket]):
     def __post_init__(self) -> None:
         Curriculum.__post_init__(self)
         LevelSettings.__post_init__(self)
-        self._plr()  # It checks the other fields.
+        self._plr()  # Building it checks the other fields.
 
     def init(self, key: Key, num_actors: int) -> PLRState:
         return self._plr().init(key, num_actors)
@@ -86,11 +85,26 @@ class Forecast(LevelSettings, Curriculum[PLRState, LevelTicket]):
 
     @row_by_row
     def predict(self, state: PLRState, levels: PyTree) -> Float[Array, "n"]:
-        """The outcome that the model expects on each of [n] levels of the space, from 0 to 1."""
+        """Computes the outcome that the model expects on each of some levels.
+
+        Args:
+            state: The curriculum's state.
+            levels: [n] levels, with the shapes and dtypes of the space's own.
+
+        Returns:
+            [n] the expected outcomes, from 0 to 1.
+        """
         return part(self, Forecaster).predict(_own(state).proposer, levels)
 
     def metrics(self, state: PLRState) -> Metrics:
-        """Those of ``PLR`` and of ``Forecaster``."""
+        """Computes scalars to log.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            The metrics of ``PLR``, and the metrics of ``Forecaster``.
+        """
         return self._plr().metrics(_own(state)) | part(self, Forecaster).metrics(state.proposer)
 
     def scored_levels(self, state: PLRState) -> ScoredLevels:
@@ -118,7 +132,7 @@ class Forecast(LevelSettings, Curriculum[PLRState, LevelTicket]):
 
 
 class _Unmastered(Scorer):
-    """The score of ``Forecast``. Only ``update`` has to give more than the model."""
+    """The score of ``Forecast``. The fields after ``model`` are needed only in ``update``."""
 
     model: Model
     learned: ModelState | None = None

@@ -19,28 +19,29 @@ from plrjax.scoring import outcomes
 from plrjax.scoring.totals import Totals
 from plrjax.spaces import Space
 
-_NUM_TYPICAL = 1024  # Levels of the space, by which features are standardised.
-_FARTHEST = 10.0  # In standard deviations.
+_NUM_TYPICAL = 1024  # The levels of the space that features are standardised over.
+_FARTHEST = 10.0  # Features are clipped to this many standard deviations.
 _MAX_FEATURES = 2**14
 _BATCH_SIZE, _MAX_STEPS, _ROWS_A_STEP = 128, 8, 16
 _NUM_JUDGED = 1000  # About this many of the latest forecasts say how good the model is.
-_DOUBT = 0.2  # The weight of the plain mean in a level's ease. Flags alone give nothing else.
+_DOUBT = 0.2  # The plain mean's weight in a level's ease. With flags alone, it is all there is.
 _TINY = 1e-7
 
 
 class Prediction(NamedTuple):
-    """Of a level's outcome y, from 0 to 1.
+    """The model's prediction of a level's outcome y, which runs from 0 to 1.
 
     Attributes:
-        mean: E[y].
-        if_possible: E[y ** 2] / E[y], to which levels that give 0 add nothing.
+        mean: The expected outcome, E[y].
+        if_possible: E[y ** 2] / E[y], the mean outcome with each level weighted by its own outcome.
+            Levels that give 0 add nothing to it.
     """
 
     mean: Float[Array, "n"]
     if_possible: Float[Array, "n"]
 
     def worth(self, hardness: Scalar, group_size: Scalar = 1.0) -> Float[Array, "n"]:
-        """The logarithm of ``mean (1 - ease) ** hardness``."""
+        """Returns the logarithm of each level's weight, ``mean (1 - ease) ** hardness``."""
         doubt = _DOUBT / group_size
         ease = (1 - doubt) * self.if_possible + doubt * self.mean
         hardness = checks.scalar("hardness", hardness)
@@ -48,12 +49,13 @@ class Prediction(NamedTuple):
 
 
 class Results(Node):
-    """Means over each draw's episodes. One that is NaN is left out.
+    """The means over each draw's episodes. A field that is NaN is left out of the outcome.
 
     Attributes:
-        returns: Raw if there is a ``return_range``. Otherwise outcomes, in the units of the state's
-            ``extremes``.
-        ease: What ``if_possible`` is to learn, if that is not the outcome.
+        returns: The mean raw return if there is a ``return_range``. Otherwise this is the mean
+            outcome, in the units of the state's ``extremes``.
+        success: The share of successes.
+        ease: The target for ``if_possible``, or NaN if the target is the outcome.
     """
 
     returns: Float[Array, "n"]
@@ -81,12 +83,14 @@ class ModelState(Node):
 
 
 class Model(Settings):
-    """Features, standardised; a ReLU network; and a logit for each field of ``Prediction``.
+    """A ReLU network from a level's standardised features to a logit for each ``Prediction`` field.
 
-    It is also told whether a level was edited, as edited ones differ in ways that features miss.
+    The network is also told whether a level was edited, because edited levels differ in ways that
+    features miss.
     """
 
     def init(self, key: Key, space: Space) -> ModelState:
+        """Makes the state, with features standardised over typical levels of the space."""
         level_key, encoder_key, own_key, *keys = jax.random.split(key, 4 + len(self.hidden_sizes))
 
         def survey(n: int) -> tuple[PyTree, PyTree, jax.Array]:
@@ -123,7 +127,7 @@ class Model(Settings):
         return Prediction(*jnp.unstack(jax.nn.sigmoid(logits), axis=1))
 
     def results(self, state: ModelState, totals: Totals, has_success: bool) -> Results:
-        """``has_success`` says whether the environment flags it."""
+        """Returns each draw's results. ``has_success`` says whether there are success flags."""
         count = totals.episodes.clip(1)
         returns = jnp.nan_to_num(totals.returns / count)
         if self.return_range is None:
@@ -134,6 +138,7 @@ class Model(Settings):
         return Results(*results, ease=jnp.full_like(count, jnp.nan))
 
     def outcomes(self, state: ModelState, results: Results) -> Float[Array, "n"]:
+        """Returns the outcome, from 0 to 1, that each row of results stands for."""
         scaled = outcomes.within(results.returns, self._range(state))
         return outcomes.smaller(scaled, results.success)
 
@@ -146,7 +151,7 @@ class Model(Settings):
         count: Int[Array, ""],
         num_steps: int | None = None,
     ) -> ModelState:
-        """Takes the first ``count`` rows, of at most ``history_size``, and then steps of Adam."""
+        """Adds the first ``count`` rows, at most ``history_size``, to the history, and fits."""
         new, n = _Examples(self._inputs(levels), is_edited, results), len(is_edited)
         state = self._judged(state, new, jnp.arange(n, dtype=jnp.int32) < count)
         history, head = rings.append(state.history, state.head, new, count)
@@ -156,7 +161,7 @@ class Model(Settings):
         return self._fitted(state, num_steps, count > 0)
 
     def metrics(self, state: ModelState) -> Metrics:
-        """Of forecasts that were made before the model saw their outcomes."""
+        """Returns the quality of recent forecasts, each made before the model saw its outcome."""
         _, p, y, pp, py, yy = state.record / state.record[0].clip(_TINY)
         error, variance = (pp - 2 * py + yy).clip(0), (yy - y * y).clip(0)
         slope = (py - p * y + _TINY) / ((pp - p * p).clip(0) + _TINY)
@@ -168,7 +173,10 @@ class Model(Settings):
         }
 
     def _range(self, state: ModelState) -> Any:
-        """A stored history may be of raw returns, with their extremes, which may be equal."""
+        """Returns the values in the history's ``returns`` that stand for outcomes of 0 and 1.
+
+        A history from an older release may hold raw returns, and their extremes may be equal.
+        """
         low, high = state.extremes
         return self.return_range or jnp.where(high > low, state.extremes, jnp.float32([0, 1]))
 
@@ -177,7 +185,7 @@ class Model(Settings):
         return self.features if hasattr(self.features, "apply") else None
 
     def _inputs(self, levels: PyTree) -> PyTree:
-        """What the history keeps of levels: their features, unless those are being learned."""
+        """Returns what the history keeps of levels: their features, or for a module the levels."""
         if self._module:
             return levels
         n = checks.batch_size("levels", levels)
@@ -204,6 +212,7 @@ class Model(Settings):
         return x
 
     def _judged(self, state: ModelState, new: _Examples, present: Bool[Array, "n"]) -> ModelState:
+        """Forecasts the new examples, and adds the forecasts and their outcomes to ``record``."""
         p = jax.nn.sigmoid(self._logits(state.params, state, new.inputs, new.is_edited)[:, 0])
         y = self.outcomes(state, new.results)
         terms = jnp.stack([jnp.ones_like(p), p, y, p * p, p * y, y * y])
@@ -211,10 +220,11 @@ class Model(Settings):
         return state.replace(record=state.record * jnp.exp(-sums[0] / _NUM_JUDGED) + sums)
 
     def _fitted(self, state: ModelState, num_steps: int, is_due: Bool[Array, ""]) -> ModelState:
+        """Takes steps of Adam on batches from the history. The weights stay unless ``is_due``."""
         rate = checks.scalar("learning_rate", self.learning_rate)
 
         def loss(params: PyTree, batch: _Examples) -> jax.Array:
-            """Two cross-entropies. Weighting the second by y makes its minimum E[y ** 2] / E[y]."""
+            """Adds two cross-entropies. The second, weighted by y, is least at E[y ** 2] / E[y]."""
             logits = self._logits(params, state, batch.inputs, batch.is_edited)
             y = self.outcomes(state, batch.results)
             targets = y, jnp.where(jnp.isnan(batch.results.ease), y, batch.results.ease)
@@ -239,13 +249,13 @@ class Model(Settings):
 
 
 def _adam() -> Any:
-    import optax  # Loaded late, as it is slow.
+    import optax  # Imported late, because importing it is slow.
 
     return optax.scale_by_adam()
 
 
 def _layer(key: Key, fan_in: int, size: int) -> dict[str, jax.Array]:
-    """Random biases spread the units' kinks over the inputs, which few features need."""
+    """Makes a dense layer. Random biases spread the ReLUs' kinks, which helps with few features."""
     values = noise.normal(key, (1 + fan_in, size))
     return {"kernel": values[1:] / math.sqrt(fan_in), "bias": values[0] / 2}
 

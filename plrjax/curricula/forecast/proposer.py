@@ -34,7 +34,7 @@ class _ForecasterState(Node):
 
     @property
     def most_rows(self) -> int:
-        """Of one update, that the model is run on. There is a parent for each actor at least."""
+        """The most rows of one update that the model is run on: at least four for each actor."""
         return 4 * self.num_parents
 
 
@@ -42,44 +42,27 @@ class Forecaster(LevelSettings, Proposer):
     """Proposes levels that a learned model expects to be possible, but hard.
 
     A network learns each new level's outcome y, from 0 to 1, from the episodes that are played
-    anyway. It gives ``mean`` = E[y] and ``if_possible`` = E[y ** 2] / E[y]. Candidates are fresh
-    levels and, as many again, edits of the levels last replayed. They are drawn by::
+    anyway. The network predicts ``mean`` = E[y] and ``if_possible`` = E[y ** 2] / E[y]. Half of the
+    candidates are fresh levels, and half are edits of the levels last replayed. The proposals are
+    drawn from the candidates by::
 
         ease = 0.8 if_possible + 0.2 mean
         weight = (mean (1 - ease) ** hardness) ** (sharpness trust)
 
     ``trust`` is the slope of recent outcomes against their forecasts, from 0 to 1. So a model that
-    predicts badly has little say. ``Forecast`` is built on this, and any ``PLR`` or ``ACCEL`` takes
-    it as its ``proposer``:
+    predicts badly has little say. The features are standardised over levels of the space.
+    ``Forecast`` is built on this class, and any ``PLR`` or ``ACCEL`` takes one as its ``proposer``:
 
     >>> import jax, plrjax
     >>> plr = plrjax.PLR(plrjax.Box({"height": (0.0, 1.0)}), proposer=Forecaster())
     >>> state = plr.init(jax.random.key(0), num_actors=8)
     >>> plr.proposer.predict(state.proposer, {"height": jnp.array([0.1, 0.9])}).tolist()
     [0.5, 0.5]
-
-    Attributes:
-        features: What the model sees of a level. A function from one level to any pytree of
-            numbers; or a linen module from [n] levels to [n, features], which is trained too. By
-            default, all the level's numbers. They are standardised over levels of the space.
-        outcome: ``"return"`` is a draw's mean return, scaled to [0, 1]. ``"success"`` is its share
-            of successes. ``"both"`` is the smaller of the two, or without a flag the return.
-        return_range: (low, high), the returns that count as 0 and 1. By default a return counts
-            by its place among the recent ones, as in ``EpisodeTracker``.
-        hardness: With flags alone, the weight peaks at a success rate of 1 / (1 + hardness).
-        sharpness: 0 draws the candidates evenly.
-        uniform_prob: The share of proposals that are plain draws from the space.
-        num_candidates: For each proposal. A call makes at least 128.
-        num_edits: A child is from 1 to this many calls of ``mutate`` from its parent. With 0, or a
-            space that cannot mutate, all candidates are fresh.
-        history_size: The latest draws, which the model is fitted to.
-        hidden_sizes: The network's layers.
-        learning_rate: Adam's.
     """
 
     def init(self, key: Key, space: Space, num_actors: int) -> PyTree:
         model_key, parent_key = jax.random.split(key)
-        model = self._model.init(model_key, space)  # It may refuse, so it comes first.
+        model = self._model.init(model_key, space)  # First, as it may refuse the space.
         parents = _fresh(parent_key, space, max(num_actors, _FEWEST_PARENTS))
         return _ForecasterState(model, parents, jnp.int32(0))
 
@@ -91,7 +74,7 @@ class Forecaster(LevelSettings, Proposer):
         weights = self._weights(forecast, self.metrics(state)["forecast_trust"])
         chosen = SumTree.from_values(weights).sample(choice_key, n)
         is_plain = noise.uniform(coin_key, (n,)) < checks.scalar("uniform_prob", self.uniform_prob)
-        first = jnp.arange(n, dtype=jnp.int32)  # These are always fresh.
+        first = jnp.arange(n, dtype=jnp.int32)  # The first n candidates are always fresh.
         return state, gather_rows(candidates, jnp.where(is_plain, first, chosen))
 
     def update(self, state: PyTree, feedback: Feedback) -> PyTree:
@@ -110,17 +93,30 @@ class Forecaster(LevelSettings, Proposer):
         return state.replace(parents=parents, head=head)
 
     def predict(self, state: PyTree, levels: PyTree) -> Float[Array, "n"]:
-        """The outcome to expect on each of [n] levels of the space, from 0 to 1."""
+        """Computes the outcome that the model expects on each of some levels.
+
+        Args:
+            state: The proposer's state, which ``PLR`` keeps as ``state.proposer``.
+            levels: [n] levels, with the shapes and dtypes of the space's own.
+
+        Returns:
+            [n] the expected outcomes, from 0 to 1.
+        """
         n = checks.batch_size("levels", levels)
         levels = checks.rows_like("levels", levels, _own(state).parents.levels, n)
         return self._model.predict(state.model, levels, jnp.zeros(n, bool)).mean
 
     def metrics(self, state: PyTree) -> Metrics:
-        """How well it predicted about the last 1,000 new levels, before it learned from them.
+        """Measures the model's forecasts of about the last 1,000 new levels, before it saw them.
 
-        ``forecast_error`` is the mean squared error, and ``mean_outcome`` their mean.
-        ``forecast_skill`` is 1 - error / variance, and at least -1: a constant forecast has 0, and
-        a perfect one 1. ``forecast_trust`` is ``trust``.
+        Args:
+            state: The proposer's state, which ``PLR`` keeps as ``state.proposer``.
+
+        Returns:
+            Scalars by name. ``mean_outcome`` is the mean of those levels' outcomes, and
+            ``forecast_error`` is the mean squared error. ``forecast_skill`` is 1 - error /
+            variance, and at least -1: a constant forecast has 0, and a perfect one has 1.
+            ``forecast_trust`` is the ``trust`` in the candidates' weights.
         """
         return self._model.metrics(_own(state).model)
 
@@ -129,12 +125,13 @@ class Forecaster(LevelSettings, Proposer):
         return part(self, Model)
 
     def _candidates(self, key: Key, parents: Proposal, space: Space, n: int) -> Proposal:
+        """Makes the candidates for n proposals: fresh levels first, and then any edited ones."""
         fresh_key, parent_key, edit_key = jax.random.split(key, 3)
         total = max(self.num_candidates * n, _FEWEST_CANDIDATES)
         checks.size("num_candidates times the number of draws", total, maximum=2**24)
         if not (self.num_edits and space.can_mutate):
             return _fresh(fresh_key, space, total)
-        num_lines = math.ceil(total // 2 / self.num_edits)  # Each gives a child at every edit.
+        num_lines = math.ceil(total // 2 / self.num_edits)  # Each edit of a line is a child.
         size = checks.batch_size("parents", parents)
         chosen = gather_rows(parents, noise.below(parent_key, (num_lines,), size))
         return jax.tree.map(

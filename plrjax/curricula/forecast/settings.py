@@ -1,4 +1,4 @@
-"""The fields that ``Forecast``, its proposer and its model share."""
+"""The fields that ``Forecast``, ``Forecaster``, ``TaskForecast`` and their model share."""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,7 +13,23 @@ Features: TypeAlias = Callable[[PyTree], PyTree] | Any  # Or a linen module.
 
 
 class Settings(OutcomeSettings):
-    """``Forecaster`` describes them."""
+    """The fields of every method that chooses levels by a learned model of their outcomes.
+
+    Attributes:
+        features: What the model sees of a level: a function from one level to any pytree of
+            numbers, or a linen module from [n] levels to [n, features], which is trained too. With
+            ``None``, the model sees all the level's numbers.
+        hardness: How strongly low outcomes are favoured. For right-or-wrong outcomes, the weight
+            peaks at a success rate of 1 / (1 + hardness).
+        sharpness: How strongly the forecasts decide among the candidates. At 0 they have no say.
+        uniform_prob: The share of new levels that are plain draws from the space, whatever the
+            model says.
+        num_candidates: The number of candidates for each level that is chosen. A call makes at
+            least 128.
+        history_size: The number of latest draws that the model is fitted to.
+        hidden_sizes: The widths of the model's hidden layers.
+        learning_rate: Adam's learning rate for the model.
+    """
 
     features: Features | None = static(default=None)
     _: dataclasses.KW_ONLY

@@ -17,12 +17,16 @@ from plrjax.sampling import noise
 from plrjax.sampling.candidates import Candidates
 
 _PRIOR = 2.0  # The episodes that the model's forecast counts as.
-_NUM_STEPS = 4  # Of Adam, in an update.
-_DECAY = 0.5  # What remains of a task's earlier outcomes after each new group.
+_NUM_STEPS = 4  # Adam's steps in an update.
+_DECAY = 0.5  # The share of a task's earlier outcomes that remains after each new group.
 
 
 class _Forecasts(Memory):
-    """The columns are a task's groups, its fading count of episodes, and their mean and spread."""
+    """The memory of ``TaskForecast``.
+
+    The table's columns are a task's number of groups, its decaying count of episodes, and the mean
+    and the variance of its outcomes.
+    """
 
     model: ModelState
     group_size: Float[Array, ""]  # The episodes that a task had in the last update, on average.
@@ -32,9 +36,9 @@ class TaskForecast(Settings, OutcomeCurriculum):
     """Forecast for a long list of tasks that wear out, such as a language model's prompts.
 
     A network learns from a task's features what its group of outcomes will be: their ``mean``, from
-    0 to 1, and their ``variance``. So it can judge tasks that were never drawn. Its forecast
-    counts as two episodes beside a task's own. A draw takes distinct tasks from some candidates,
-    with weights of about::
+    0 to 1, and their ``variance``. So the network can judge tasks that were never drawn. Its
+    forecast counts as two episodes beside the task's own episodes. A draw takes distinct tasks from
+    some candidates, with weights of about::
 
         (mean (variance / mean) ** hardness) ** sharpness / (1 + groups so far) ** novelty
 
@@ -52,21 +56,12 @@ class TaskForecast(Settings, OutcomeCurriculum):
     [1.0, 0.0]
 
     Attributes:
-        space: The tasks. For text, ``plrjax.host.prompt_space`` makes one.
-        features: What the model sees of a level, as for ``Forecaster``. By default, all of it.
-        outcome: ``"return"`` is an episode's return, scaled to [0, 1]. ``"success"`` is its flag.
-            ``"both"`` is the smaller of the two, or without a flag the return.
-        return_range: (low, high), the returns that count as 0 and 1. By default a return counts
-            by its place among the recent ones, as in ``EpisodeTracker``.
-        hardness: For right-or-wrong outcomes, the weight peaks at a success of 1 / (1 + hardness).
-        sharpness: 0 leaves the choice to ``novelty``.
-        novelty: Spreads the draws over the list, so that the agent cannot learn a few tasks by
-            heart. Set it to 0 if a task gives new episodes each time, as a kind of room does.
-        uniform_prob: About this share of the draws is uniform.
-        num_candidates: For each task drawn.
-        history_size: The latest groups, which the model is fitted to.
-        hidden_sizes: The network's layers.
-        learning_rate: Adam's.
+        space: The tasks, as a ``Finite`` space. For text, ``plrjax.host.prompt_space`` makes one.
+        novelty: How strongly a task's earlier draws count against it, so that the agent cannot
+            learn a few tasks by heart. Use 0 if a task gives new episodes each time.
+        uniform_prob: The approximate share of draws that are uniform, whatever the model says.
+        num_candidates: The number of candidates for each task that is drawn.
+        history_size: The number of latest groups of outcomes that the model is fitted to.
     """
 
     novelty: Scalar = dataclasses.field(default=8.0, kw_only=True)
@@ -79,12 +74,19 @@ class TaskForecast(Settings, OutcomeCurriculum):
         checks.non_negative("novelty", self.novelty)
 
     def metrics(self, state: OutcomeState) -> Metrics:
-        """Adds ``num_seen``, and those of ``Forecaster``."""
+        """Computes scalars to log.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            The metrics of every curriculum, ``num_seen``, and the metrics of ``Forecaster``.
+        """
         return super().metrics(state) | self._model.metrics(state.memory.model)
 
     @property
     def _model(self) -> Model:
-        return part(self, Model, outcome="success", return_range=None)  # It is given outcomes.
+        return part(self, Model, outcome="success", return_range=None)  # Groups hold outcomes.
 
     def _start(self, key: Key) -> Memory:
         table = jnp.zeros((len(self.space), 4), jnp.float32)
@@ -135,7 +137,7 @@ class TaskForecast(Settings, OutcomeCurriculum):
         return jnp.exp(Prediction(mean, _ease(mean, spread)).worth(self.hardness))
 
     def _beliefs(self, memory: _Forecasts, tasks: jax.Array) -> tuple[Prediction, Prediction]:
-        """The model's alone, and with the tasks' own outcomes."""
+        """Returns the model's forecast alone, and then combined with each task's own outcomes."""
         levels = gather_rows(self.space.levels, tasks)
         prior = self._model.predict(memory.model, levels, jnp.zeros(len(tasks), bool))
         _, count, mean, spread = gather(memory.table, tasks).T
@@ -146,10 +148,10 @@ class TaskForecast(Settings, OutcomeCurriculum):
 
 
 def _spread(groups: Groups) -> jax.Array:
-    """A lone outcome y has no variance, and is taken for a share of successes."""
+    """Returns each group's variance. A lone outcome has none, and counts as a success rate."""
     return jnp.where(groups.episodes > 1, groups.variance, groups.mean * (1 - groups.mean))
 
 
 def _ease(mean: jax.Array, spread: jax.Array) -> jax.Array:
-    """For right-or-wrong outcomes it is the mean. Equal outcomes give 1, whatever they are."""
+    """Returns 1 - variance / mean: the mean for right-or-wrong outcomes, and 1 for equal ones."""
     return (1 - spread / mean.clip(1e-12)).clip(0, 1)

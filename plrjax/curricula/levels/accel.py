@@ -19,8 +19,12 @@ class ACCEL(EditSettings, PLR):
         child = mutate(... mutate(parent))        # num_edits times
 
     Children are offered to the buffer like new levels, and their parents stay. So edits compound,
-    and the levels grow harder as the agent improves, beyond what the space would ever draw. This
+    and the levels grow harder as the agent improves, beyond what the space would ever draw. ACCEL
     is ``PLR`` with the proposer ``Edits``, and the space needs a ``mutate``.
+
+    If ``robust``, as published, ``scout`` scores one child of each level that was just replayed.
+    There are as many children as actors, rounded up to whole batches of ``num_scouts``. If more
+    levels than that were replayed, an evenly spaced sample of them gets a child each.
 
     >>> import jax, plrjax
     >>> accel = ACCEL(plrjax.Box({"height": (0.0, 1.0)}), capacity=100, num_edits=2)
@@ -28,17 +32,10 @@ class ACCEL(EditSettings, PLR):
     2
 
     Attributes:
-        robust: If true, as published, ``scout`` scores one child of each level just replayed. There
-            are as many children as actors, rounded up to whole batches of ``num_scouts``. If more
-            levels than that were replayed, an even spread of them gets one. If false, nothing is
-            scouted: children are drawn and trained on, like new levels.
-        edit_prob: If not ``robust``, the share of children among the draws that are not replays.
-        num_edits: Calls of ``mutate`` between a parent and its child.
-        num_parents: If given, all children are of this many parents: the distinct levels with the
-            highest scores, as the replay has just left them.
-        proposer: If given, it makes the new levels that are not children.
-
-    The other fields are those of ``PLR``.
+        robust: Whether children and new levels are only scouted, as published. If false, nothing is
+            scouted, and the agent trains on both.
+        proposer: The ``Proposer`` of the new levels that are not children. With ``None``, they are
+            drawn from the space.
 
     References:
         Parker-Holder et al. 2022, Evolving Curricula with Regret-Based Environment Design,
@@ -49,7 +46,7 @@ class ACCEL(EditSettings, PLR):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.make_proposer()  # It checks the other fields.
+        self.make_proposer()  # Building it checks the other fields.
         check_can_mutate("ACCEL", self.space)
 
     def make_proposer(self) -> Proposer:

@@ -29,12 +29,14 @@ from plrjax.sampling.trees import SumTree
 
 
 class LevelDraw(Node):
-    """Levels from a ``LevelBuffer``.
+    """The levels that were drawn from a ``LevelBuffer``.
 
     Attributes:
-        handle: For ``update``. ``handle.slot`` also indexes the state's other arrays.
-        valid: False if the buffer was empty or the row masked. Such a row still holds a level
-            of the buffer, or ``init``'s example, and its handle changes nothing.
+        levels: [B] the levels.
+        handle: [B] the handles that ``update`` takes. ``handle.slot`` also indexes the state's
+            other arrays.
+        valid: [B] false if the buffer was empty or the row was masked. Such a row still holds a
+            level of the buffer, or ``init``'s example, and its handle changes nothing.
     """
 
     levels: PyTree
@@ -62,21 +64,19 @@ class LevelBuffer(ReplaySettings, BufferSettings):
     A level is any pytree of arrays. The replay distribution P is that of ``TaskSampler``, over the
     filled slots. Staleness counts the levels drawn or offered.
 
+    Once the buffer is full, a new level challenges a stored one, and replaces it if its own score
+    is strictly higher. ``evict`` says which level is challenged. ``"lowest_score"`` challenges the
+    lowest scores, for a whole batch in parallel. ``"lowest_weight"`` is the published rule: one
+    offer at a time challenges the slot with the smallest P. Under that rule a newcomer has no
+    staleness and is often challenged next, so a large batch changes little.
+    ``"lowest_weight_parallel"`` is that rule's counterpart for accelerators: K new levels challenge
+    the K slots with the smallest P all at once, and the highest scores among them stay.
+
     >>> buffer = LevelBuffer(capacity=2)
     >>> state = buffer.init({"x": 0})
     >>> state = buffer.insert(state, {"x": jnp.array([7, 8, 7, 9])}, [5.0, 2.0, 1.0, 3.0])
     >>> state.levels["x"].tolist(), state.scores.tolist()
     ([8, 9], [2.0, 3.0])
-
-    Attributes:
-        evict: Whom a new level challenges once the buffer is full. It wins with a strictly higher
-            score. ``"lowest_score"`` takes a batch in parallel. ``"lowest_weight"`` is the
-            published rule: one offer at a time, against the slot with the smallest P. There a
-            newcomer has no staleness and is often challenged next, so a large batch does little.
-            ``"lowest_weight_parallel"`` is its counterpart for accelerators: K new levels challenge
-            the K slots with the smallest P all at once, and the highest scores among them stay.
-
-    The other fields are those of ``TaskSampler``.
 
     References:
         Jiang et al. 2021, Replay-Guided Adversarial Environment Design, arXiv 2110.02439.
@@ -89,10 +89,20 @@ class LevelBuffer(ReplaySettings, BufferSettings):
     def __post_init__(self) -> None:
         checks.size("capacity", self.capacity)
         checks.one_of("evict", self.evict, RULES)
-        part(self, Prioritization)  # It checks the other fields.
+        part(self, Prioritization)  # Building it checks the other fields.
 
     def init(self, example_level: PyTree, example_extras: PyTree = None) -> State:
-        """An empty buffer. The examples, without a batch axis, fix shapes and dtypes."""
+        """Makes an empty buffer.
+
+        Args:
+            example_level: One level with no batch axis, which fixes the shapes and dtypes of all
+                levels.
+            example_extras: Any pytree to keep beside each level, with no batch axis, or ``None``. A
+                new level starts with these values.
+
+        Returns:
+            The state, with ``capacity`` empty slots.
+        """
         if not jax.tree.leaves(example_level):
             raise ValueError(f"example_level must hold at least one array, got {example_level!r}")
         n = self.capacity
@@ -124,16 +134,26 @@ class LevelBuffer(ReplaySettings, BufferSettings):
         num_edits: ArrayLike | None = None,
         extras: PyTree = None,
     ) -> State:
-        """Offers K levels.
+        """Offers K levels to the buffer.
 
         A level that is stored already, bit for bit, updates its entry, and the last of its rows
-        wins. Another takes the next free slot, or challenges one as ``evict`` says. A row with a
-        NaN in its level, or a score that is not finite, is skipped and counted.
+        wins. Any other level takes the next free slot, or challenges a stored level as ``evict``
+        says. A row with a NaN in its level, or a score that is not finite, is skipped and counted.
 
         Args:
-            best_return: [K]. A level keeps the highest that it is given; -inf is none.
-            num_edits: [K], 0 by default. It is stored when a level enters.
-            extras: K rows like ``example_extras``. Without them, a new level gets the example.
+            state: The buffer's state.
+            levels: [K] the levels, with the shapes and dtypes of ``example_level``.
+            scores: [K] the levels' scores.
+            where: [K] a mask of the rows to offer.
+            best_return: [K] a return for each level, or -inf for none. A level keeps the highest
+                that it is given.
+            num_edits: [K] how many edits made each level, by default 0. This is stored when a level
+                enters.
+            extras: [K] rows like ``example_extras``. If they are left out, a new level gets the
+                example.
+
+        Returns:
+            The new state.
         """
         levels, n = self._levels(state, levels)
         edits = checks.integers("num_edits", np.zeros(n, int) if num_edits is None else num_edits)
@@ -145,14 +165,16 @@ class LevelBuffer(ReplaySettings, BufferSettings):
     def sample(
         self, key: Key, state: State, n: int, where: ArrayLike | None = None
     ) -> tuple[State, LevelDraw]:
-        """Draws levels from one P, with replacement, and moves staleness as if they came in order.
+        """Draws levels with replacement, and updates staleness as if they had come in order.
 
         Args:
-            n: How many. It must be static under ``jit``.
+            key: A random key.
+            state: The buffer's state.
+            n: The number of levels to draw, all from the same P. It must be static under ``jit``.
             where: [n] a mask of the rows to draw.
 
         Returns:
-            The new state, and the levels with their handles.
+            The new state, and [n] the levels with their handles.
         """
         self._check(state)
         n = checks.count("n", n)
@@ -173,15 +195,17 @@ class LevelBuffer(ReplaySettings, BufferSettings):
     ) -> State:
         """Overwrites the scores of drawn levels, and their extras if given. Staleness stays.
 
-        The last of a repeated handle wins. An update of a level that has been evicted since is
-        dropped, and counted in ``state.num_stale``.
+        If a handle is repeated, its last row wins. An update of a level that has been evicted since
+        is dropped, and counted in ``state.num_stale``.
 
         Args:
-            handle: [K] from ``sample`` or ``find``.
-            scores: [K]. One that is not finite is skipped, and counted in ``state.num_rejected``.
+            state: The buffer's state.
+            handle: [K] the levels' handles, from ``sample`` or ``find``.
+            scores: [K] the new scores. A score that is not finite is skipped, and counted in
+                ``state.num_rejected``.
             where: [K] a mask of the rows to take.
-            best_return: [K]. A level keeps the highest that it is given.
-            extras: K rows like ``example_extras``.
+            best_return: [K] a return for each level. A level keeps the highest that it is given.
+            extras: [K] rows like ``example_extras``.
 
         Returns:
             The new state.
@@ -194,18 +218,42 @@ class LevelBuffer(ReplaySettings, BufferSettings):
         return _update(state, handle, results, where) if n else state
 
     def find(self, state: State, levels: PyTree) -> Handle:
-        """Handles to K levels, with slot -1 for each that is not stored."""
+        """Looks levels up in the buffer, comparing them bit for bit.
+
+        Args:
+            state: The buffer's state.
+            levels: [K] the levels to look for.
+
+        Returns:
+            [K] their handles, with slot -1 for each level that is not stored.
+        """
         checks.batch_size("levels", levels)
         levels, _ = self._levels(state, levels)
         return _find(state, levels)
 
     def sample_weights(self, state: State) -> Float[Array, "N"]:
-        """P, which is 0 in the empty slots."""
+        """Computes P, the distribution that a level is drawn from.
+
+        Args:
+            state: The buffer's state.
+
+        Returns:
+            [N] each slot's probability, which is 0 for an empty slot.
+        """
         self._check(state)
         return self._weights(state)
 
     def metrics(self, state: State) -> Metrics:
-        """Scalars to log: the size, the two counts, and summaries of the filled slots and of P."""
+        """Computes scalars to log.
+
+        Args:
+            state: The buffer's state.
+
+        Returns:
+            ``size``, ``num_rejected`` and ``num_stale``; the stored levels' ``mean_score``,
+            ``top_score``, ``mean_staleness`` and ``mean_edits``; and the ``entropy`` and
+            ``effective_size`` of P.
+        """
         weights = self.sample_weights(state)
         return summarize(weights, state.scores, state.staleness, state.filled) | {
             "size": state.size,
@@ -219,6 +267,7 @@ class LevelBuffer(ReplaySettings, BufferSettings):
         checks.shape("state.scores (for this capacity)", state.scores, (self.capacity,))
 
     def _levels(self, state: State, levels: PyTree) -> tuple[PyTree, int]:
+        """Checks a batch of levels, and returns it in the stored dtypes, with its length."""
         self._check(state)
         lengths = [np.shape(leaf)[0] for leaf in jax.tree.leaves(levels) if np.ndim(leaf)]
         n = lengths[0] if lengths else 1
@@ -287,6 +336,7 @@ def _update(state: State, handle: Handle, results: Results, where: jax.Array) ->
 def _results(
     state: State, n: int, scores: ArrayLike, best_return: ArrayLike | None, extras: PyTree
 ) -> Results:
+    """Checks the results of n levels. A best return of NaN or +inf makes its score NaN."""
     scores = jnp.asarray(scores, jnp.float32)
     checks.shape("scores", scores, (n,))
     best = jnp.asarray(np.full(n, -np.inf) if best_return is None else best_return, jnp.float32)

@@ -23,7 +23,7 @@ from plrjax.spaces import Space
 
 class _EditsState(Node):
     parents: LevelTicket  # The parent of each child to come.
-    num_born: Int[Array, ""]  # How many of them have been scouted.
+    num_born: Int[Array, ""]  # How many of those children have been scouted.
     fresh: PyTree = None
 
     @property
@@ -56,10 +56,6 @@ class Edits(EditSettings, Proposer):
     children in place of some fresh levels.
 
     Attributes:
-        edit_prob: In plain PLR, the share of children among the draws that are not replays.
-        num_edits: Calls of ``mutate`` between a parent and its child.
-        num_parents: If given, all children are of this many parents: the distinct levels with the
-            highest scores, as the replay has just left them.
         fresh: The proposer of the levels that are not children.
     """
 
@@ -134,7 +130,7 @@ class Edits(EditSettings, Proposer):
 
 
 def descendants(key: Key, space: Space, parents: Proposal, num_edits: int) -> Proposal:
-    """[num_edits, n]: each of n levels after one edit, after two, and so on."""
+    """Returns each of n levels after one edit, after two, and so on, as [num_edits, n] levels."""
     n = checks.batch_size("parents", parents)
 
     def edit(old: Proposal, keys: jax.Array) -> tuple[Proposal, Proposal]:
@@ -147,6 +143,7 @@ def descendants(key: Key, space: Space, parents: Proposal, num_edits: int) -> Pr
 
 
 def check_can_mutate(owner: str, space: Space) -> None:
+    """Checks that a space has a ``mutate``. ``owner`` names the method that needs it."""
     if not space.can_mutate:
         raise TypeError(
             f"{owner} needs a space that can mutate levels, and this {type(space).__name__} "

@@ -1,6 +1,6 @@
 """The rules for which levels of a batch get a slot.
 
-They only decide. The levels themselves are written once, afterwards.
+The rules only decide. The levels themselves are written once, afterwards.
 """
 
 from typing import NamedTuple
@@ -22,13 +22,14 @@ _WINDOW, _MAX_WEIGHTS, _BLOCK = 64, 2**22, 16
 
 
 class Offers(NamedTuple):
-    """A batch, in which each distinct level is *led* by its first row.
+    """A batch of offered levels. The first row with each distinct level is its *leader*.
 
     Attributes:
-        scores: Each row's own.
+        scores: Each row's own score.
         leader: The first row with the same level, or K if this row is no offer.
         last: For a leader, the last row with its level.
-        home: For a leader, the slot that holds its level. N if none does, and in other rows.
+        home: For a leader, the slot that already holds its level, or N if none does. Other rows
+            have N.
     """
 
     scores: Float[Array, "K"]
@@ -38,19 +39,19 @@ class Offers(NamedTuple):
 
 
 class Seats(NamedTuple):
-    """For each leader, its level's slot after the batch or N, and whether it has just entered."""
+    """Each leader's slot after the batch, or N if it has none, and whether it has just entered."""
 
     slots: Int[Array, "K"]
     entered: Bool[Array, "K"]
 
 
 def by_lowest_score(rule: Prioritization, state: LevelBufferState, offers: Offers) -> Seats:
-    """The new levels challenge all slots."""
+    """Lets the new levels challenge all slots, so that the highest scores stay."""
     return _best_stay(state, offers, challenged=jnp.ones(len(state.scores), bool))
 
 
 def by_lowest_weights(rule: Prioritization, state: LevelBufferState, offers: Offers) -> Seats:
-    """K new levels challenge the K slots with the smallest P, and any that tie with the last."""
+    """Lets K new levels challenge the K slots with the smallest P, and any that tie with them."""
     weights = rule.weights(state.scores, state.staleness, state.filled, state.ranks)
     # The barrier keeps XLA from working a weight out twice, and rounding it differently.
     weights = jax.lax.optimization_barrier(jnp.where(state.filled, weights, -1))
@@ -64,7 +65,7 @@ def _is_new(offers: Offers, capacity: int) -> Bool[Array, "K"]:
 
 
 def _best_stay(state: LevelBufferState, offers: Offers, challenged: Bool[Array, "N"]) -> Seats:
-    """Duplicates are updated first. Then the best stay, and a tie goes to the earlier."""
+    """Updates stored levels' scores, and then keeps the best. A tie goes to the earlier level."""
     capacity, num_rows = len(state.scores), len(offers.scores)
     scores, is_new = gather(offers.scores, offers.last), _is_new(offers, capacity)
     stored = put(jnp.where(state.filled, state.scores, -jnp.inf), offers.home, scores)
@@ -98,7 +99,7 @@ _Write = tuple[Int[Array, ""], Int[Array, ""]]  # An offer, and its slot or N.
 
 
 def by_lowest_weight(rule: Prioritization, state: LevelBufferState, offers: Offers) -> Seats:
-    """One offer at a time, each against the slot with the smallest P. It takes O(K N)."""
+    """Lets one offer at a time challenge the slot with the smallest P, in O(K N) time."""
     capacity, num_rows = len(state.scores), len(offers.scores)
     wanted = TrueIndex.of(offers.leader < num_rows)
     order = wanted.nth(jnp.arange(num_rows, dtype=jnp.int32))
@@ -106,7 +107,7 @@ def by_lowest_weight(rule: Prioritization, state: LevelBufferState, offers: Offe
     full = jnp.ones(capacity, bool)  # P matters only once the buffer is.
 
     def slot_for(i: jax.Array, victim: jax.Array, now: _Progress) -> jax.Array:
-        """Where offer i goes, or N if it loses to the victim."""
+        """Returns the slot that offer i gets, or N if it loses to the victim."""
         slot = jnp.where(gather(scores, i) > gather(now.scores, victim), victim, capacity)
         slot = jnp.where(now.size < capacity, now.size, slot)
         home = gather(now.seats.slots, gather(leaders, i))
@@ -114,7 +115,7 @@ def by_lowest_weight(rule: Prioritization, state: LevelBufferState, offers: Offe
 
     @jax.jit
     def weights_for(i: jax.Array, score_term: jax.Array, now: _Progress) -> jax.Array:
-        """P as offer i finds it, if those before it have lost. They only add to staleness."""
+        """Returns P at offer i, if the earlier offers lost and so only added to staleness."""
         return score_term + rule.staleness_term(now.staleness + jnp.float32(i - now.done), full)
 
     def try_in_turn(score_term: jax.Array, now: _Progress) -> _Write:
@@ -159,7 +160,7 @@ def by_lowest_weight(rule: Prioritization, state: LevelBufferState, offers: Offe
 
 
 def _weakest(weights: jax.Array, scores: jax.Array) -> jax.Array:
-    """The slot with the smallest weight, and among several the lowest score."""
+    """Returns the slot with the smallest weight. Among several, the lowest score decides."""
     smallest = weights == weights.min()
     first, count = first_true(smallest)
     return when(
@@ -168,7 +169,7 @@ def _weakest(weights: jax.Array, scores: jax.Array) -> jax.Array:
 
 
 def _weakest_of_each(weights: Float[Array, "W N"], scores: Float[Array, "N"]) -> Int[Array, "W"]:
-    """``_weakest`` of every row, in one pass and with no branch."""
+    """Returns ``_weakest`` of every row, in one pass and with no branch."""
 
     def weaker(a: tuple[jax.Array, ...], b: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         is_a = (a[0] < b[0]) | (a[0] == b[0]) & ((a[1] < b[1]) | (a[1] == b[1]) & (a[2] < b[2]))

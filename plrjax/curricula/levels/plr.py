@@ -42,11 +42,10 @@ class PLRState(ScoutingState):
     """The state of a ``PLR``.
 
     Attributes:
-        buffer: Has the levels and their scores.
-        num_offers: New levels that have been scored, duplicates and rejected ones included.
-        unseen_draws: Draws that were not replays. Robust PLR has none, once it has scouted.
-        scouts_cut_off: Scouts whose rollout stopped before their first episode had ended.
-        proposer: The state of its ``Proposer``.
+        buffer: The state of the ``LevelBuffer``, which has the levels and their scores.
+        num_offers: The number of new levels that have been scored, including duplicates and
+            rejected levels.
+        proposer: The state of the curriculum's ``Proposer``.
     """
 
     buffer: LevelBufferState
@@ -58,21 +57,34 @@ class PLRState(ScoutingState):
 
     @property
     def num_rejected(self) -> jax.Array:
-        """Episodes and levels skipped for a bad value, scouted ones included."""
+        """The number of episodes and levels, scouted or not, that were skipped for a bad value."""
         return self.buffer.num_rejected
 
 
 class PLR(ScoreSettings, ReplaySettings, BufferSettings, Curriculum[PLRState, LevelTicket]):
     """Prioritized Level Replay: keeps the best of an endless supply of levels, and replays them.
 
-    A level's score is the mean over the episodes that it closed in one update, all actors pooled,
-    and overwrites the last. A new level is offered to the buffer when it gets its score.
+    A level's score is the mean over the episodes that closed on it in one update, over all actors,
+    and it overwrites the level's last score. A new level is offered to the buffer when it gets its
+    score.
 
-    The levels are in a ``LevelBuffer``, from which a replay is drawn with::
+    The levels are in a ``LevelBuffer``, from which level i is replayed with the probability::
 
         P(i) = (1 - staleness_coef) P_S(i) + staleness_coef P_C(i)
         P_S(i) in proportion to (1 / rank of its score) ** (1 / temperature)
         P_C(i) in proportion to its staleness, the number of draws and offers since its own last
+
+    The buffer is *warm* for good after ``min_fill * capacity`` offers. Until then, and while the
+    buffer is empty, ``sample`` gives new levels. After that, plain PLR replays with
+    ``replay_prob``, and otherwise gives a new level.
+
+    Robust PLR only replays, and ``scout`` scores the new levels. The first call of ``scout`` warms
+    the buffer. After that, a call scouts (1 - p) / p batches, with p = ``replay_prob``, which is
+    the ratio that the paper's coin gives. Until ``scout`` is first called, Robust PLR draws as
+    plain PLR does, so that new levels keep coming in a loop that never scouts.
+
+    The default temperature is higher than the published 0.3. At 0.3 the top level has 87% of the
+    scores' weight, and so most actors of a batch play the same level.
 
     >>> import jax, plrjax
     >>> key = jax.random.key(0)
@@ -85,26 +97,19 @@ class PLR(ScoreSettings, ReplaySettings, BufferSettings, Curriculum[PLRState, Le
     (8, True)
 
     Attributes:
-        space: Where new levels come from.
-        robust: If false, each draw from a warm buffer is a replay with ``replay_prob``, and
-            otherwise a new level. If true, each is a replay, and ``scout`` scores the new levels.
-            Its first call warms the buffer. After that it scouts (1 - p) / p batches a call, the
-            ratio of a coin with p = ``replay_prob``. Until ``scout`` is first called, it draws as
-            if this were false, so new levels keep coming in a loop that never scouts.
-        score: A ``Score``.
-        replay_prob: See ``robust``.
-        min_fill: The buffer is warm for good after ``min_fill * capacity`` offers. Until then,
-            and while it is empty, ``sample`` gives new levels. By default it is warm after four
-            offers an actor, or 32 if that is more, or when half of it is filled.
-        temperature: Higher than the published 0.3, at which the top level has 87% of the scores'
-            weight, and so most actors of a batch play the same one.
-        num_scouts: The levels in a batch of ``scout``. By default, one an actor.
-        learnability_decay: What remains of a level's counts after each episode.
-        learnability_prior: Successes, and as many failures, added to every level's counts.
-        proposer: A ``Proposer`` of the new levels. By default they are drawn from the space.
-        return_range: As for ``EpisodeTracker``, if the score reads outcomes.
-
-    The other fields are those of ``LevelBuffer``.
+        space: The space that new levels come from.
+        robust: Whether the agent trains on replays only, while new levels are scored by scouting.
+        score: The ``Score`` that ranks the levels: a name, a function ``trajectory -> [T, B]`` or a
+            ``Scorer``.
+        replay_prob: The share of played levels that are replays. The others are new levels, which
+            are only scouted if the curriculum is robust.
+        min_fill: The share of the capacity that must be offered to the buffer before any replay.
+            With ``None``, that is four levels for each actor, at least 32, and at most half the
+            capacity.
+        num_scouts: The number of levels in a scouted batch. With ``None``, there is one for each
+            actor.
+        proposer: The ``Proposer`` that makes the new levels. With ``None``, they are drawn from the
+            space.
 
     References:
         Jiang et al. 2021, Prioritized Level Replay, arXiv 2010.03934.
@@ -130,15 +135,19 @@ class PLR(ScoreSettings, ReplaySettings, BufferSettings, Curriculum[PLRState, Le
             checks.size("num_scouts", self.num_scouts)
         if self.proposer is not None:
             checks.instance("proposer", self.proposer, Proposer)
-        self._scoring_rule()  # It checks the other fields.
+        self._scoring_rule()  # Building it checks the other fields.
 
     @property
     def buffer(self) -> LevelBuffer:
-        """The config of ``state.buffer``: use it to search that, or to add levels of your own."""
+        """The config of ``state.buffer``, with which to search the buffer or add levels to it."""
         return part(self, LevelBuffer)
 
     def make_proposer(self) -> Proposer:
-        """The proposer in use. A subclass that has its own, as ``ACCEL`` does, overrides this."""
+        """Builds the proposer that is in use. A subclass such as ``ACCEL`` overrides this.
+
+        Returns:
+            The proposer whose state is ``state.proposer``.
+        """
         return Proposer() if self.proposer is None else self.proposer
 
     def init(self, key: Key, num_actors: int) -> PLRState:
@@ -155,7 +164,16 @@ class PLR(ScoreSettings, ReplaySettings, BufferSettings, Curriculum[PLRState, Le
         )
 
     def scout(self, key: Key, state: PLRState, play: Play) -> PLRState:
-        """If ``robust``, scores the batches of new levels that are due."""
+        """Plays and scores the batches of new levels that are due. Plain PLR does nothing here.
+
+        Args:
+            key: A random key.
+            state: The curriculum's state.
+            play: ``(key, levels) -> Trajectory``, which plays [num_scouts] levels from a reset.
+
+        Returns:
+            The new state, whose ``scouted_steps`` counts the environment steps that were played.
+        """
         n = self.num_scouts or self._num_actors(state)
         if not self.robust:
             return state
@@ -198,11 +216,26 @@ class PLR(ScoreSettings, ReplaySettings, BufferSettings, Curriculum[PLRState, Le
         return self._update(state, drawn, trajectory)
 
     def sample_weights(self, state: PLRState) -> Float[Array, "N"]:
-        """The distribution of a replay over the buffer's slots."""
+        """Computes the distribution that a replay is drawn from.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            [capacity] each slot's probability, which is 0 for an empty slot.
+        """
         return self.buffer.sample_weights(state.buffer)
 
     def metrics(self, state: PLRState) -> Metrics:
-        """Adds ``num_offers``, ``unseen_draws``, ``scouts_cut_off`` and ``LevelBuffer``'s."""
+        """Computes scalars to log.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            The metrics of every curriculum, ``num_offers``, ``unseen_draws``, ``scouts_cut_off``,
+            and the metrics of ``LevelBuffer``.
+        """
         self._num_actors(state)
         own = {"num_offers": state.num_offers} | state._metrics()
         return super().metrics(state) | own | self.buffer.metrics(state.buffer)
@@ -243,6 +276,7 @@ class PLR(ScoreSettings, ReplaySettings, BufferSettings, Curriculum[PLRState, Le
         return checks.state(state, PLRState, "PLR").tracker._num_actors
 
     def _is_warm(self, state: PLRState) -> Bool[Array, ""]:
+        """Returns whether enough levels have been offered for replays to begin."""
         share = 0.5 if self.min_fill is None else self.min_fill
         needed = share_of(self.capacity, checks.scalar("min_fill", share))
         if self.min_fill is None:
@@ -251,19 +285,23 @@ class PLR(ScoreSettings, ReplaySettings, BufferSettings, Curriculum[PLRState, Le
         return offers >= jnp.maximum(needed, 1).astype(jnp.uint32)
 
     def _can_postpone(self, state: PLRState) -> Bool[Array, ""]:
-        """Whether the buffer has no say in what is scouted. Levels put in by hand may warm it."""
+        """Returns whether a write to the buffer can wait, as it cannot change what is scouted.
+
+        A write can change that only in a cold buffer that holds levels which the user inserted.
+        """
         return self._is_warm(state) | (state.buffer.size.astype(jnp.uint32) <= state.num_offers)
 
     def _wants_new(self, state: PLRState) -> Bool[Array, ""]:
+        """Returns whether new levels are due, to warm the buffer or by ``replay_prob``."""
         return ~self._is_warm(state) | (state.scout_batches_due >= _WHOLE_BATCH)
 
     def _is_due(self, state: PLRState) -> Bool[Array, ""]:
-        """Whether ``scout`` has a batch to play."""
+        """Returns whether ``scout`` has a batch to play, of new levels or for the proposer."""
         return self._wants_new(state) | self.make_proposer().wants_to_scout(state.proposer)
 
     @functools.partial(jax.jit, static_argnames="n")
     def _next_scouts(self, key: Key, state: PLRState, n: int) -> tuple[PLRState, LevelTicket]:
-        """The next batch to scout. If none is due, its tickets are not valid."""
+        """Proposes the next batch to scout. If no batch is due, the tickets are not valid."""
         is_new, is_due = self._wants_new(state), self._is_due(state)
         proposer, proposal = self.make_proposer().scout(key, state.proposer, self.space, n, ~is_new)
         like = gather_rows(state.playing.levels, jnp.zeros(n, jnp.int32))
@@ -279,7 +317,7 @@ class PLR(ScoreSettings, ReplaySettings, BufferSettings, Curriculum[PLRState, Le
     def _review_scouts(
         self, state: PLRState, tickets: LevelTicket, trajectory: Trajectory
     ) -> tuple[PLRState, Totals]:
-        """Takes in a scouted rollout, but leaves the buffer to the caller."""
+        """Adds a scouted rollout to all of the state but the buffer, and returns its totals."""
         tracker, closed = self._advance(state, tickets, trajectory, scouts=True)
         totals = Totals._of(closed)._sum()
         feedback = Feedback(tickets, totals, tickets.valid, None, trajectory.success is not None)

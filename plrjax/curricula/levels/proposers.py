@@ -16,11 +16,12 @@ from plrjax.spaces import Space
 
 
 class Proposal(NamedTuple):
-    """New levels to try.
+    """The new levels that a ``Proposer`` wants to be tried.
 
     Attributes:
-        levels: [n] of them.
-        num_edits: How many edits each is from a level of the space. By default, none.
+        levels: [n] the levels.
+        num_edits: [n] how many edits each level is from a level of the space. ``None`` means 0 for
+            all.
     """
 
     levels: PyTree
@@ -31,11 +32,15 @@ class Feedback(NamedTuple):
     """What a proposer is told of a rollout. Each draw that the rollout touched has one of K rows.
 
     Attributes:
-        tickets: The draws, replays included. ``tickets.levels`` has their levels.
-        totals: The episodes that closed on each. In a row that is padding, there are none.
-        played: Whether the draw had steps in this rollout. Others only close an earlier episode.
-        buffer: With the rollout's scores in it; or ``None`` if the rollout was scouted.
-        has_success: Whether it had success flags. If not, ``totals.successes`` sums outcomes.
+        tickets: [K] the draws, including replays. ``tickets.levels`` has their levels.
+        totals: [K] the sums over the episodes that closed on each draw. A row of padding has no
+            episodes.
+        played: [K] whether the draw had steps in this rollout. A draw that had none only closes an
+            episode from an earlier rollout.
+        buffer: The buffer's state with the rollout's scores in it, or ``None`` if the rollout was
+            scouted.
+        has_success: Whether the rollout had success flags. If not, ``totals.successes`` sums
+            outcomes.
     """
 
     tickets: LevelTicket
@@ -48,8 +53,9 @@ class Feedback(NamedTuple):
 class Proposer(Config, Described):
     """Chooses the new levels that ``PLR`` tries. This class draws them from the space.
 
-    A subclass overrides ``propose``, and if it learns, ``init`` and ``update``. Its state is any
-    pytree, which ``PLR`` keeps as ``state.proposer``. This one offers the harder of two draws:
+    A subclass overrides ``propose``, and if it learns, ``init`` and ``update``. A proposer's state
+    is any pytree, which ``PLR`` keeps as ``state.proposer``. This example offers the harder of two
+    draws:
 
     >>> import jax, plrjax
     >>> class Harder(Proposer):
@@ -64,41 +70,78 @@ class Proposer(Config, Described):
     """
 
     def init(self, key: Key, space: Space, num_actors: int) -> PyTree:
-        """The state before any level is proposed. By default, ``None``."""
+        """Makes the state before any level is proposed.
+
+        Args:
+            key: A random key.
+            space: The curriculum's space.
+            num_actors: B, the number of environments that are played side by side.
+
+        Returns:
+            The state, which is any pytree of arrays. By default it is ``None``.
+        """
         return None
 
     def propose(self, key: Key, state: PyTree, space: Space, n: int) -> tuple[PyTree, Proposal]:
-        """Makes n new levels. ``PLR`` uses those in the rows that are not replays.
+        """Makes n new levels. ``PLR`` uses the levels in the rows that are not replays.
+
+        Args:
+            key: A random key.
+            state: The proposer's state.
+            space: The curriculum's space.
+            n: The number of levels to make. It is static.
 
         Returns:
-            The new state, and the levels, in the shapes and dtypes of the space's own.
+            The new state, and [n] the levels, with the shapes and dtypes of the space's own.
         """
         return state, Proposal(space.sample_batch(key, n))
 
     def update(self, state: PyTree, feedback: Feedback) -> PyTree:
-        """Learns from a rollout, trained on or scouted. By default, nothing."""
+        """Learns from a rollout that was trained on or scouted. By default, it learns nothing.
+
+        Args:
+            state: The proposer's state.
+            feedback: [K] the rollout's draws, and what their episodes added up to.
+
+        Returns:
+            The new state.
+        """
         return state
 
     def wants_to_scout(self, state: PyTree) -> Bool[Array, ""]:
-        """Whether Robust PLR should scout a batch beyond its share of new levels. By default, no.
+        """Says whether Robust PLR should scout a batch beyond its share of new levels.
 
-        It goes on for as long as this is true, so ``scout`` must bring it to an end.
+        Robust PLR scouts for as long as the answer is true, so this proposer's ``scout`` must make
+        it false in the end.
+
+        Args:
+            state: The proposer's state.
+
+        Returns:
+            A scalar flag, which is false by default.
         """
         return jnp.bool_(False)
 
     def scout(
         self, key: Key, state: PyTree, space: Space, n: int, is_extra: Bool[Array, ""]
     ) -> tuple[PyTree, Proposal]:
-        """Makes a batch for Robust PLR to scout. By default, as ``propose`` does.
+        """Makes a batch of levels for Robust PLR to scout. By default, it calls ``propose``.
 
         Args:
-            is_extra: Whether it is one that ``wants_to_scout`` asked for.
+            key: A random key.
+            state: The proposer's state.
+            space: The curriculum's space.
+            n: The number of levels to make. It is static.
+            is_extra: A scalar flag that is true if ``wants_to_scout`` asked for this batch.
+
+        Returns:
+            The new state, and [n] the levels, with the shapes and dtypes of the space's own.
         """
         return self.propose(key, state, space, n)
 
 
 def completed(proposal: Proposal, like: PyTree) -> Proposal:
-    """With its ``num_edits``, once its levels are known to be like a stack of as many others."""
+    """Checks the proposal's shapes against the batch ``like``, and fills in ``num_edits``."""
     checks.instance("what a proposer gives", proposal, Proposal)
     n = checks.batch_size("levels", like)
     levels = checks.rows_like("the proposed levels", proposal.levels, like, n)

@@ -1,4 +1,4 @@
-"""From episodes to a ``LevelBuffer``: its tickets, and the score that a level gets."""
+"""The tickets of ``PLR``, and the rule that turns episodes into a ``LevelBuffer``'s scores."""
 
 import functools
 
@@ -34,8 +34,8 @@ class LevelTicket(Ticket):
     """A ticket of ``PLR`` or ``ACCEL``.
 
     Attributes:
-        handle: To the buffer's entry, with slot -1 for a new level.
-        num_edits: How many edits the level is from one of the space's own.
+        handle: [B] the handle to each level's entry in the buffer, with slot -1 for a new level.
+        num_edits: [B] how many edits each level is from a level of the space.
     """
 
     handle: Handle
@@ -43,25 +43,30 @@ class LevelTicket(Ticket):
 
     @property
     def replayed(self) -> Bool[Array, "B"]:
-        """Whether each level came from the buffer."""
+        """A mask of the levels that came from the buffer."""
         return self.handle.slot >= 0
 
 
 def tickets_for_new(levels: PyTree, valid: Bool[Array, "B"]) -> LevelTicket:
-    """For levels that did not come from the buffer."""
+    """Makes the tickets of levels that did not come from the buffer."""
     n = len(valid)
     serial, num_edits = jnp.zeros(n, jnp.uint32), jnp.zeros(n, jnp.int32)
     return LevelTicket(levels, serial, valid, handles.none(n), num_edits)
 
 
 def blank_tickets(example_level: PyTree, n: int) -> LevelTicket:
-    """For actors that have not played yet."""
+    """Makes masked tickets for n actors that have not played yet."""
     levels = repeated(strongly_typed(example_level), n)
     return tickets_for_new(levels, jnp.zeros(n, bool))
 
 
 class ScoringRule(ScoreSettings):
-    """How episodes become the scores in a buffer. The fields are those of ``PLR``."""
+    """The rule that turns episodes into the scores in a buffer. ``PLR`` describes most fields.
+
+    Attributes:
+        tracker: The tracker's state after the episodes, which gives a best return its outcome. Only
+            ``init`` can do without it.
+    """
 
     buffer: LevelBuffer
     score: Score = static_or_part()
@@ -144,6 +149,8 @@ class ScoringRule(ScoreSettings):
 
 
 class _MaxMC(Scorer):
+    """The score ``"max_mc"``: a level's best return minus the mean value on its steps."""
+
     def score(self, memory: None, totals: Totals, levels: PyTree) -> tuple[None, jax.Array]:
         best = totals.best_return
         best = jnp.where(best > -jnp.inf, best, totals.returns / totals.episodes)
@@ -151,6 +158,8 @@ class _MaxMC(Scorer):
 
 
 class _Learnability(Scorer):
+    """The score ``"learnability"``: p (1 - p), from decaying counts of successes and trials."""
+
     decay: Scalar
     prior: Scalar
 

@@ -33,9 +33,7 @@ class SFLState(ScoutingState):
     """The state of an ``SFL``.
 
     Attributes:
-        buffer: The levels that the last search kept, with their learnability as scores.
-        unseen_draws: Draws that were new levels.
-        scouts_cut_off: Rollouts of a candidate that stopped before its first episode had ended.
+        buffer: The levels that the last search kept, with their learnability as their scores.
     """
 
     buffer: LevelBufferState
@@ -47,7 +45,7 @@ class SFLState(ScoutingState):
 
     @property
     def num_rejected(self) -> jax.Array:
-        """Episodes and levels that searches have skipped for a bad value."""
+        """The number of episodes and levels that searches have skipped for a bad value."""
         return self.buffer.num_rejected
 
 
@@ -55,9 +53,11 @@ class SFL(RangeSettings, Curriculum[SFLState, Ticket]):
     """Sampling For Learnability: trains on levels that the agent solves sometimes, but not always.
 
     Every so often ``scout`` plays many new levels, and keeps those with the highest p (1 - p),
-    where p is a level's success rate, or without flags those whose outcomes vary most. That takes
-    several episodes a level. Training rollouts are not scored. The defaults are from the paper's
-    maze run, which has 2,000 ``search_steps``.
+    where p is a level's success rate. If there are no success flags, it keeps the levels whose
+    outcomes vary most, and only then is ``return_range`` read. A level needs several episodes for
+    either. Each call of ``play`` starts afresh, so a call should outlast an episode. Training
+    rollouts are not scored. The defaults are from the paper's maze run, which has 2,000
+    ``search_steps``.
 
     >>> import jax, plrjax
     >>> key = jax.random.key(0)
@@ -69,17 +69,18 @@ class SFL(RangeSettings, Curriculum[SFLState, Ticket]):
     True
 
     Attributes:
-        space: Where levels come from.
-        num_candidates: N, the levels that a search plays.
-        capacity: K, the levels that it keeps. They replace those of the last search.
-        search_every: T. The first call of ``scout`` searches, and so does every T-th after it.
-        search_steps: L. ``play`` is called on each candidate until it has had this many steps; by
-            default once. Each call starts afresh, so it should outlast an episode.
-        replay_prob: rho, the share of draws that are uniform over the kept levels.
-            The others are new.
-        num_scouts: The levels that ``play`` gets at a time, which bounds a search's memory. By
-            default, one an actor.
-        return_range: As for ``EpisodeTracker``. It is read only if there are no success flags.
+        space: The space that levels come from.
+        num_candidates: The number of levels that a search plays, the paper's N.
+        capacity: The number of levels that a search keeps in place of the last search's, the
+            paper's K.
+        search_every: The number of calls of ``scout`` from one search to the next, the paper's T.
+            The first call searches.
+        search_steps: The number of steps that each candidate is played for, the paper's L. With
+            ``None``, each candidate is played for one rollout.
+        replay_prob: The share of draws that are uniform over the kept levels, the paper's rho. The
+            other draws are new levels.
+        num_scouts: The number of levels that are played at a time, which bounds a search's memory.
+            With ``None``, there is one for each actor.
 
     References:
         Rutherford et al. 2024, No Regrets: Investigating and Improving Regret Approximations for
@@ -124,7 +125,16 @@ class SFL(RangeSettings, Curriculum[SFLState, Ticket]):
         )
 
     def scout(self, key: Key, state: SFLState, play: Play) -> SFLState:
-        """Searches, if it is time."""
+        """Searches for learnable levels in the first call, and then in every ``search_every``-th.
+
+        Args:
+            key: A random key.
+            state: The curriculum's state.
+            play: ``(key, levels) -> Trajectory``, which plays [num_scouts] levels from a reset.
+
+        Returns:
+            The new state, whose ``scouted_steps`` counts the environment steps that were played.
+        """
         is_due = _own(state).countdown == 0
         if isinstance(play, OnHost) and is_due:
             state = self._search(key, state, play)
@@ -147,8 +157,15 @@ class SFL(RangeSettings, Curriculum[SFLState, Ticket]):
         return state, Ticket(select(is_kept, kept, new), serial, where)
 
     def metrics(self, state: SFLState) -> Metrics:
-        """Adds ``unseen_draws`` and ``scouts_cut_off``, and of the kept levels ``size``,
-        ``mean_score``, ``top_score`` and ``num_learnable``, those with a score above 0.
+        """Computes scalars to log.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            The metrics of every curriculum, ``unseen_draws`` and ``scouts_cut_off``. The kept
+            levels add ``size``, ``mean_score``, ``top_score`` and ``num_learnable``, the number of
+            them with a score above 0.
         """
         buffer = _own(state).buffer
         return super().metrics(state) | {
@@ -176,6 +193,7 @@ class SFL(RangeSettings, Curriculum[SFLState, Ticket]):
         )
 
     def _search(self, key: Key, state: SFLState, play: Play) -> SFLState:
+        """Plays the candidates chunk by chunk, and keeps the most learnable in a new buffer."""
         n, buffer = self.num_scouts or state.num_actors, self.buffer
 
         def chunk(carry: tuple[jax.Array, SFLState]) -> tuple[jax.Array, SFLState]:
@@ -239,7 +257,7 @@ def _totals(closed: Episodes) -> Totals:
 
 
 def _spread(key: Key, share: jax.Array, where: Bool[Array, "n"]) -> Bool[Array, "n"]:
-    """Picks a share of the unmasked rows, rounded up or down at random, each as likely."""
+    """Picks a share of the unmasked rows, all equally likely. The count is rounded at random."""
     offset = jax.random.uniform(key, (), jnp.float32)
     rows = jnp.cumsum(jnp.pad(where, (1, 0)), dtype=jnp.int32).astype(jnp.float32)
     whole, fraction = jnp.divmod(rows * share, 1)

@@ -13,16 +13,20 @@ from plrjax.sampling.staleness import Clock
 
 
 class LevelBufferState(Node):
-    """The first ``size`` slots are filled. Read the fields freely, but write through the buffer.
+    """The state of a ``LevelBuffer``, whose first ``size`` of N slots are filled.
+
+    Read the fields freely, but write only through the buffer's methods.
 
     Attributes:
-        levels: Stacked. An empty slot holds ``init``'s example.
-        scores: 0 in an empty slot.
-        best_return: The highest that was ever given for the level, or -inf.
-        num_edits: As given when the level entered.
-        extras: The user's own pytree for each slot, or ``None``.
-        num_rejected: Rows skipped for a bad score or return, a NaN in the level, or a bad slot.
-        num_stale: Updates dropped because their level had been evicted.
+        levels: [N] the levels. An empty slot holds the example that ``init`` was given.
+        scores: [N] each level's score, or 0 in an empty slot.
+        best_return: [N] the highest return that was ever given for each level, or -inf.
+        num_edits: [N] the number of edits that was given when each level entered.
+        extras: [N] the user's own pytree for each slot, or ``None``.
+        size: The number of filled slots.
+        num_rejected: The rows that were skipped for a bad score or return, a NaN in the level, or a
+            bad slot.
+        num_stale: The updates that were dropped because their level had been evicted.
     """
 
     levels: PyTree
@@ -41,17 +45,17 @@ class LevelBufferState(Node):
 
     @property
     def filled(self) -> Bool[Array, "N"]:
-        """Whether each slot holds a level."""
+        """A mask of the slots that hold a level."""
         return jnp.arange(self.scores.shape[-1], dtype=jnp.int32) < self.size[..., None]
 
     @property
     def staleness(self) -> Float[Array, "N"]:
-        """Levels drawn or offered since each slot was last drawn, filled or offered again."""
+        """The draws and offers since each slot was last drawn, filled or offered again."""
         return jnp.where(self.filled, self.clock.staleness, 0)
 
 
 class Results(Node):
-    """What has been learned of K levels. Without ``extras``, the stored ones stay."""
+    """The new scores of K levels. If ``extras`` is ``None``, the stored extras stay."""
 
     scores: Float[Array, "K"]
     best_return: Float[Array, "K"]
@@ -59,7 +63,7 @@ class Results(Node):
 
 
 def stored(state: LevelBufferState) -> Hashed:
-    """The levels, to search among."""
+    """Returns the stored levels with their hashes, to search among."""
     return Hashed(state.levels, state.hashes, state.filled)
 
 
@@ -80,7 +84,7 @@ def admit(
 
 
 def record(state: LevelBufferState, slots: Int[Array, "K"], results: Results) -> LevelBufferState:
-    """Writes results. The last of a repeated slot wins, but every best return counts."""
+    """Writes results. If a slot is repeated its last row wins, but every best return counts."""
     capacity = len(state.scores)
     best_return = state.best_return.at[slots].max(results.best_return, mode="drop")
     slots = jnp.where(is_last(slots, capacity), slots, capacity)

@@ -8,7 +8,11 @@ from plrjax.spaces import Finite
 
 
 class TaskTicket(Ticket):
-    """A ticket for a ``Finite`` space. ``task`` is each level's index, or -1 in a masked row."""
+    """A ticket for a ``Finite`` space.
+
+    Attributes:
+        task: [B] each level's index in the space, or -1 in a masked row.
+    """
 
     task: Int[Array, "B"]
 
@@ -29,5 +33,6 @@ class FiniteCurriculum(Curriculum[State, TaskTicket]):
     def _issue(
         self, state: State, tasks: Int[Array, "B"], where: Bool[Array, "B"]
     ) -> tuple[State, TaskTicket]:
+        """Counts the draws of some tasks, and makes their ticket."""
         state, serial = state.count_draws(where)
         return state, TaskTicket(self.space[tasks], serial, where, jnp.where(where, tasks, -1))

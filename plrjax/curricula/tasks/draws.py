@@ -19,7 +19,7 @@ from plrjax.sampling.transforms import Prioritization
 
 
 class DrawRule(Config):
-    """How tasks are drawn. The fields are those of ``TaskSampler``."""
+    """The rule by which tasks are drawn. ``TaskSampler`` describes the fields."""
 
     prioritization: Prioritization
     replay_schedule: str = static()
@@ -33,7 +33,7 @@ class DrawRule(Config):
 
     @jax.jit
     def weights(self, state: State) -> Float[Array, "N"]:
-        """P, the distribution of a replay."""
+        """Returns P, the distribution that a replay is drawn from."""
         return self.prioritization.weights(*_evidence(_ranked(state)))
 
     @functools.partial(jax.jit, static_argnames=("n", "replace", "mode"))
@@ -47,7 +47,7 @@ class DrawRule(Config):
         allowed: Bool[Array, "N"] | None,
         where: Bool[Array, "n"] | None,
     ) -> tuple[State, Int[Array, "n"]]:
-        """``mode`` is ``"scored"``, ``"random"`` or ``"sequential"``."""
+        """Draws n tasks in a ``mode``: ``"scored"``, ``"random"`` or ``"sequential"``."""
 
         def placed(tasks: jax.Array) -> jax.Array:
             """Spreads the first draws over the unmasked rows, so that masked rows use up none."""
@@ -89,6 +89,7 @@ class DrawRule(Config):
         return draws.without_replacement(key, n, log_weights, seen, unseen, share)
 
     def _replay_share(self, state: State) -> jax.Array:
+        """Returns the probability that a draw is a replay."""
         if self.replay_schedule == "fixed":
             share = 1 - checks.scalar("nu", self.nu)
         else:
@@ -97,19 +98,20 @@ class DrawRule(Config):
 
 
 def share_seen(state: State) -> Float[Array, ""]:
-    """The share of tasks that are seen: exactly 1 if all are."""
+    """Returns the share of tasks that are seen, which is exactly 1 if all are."""
     num_seen = jnp.sum(~state.unseen, dtype=jnp.int32)
     num_tasks = len(state.unseen)
     return jnp.where(num_seen < num_tasks, num_seen.astype(jnp.float32) / num_tasks, 1)
 
 
 def has_seen_share(state: State, rho: Scalar) -> Bool[Array, ""]:
-    """Whether a share ``rho`` of the tasks is seen."""
+    """Returns whether at least a share ``rho`` of the tasks is seen."""
     num_seen = jnp.sum(~state.unseen, dtype=jnp.int32)
     return num_seen >= share_of(len(state.unseen), checks.scalar("rho", rho))
 
 
 def _in_order(state: State, n: int, replace: bool, allowed: jax.Array | None) -> jax.Array:
+    """Returns the next n allowed tasks in order, with -1 in the rows for which none is left."""
     num_tasks = len(state.scores)
     row = jnp.arange(n, dtype=jnp.int32)
     if allowed is None:
@@ -122,10 +124,12 @@ def _in_order(state: State, n: int, replace: bool, allowed: jax.Array | None) ->
 
 
 def _ranked(state: State) -> State:
+    """Brings the state's ranks up to date with its scores."""
     if state.ranks is None:
         return state
     return state.replace(ranks=state.ranks.refresh(state.scores, ~state.unseen))
 
 
 def _evidence(state: State) -> tuple[jax.Array, jax.Array, jax.Array, Ranks | None]:
+    """Returns the arguments of ``Prioritization.weights``."""
     return state.scores, state.staleness, ~state.unseen, state.ranks

@@ -15,24 +15,26 @@ from plrjax.sampling.candidates import Candidates
 
 
 class _Posteriors(Memory):
-    """The columns are trials and successes."""
+    """The memory of ``MoPPS``. The table's columns are a task's trials and successes."""
 
 
 class MoPPS(OutcomeCurriculum):
     """Keeps a Beta over each task's success rate, and draws the tasks that may be near ``target``.
 
-    A draw takes some candidates, samples a rate from each one's Beta(a, b), and keeps those nearest
-    to the target. From a = b = 1, a group of n outcomes with a success rate p gives::
+    A draw takes some candidates, samples a rate from each one's Beta(a, b), and keeps the
+    candidates whose rates are nearest to the target. Both a and b start at 1, and a group of n
+    outcomes with a success rate p gives::
 
         a = decay a + (1 - decay) + n p
         b = decay b + (1 - decay) + n (1 - p)
 
-    For right-or-wrong outcomes, p is their mean. For graded ones, it is the rate at which
-    right-or-wrong outcomes would vary as much, on the same side of a half as their mean. So a task
-    that always earns the same partial reward, and gives no gradient, is not taken for half solved.
+    For right-or-wrong outcomes, p is their mean. For outcomes between 0 and 1, p is the rate at
+    which right-or-wrong outcomes would vary as much, on the same side of a half as their mean. So a
+    task that always earns the same partial reward, and gives no gradient, is not taken for half
+    solved.
 
-    It knows nothing of a task until it has drawn it, so it needs several passes over the list. The
-    tasks of one draw are distinct, if the list has enough.
+    MoPPS knows nothing of a task until it has drawn it, so it needs several passes over the list.
+    The tasks of one draw are distinct, if the list has enough.
 
     >>> import plrjax
     >>> mopps, key = MoPPS(plrjax.Finite(jnp.arange(2))), jax.random.key(0)
@@ -42,10 +44,10 @@ class MoPPS(OutcomeCurriculum):
     [0.125, 0.875]
 
     Attributes:
-        space: The tasks.
-        outcome: As for ``TaskForecast``, and so is ``return_range``.
-        decay: What remains of a task's earlier outcomes after each new group.
-        num_candidates: For each task drawn.
+        space: The tasks, as a ``Finite`` space.
+        target: The success rate that the drawn tasks should be near.
+        decay: The share of a task's earlier outcomes that remains after each new group of outcomes.
+        num_candidates: The number of candidates for each task that is drawn.
 
     References:
         Qu et al. 2025, Can Prompt Difficulty be Online Predicted for Accelerating RL Finetuning of
@@ -91,7 +93,7 @@ class MoPPS(OutcomeCurriculum):
 
 
 def _success_rate(groups: Groups) -> jax.Array:
-    """Solves p (1 - p) = variance. A lone outcome has no variance, and is taken as it is."""
+    """Solves p (1 - p) = variance for p. A lone outcome has no variance, and is p itself."""
     grading = groups.mean * (1 - groups.mean) - groups.variance  # 0 for right-or-wrong outcomes.
     side = jnp.where(groups.mean > 0.5, 1, -1).astype(jnp.float32)
     matched = 0.5 + side * jnp.sqrt((0.25 - groups.variance).clip(0))
@@ -99,4 +101,5 @@ def _success_rate(groups: Groups) -> jax.Array:
 
 
 def _means(rows: jax.Array) -> jax.Array:
+    """Returns the mean of each row's Beta."""
     return (1 + rows[:, 1]) / (2 + rows[:, 0])

@@ -1,7 +1,7 @@
 """The base of the curricula that keep, for each task of a list, how its episodes turned out.
 
-No call of theirs but ``scored_levels`` and ``sample_weights`` reads every task, so the list may
-have millions.
+Only their ``scored_levels`` and ``sample_weights`` read every task, so the list may have millions
+of tasks.
 """
 
 import abc
@@ -34,19 +34,19 @@ class OutcomeState(CurriculumState):
     """The state of a ``TaskForecast``, a ``MoPPS`` or a ``LearningProgress``.
 
     Attributes:
-        num_seen: The tasks that have had an episode.
+        num_seen: The number of tasks that have had an episode.
         extremes: The lowest and the highest return of an episode so far, or NaN.
     """
 
     num_seen: Int[Array, ""]
     extremes: Float[Array, "2"]
-    memory: Private[PyTree]  # The method's own.
+    memory: Private[PyTree]  # A subclass of Memory.
     tracker: Private[EpisodeTrackerState]
     rejected: Private[UInt32[Array, ""]]
 
     @property
     def num_rejected(self) -> jax.Array:
-        """Episodes skipped for a bad value."""
+        """The number of episodes that were skipped for a bad value."""
         return self.rejected
 
 
@@ -54,8 +54,11 @@ class Groups(NamedTuple):
     """The outcomes of one update, with a row for each task. The first ``size`` rows are filled.
 
     Attributes:
-        tasks: Distinct, and then the number of tasks, which a write drops.
-        episodes: How many the task had. ``mean`` and ``variance`` are of their outcomes.
+        tasks: The distinct tasks. The rows after them hold the number of tasks, an index that
+            writes drop.
+        episodes: The number of episodes that the task had.
+        mean: The mean of those episodes' outcomes.
+        variance: The variance of those episodes' outcomes.
     """
 
     tasks: Int[Array, "K"]
@@ -66,7 +69,7 @@ class Groups(NamedTuple):
 
 
 class Memory(Node):
-    """What a method keeps.
+    """What a curriculum remembers of its tasks. A subclass adds its own fields.
 
     Attributes:
         table: A row for each task, so that reading a task costs one miss of the cache. Its first
@@ -77,7 +80,10 @@ class Memory(Node):
 
 
 class OutcomeCurriculum(OutcomeSettings, FiniteCurriculum[OutcomeState]):
-    """A subclass says how it draws tasks, and what it keeps of their outcomes, from 0 to 1."""
+    """A curriculum that keeps a record of each task's outcomes, which run from 0 to 1.
+
+    A subclass says how it draws tasks, and what its record holds.
+    """
 
     _memory_type: ClassVar[type[Memory]]
 
@@ -103,21 +109,46 @@ class OutcomeCurriculum(OutcomeSettings, FiniteCurriculum[OutcomeState]):
     def update(
         self, state: OutcomeState, drawn: TaskTicket, trajectory: Trajectory
     ) -> OutcomeState:
-        """All the episodes that a task has in one call, in any columns, are one group."""
+        """Learns from a rollout. All of a task's episodes in it, in any columns, are one group.
+
+        Args:
+            state: The curriculum's state.
+            drawn: [B] or [T, B] the tickets from ``sample``.
+            trajectory: [T, B] the rollout, whose rewards, endings and success flags are read.
+
+        Returns:
+            The new state. An episode with a NaN is skipped, and counted in ``num_rejected``.
+        """
         self._own(state)
         trajectory = check_rollout(drawn, trajectory, TaskTicket, state.tracker._num_actors)
         return self._update(state, drawn, trajectory)
 
     @row_by_row
     def predict(self, state: OutcomeState, tasks: ArrayLike) -> Float[Array, "n"]:
-        """The outcome to expect on each of [n] tasks, from 0 to 1; NaN for one out of range."""
+        """Computes the outcome to expect on each of some tasks.
+
+        Args:
+            state: The curriculum's state.
+            tasks: [n] the tasks' indices.
+
+        Returns:
+            [n] the expected outcomes, from 0 to 1, with NaN for a task out of range.
+        """
         tasks = checks.integers("tasks", tasks)
         checks.shape("tasks", tasks, (tasks.size,))
         exists = (tasks >= 0) & (tasks < len(self.space))
         return jnp.where(exists, self._expected(self._own(state), tasks), jnp.nan)
 
     def metrics(self, state: OutcomeState) -> Metrics:
-        """Adds ``num_seen``."""
+        """Computes scalars to log.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            The metrics of every curriculum, and ``num_seen``, the number of tasks that have had an
+            episode.
+        """
         self._own(state)
         return super().metrics(state) | {"num_seen": state.num_seen}
 
@@ -127,15 +158,15 @@ class OutcomeCurriculum(OutcomeSettings, FiniteCurriculum[OutcomeState]):
 
     @abc.abstractmethod
     def _start(self, key: Key) -> Memory:
-        """The memory before any episode."""
+        """Makes the memory before any episode."""
 
     @abc.abstractmethod
     def _draw(self, key: Key, memory: PyTree, where: Bool[Array, "n"]) -> Int[Array, "n"]:
-        """A task for every row, masked ones too."""
+        """Draws a task for every row, including the masked rows."""
 
     @abc.abstractmethod
     def _revised(self, rows: Float[Array, "K columns"], groups: Groups) -> jax.Array:
-        """The rows of the table after these outcomes."""
+        """Returns the tasks' rows of the table as they are after these outcomes."""
 
     def _learn(self, memory: PyTree, rows: Float[Array, "K columns"], groups: Groups) -> Memory:
         """Brings the rest of the memory up to date with the revised rows."""
@@ -143,13 +174,14 @@ class OutcomeCurriculum(OutcomeSettings, FiniteCurriculum[OutcomeState]):
 
     @abc.abstractmethod
     def _expected(self, memory: PyTree, tasks: Int[Array, "n"]) -> Float[Array, "n"]:
-        """``predict``."""
+        """Returns the outcome to expect on each task, for ``predict``."""
 
     @abc.abstractmethod
     def _scores(self, rows: Float[Array, "K columns"]) -> Float[Array, "K"]:
-        """Higher for the tasks that it favours."""
+        """Returns a score for each row of the table, which is higher for a favoured task."""
 
     def _own(self, state: OutcomeState) -> PyTree:
+        """Checks that a state is this curriculum's own, and returns its memory."""
         name = type(self).__name__
         memory = checks.state(state, OutcomeState, name).memory
         if type(memory) is not self._memory_type:
@@ -191,6 +223,7 @@ class OutcomeCurriculum(OutcomeSettings, FiniteCurriculum[OutcomeState]):
 
 
 def _by_task(tasks: Int[Array, "K"], totals: Totals, num_tasks: int) -> Groups:
+    """Pools the draws' totals into one group for each distinct task."""
     present = (totals.episodes > 0) & (tasks < num_tasks)
     grouped = Grouped.of(jnp.where(present, tasks, num_tasks))
     group = jnp.cumsum(~grouped.follows, dtype=jnp.int32) - 1

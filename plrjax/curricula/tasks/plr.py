@@ -32,10 +32,8 @@ class TaskPLRState(ScoutingState):
     """The state of a ``TaskPLR``.
 
     Attributes:
-        sampler: Has the per-task arrays.
-        scouted: The tasks that ``scout`` has tried.
-        unseen_draws: Draws that were not replays. Robust PLR has none, once it has scouted.
-        scouts_cut_off: Scouts whose rollout stopped before their first episode had ended.
+        sampler: The state of the ``TaskSampler``, which has the arrays over tasks.
+        scouted: [N] whether ``scout`` has tried each task.
     """
 
     sampler: TaskSamplerState
@@ -43,7 +41,7 @@ class TaskPLRState(ScoutingState):
 
     @property
     def num_rejected(self) -> jax.Array:
-        """Episodes skipped for a bad value, scouted ones included."""
+        """The number of episodes, scouted or trained on, that were skipped for a bad value."""
         return self.sampler.num_rejected
 
 
@@ -56,6 +54,14 @@ class TaskPLR(ScoreSettings, ReplaySettings, FiniteCurriculum[TaskPLRState]):
     When an actor moves to another draw, its open episode is dropped if it has finished one on
     that draw, and otherwise scored on the steps that it has.
 
+    If ``robust``, ``sample`` only replays, and ``scout`` scores the unseen tasks. ``scout`` plays
+    batches until a share ``rho`` is seen, and then one batch in each call while any task is left.
+    Until ``scout`` is first called, ``sample`` draws as if ``robust`` were false. If every score
+    was rejected, ``sample`` is uniform.
+
+    The defaults are softer than those of ``TaskSampler``, at whose temperature of 0.1 one task
+    fills 90% of a batch.
+
     >>> import jax, plrjax
     >>> key = jax.random.key(0)
     >>> plr = TaskPLR(plrjax.Finite(jnp.arange(3.0)), robust=True, score="given")
@@ -64,22 +70,23 @@ class TaskPLR(ScoreSettings, ReplaySettings, FiniteCurriculum[TaskPLRState]):
     [0.0, 1.0, 2.0]
 
     Attributes:
-        space: The levels.
-        robust: If true, ``sample`` only replays, and ``scout`` scores the unseen tasks: in
-            batches until a share ``rho`` is seen, then one batch a call while any is left. Until
-            ``scout`` is first called, it draws as if this were false. If every score was rejected,
-            ``sample`` is uniform. ``replay_schedule`` and ``nu`` are refused.
-        score: A ``Score``.
-        num_scouts: The tasks in a batch of ``scout``. By default, one an actor.
-        rho: The share of tasks to see before any is replayed. By default, four tasks an actor, or
-            32 if that is more.
-        replay_schedule: By default ``"fixed"``, which replays with probability 1 - ``nu``.
-        nu: By default 0.5. It is refused with the schedule ``"proportionate"``.
-        close_partials: Whether each ``update`` ends by scoring the open episodes as they stand, as
-            ``TaskSampler.after_update`` does. No score then mixes the steps of two policies.
-
-    The other fields are those of ``TaskSampler``. The defaults are softer here: at its
-    temperature of 0.1, 90% of a batch is one task.
+        space: The tasks, as a ``Finite`` space.
+        robust: Whether the agent trains on replays only, while unseen tasks are scored by scouting.
+            ``replay_schedule`` and ``nu`` are then refused.
+        score: The ``Score`` that ranks the tasks: a name, a function ``trajectory -> [T, B]`` or a
+            ``Scorer``.
+        num_scouts: The number of tasks in a scouted batch. With ``None``, there is one for each
+            actor.
+        replay_schedule: How often to replay: ``"fixed"`` replays with probability 1 - ``nu``, and
+            ``"proportionate"`` with the share of tasks that are seen. ``None`` means ``"fixed"``.
+        rho: The share of tasks to see before any is replayed. With ``None``, that is four tasks for
+            each actor, and at least 32.
+        nu: The share of draws that are unseen tasks under the schedule ``"fixed"``. ``None`` means
+            0.5.
+        alpha: The weight of a new score. Each episode sets ``S = (1 - alpha) S + alpha score``,
+            from S = 0.
+        close_partials: Whether each update ends by scoring the open episodes as they stand, so that
+            no score mixes the steps of two policies.
 
     References:
         Jiang et al. 2021, Prioritized Level Replay, arXiv 2010.03934.
@@ -111,14 +118,23 @@ class TaskPLR(ScoreSettings, ReplaySettings, FiniteCurriculum[TaskPLRState]):
             raise ValueError(f"close_partials cuts episodes, and {self.score} needs whole ones")
         if self.num_scouts is not None:
             checks.size("num_scouts", self.num_scouts)
-        self._sampler(num_actors=1)  # It checks the other fields.
+        self._sampler(num_actors=1)  # Building it checks the other fields.
 
     def init(self, key: Key, num_actors: int) -> TaskPLRState:
         sampler = self._sampler(num_actors).init()
         return TaskPLRState._start(sampler=sampler, scouted=~sampler.unseen)
 
     def scout(self, key: Key, state: TaskPLRState, play: Play) -> TaskPLRState:
-        """If ``robust``, scores unseen tasks."""
+        """Plays and scores unseen tasks if the curriculum is ``robust``, and else does nothing.
+
+        Args:
+            key: A random key.
+            state: The curriculum's state.
+            play: ``(key, levels) -> Trajectory``, which plays [num_scouts] levels from a reset.
+
+        Returns:
+            The new state, whose ``scouted_steps`` counts the environment steps that were played.
+        """
         if not self.robust:
             return state
 
@@ -163,11 +179,26 @@ class TaskPLR(ScoreSettings, ReplaySettings, FiniteCurriculum[TaskPLRState]):
         return state.replace(sampler=self._add_rollout(state.sampler, drawn, trajectory, False))
 
     def sample_weights(self, state: TaskPLRState) -> Float[Array, "N"]:
-        """The distribution of a replay over the tasks."""
+        """Computes the distribution that a replay is drawn from.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            [N] each task's probability, which is 0 for an unseen task.
+        """
         return self._sampler(_num_actors(state)).sample_weights(state.sampler)
 
     def metrics(self, state: TaskPLRState) -> Metrics:
-        """Adds ``unseen_draws``, ``scouts_cut_off``, and the metrics of ``TaskSampler``."""
+        """Computes scalars to log.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            The metrics of every curriculum, ``unseen_draws``, ``scouts_cut_off``, and the metrics
+            of ``TaskSampler``.
+        """
         sampler = self._sampler(_num_actors(state))
         return super().metrics(state) | state._metrics() | sampler.metrics(state.sampler)
 
@@ -190,6 +221,7 @@ class TaskPLR(ScoreSettings, ReplaySettings, FiniteCurriculum[TaskPLRState]):
         )
 
     def _sampler(self, num_actors: int) -> TaskSampler:
+        """Builds the sampler, with the defaults that depend on the number of actors filled in."""
         num_tasks, num_actors = len(self.space), checks.count("num_actors", num_actors)
         return part(
             self,
@@ -203,6 +235,7 @@ class TaskPLR(ScoreSettings, ReplaySettings, FiniteCurriculum[TaskPLRState]):
         )
 
     def _scout_batch(self, key: Key, state: TaskPLRState, play: Play) -> TaskPLRState:
+        """Plays and scores one batch of unseen tasks, with those not yet tried first."""
         order_key, play_key = jax.random.split(key)
         n = self.num_scouts or _num_actors(state)
         luck = jax.random.uniform(order_key, state.scouted.shape)

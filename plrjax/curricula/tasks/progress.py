@@ -13,15 +13,19 @@ from plrjax.curricula.tasks.outcomes import Groups, Memory, OutcomeCurriculum, O
 from plrjax.sampling import noise, trees
 from plrjax.sampling.trees import SumTree
 
-_NUM_TRIES = 8  # Each is accepted about half the time. The last is taken in any case.
+_NUM_TRIES = 8  # A try is accepted about half the time. The last try is taken in any case.
 
 
 class _Averages(Memory):
-    """The columns are whether a task is seen, its fast average and its slow one.
+    """The memory of ``LearningProgress``.
+
+    The table's columns are whether a task is seen, its fast average and its slow average.
 
     Attributes:
         live: 1 for each task that can be drawn by its progress.
-        progress: With ``squares``, it gives the mean and the deviation, which never drift.
+        progress: Each task's progress. Its sum and that of ``squares`` give the mean and the
+            standard deviation. A tree adds its sums up afresh, so they never drift.
+        squares: The square of each task's progress.
     """
 
     live: SumTree
@@ -40,8 +44,8 @@ class LearningProgress(OutcomeCurriculum):
         progress = abs(f(fast) - f(slow)),  f(p) = (1 - theta) p / (p + theta (1 - 2 p))
 
     Draws are independent, in proportion to the sigmoid of the z-score of progress, among the tasks
-    that have had any progress or success. A task not yet seen is among them, with no progress,
-    and its ``predict`` is NaN.
+    that have had any progress or success. A task that is not yet seen is also drawn, as one with no
+    progress, and ``predict`` gives NaN for it.
 
     >>> import plrjax
     >>> tasks = LearningProgress(plrjax.Finite(jnp.arange(4)))
@@ -49,10 +53,11 @@ class LearningProgress(OutcomeCurriculum):
     [0.25, 0.25, 0.25, 0.25]
 
     Attributes:
-        space: The tasks.
-        outcome: As for ``TaskForecast``, and so is ``return_range``.
-        theta: Below 0.5, progress counts for more at low success rates.
-        uniform_prob: The share of plain draws, by which a task that has only failed is tried again.
+        space: The tasks, as a ``Finite`` space.
+        rate: The step size of the fast and the slow average of a task's outcomes.
+        theta: The reweighting of success rates. Below 0.5, progress counts for more at low rates.
+        uniform_prob: The share of draws that are uniform, so that a task that has only failed is
+            tried again.
 
     References:
         Kanitscheider et al. 2021, Multi-task curriculum learning in a complex, visual,
@@ -73,7 +78,14 @@ class LearningProgress(OutcomeCurriculum):
         checks.fraction("uniform_prob", self.uniform_prob)
 
     def sample_weights(self, state: OutcomeState) -> Float[Array, "N"]:
-        """The distribution of a draw. It reads every task."""
+        """Computes the distribution that a task is drawn from. This reads every task.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            [N] each task's probability.
+        """
         memory = self._own(state)
         weights = memory.live.values * _weights(memory, memory.progress.values)
         share = self._plain_share(memory)
@@ -86,7 +98,7 @@ class LearningProgress(OutcomeCurriculum):
 
     @jax.jit
     def _draw(self, key: Key, memory: _Averages, where: jax.Array) -> jax.Array:
-        """By rejection, as every weight changes with each update."""
+        """Draws by rejection sampling, because each update changes every task's weight."""
         try_key, test_key, coin_key, plain_key = jax.random.split(key, 4)
         n = len(where)
         tries = memory.live.sample(try_key, n * _NUM_TRIES)
@@ -123,11 +135,13 @@ class LearningProgress(OutcomeCurriculum):
         return abs(fast - slow)
 
     def _plain_share(self, memory: _Averages) -> jax.Array:
+        """Returns the share of uniform draws, which is 1 if no task can be drawn by progress."""
         share = checks.scalar("uniform_prob", self.uniform_prob)
         return jnp.where(memory.live.total() > 0, share, 1)
 
 
 def _weights(memory: _Averages, progress: jax.Array) -> jax.Array:
+    """Returns the sigmoid of the z-score of each progress."""
     count = memory.live.total().clip(1)
     mean, square = memory.progress.total() / count, memory.squares.total() / count
     variance = jnp.maximum(square - mean**2, 1e-6 * square)  # Less would be rounding.

@@ -36,7 +36,8 @@ _FEW_REPLAYS = 0.1  # The proportionate schedule replays as large a share of the
 class TaskSampler(ScoreSettings, ReplaySettings):
     """Draws task indices, favouring high scores and tasks not drawn for long.
 
-    A task is *seen* once it has a score. With the default transforms, one is replayed with::
+    A task is *seen* once it has a score. Under the default transforms, seen task i is replayed with
+    the probability::
 
         P(i) = (1 - staleness_coef) P_S(i) + staleness_coef P_C(i)
         P_S(i) in proportion to (1 / rank of its score) ** (1 / temperature)
@@ -48,27 +49,18 @@ class TaskSampler(ScoreSettings, ReplaySettings):
     [6, 3, 2]
 
     Attributes:
-        num_tasks: N. Tasks are the integers from 0 to N - 1.
-        num_actors: A, the columns of a trajectory.
-        strategy: A ``Score``: a name, a function ``trajectory -> [T, B]`` or a ``Scorer``.
+        num_tasks: N, the number of tasks. Tasks are the integers from 0 to N - 1.
+        num_actors: The number of environments that are played side by side, and so of a
+            trajectory's columns.
+        strategy: The ``Score``: a name, a function ``trajectory -> [T, B]`` or a ``Scorer``.
             ``"random"`` and ``"sequential"`` draw without scores, and ignore updates.
-        replay_schedule: Once a share s >= rho of the tasks is seen, ``"proportionate"`` replays
-            with probability s, and ``"fixed"`` with probability 1 - nu. Other draws are uniform
-            over the unseen tasks.
-        score_transform: ``"rank"``, ``"power"``, ``"softmax"``, ``"max"``, ``"eps_greedy"``,
-            ``"topk"`` or ``"constant"``.
-        temperature: Of the first three transforms. Lower is greedier.
-        eps: The mass that ``"eps_greedy"`` spreads evenly.
+        replay_schedule: How often to replay, once a share s >= rho of the tasks is seen:
+            ``"proportionate"`` replays with probability s, and ``"fixed"`` with probability 1 - nu.
+            The other draws are uniform over the unseen tasks.
         rho: The share of tasks to see before any is replayed.
-        nu: See ``replay_schedule``.
-        alpha: Each episode sets ``S = (1 - alpha) S + alpha score``, from S = 0.
-        staleness_coef: The weight of P_C.
-        staleness_transform: As ``score_transform``. Here ``"rank"`` sorts on every call.
-        staleness_temperature: As ``temperature``.
-        learnability_decay: Multiplies a task's counts before each episode or row is added.
-        learnability_prior: Successes, and as many failures, added to every task's counts.
-        top_k: ``"topk"`` is a softmax of this many highest scores.
-        return_range: As for ``EpisodeTracker``, if the score reads outcomes.
+        nu: The share of draws that are unseen tasks under the schedule ``"fixed"``.
+        alpha: The weight of a new score. Each episode sets ``S = (1 - alpha) S + alpha score``,
+            from S = 0.
 
     References:
         Jiang et al. 2021, Prioritized Level Replay, arXiv 2010.03934.
@@ -90,11 +82,15 @@ class TaskSampler(ScoreSettings, ReplaySettings):
         checks.size("num_actors", self.num_actors)
         check_score("strategy", self.strategy, _UNSCORED)
         super().__post_init__()
-        self._draw_rule()  # These two check the other fields.
+        self._draw_rule()  # Building these two checks the other fields.
         self._score_rule()
 
     def init(self) -> State:
-        """The state with every task unseen. It warns if 100,000 or more must be seen first."""
+        """Makes the state. It warns if 100,000 or more tasks must be seen before any is replayed.
+
+        Returns:
+            The state, in which every task is unseen.
+        """
         is_large = self.num_tasks >= _MANY_TASKS and self.strategy not in _UNSCORED
         if is_large and checks.is_concrete(self.rho) and self.rho == 1:
             warnings.warn(
@@ -136,17 +132,20 @@ class TaskSampler(ScoreSettings, ReplaySettings):
         *,
         where: ArrayLike | None = None,
     ) -> tuple[State, Int[Array, "n"]]:
-        """Draws n tasks from one P, then moves staleness as if they had come in order.
+        """Draws n tasks from one distribution, and updates staleness as if they came in order.
 
-        If the seen tasks run out, the unseen are drawn, and the other way round. Tasks of weight
-        0 come last. A row is -1 if it is masked, or if no task at all is left. To the updates,
-        -1 is out of range, so give them ``where=tasks >= 0``.
+        If the seen tasks run out, the unseen are drawn, and the other way round. Tasks of weight 0
+        come last. A row is -1 if it is masked, or if no task at all is left. The update methods
+        reject -1 as out of range, so give them ``where=tasks >= 0``.
 
         Args:
-            replace: If false, the tasks are distinct.
+            key: A random key.
+            state: The sampler's state.
+            n: The number of tasks to draw. It must be static under ``jit``.
+            replace: Whether a task may be drawn more than once.
             exclude: [N] a mask of tasks not to draw.
-            strategy: ``"random"`` or ``"sequential"``, to draw that way for this call alone, as
-                for an evaluation. Such draws leave staleness as it is.
+            strategy: ``"random"`` or ``"sequential"``, to draw that way for this call alone, as for
+                an evaluation. Such draws leave staleness as it is.
             where: [n] a mask of the rows to draw.
 
         Returns:
@@ -179,11 +178,15 @@ class TaskSampler(ScoreSettings, ReplaySettings):
         out of range, is skipped and counted in ``state.num_rejected``.
 
         Args:
+            state: The sampler's state.
             tasks: [T, B] the task that each step was played on, or [B] for all steps.
-            trajectory: [T, B], with the fields that the score reads.
-            actors: The actor of each column, to update only those. Of a repeated actor, the
-                last column counts.
+            trajectory: [T, B] the rollout, with the fields that the score reads.
+            actors: [B] the actor of each column, to update only those actors. If an actor is
+                repeated, its last column counts.
             where: [B] or [T, B] a mask of the actors or steps to take.
+
+        Returns:
+            The new state.
         """
         self._check(state)
         trajectory = checked(trajectory)
@@ -216,9 +219,10 @@ class TaskSampler(ScoreSettings, ReplaySettings):
         """Takes the scores of finished episodes, in order: ``S = (1 - alpha) S + alpha score``.
 
         Args:
-            tasks: [n] the task of each episode. One out of range is skipped, and counted in
+            state: The sampler's state.
+            tasks: [n] the task of each episode. A task out of range is skipped, and counted in
                 ``state.num_rejected``.
-            scores: [n] their scores. A NaN or an infinity is skipped and counted too.
+            scores: [n] the episodes' scores. A NaN or an infinity is skipped and counted too.
             where: [n] a mask of the rows to take.
 
         Returns:
@@ -242,10 +246,11 @@ class TaskSampler(ScoreSettings, ReplaySettings):
         """Adds counts of successes, for the score ``"learnability"``, which is p (1 - p).
 
         Args:
+            state: The sampler's state.
             tasks: [n] the task of each row.
             successes: [n] how many trials were won. A row without ``0 <= successes <= trials`` is
                 skipped, and counted in ``state.num_rejected``.
-            trials: [n], or one number for all rows.
+            trials: [n] how many trials were played, or one number for all rows.
             where: [n] a mask of the rows to take.
 
         Returns:
@@ -265,10 +270,17 @@ class TaskSampler(ScoreSettings, ReplaySettings):
         return self._score_rule().add_outcomes(state, tasks, successes, trials, where)
 
     def after_update(self, state: State, where: ArrayLike | None = None) -> State:
-        """Closes the open episodes, of all actors or of a [B] mask, and scores their steps.
+        """Closes the actors' open episodes, and scores the steps that they have so far.
 
         An actor's next step starts a new episode. ``max_mc`` and ``learnability`` need whole
         episodes, so with them call this only if the environments are reset too.
+
+        Args:
+            state: The sampler's state.
+            where: [B] a mask of the actors whose episodes to close. By default, all are closed.
+
+        Returns:
+            The new state.
         """
         self._check(state)
         closing = checks.mask("where", where, (self.num_actors,))
@@ -277,12 +289,29 @@ class TaskSampler(ScoreSettings, ReplaySettings):
         return self._score_rule().close_open(state, closing)
 
     def sample_weights(self, state: State) -> Float[Array, "N"]:
-        """P, the distribution of a replay: 0 for unseen tasks, summing to 1 if any is seen."""
+        """Computes P, the distribution that a replay is drawn from.
+
+        Args:
+            state: The sampler's state.
+
+        Returns:
+            [N] each task's probability, which is 0 for an unseen task. They sum to 1 if any task is
+            seen.
+        """
         self._check(state)
         return self._draw_rule().weights(state)
 
     def metrics(self, state: State) -> Metrics:
-        """Scalars to log. Means and ``top_score`` are over the seen tasks, and 0 without any."""
+        """Computes scalars to log.
+
+        Args:
+            state: The sampler's state.
+
+        Returns:
+            ``share_seen``, ``last_score`` and ``num_rejected``; the seen tasks' ``mean_score``,
+            ``top_score`` and ``mean_staleness``, which are 0 if none is seen; and the ``entropy``
+            and ``effective_size`` of P.
+        """
         weights = self.sample_weights(state)
         return {
             "share_seen": share_seen(state),
@@ -316,7 +345,7 @@ class TaskSampler(ScoreSettings, ReplaySettings):
     def _actor_rows(
         self, state: State, actors: ArrayLike, used: Bool[Array, "B"]
     ) -> tuple[State, Int[Array, "B"]]:
-        """Each column's actor, or A for a column that is masked, out of range or repeated later."""
+        """Returns each column's actor, or ``num_actors`` if it is masked, bad or repeated later."""
         actors = jnp.atleast_1d(checks.integers("actors", actors))
         checks.shape("actors (one for each column of the trajectory)", actors, used.shape)
         good = (actors >= 0) & (actors < self.num_actors)
@@ -327,6 +356,7 @@ class TaskSampler(ScoreSettings, ReplaySettings):
     def _rows(
         self, state: State, tasks: ArrayLike, where: ArrayLike | None
     ) -> tuple[jax.Array, jax.Array]:
+        """Checks the arguments that the updates by row share, and returns tasks and mask."""
         self._check(state)
         tasks = checks.integers("tasks", tasks)
         if tasks.ndim > 1:
@@ -344,5 +374,6 @@ class TaskSampler(ScoreSettings, ReplaySettings):
 
 
 def _masked(trajectory: Trajectory, where: jax.Array) -> Trajectory:
+    """Marks the steps where the mask is false as not valid."""
     valid = checks.mask("trajectory.valid", trajectory.valid, trajectory.reward.shape)
     return trajectory.replace(valid=valid & jnp.broadcast_to(where, valid.shape))

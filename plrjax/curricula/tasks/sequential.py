@@ -1,4 +1,4 @@
-"""Every task in turn."""
+"""The curriculum that draws every task in turn."""
 
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -11,19 +11,26 @@ from plrjax.curricula.tasks.base import FiniteCurriculum, TaskTicket
 
 
 class SequentialState(CurriculumState):
-    """The state of a ``Sequential``."""
+    """The state of a ``Sequential``.
+
+    Attributes:
+        next_task: The index of the task that is drawn next.
+    """
 
     next_task: Int[Array, ""]
 
 
 class Sequential(FiniteCurriculum[SequentialState]):
-    """Goes round the tasks of a ``Finite`` space in order.
+    """Draws the tasks of a ``Finite`` space in order, and starts again after the last.
 
     >>> import jax, plrjax
     >>> key = jax.random.key(0)
     >>> sequential = Sequential(plrjax.Finite(jnp.arange(3)))
     >>> sequential.sample(key, sequential.init(key, num_actors=5), 5)[1].task.tolist()
     [0, 1, 2, 0, 1]
+
+    Attributes:
+        space: The tasks, as a ``Finite`` space.
     """
 
     def init(self, key: Key, num_actors: int) -> SequentialState:

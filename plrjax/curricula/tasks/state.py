@@ -12,15 +12,20 @@ from plrjax.sampling.staleness import Clock
 
 
 class TaskSamplerState(Node):
-    """About 21 bytes a task and 27 an actor. A field that the sampler has no use for is ``None``.
+    """The state of a ``TaskSampler``, which takes about 21 bytes a task and 27 an actor.
+
+    A field that the sampler has no use for is ``None``.
 
     Attributes:
-        scores: Each task's score; 0 while it is unseen.
-        unseen: True until the task has had a score.
-        best_return: For ``max_mc`` or a ``Scorer``. -inf until an episode on the task has finished.
-        successes: For ``learnability``, with ``trials``.
+        scores: [N] each task's score, which is 0 while the task is unseen.
+        unseen: [N] whether each task has yet to get a score.
+        best_return: [N] each task's highest return, for ``max_mc`` or a ``Scorer``. It is -inf
+            until an episode on the task has finished.
+        successes: [N] each task's count of successes, for ``learnability``.
+        trials: [N] each task's count of trials, for ``learnability``.
         last_score: The score of the latest accepted episode or row.
-        num_rejected: Episodes and rows skipped for a bad value or a task out of range.
+        num_rejected: The episodes and rows that were skipped for a bad value or a task out of
+            range.
         memory: [N] what a ``Scorer`` remembers of each task.
     """
 
@@ -40,7 +45,7 @@ class TaskSamplerState(Node):
 
     @property
     def staleness(self) -> Float[Array, "N"]:
-        """Draws since each task was last drawn, or since ``init``."""
+        """The number of draws since each task was last drawn, or since ``init``."""
         return self.clock.staleness
 
     @property

@@ -27,18 +27,18 @@ _CHUNK = 128  # The rows that a CPU sorts at a time.
 
 
 class ScoreRule(ScoreSettings):
-    """How new evidence changes a task's score. The fields are those of ``TaskSampler``."""
+    """The rule by which episodes change a task's score. ``TaskSampler`` describes the fields."""
 
     score: Score = static_or_part()
     alpha: Scalar
-    levels: PyTree  # The tasks', if there are any but their indices.
+    levels: PyTree  # The tasks' levels, or None if a task is only its index.
 
     def __post_init__(self) -> None:
         checks.fraction("alpha", self.alpha)
 
     @jax.jit
     def add_episodes(self, state: State, closed: Episodes) -> State:
-        """Takes closed episodes, [B] or [T, B], actor by actor and then in time order."""
+        """Scores closed episodes, [B] or [T, B], actor by actor and then in time order."""
         wanted = closed.steps > 0
         rows = closed.owner.slot, closed, wanted, ~closed.has_nan
         return _fold(self._episodes, state, *rows, at_once=isinstance(self.score, Scorer))
@@ -62,7 +62,7 @@ class ScoreRule(ScoreSettings):
         scores: Float[Array, "K"],
         where: Bool[Array, "K"],
     ) -> State:
-        """Takes the scores of finished episodes."""
+        """Averages the scores of finished episodes into their tasks' scores."""
         return _fold(self._scores, state, tasks, scores, where, jnp.isfinite(scores))
 
     @jax.jit
@@ -74,12 +74,13 @@ class ScoreRule(ScoreSettings):
         trials: Float[Array, "K"],
         where: Bool[Array, "K"],
     ) -> State:
-        """Takes counts of successes. A row of 0 in 0 says nothing, and is passed over."""
+        """Adds counts of successes. A row of 0 successes in 0 trials is passed over."""
         good = (successes >= 0) & (successes <= trials) & jnp.isfinite(trials)
         where &= (trials != 0) | (successes != 0)
         return _fold(self._outcomes, state, tasks, (successes, trials, None), where, good)
 
     def _episodes(self, state: State, tasks: Grouped, closed: Episodes) -> State:
+        """Scores episodes that are sorted by task."""
         if isinstance(self.score, Scorer):
             return self._pooled(self.score, state, tasks, closed)
         if self.score == "learnability":
@@ -96,7 +97,7 @@ class ScoreRule(ScoreSettings):
         return self._scores(state, tasks, best + closed.mean)
 
     def _pooled(self, scorer: Scorer, state: State, tasks: Grouped, closed: Episodes) -> State:
-        """Each task is scored once, in the last of its rows, on all its episodes."""
+        """Scores each task once, on all its episodes, in the last of its rows."""
         assert state.best_return is not None
         num_tasks, labels = len(state.scores), tasks.labels
         totals = accumulate(Totals._plus, Totals._of(closed), tasks.follows)
@@ -122,7 +123,7 @@ class ScoreRule(ScoreSettings):
         return _store(state, tasks, averaged, latest=scores)
 
     def _outcomes(self, state: State, tasks: Grouped, counts: PyTree) -> State:
-        """``counts`` has successes, trials, and ``Episodes.grading`` or ``None``."""
+        """Adds ``counts``, which has successes, trials, and ``Episodes.grading`` or ``None``."""
         decay = checks.scalar("learnability_decay", self.learnability_decay)
         prior = checks.scalar("learnability_prior", self.learnability_prior)
         successes, trials, grading = counts
@@ -144,7 +145,7 @@ def _fold(
     good: jax.Array,
     at_once: bool = False,
 ) -> State:
-    """Rejects the bad rows, and calls ``add`` on the others, sorted by task.
+    """Rejects the bad rows, and calls ``add`` on the other rows, sorted by task.
 
     Arrays are [T, B], taken column by column, or a single row. Padding has task N. An accelerator
     sorts all rows at once. Few of a rollout's steps close an episode, so a CPU picks those out,
@@ -188,11 +189,12 @@ def _decay_and_add(tasks: Grouped, keep: jax.Array, tables: PyTree, amounts: PyT
 
 
 def _written(tables: PyTree, tasks: Grouped, values: PyTree) -> PyTree:
-    """Each task takes the values of its last row."""
+    """Writes to each task's entry in the tables the values in that task's last row."""
     return put(tables, tasks.at_ends(len(jax.tree.leaves(tables)[0])), values)
 
 
 def _store(state: State, tasks: Grouped, scores: jax.Array, latest: jax.Array) -> State:
+    """Stores new scores, marks their tasks seen, and takes ``last_score`` from ``latest``."""
     scores, unseen = _written((state.scores, state.unseen), tasks, (scores, False))
     arrival = jnp.where(tasks.labels < len(scores), tasks.rows, -1)
     last_score = jnp.where(arrival.max() >= 0, latest[arrival.argmax()], state.last_score)

@@ -29,8 +29,11 @@ class ADRState(TeacherState):
     """The state of ``ADR``. In a [2, D] array, the lower bounds come first.
 
     Attributes:
-        bounds: In the box's units, with the dimensions in the order of ``Box.bounds``.
-        last_mean: The mean return that each bound was last judged on, or 0.
+        bounds: [2, D] the bounds in the box's units, with the dimensions in the order of
+            ``Box.bounds``.
+        last_mean: [2, D] the mean outcome that each bound was last judged on, or 0.
+        num_expansions: The number of times that a bound has moved out.
+        num_contractions: The number of times that a bound has moved in.
     """
 
     bounds: Float[Array, "2 D"]
@@ -45,15 +48,19 @@ class ADR(Widening[ADRState]):
     """Draws uniformly within bounds that move out where the agent does well, and in where not.
 
     Some draws are pinned to a bound. A draw counts once, with its first outcome, for every bound
-    that it lies on and that has not moved since. Its ``origin`` is -1, or if pinned
-    ``side * D + dimension``, with side 0 the lower.
+    that it lies on and that has not moved since. A pinned draw's ``origin`` is ``side * D +
+    dimension``, where side 0 is the lower bound. Any other draw's is -1.
 
-    A dimension that is open to both of the box's limits is not pinned. Unpinned draws within a
-    step of a limit then count for it, so that the box can close again if the agent forgets.
+    A dimension that is open to both of the box's limits is not pinned. Unpinned draws within a step
+    of a limit then count for that limit, so that the box can close again if the agent forgets.
 
-    Once a bound has ``queue_size`` returns, their mean m moves it by ``step_size``::
+    Once a bound has ``queue_size`` outcomes, their mean m moves the bound by ``step_size``::
 
         outwards if m >= high_threshold, and inwards if m <= low_threshold
+
+    An outcome is a return scaled by ``return_range``, or a success flag if there is no range. A
+    bound waits for its unfinished episodes before it is judged, unless they are less than 1% of its
+    batch or ``patience`` runs out.
 
     >>> import jax, plrjax
     >>> key = jax.random.key(0)
@@ -65,16 +72,16 @@ class ADR(Widening[ADRState]):
     [0.0, 0.25]
 
     Attributes:
-        start: The task that the bounds start at, and never move in past. A dimension that it
-            leaves out starts at its middle.
-        low_threshold: A mean outcome of at most this moves a bound in.
-        high_threshold: One of at least this moves it out. An outcome is a return scaled by
-            ``return_range``, or without that a success flag.
-        step_size: A move, as a share of the box's width: one number, or one for each name.
+        low_threshold: A bound moves in if its mean outcome is at most this.
+        high_threshold: A bound moves out if its mean outcome is at least this.
+        step_size: How far a bound moves at a time, as a share of the box's width: one number, or
+            one for each dimension by its name.
         queue_size: The fewest draws that a bound is judged on.
-        boundary_prob: The share of draws that are pinned.
-        patience: A bound stops waiting for unfinished episodes once it has this many later
-            returns for each actor. It never waits for less than 1% of a batch.
+        boundary_prob: The share of draws that are pinned to a bound.
+        patience: How many episodes per actor a bound waits for a slow episode.
+        start: The task that the bounds start at, and never move in past, as a value for each
+            dimension by its name. A dimension that is left out, or with ``None`` every dimension,
+            starts at its middle.
 
     References:
         OpenAI et al. 2019, Solving Rubik's Cube with a Robot Hand, arXiv 1910.07113.
@@ -123,9 +130,16 @@ class ADR(Widening[ADRState]):
         )
 
     def metrics(self, state: ADRState) -> Metrics:
-        """Adds ``low/NAME`` and ``high/NAME``, and the mean returns that they were last judged on.
+        """Computes scalars to log.
 
-        ``openness`` is the mean share of a dimension's width that lies within its bounds.
+        Args:
+            state: The teacher's state.
+
+        Returns:
+            The metrics of every teacher, ``num_expansions`` and ``num_contractions``. Each
+            dimension has its bounds as ``low/NAME`` and ``high/NAME``, and the mean outcomes that
+            they were last judged on as ``low_return/NAME`` and ``high_return/NAME``. ``openness``
+            is the mean share of a dimension's width that lies within its bounds.
         """
         metrics = super().metrics(state)
         widths = jnp.diff(corners(self.space), axis=0)[0]
@@ -156,11 +170,12 @@ class ADR(Widening[ADRState]):
         return [sizes[name] if isinstance(sizes, Mapping) else sizes for name in self.space.bounds]
 
     def _steps(self) -> Float[Array, "D"]:
-        """In the box's units."""
+        """Returns each dimension's step, in the box's units."""
         low, high = corners(self.space)
         return jnp.stack([checks.scalar("step_size", x) for x in self._step_sizes()]) * (high - low)
 
     def _is_open(self, state: ADRState) -> Bool[Array, "D"]:
+        """Returns whether each dimension's bounds are both at the box's limits."""
         return (state.bounds == corners(self.space)).all(axis=0)
 
     @broadcasting
@@ -180,7 +195,11 @@ class ADR(Widening[ADRState]):
 
     @broadcasting
     def _counts_for(self, state: ADRState, tickets: TeacherTicket) -> Bool[Array, "2 D K"]:
-        """A bound that has not moved since a draw is where it was then, so no ticket records it."""
+        """Returns whether each draw counts for each bound.
+
+        A draw counts only if the bound has not moved since. The bound is then where it was at the
+        draw, so no ticket needs to record the bounds.
+        """
         gaps = abs(as_points(self.space, tickets.levels).T - state.bounds[..., None])
         is_near = self._is_open(state)[:, None] & (gaps <= self._steps()[:, None])
         is_on = (gaps == 0) | (is_near & (tickets.origin == UNIFORM))
@@ -194,7 +213,7 @@ class ADR(Widening[ADRState]):
         queues = state.queues.add(tickets.serial, returns, counts_for)
         queues = queues.close_full(self.queue_size, state.num_draws.low)
 
-        # Only a draw in an actor's hands is waited for, so one that was dropped blocks nothing.
+        # Only a draw that an actor still holds is waited for, so a dropped draw blocks nothing.
         held = drawn if drawn.serial.ndim == 1 else take(drawn, -1)
         pending = self._counts_for(state, held) & held.valid & ~state._has_finished(held.serial)
         judged = queues.is_ready(held.serial, pending, checks.scalar("patience", self.patience))
@@ -217,7 +236,7 @@ class ADR(Widening[ADRState]):
 
     @broadcasting
     def _moved(self, state: ADRState, goes_out: Bool[Array, "2 D"]) -> Float[Array, "2 D"]:
-        """Every bound a step out or in, as far as the box's limit or the starting task."""
+        """Returns every bound one step out or in, but not past the box's limit or the start."""
         stop = jnp.where(goes_out, corners(self.space), self._start_point())
         steps = self._steps()
         stepped = state.bounds + jnp.where(goes_out, _OUTWARDS, -_OUTWARDS) * steps

@@ -1,8 +1,8 @@
 """The returns that wait at each of ADR's bounds, and when they are ready to be judged.
 
-With many actors, the first episodes to finish are not a fair sample: they are often the failures.
-So a full queue is only *closed*. It takes no later draws, and is judged once the earlier ones have
-reported. Later draws fill the next queue meanwhile.
+Among many actors, the first episodes to finish are not a fair sample: they are often the failures.
+So a full queue is only *closed*. A closed queue takes no later draws, and is judged once the
+earlier draws have reported. Later draws fill the next queue meanwhile.
 """
 
 from typing import Self
@@ -46,7 +46,8 @@ class Queues(Node):
 
     Attributes:
         closed_at: The serial number of the last draw that the closed queue takes.
-        judged_to: The same for the queue before it, whose stragglers are not waited for again.
+        judged_to: The ``closed_at`` of the last queue that was judged, whose late draws are not
+            waited for again.
     """
 
     open: Queue
@@ -62,6 +63,7 @@ class Queues(Node):
     def add(
         self, serial: UInt32[Array, "K"], returns: jax.Array, counts_for: Bool[Array, "2 D K"]
     ) -> Self:
+        """Adds each return to the closed queues that await its draw, or else to the open ones."""
         is_awaited = self._takes(serial)
         return self.replace(
             open=self.open.add(returns, counts_for & ~is_awaited),
@@ -69,6 +71,7 @@ class Queues(Node):
         )
 
     def close_full(self, queue_size: int, last_serial: UInt32[Array, ""]) -> Self:
+        """Closes each open queue that is full, unless its bound has a closed queue already."""
         closes = (self.closed.count == 0) & (self.open.count >= queue_size)
         return self.replace(
             open=self.open.emptied(closes),
@@ -79,7 +82,7 @@ class Queues(Node):
     def is_ready(
         self, serial: UInt32[Array, "B"], pending: Bool[Array, "2 D B"], patience: jax.Array
     ) -> Bool[Array, "2 D"]:
-        """Whether each closed queue can be judged, given the actors that still owe it a return.
+        """Returns whether each closed queue can be judged, given the actors that owe it a return.
 
         If a share p of a bound's episodes are slow, every actor is in one after B / p draws on
         that bound. So ``patience * B`` later returns come first only if p is below 1 / patience.
@@ -90,6 +93,7 @@ class Queues(Node):
         return is_complete | ((self.closed.count > 0) & has_waited)
 
     def after_judging(self, judged: Bool[Array, "2 D"], moved: Bool[Array, "2 D"]) -> Self:
+        """Empties the closed queues that were judged, and the open queues of bounds that moved."""
         return self.replace(
             open=self.open.emptied(moved),
             closed=self.closed.emptied(judged),
@@ -97,6 +101,7 @@ class Queues(Node):
         )
 
     def _takes(self, serial: UInt32[Array, "K"]) -> Bool[Array, "2 D K"]:
+        """Returns whether each draw belongs to each bound's closed queue."""
         return _is_at_most(serial, self.closed_at) & (self.closed.count[..., None] > 0)
 
 

@@ -32,17 +32,18 @@ class ALPGMMState(TeacherState):
 
     Attributes:
         history: The latest outcomes, in no fixed order. The first ``size`` rows of its ``points``,
-            ``returns`` and ``origin`` are filled. The rest of it is private.
-        mixture: Over the unit cube, with ALP as one more, last, dimension. It has
-            ``max_components`` rows, and those not in use have weight 0.
+            ``returns`` and ``origin`` are filled. Its other fields are private.
+        mixture: The last fit, over the unit cube with ALP as one more, last, dimension. It has
+            ``max_components`` rows, and the rows that are not in use have weight 0.
+        num_fits: The number of fits so far.
     """
 
     history: History
     mixture: GaussianMixture
-    candidates: Private[Gaussians | None]  # With ``warm_start``, the last fit of every size.
+    candidates: Private[Gaussians | None]  # The last fit of every size, for a warm start.
     num_fits: UInt32[Array, ""]
     until_fit: Private[Int[Array, ""]]  # The outcomes still needed for the next fit.
-    seed: Private[UInt32[Array, "2"]]  # Of the fits' random starts.
+    seed: Private[UInt32[Array, "2"]]  # The seed of the fits' random starts.
 
 
 class ALPGMM(Teacher[ALPGMMState]):
@@ -50,13 +51,16 @@ class ALPGMM(Teacher[ALPGMMState]):
 
     A task's ALP is how far its outcome is from that of the nearest earlier task. Gaussian mixtures
     are fitted to recent rows of (task, ALP). A draw picks a component in proportion to its mean
-    ALP, evenly if all are 0, samples it, and clips to the box. Its ``origin`` is that component's
-    index, -1 for a uniform draw, or -2 before the first fit.
+    ALP, evenly if all are 0, samples it, and clips to the box. A draw's ``origin`` is that
+    component's index, -1 for a uniform draw, or -2 before the first fit.
 
     In symbols::
 
         ALP(x) = abs(outcome(x) - outcome(nearest earlier task to x))
         P(component) in proportion to its mean ALP
+
+    An update fits at most once. If an update has more than ``fit_rate`` outcomes, an evenly spaced
+    sample of them is kept.
 
     >>> import jax, plrjax
     >>> key = jax.random.key(0)
@@ -66,17 +70,20 @@ class ALPGMM(Teacher[ALPGMMState]):
     ((4,), [-2, -2, -2, -2])
 
     Attributes:
-        fit_rate: Outcomes between fits, and the rows of a fit. An update fits at most once,
-            and of more outcomes than this it keeps an even sample.
-        history_size: How many tasks from earlier updates the nearest is sought among.
-        uniform_prob: The share of draws that are uniform.
-        min_components: With ``max_components``, the sizes of mixture that are tried.
-        criterion: ``"aic"``, ``"bic"`` or ``"aicc"``, which chooses among those.
-        warm_start: Whether EM starts from the last fit of each size.
-        num_restarts: EM's starts for each size, of which the likeliest is kept.
-        num_bootstrap: Outcomes before the first fit; by default ``fit_rate``.
-        bootstrap: (mean, standard deviation) by name, for the draws before the first fit. They
-            are uniform in the other dimensions.
+        fit_rate: The number of outcomes between two fits, and the number of rows that a fit takes.
+        history_size: The number of tasks from earlier updates that a task's nearest neighbour is
+            sought among.
+        uniform_prob: The share of draws that are uniform over the box.
+        min_components: The fewest components of a mixture that is tried.
+        max_components: The most components of a mixture that is tried.
+        criterion: How the number of components is chosen: ``"aic"``, ``"bic"`` or ``"aicc"``.
+        warm_start: Whether EM starts from the last fit with the same number of components.
+        num_restarts: The number of EM's starts for each number of components. The likeliest fit is
+            kept.
+        num_bootstrap: The number of outcomes before the first fit. ``None`` means ``fit_rate``.
+        bootstrap: The Gaussian of the draws before the first fit, as (mean, standard deviation) for
+            each dimension by its name. A dimension that is left out, or with ``None`` every
+            dimension, is uniform.
 
     References:
         Portelas et al. 2019, Teacher algorithms for curriculum learning of Deep RL in
@@ -131,7 +138,15 @@ class ALPGMM(Teacher[ALPGMMState]):
         )
 
     def progress(self, state: ALPGMMState) -> Progress:
-        """The rows that a fit would use now: ``points`` in the unit cube, ``alp`` and ``valid``."""
+        """Computes the rows that a fit would use now.
+
+        Args:
+            state: The teacher's state.
+
+        Returns:
+            [fit_rate, D] the latest tasks as ``points`` in the unit cube, [fit_rate] their ``alp``,
+            and [fit_rate] a mask ``valid`` that is false for padding.
+        """
         self._check(state)
         history = state.history
         if self.return_range is None:  # Earlier and later returns must be placed among the same.
@@ -142,7 +157,14 @@ class ALPGMM(Teacher[ALPGMMState]):
         return history.progress()
 
     def sample_weights(self, state: ALPGMMState) -> Float[Array, "C"]:
-        """The chance of each component, for a draw that is not uniform. All 0 before a fit."""
+        """Computes the probability of each component, for a draw that is not uniform.
+
+        Args:
+            state: The teacher's state.
+
+        Returns:
+            [max_components] the probabilities, which are all 0 before the first fit.
+        """
         self._check(state)
         in_use = state.mixture.weights > 0
         alp = jnp.where(in_use, state.mixture.means[:, -1], 0)
@@ -150,7 +172,15 @@ class ALPGMM(Teacher[ALPGMMState]):
         return jnp.where(in_use, weights / weights.sum(), 0)
 
     def metrics(self, state: ALPGMMState) -> Metrics:
-        """Adds ``num_fits``, and ``num_components``, ``mean_alp`` and ``top_alp`` of the last."""
+        """Computes scalars to log.
+
+        Args:
+            state: The teacher's state.
+
+        Returns:
+            The metrics of every teacher, ``num_fits``, and the last fit's ``num_components``,
+            ``mean_alp`` and ``top_alp``.
+        """
         shared = super().metrics(state)
         weights, alp = state.mixture.weights, state.mixture.means[:, -1]
         return shared | {
@@ -235,6 +265,7 @@ class ALPGMM(Teacher[ALPGMMState]):
         return self.space.from_unit(points), jnp.where(is_fitted, origin, BOOTSTRAP)
 
     def _bootstrap(self, uniform: jax.Array, normal: jax.Array) -> Float[Array, "n D"]:
+        """Turns random numbers into the draws before the first fit, in the unit cube."""
         if self.bootstrap is None:
             return uniform
         levels = self.space.from_unit(uniform)
@@ -262,6 +293,7 @@ class ALPGMM(Teacher[ALPGMMState]):
         )
 
     def _fit(self, state: ALPGMMState) -> tuple[GaussianMixture, Gaussians | None]:
+        """Fits mixtures of every size, and returns the best, with all fits for a warm start."""
         points, alp, valid = self.progress(state)
         data = jnp.concatenate([points.T, alp[None]])
         key = jax.random.fold_in(

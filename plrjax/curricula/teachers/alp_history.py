@@ -12,13 +12,19 @@ from plrjax._core import rings
 from plrjax._core.arrays import TrueIndex, gather_rows, squared_distances
 from plrjax._core.nodes import Node
 
-_MAX_PAIRS = 2**22  # Distances held at once.
+_MAX_PAIRS = 2**22  # The most distances that are held at once.
 _MAX_PROGRESS = 1e12  # Its square over a covariance's jitter must fit float32.
 _GOLDEN = (5**0.5 - 1) / 2
 
 
 class Progress(NamedTuple):
-    """The newest rows of a history, oldest first. Those that are not ``valid`` are padding."""
+    """The newest rows of ALP-GMM's history, oldest first.
+
+    Attributes:
+        points: The tasks, in the unit cube.
+        alp: Each task's absolute learning progress.
+        valid: False in the rows that are padding.
+    """
 
     points: Float[Array, "N D"]
     alp: Float[Array, "N"]
@@ -30,13 +36,14 @@ class History(Node):
 
     Attributes:
         points: The tasks, in the unit cube.
-        returns: Scaled, if the teacher has a ``return_range``.
-        origin: From each task's ticket.
-        num_peers: The rows just before each that came in the same batch. The agent did not learn
-            between those, so they do not count as earlier, except in the first batch of all.
+        returns: The tasks' returns, which are scaled if the teacher has a ``return_range``.
+        origin: The ``origin`` of each task's ticket.
+        num_peers: How many of the rows just before each row came in the same batch. The agent did
+            not learn between those rows, so they do not count as earlier, except in the first batch
+            of all.
         head: The row that is written next, which in a full ring is the oldest.
         num_rows: How many rows a fit takes.
-        num_earlier: How many earlier rows each is compared with.
+        num_earlier: How many earlier rows each row is compared with.
     """
 
     points: Float[Array, "N D"]
@@ -75,10 +82,10 @@ class History(Node):
         return type(self)(*ring, head, size, self.num_rows, self.num_earlier)
 
     def progress(self) -> Progress:
-        """The absolute learning progress (ALP) of the newest ``num_rows`` rows.
+        """Returns the absolute learning progress (ALP) of the newest ``num_rows`` rows.
 
-        That is how far a row's return is from that of the nearest of the earlier tasks, the latest
-        if several are as near. It is 0 for the first row of all.
+        A row's ALP is how far its return is from the return of the nearest earlier task, or of the
+        latest such task if several are as near. The first row of all has an ALP of 0.
         """
         capacity = len(self.returns)
         age = jnp.arange(capacity, dtype=jnp.int32)
@@ -97,10 +104,11 @@ class History(Node):
         return Progress(points[newest], values.clip(0, _MAX_PROGRESS), newest < self.size)
 
     def _fair_sample(self, where: Bool[Array, "K"]) -> tuple[jax.Array, jax.Array]:
-        """Evenly spaced rows of a batch, and a mask of those to take.
+        """Returns evenly spaced rows of a batch, and a mask of the rows to take.
 
         The end of a batch is no fair sample: it has the shortest episodes. So a batch that is too
-        long to be compared with whole is also interleaved, and any stretch of it then is one.
+        long to be compared with whole is also interleaved, so that any stretch of it is a fair
+        sample.
         """
         index, size = TrueIndex.of(where), min(len(where), self.num_rows)
         in_order = np.arange(size, dtype=np.int32)

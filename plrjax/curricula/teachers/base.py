@@ -33,17 +33,18 @@ class TeacherTicket(Ticket):
     """A ticket of ``ALPGMM``, ``ADR`` or ``DORAEMON``.
 
     Attributes:
-        origin: How the level was drawn: -1 for uniformly, or as the teacher's class says.
+        origin: [B] how each level was drawn. -1 means uniformly, and the teacher's class describes
+            the other values.
     """
 
     origin: Int[Array, "B"]
 
 
 class TeacherState(CurriculumState):
-    """What all teachers keep.
+    """The part of the state that all teachers have.
 
     Attributes:
-        num_outcomes: The returns learned from.
+        num_outcomes: The number of outcomes that the teacher has learned from.
     """
 
     num_outcomes: Counter
@@ -53,7 +54,7 @@ class TeacherState(CurriculumState):
 
     @property
     def num_rejected(self) -> jax.Array:
-        """Episodes skipped for a NaN or an infinity."""
+        """The number of episodes that were skipped for a NaN or an infinity."""
         return self.rejected
 
     @broadcasting
@@ -65,10 +66,13 @@ class TeacherState(CurriculumState):
 
 
 class Outcomes(NamedTuple):
-    """What one update learned: a return for each draw that closed an episode, earliest first.
+    """The outcomes of one update: a row for each draw that closed an episode, earliest first.
 
     Attributes:
-        returns: As ``_judged`` gives them, and 0 in the rows that are not ``present``.
+        tickets: The draws.
+        returns: Each draw's outcome from ``Teacher._judged``, or 0 in a row that is not
+            ``present``.
+        present: Whether the row has an outcome.
         is_first: Whether the draw had no finished episode in an earlier update.
     """
 
@@ -84,15 +88,19 @@ State = TypeVar("State", bound=TeacherState)
 class Teacher(RangeSettings, Curriculum[State, TeacherTicket], Generic[State]):
     """A curriculum over a ``Box`` that learns from returns or success flags alone.
 
-    An update gives one *outcome* for each draw on which episodes closed: their mean return. Taken
-    one by one, they would favour the levels whose episodes are short. This class is for
-    annotations and ``isinstance``; a teacher of your own subclasses ``Curriculum``.
+    An update gives one *outcome* for each draw on which episodes closed: their mean return.
+    Episodes that counted one by one would favour the levels whose episodes are short. This class is
+    for annotations and ``isinstance``; a teacher of your own subclasses ``Curriculum``.
+
+    If a ``return_range`` is given, outcomes are scaled from it to [0, 1], and clipped. Otherwise
+    ``ALPGMM`` places each return among the recent returns. ``ADR`` and ``DORAEMON`` need a standard
+    that stays fixed. If a threshold lies outside (0, 1], they take raw returns. Otherwise they take
+    the success flags, and refuse a rollout that has none.
 
     Attributes:
-        return_range: (low, high), the returns of a useless agent and of a perfect one. If given,
-            outcomes are scaled from it to [0, 1], and clipped. Without it, ``ALPGMM`` goes by the
-            recent returns. ``ADR`` and ``DORAEMON`` need a fixed standard, and so take the success
-            flags, or raw returns if a threshold lies outside (0, 1], or else refuse.
+        space: The ``Box`` that tasks are drawn from.
+        return_range: (low, high), the returns of a useless agent and of a perfect one. With
+            ``None``, ALP-GMM goes by the recent returns, and ADR and DORAEMON by success flags.
     """
 
     space: Box
@@ -126,7 +134,16 @@ class Teacher(RangeSettings, Curriculum[State, TeacherTicket], Generic[State]):
         return self._sample(key, state, n, checks.mask("where", where, (n,)))
 
     def sample_without_exploration(self, key: Key, state: State, n: int) -> dict[str, jax.Array]:
-        """Draws n levels from what the teacher has settled on, for evaluation. It counts none."""
+        """Draws levels for evaluation from what the teacher has settled on, without counting them.
+
+        Args:
+            key: A random key.
+            state: The teacher's state.
+            n: The number of levels to draw. It must be static under ``jit``.
+
+        Returns:
+            [n] the values of each of the box's dimensions, by its name.
+        """
         self._check(state)
         n = checks.count("n", n)
         return self._draw(key, state, n, explore=False)[0]
@@ -137,7 +154,14 @@ class Teacher(RangeSettings, Curriculum[State, TeacherTicket], Generic[State]):
         return self._update(state, drawn, trajectory)
 
     def metrics(self, state: State) -> Metrics:
-        """Adds ``num_outcomes``."""
+        """Computes scalars to log.
+
+        Args:
+            state: The teacher's state.
+
+        Returns:
+            The metrics of every curriculum, and ``num_outcomes``.
+        """
         self._check(state)
         return super().metrics(state) | {"num_outcomes": state.num_outcomes.as_float()}
 
@@ -175,11 +199,14 @@ class Teacher(RangeSettings, Curriculum[State, TeacherTicket], Generic[State]):
     def _draw(
         self, key: Key, state: State, n: int, explore: bool
     ) -> tuple[dict[str, jax.Array], Int[Array, "n"]]:
-        """Levels, and their origins."""
+        """Draws n levels, and returns them with their origins."""
 
     @abc.abstractmethod
     def _learn(self, state: State, outcomes: Outcomes, drawn: TeacherTicket) -> State:
-        """``state`` has the rollout's episodes already, and ``drawn`` is ``update``'s."""
+        """Learns from an update's outcomes. ``state`` already has the rollout's episodes.
+
+        ``drawn`` is the ticket that ``update`` was given.
+        """
 
     @functools.partial(jax.jit, static_argnames="n")
     def _sample(
@@ -252,7 +279,7 @@ class Widening(Teacher[State]):
 
 
 def has_raw_thresholds(kind: type[Teacher], fields: Mapping[str, Any]) -> bool:
-    """Whether a teacher's thresholds are known, before tracing, to be raw returns."""
+    """Returns whether a teacher's thresholds are known, before tracing, to be raw returns."""
     values = [fields[name] for name in kind._thresholds]
     if not (values and all(map(checks.is_concrete, values))):
         return False
@@ -260,17 +287,17 @@ def has_raw_thresholds(kind: type[Teacher], fields: Mapping[str, Any]) -> bool:
 
 
 def _are_returns(thresholds: list[Any]) -> Any:
-    """Whether some thresholds, in ascending order, would mean nothing for outcomes from 0 to 1."""
+    """Returns whether ascending thresholds would mean nothing for outcomes from 0 to 1."""
     return (thresholds[0] < 0) | (thresholds[-1] <= 0) | (thresholds[-1] > 1)
 
 
 @broadcasting
 def _without_followers(closed: Episodes, before: Episodes) -> Episodes:
-    """Leaves out the episodes that follow, on one draw, an episode from an earlier rollout.
+    """Drops the episodes that follow, on the same draw, an episode from an earlier rollout.
 
-    A draw's episodes within one rollout are alike, so their mean is as fair as the first alone.
-    One that was carried over is known to be long. Were it averaged with those after it, long
-    episodes, which are often the successes, would count for less than short ones.
+    A draw's episodes within one rollout are alike, so their mean is as fair as the first alone. An
+    episode that was carried over is known to be long. If it were averaged with the episodes after
+    it, long episodes, which are often the successes, would count for less than short ones.
     """
     rows = jnp.arange(len(closed.steps))[:, None]
     is_carried = (before.steps > 0) & (closed.owner.serial == before.owner.serial)

@@ -23,7 +23,7 @@ _MANY_ROUNDS = 10
 
 
 class DORAEMONTicket(TeacherTicket):
-    """It has the density of its draw, since a long episode may end many rounds later."""
+    """A ticket that keeps its draw's density, since a long episode may end many rounds later."""
 
     log_density: Private[Float[Array, "B"]]
 
@@ -40,9 +40,10 @@ class DORAEMONState(TeacherState):
     """The state of ``DORAEMON``.
 
     Attributes:
-        shapes: Each Beta's a, and then its b, with the dimensions in the order of ``Box.bounds``.
-        num_rounds: The steps that the distribution has taken.
-        expected_success: Of the distribution, as the last of those steps estimated it.
+        shapes: [2, D] each Beta's a, and then its b, with the dimensions in the order of
+            ``Box.bounds``.
+        num_rounds: The number of steps that the distribution has taken.
+        expected_success: The success rate under the distribution, as its last step estimated it.
     """
 
     shapes: Float[Array, "2 D"]
@@ -55,14 +56,17 @@ class DORAEMONState(TeacherState):
 class DORAEMON(Widening[DORAEMONState]):
     """Draws from a Beta in each dimension, and widens them as far as the agent still succeeds.
 
-    After every ``round_size`` outcomes it solves::
+    After every ``round_size`` outcomes, the teacher solves::
 
         maximise entropy(new)
         subject to success(new) >= success_rate and KL(old, new) <= max_kl
 
     where success(new) is the mean of those outcomes, with self-normalised importance weights. If
-    that is too low already, it first maximises the success within the same KL. No shape falls
-    below 1, at which a dimension is uniform. A ticket's ``origin`` is the round of its draw.
+    the success is too low already, the teacher first maximises the success within the same KL. No
+    shape falls below 1, at which a dimension is uniform. A ticket's ``origin`` is the round of its
+    draw.
+
+    An outcome is a return scaled by ``return_range``, or a success flag if there is no range.
 
     >>> import jax, plrjax
     >>> key = jax.random.key(0)
@@ -73,14 +77,14 @@ class DORAEMON(Widening[DORAEMONState]):
     [60.0, 60.0]
 
     Attributes:
-        start: The task at which the first distribution peaks. A dimension that it leaves out
-            starts at its middle.
-        success_return: An outcome of at least this is a success. An outcome is a return scaled
-            by ``return_range``, or without that a success flag.
+        success_return: The lowest outcome that counts as a success.
         success_rate: The share of successes to keep, the paper's alpha.
         max_kl: How far one round may move the distribution, in nats; the paper's epsilon.
-        concentration: a + b of the first Betas. Higher is narrower.
-        round_size: The outcomes that a step is based on.
+        concentration: The sum a + b of the first Betas. A higher value makes them narrower.
+        round_size: The number of outcomes that each step of the distribution is based on.
+        start: The task at which the first distribution peaks, as a value for each dimension by its
+            name. A dimension that is left out, or with ``None`` every dimension, starts at its
+            middle.
 
     References:
         Tiboni et al. 2024, Domain Randomization via Entropy Maximization, arXiv 2311.01885.
@@ -127,9 +131,15 @@ class DORAEMON(Widening[DORAEMONState]):
         return state.replace(playing=DORAEMONTicket(**vars(state.playing), log_density=blank))
 
     def metrics(self, state: DORAEMONState) -> Metrics:
-        """Adds ``mean/NAME`` and ``std/NAME`` in the box's units, and the state's two fields.
+        """Computes scalars to log.
 
-        ``entropy`` is that on the unit cube, so 0 means uniform.
+        Args:
+            state: The teacher's state.
+
+        Returns:
+            The metrics of every teacher, ``num_rounds`` and ``expected_success``. Each dimension
+            has ``mean/NAME`` and ``std/NAME``, in the box's units. ``entropy`` is the
+            distribution's entropy on the unit cube, so 0 means uniform.
         """
         metrics = super().metrics(state) | {
             "entropy": betas.entropy(state.shapes),
@@ -159,11 +169,13 @@ class DORAEMON(Widening[DORAEMONState]):
         checks.shape("state (for this round_size and box)", state.played.points, wanted)
 
     def _varies(self) -> jax.Array:
+        """Returns whether each dimension has a width above 0."""
         low, high = corners(self.space)
         return high > low
 
     @broadcasting
     def _points(self, drawn: TeacherTicket) -> Float[Array, "n D"]:
+        """Returns drawn levels in the unit cube, with 0.5 in each dimension of zero width."""
         return jnp.where(self._varies(), self.space.to_unit(drawn.levels), 0.5)
 
     @functools.partial(jax.jit, static_argnames="n")
@@ -188,8 +200,8 @@ class DORAEMON(Widening[DORAEMONState]):
         success = jnp.float32(returns >= checks.scalar("success_return", self.success_return))
         size = self.round_size
 
-        # Of more than fit, those at even intervals. The first or the last would favour short or
-        # long episodes, which are often the failures or the successes.
+        # If there are more outcomes than fit, take an evenly spaced sample. The first or the last
+        # would favour short or long episodes, which are often the failures or the successes.
         chosen, count = spread_of(present & is_first, size)
         rows = gather_rows(_Played(self._points(tickets), tickets.log_density, success), chosen)
         played, _ = rings.append(state.played, state.num_new, rows, count)
@@ -197,6 +209,7 @@ class DORAEMON(Widening[DORAEMONState]):
         return when(state.num_new >= size, self._next_round, state)
 
     def _next_round(self, state: DORAEMONState) -> DORAEMONState:
+        """Moves the distribution by one step, on the outcomes of the round that is now full."""
         played = state.played
         shapes, expected = betas.step(
             state.shapes,

@@ -16,33 +16,36 @@ from plrjax._core.arrays import broadcasting, inverse_of_positive
 LEAST_SHAPE = 1.0001
 """Beta(1, 1) is uniform, and has the highest entropy. The barrier needs room above that."""
 
-_BARRIERS = np.geomspace(3e-2, 1e-4, 16, dtype=np.float32)  # Its weight in each iteration.
-_LENGTHS = np.append(0, 0.5 ** np.arange(-1, 12)).astype(np.float32)  # Tried in a line search.
+_BARRIERS = np.geomspace(3e-2, 1e-4, 16, dtype=np.float32)  # The barrier's weights, in turn.
+_LENGTHS = np.append(0, 0.5 ** np.arange(-1, 12)).astype(np.float32)  # For the line search.
 _NODES, _WEIGHTS = np.array(np.polynomial.legendre.leggauss(12), np.float32)
-_MARGIN = 1e-3  # Of success, at which the first phase has made room for the second.
+_MARGIN = 1e-3  # The spare success at which the first phase has made room for the second.
 
 Shapes = Float[Array, "2 D"]
 
 
 def statistics(points: Float[Array, "K D"]) -> Float[Array, "K 2 D"]:
-    """Of points in the unit cube."""
+    """Returns log x and log(1 - x) for points x in the unit cube."""
     return jnp.log(jnp.stack([points, 1 - points], axis=1).clip(1e-7))
 
 
 @broadcasting
 def log_density(shapes: Shapes, logs: Float[Array, "K 2 D"]) -> jax.Array:
-    """[K], given the points' ``statistics``."""
+    """Returns the [K] log densities of points, given the points' ``statistics``."""
     return ((shapes - 1) * logs).sum((-2, -1)) - _log_beta(shapes)
 
 
 def entropy(shapes: Shapes) -> jax.Array:
-    """In nats, on the unit cube, and so at most 0."""
+    """Returns the entropy in nats. It is measured on the unit cube, and so is at most 0."""
     return _log_beta(shapes) - ((shapes - 1) * _mean_logs(shapes)).sum()
 
 
 @broadcasting
 def divergence(old: Shapes, new: Shapes) -> jax.Array:
-    """KL(old, new), as the integral of (1 - t) d' F(old + t d) d from 0 to 1, with d = new - old.
+    """Returns KL(old, new), by numerical integration.
+
+    The KL is the integral of (1 - t) d' F(old + t d) d from 0 to 1, where d = new - old and F is
+    the Fisher matrix.
 
     The closed form subtracts numbers near 1,000, and in float32 is wrong by half of a KL of 0.001.
     """
@@ -63,14 +66,20 @@ def step(
     max_kl: jax.Array,
     max_shape: jax.Array,
 ) -> tuple[Shapes, jax.Array]:
-    """The shapes of highest entropy that keep the success within reach of the old ones.
+    """Finds the shapes of highest entropy that keep enough success and stay near the old shapes.
 
     Every iterate meets the bound on KL. The first phase raises the success if it is too low, and
-    the second, if it then is not, raises the entropy without losing it again.
+    the second, once the success is high enough, raises the entropy while keeping the success.
 
     Args:
+        old: [2, D] the shapes before the step.
         logs: The ``statistics`` of the points that were played.
-        log_drawn: Their log density when they were drawn; infinity in rows that are padding.
+        log_drawn: The points' log density when they were drawn, or infinity in rows that are
+            padding.
+        success: Whether each point was a success, as 0 or 1.
+        least_success: The success rate to keep.
+        max_kl: The bound on KL(old, new), in nats.
+        max_shape: The bound on every a and b.
 
     Returns:
         The new shapes, and the success that is expected of them.
@@ -133,7 +142,10 @@ def _fisher(shapes: Shapes) -> Float[Array, "2*D 2*D"]:
 
 
 def _trigamma(x: jax.Array) -> jax.Array:
-    """To 6 digits from 1 up, by its asymptotic series. JAX's own takes seconds to compile."""
+    """Returns the trigamma function, to 6 digits for x >= 1, by its asymptotic series.
+
+    JAX's own function takes seconds to compile.
+    """
     y = 1 / (x + 3)
     tail = y + y**2 / 2 + y**3 / 6 - y**5 / 30 + y**7 / 42
     return tail + 1 / x**2 + 1 / (x + 1) ** 2 + 1 / (x + 2) ** 2

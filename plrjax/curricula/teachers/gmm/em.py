@@ -59,11 +59,12 @@ def fit(
 def choose(
     family: Family, fits: Fits, criterion: str, count: ArrayLike, size: ArrayLike
 ) -> GaussianMixture:
-    """The mixture with the lowest criterion, for ``count`` rows that vary in ``size`` dimensions.
+    """Returns the mixture with the lowest criterion, for ``count`` rows in ``size`` dimensions.
 
-    With p parameters and a log-likelihood L, ``aic`` is 2p - 2L, ``bic`` is p log(count) - 2L, and
-    ``aicc`` adds 2p(p + 1) / (count - p - 1) to ``aic``. It rules out a mixture with too many
-    parameters for that to be positive; if it rules out all, the smallest is chosen.
+    Only the dimensions that vary count. For p parameters and a log-likelihood L, ``aic`` is 2p -
+    2L, ``bic`` is p log(count) - 2L, and ``aicc`` adds 2p(p + 1) / (count - p - 1) to ``aic``.
+    ``aicc`` rules out a mixture with too many parameters for that term to be positive. If it rules
+    out all mixtures, the smallest is chosen.
     """
     count, size = jnp.float32(count), jnp.float32(size)
     p = jnp.float32(family.sizes) * (1 + size + size * (size + 1) / 2) - 1
@@ -82,7 +83,7 @@ class _Climb(NamedTuple):
 
 
 def _climb(family: Family, shares: jax.Array, data: jax.Array, valid: jax.Array) -> Fits:
-    """Runs EM until every mixture has settled. The early ones go on, which costs nothing."""
+    """Runs EM until every mixture has settled. A mixture that settles early goes on, at no cost."""
     count = valid.sum(dtype=jnp.float32).clip(1)
 
     def step(old: _Climb) -> _Climb:
@@ -105,7 +106,10 @@ def _climb(family: Family, shares: jax.Array, data: jax.Array, valid: jax.Array)
 def _expect(
     family: Family, components: Gaussians, data: jax.Array, valid: jax.Array
 ) -> tuple[Float[Array, "C N"], Float[Array, "M N"]]:
-    """EM's E step: each component's share of each row, and each mixture's log-density there."""
+    """Runs EM's E step: returns each component's share of each row, and each mixture's density.
+
+    The densities are logarithms.
+    """
     log_joint = components.log_joint(data)
     top = family.max(log_joint)
     joint = jnp.exp(log_joint - top[family.owner])

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from plrjax.curricula.teachers.gmm.gaussians import EXACT, GaussianMixture
 
 MAX_COMPONENTS = 64
-"""In one mixture. A family's size grows with the square of this, which is a power of 2."""
+"""The most components in a mixture. It is a power of 2, and a family grows with its square."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,10 +39,11 @@ class Family:
         return np.concatenate([np.arange(size, dtype=np.int32) for size in self.sizes])
 
     def max(self, values: Float[Array, "C N"]) -> Float[Array, "M N"]:
+        """Returns the maximum over each mixture's components."""
         return values[self._members].max(axis=1)
 
     def is_least(self, values: Float[Array, "C N"]) -> Bool[Array, "C N"]:
-        """Marks one component of each mixture, whose value, 0 or more, is least to 5 digits.
+        """Marks the component of each mixture whose value is least, to 5 digits. Values are >= 0.
 
         Positions ride in the floats' last bits, which is far faster than ``argmin``. Comparing with
         the minimum would not do: XLA may work a value out twice, and round it differently.
@@ -53,11 +54,12 @@ class Family:
         return (least % MAX_COMPONENTS)[self.owner] == position
 
     def sum(self, values: Float[Array, "C N"]) -> Float[Array, "M N"]:
+        """Returns the sum over each mixture's components."""
         belongs = np.float32(self.owner == np.arange(len(self.sizes))[:, None])
         return jnp.matmul(belongs, values, precision=EXACT)
 
     def member(self, components: GaussianMixture, index: Int[Array, ""]) -> GaussianMixture:
-        """One of the mixtures, padded to the largest size."""
+        """Returns one of the mixtures, padded to the largest size."""
         rows = jnp.asarray(self._members)[index]
         is_real = (jnp.arange(self.largest) < self.smallest + index) & (
             components.weights[rows] > 0

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from plrjax._core.nodes import Node
 
 JITTER = 1e-6
-"""Added to the diagonal of every covariance."""
+"""The number that is added to the diagonal of every covariance."""
 
 _EPS = float(jnp.finfo(jnp.float32).eps)
 EXACT = jax.lax.Precision.HIGHEST  # By default, accelerators multiply in fewer bits.
@@ -22,10 +22,12 @@ _Pair = tuple[jax.Array, jax.Array]
 
 
 class GaussianMixture(Node):
-    """A Gaussian mixture. A component of weight 0 is padding.
+    """A Gaussian mixture of C components in D dimensions. A component of weight 0 is padding.
 
     Attributes:
-        scales: Lower-triangular roots of the covariances.
+        weights: [C] each component's weight.
+        means: [C, D] each component's mean.
+        scales: [C, D, D] the lower-triangular Cholesky root of each component's covariance.
     """
 
     weights: Float[Array, "C"]
@@ -34,7 +36,7 @@ class GaussianMixture(Node):
 
     @property
     def covariances(self) -> Float[Array, "C D D"]:
-        """Of the components."""
+        """The covariance matrix of each component."""
         return jnp.matmul(self.scales, self.scales.mT, precision=EXACT)
 
 
@@ -44,7 +46,7 @@ def empty_mixture(num_components: int, num_dims: int) -> GaussianMixture:
 
 
 class Gaussians(Node):
-    """Components, with the inverses of their scales."""
+    """A mixture's components, with the inverses of their scales."""
 
     mixture: GaussianMixture
     whiteners: Float[Array, "C D D"]
@@ -56,7 +58,7 @@ class Gaussians(Node):
 
     @classmethod
     def of(cls, data: Float[Array, "D N"], shares: Float[Array, "C N"], count: jax.Array) -> Self:
-        """EM's M step: the best fit to each component's shares of ``count`` rows."""
+        """Runs EM's M step: fits each component to its shares of ``count`` rows."""
         size = len(data)
         padded = jnp.pad(data, ((0, 1), (0, 0)), constant_values=1).T
         sums = jnp.matmul(shares, padded, precision=EXACT)
@@ -74,7 +76,7 @@ class Gaussians(Node):
         return cls(GaussianMixture(mass / count, means, scales), whiteners)
 
     def log_joint(self, data: Float[Array, "D N"]) -> Float[Array, "C N"]:
-        """The logarithm of each component's weight times its density at each row."""
+        """Returns the logarithm of each component's weight times its density at each row."""
         mixture = self.mixture
         offsets = data[None] - mixture.means[:, :, None]
         white = jnp.matmul(self.whiteners, offsets, precision=EXACT)
@@ -84,7 +86,7 @@ class Gaussians(Node):
 
 
 def factorise(covariances: Float[Array, "C D D"]) -> tuple[jax.Array, jax.Array]:
-    """The Cholesky roots of the matrices plus the jitter, and their inverses.
+    """Returns the Cholesky roots of the matrices plus the jitter, and the roots' inverses.
 
     LAPACK's routine gives NaN once rounding exceeds the jitter, as for two rows that are far
     apart. Here no pivot falls below the jitter, which it cannot in exact arithmetic, or below its
@@ -97,7 +99,7 @@ def factorise(covariances: Float[Array, "C D D"]) -> tuple[jax.Array, jax.Array]
     column = jnp.arange(2 * size, dtype=jnp.uint32)[:, None]
 
     def eliminate(carry: _Pair, i: jax.Array) -> tuple[_Pair, jax.Array]:
-        """Row operations that take [covariance | identity] to [root.T | inverse].
+        """Does one of the row operations that take [covariance | identity] to [root.T | inverse].
 
         The pivot row is applied a turn late. Otherwise XLA works it out again for every element.
         """

@@ -12,13 +12,13 @@ from plrjax.curricula.teachers.gmm.family import Family
 from plrjax.curricula.teachers.gmm.gaussians import EXACT
 from plrjax.sampling import noise
 
-_NUM_ROUNDS = 8  # Of Lloyd's algorithm. More did not raise the likelihood that EM ends at.
+_NUM_ROUNDS = 8  # Rounds of Lloyd's algorithm. More did not raise the likelihood that EM ends at.
 
 
 def partition(
     key: Key, family: Family, data: Float[Array, "D N"], valid: Bool[Array, "N"]
 ) -> Float[Array, "C N"]:
-    """Gives each valid row to one component of each mixture, as a 1. Some may get no row."""
+    """Assigns each valid row to one component of each mixture, by a 1. A component may get none."""
 
     def move(_: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         centres, _ = carry
@@ -35,7 +35,10 @@ def partition(
 
 
 def _seeds(key: Key, n: int, data: Float[Array, "D N"], valid: Bool[Array, "N"]) -> jax.Array:
-    """Greedy k-means++ (Arthur and Vassilvitskii 2007). The first k of them seed k clusters."""
+    """Picks n centres by greedy k-means++. The first k of them seed k clusters.
+
+    The method is from Arthur and Vassilvitskii 2007.
+    """
     num_tries = 4 + int(math.log(n))
     waits = noise.waits(key, (n, num_tries, len(valid)))
 
