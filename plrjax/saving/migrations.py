@@ -14,9 +14,6 @@ from typing import Any, NamedTuple
 FORMAT_VERSION = 4
 """The format that checkpoints and a ``Stateful``'s ``state_dict`` are written in."""
 
-CORRECTED_FROM = 3
-"""The first format whose states were trained under today's rules and defaults."""
-
 
 class Renamed(NamedTuple):
     """A field that was renamed or moved. ``old`` and ``new`` are parts of its arrays' paths."""
@@ -58,7 +55,7 @@ def check(version: Any) -> None:
 
 def give_notice(what: str, version: int = 2) -> None:
     """Warns if the stored thing that ``what`` names was trained under an older release's rules."""
-    if version < CORRECTED_FROM:
+    if version < 3:
         warnings.warn(
             f"{what} is from an earlier release of plrjax. It goes on under the corrected rules "
             "that CHANGELOG.md lists, so its draws may differ from that release's",

@@ -80,7 +80,7 @@ def test_many_tickets_are_credited_alike_whether_few_or_all_have_earned():
         assert scores(state) == pytest.approx(expected.scores, abs=1e-5)
 
 
-def test_a_stub_is_dropped_and_a_long_episode_is_scored_when_its_actor_moves():
+def test_a_leftover_is_dropped_and_a_long_episode_is_scored_when_its_actor_moves():
     curriculum = PLR(SEEDS, score="given", capacity=8)
     state = curriculum.init(KEY, 1)
     state = curriculum.update(state, tickets([7], [1]), column([1, 0, 0], score=[5.0, 0, 0]))

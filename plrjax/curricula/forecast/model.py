@@ -24,7 +24,7 @@ _FARTHEST = 10.0  # Features are clipped to this many standard deviations.
 _MAX_FEATURES = 2**14
 _BATCH_SIZE, _MAX_STEPS, _ROWS_A_STEP = 128, 8, 16
 _NUM_JUDGED = 1000  # About this many of the latest forecasts say how good the model is.
-_DOUBT = 0.2  # The plain mean's weight in a level's ease. With flags alone, it is all there is.
+_DOUBT = 0.2  # The plain mean's weight in a level's ease. Flags alone give only that mean.
 _TINY = 1e-7
 
 

@@ -198,6 +198,7 @@ class OutcomeCurriculum(OutcomeSettings, FiniteCurriculum[OutcomeState]):
         tracker, closed = self._tracker._advance(
             state.tracker, owner, trajectory, outcomes.signal, with_outcomes=True
         )
+        assert closed.outcome is not None
         has_success = trajectory.success is not None
         results = outcomes.chosen(self.outcome, closed.outcome, closed.success, has_success)
         closed = closed.replace(outcome=outcomes.smaller(*results), grading=None)

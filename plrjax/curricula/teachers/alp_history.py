@@ -75,7 +75,8 @@ class History(Node):
         """Appends the unmasked rows, or ``num_rows`` of them if there are more."""
         rows, taken = self._fair_sample(where)
         before = jnp.cumsum(taken, dtype=jnp.int32) - 1
-        new = *gather_rows((points, returns, origin), rows), jnp.where(self.size > 0, before, 0)
+        points, returns, origin = gather_rows((points, returns, origin), rows)
+        new = points, returns, origin, jnp.where(self.size > 0, before, 0)
         ring, count = (self.points, self.returns, self.origin, self.num_peers), before[-1] + 1
         ring, head = rings.append(ring, self.head, new, count, jnp.where(taken, before, count))
         size = jnp.minimum(self.size + count, len(self.returns))
