@@ -15,6 +15,7 @@ from plrjax._core import checks, nests
 from plrjax._core.arrays import broadcasting
 from plrjax._core.config import Config, static
 from plrjax._core.control import strongly_typed, take
+from plrjax._core.rules import NonNegative
 from plrjax._core.types import Key, PyTree, Scalar
 
 Value = TypeVar("Value")
@@ -135,12 +136,11 @@ class Box(Space):
     """
 
     bounds: Mapping[str, tuple[Scalar, Scalar]]
-    mutation_scale: Scalar = 0.1
+    mutation_scale: NonNegative = 0.1
 
     def __post_init__(self) -> None:
         if not isinstance(self.bounds, Mapping) or not self.bounds:
             raise TypeError(f"bounds must map names to (low, high), got {self.bounds!r}")
-        checks.non_negative("mutation_scale", self.mutation_scale)
         # Sorted, as JAX sorts them: a box then draws the same levels inside and outside jit.
         bounds = {name: _interval(name, self.bounds[name]) for name in sorted(self.bounds)}
         object.__setattr__(self, "bounds", bounds)

@@ -49,13 +49,6 @@ def count(name: str, value: Any, minimum: int = 1, maximum: int = 2**30) -> int:
     return int(value)
 
 
-def plain_fields(frozen: Any) -> None:
-    """Converts the NumPy scalars in a frozen dataclass to Python's, so that it can be static."""
-    for name, value in vars(frozen).items():
-        if isinstance(value, np.generic | np.ndarray) and (number := plain(value)) is not value:
-            object.__setattr__(frozen, name, number)
-
-
 def flag(name: str, value: Any) -> None:
     """Requires a static ``True`` or ``False``."""
     if not isinstance(value, bool | np.bool_):
@@ -113,11 +106,11 @@ def pair(name: str, value: Any, meaning: str) -> tuple[Any, Any]:
     return first, second
 
 
-def return_range(value: Any) -> tuple[Any, Any]:
+def ascending_pair(name: str, value: Any) -> tuple[Any, Any]:
     """Requires a pair ``(low, high)`` with low below high, and returns it."""
-    low, high = pair("return_range", value, "(low, high)")
+    low, high = pair(name, value, "(low, high)")
     if is_concrete(low) and is_concrete(high) and np.any(np.asarray(low) >= high):
-        raise ValueError(f"return_range must go from low to high, got {low} and {high}")
+        raise ValueError(f"{name} must go from low to high, got {low} and {high}")
     return low, high
 
 

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Self, TypeVar, dataclass_transform
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.nodes import field_names, register_pytree, upgraded
 
 
@@ -33,9 +33,11 @@ class Config:
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         dataclasses.dataclass(frozen=True, init="__init__" not in vars(cls))(cls)
-        statics = field_names(cls, static=True)
-        cls.__init__ = _with_plain_statics(cls.__init__, statics)  # type: ignore[method-assign]
+        cls.__init__ = _with_checks(cls)  # type: ignore[method-assign]
         register_pytree(cls, calls_init=False)
+
+    def __post_init__(self) -> None:
+        """Checks what no single field's annotation can. A subclass extends this."""
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(upgraded(self, fields))
@@ -54,20 +56,25 @@ class Config:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
-def _with_plain_statics(init: Callable[..., None], statics: list[str]) -> Callable[..., None]:
-    """Wraps a constructor so that static fields given as array scalars become Python numbers.
+def _with_checks(cls: type[Config]) -> Callable[..., None]:
+    """Returns a class's constructor, wrapped to check each argument by its field's annotation.
 
-    A size such as ``done.sum()`` then is an ``int``, which can be hashed and never overflows.
+    A static field that is given as an array scalar becomes a Python number. A size such as
+    ``done.sum()`` then is an ``int``, which can be hashed and never overflows.
     """
-    names = list(inspect.signature(init).parameters)[1:]
-    places = {i for i, name in enumerate(names) if name in statics}
+    init, statics = cls.__init__, field_names(cls, static=True)
+    parameters = list(inspect.signature(init).parameters.values())[1:]
+    positional = {i: x.name for i, x in enumerate(parameters) if x.kind is x.POSITIONAL_OR_KEYWORD}
+
+    def accepted(name: str, value: Any) -> Any:
+        return rules.checked(cls, name, checks.plain(value) if name in statics else value)
 
     @functools.wraps(init)
-    def converting(self: Config, *given: Any, **named: Any) -> None:
-        given = tuple(checks.plain(x) if i in places else x for i, x in enumerate(given))
-        init(self, *given, **{k: checks.plain(x) if k in statics else x for k, x in named.items()})
+    def checking(self: Config, *given: Any, **named: Any) -> None:
+        given = tuple(accepted(positional.get(i, ""), x) for i, x in enumerate(given))
+        init(self, *given, **{name: accepted(name, x) for name, x in named.items()})
 
-    return converting
+    return checking
 
 
 Part = TypeVar("Part", bound=Config)

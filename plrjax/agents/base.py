@@ -15,6 +15,7 @@ from plrjax._core import checks
 from plrjax._core.config import Config, static
 from plrjax._core.description import Described
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Flag, Fraction, NonNegative, Positive
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.replay.normalizers import Normalizer
 from plrjax.rollouts import Policy, Steps
@@ -148,21 +149,13 @@ class AdamAgent(Agent[State]):
 
     network: Any = static()
     _: dataclasses.KW_ONLY
-    learning_rate: Scalar = 3e-4
-    gamma: Scalar = 0.99
-    gae_lambda: Scalar = 0.95
-    max_grad_norm: Scalar = 0.5
-    normalize_observations: bool = static(default=False)
-    scale_rewards: bool = static(default=False)
-    mask_actions: bool = static(default=True)
-
-    def __post_init__(self) -> None:
-        checks.non_negative("learning_rate", self.learning_rate)
-        checks.fraction("gamma", self.gamma)
-        checks.fraction("gae_lambda", self.gae_lambda)
-        checks.positive("max_grad_norm", self.max_grad_norm)
-        for name in ("normalize_observations", "scale_rewards", "mask_actions"):
-            checks.flag(name, getattr(self, name))
+    learning_rate: NonNegative = 3e-4
+    gamma: Fraction = 0.99
+    gae_lambda: Fraction = 0.95
+    max_grad_norm: Positive = 0.5
+    normalize_observations: Flag = static(default=False)
+    scale_rewards: Flag = static(default=False)
+    mask_actions: Flag = static(default=True)
 
     def add_advantages(self, trajectory: Trajectory) -> Trajectory:
         return add_advantages(trajectory, self.gamma, self.gae_lambda)

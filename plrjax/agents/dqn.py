@@ -1,17 +1,19 @@
 """Double DQN (van Hasselt et al. 2016, arXiv 1509.06461) with n-step targets, on any buffer."""
 
 import dataclasses
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import all_elements, pick_short
 from plrjax._core.config import part, static
 from plrjax._core.control import select
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp, under
+from plrjax._core.rules import Fraction, Size
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import AdamAgent, AgentState, floats, gradient_step, normalized, with_params
 from plrjax.agents.experience import Experience, NStepBatch, OffPolicyConfig, Transition
@@ -86,20 +88,15 @@ class DQN(OffPolicyConfig, AdamAgent[DQNState]):
     network: QNetwork = static()
     _: dataclasses.KW_ONLY
     learning_rate: Scalar = 2e-3
-    target_rate: Scalar = 0.05
-    epsilon: Scalar = 0.01
-    exploration_updates: int = static(default=20)
+    target_rate: Fraction = 0.05
+    epsilon: Fraction = 0.01
+    exploration_updates: Size = static(default=20)
     max_grad_norm: Scalar = 10.0
-    demos: Transition | None = None
+    demos: Annotated[Transition, rules.instance(Transition)] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._experience()  # Building it checks the fields that it shares with this class.
-        checks.fraction("target_rate", self.target_rate)
-        checks.fraction("epsilon", self.epsilon)
-        checks.size("exploration_updates", self.exploration_updates)
-        if self.demos is not None:
-            checks.instance("demos", self.demos, Transition)
 
     def init(self, key: Key, observation: PyTree, demos: Transition | None = None) -> DQNState:
         """Creates the state of an untrained agent, with its target network and its buffer.

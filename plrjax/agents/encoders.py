@@ -1,12 +1,15 @@
 """Encoders, which turn observations into features for ``ActorCritic`` and ``QNetwork``."""
 
+from typing import Annotated
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from plrjax._core import checks
+from plrjax._core import rules
+from plrjax._core.rules import Checked, Size
 from plrjax._core.types import PyTree
 from plrjax.envs.maze.env import GOAL, WALL, MazeObservation
 
@@ -15,7 +18,7 @@ _LEAST_SIDE = 8  # An array with a shorter side is not treated as an image.
 _INIT = nn.initializers.he_uniform()
 
 
-class MazeEncoder(nn.Module):
+class MazeEncoder(Checked, nn.Module):
     """An encoder for the maze: one ReLU layer over the walls and goal in view, and the heading.
 
     Attributes:
@@ -24,11 +27,7 @@ class MazeEncoder(nn.Module):
             heading.
     """
 
-    kind: str = "dense"
-
-    def __post_init__(self) -> None:
-        checks.one_of("kind", self.kind, KINDS)
-        super().__post_init__()
+    kind: Annotated[str, rules.one_of(KINDS)] = "dense"
 
     @nn.compact
     def __call__(self, observation: MazeObservation) -> Float[Array, "n features"]:
@@ -70,7 +69,7 @@ def _as_matrix(kernel: Float[Array, "3 3 2 16"]) -> Float[Array, "50 144"]:
     return jnp.concatenate(shifted, axis=-1).transpose(2, 0, 1, 3).reshape(50, -1)
 
 
-class ObservationEncoder(nn.Module):
+class ObservationEncoder(Checked, nn.Module):
     """An encoder for any observation: arrays, images, and dicts or tuples of them.
 
     Each array is encoded alone, and the results are concatenated:
@@ -95,17 +94,9 @@ class ObservationEncoder(nn.Module):
             tiles, and are made one-hot. ``None`` treats integers as numbers.
     """
 
-    width: int = 64
-    channels: int = 16
-    num_codes: int | None = None
-
-    def __post_init__(self) -> None:
-        checks.plain_fields(self)
-        checks.size("width", self.width)
-        checks.size("channels", self.channels)
-        if self.num_codes is not None:
-            checks.size("num_codes", self.num_codes)
-        super().__post_init__()
+    width: Size = 64
+    channels: Size = 16
+    num_codes: Size | None = None
 
     @nn.compact
     def __call__(self, observation: PyTree) -> Float[Array, "n features"]:

@@ -2,17 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import MAX_ROWS
 from plrjax._core.config import Config, static
 from plrjax._core.control import select
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Fraction, Size
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.replay.balanced import mode_in
 from plrjax.replay.base import Replay, ReplayState, check_has_streams
@@ -98,12 +99,12 @@ class OffPolicyConfig(Config):
 
     replay: Replay
     _: dataclasses.KW_ONLY
-    gamma: Scalar = 0.99
-    n_step: int = static(default=3)
-    batch_size: int = static(default=128)
-    num_batches: int = static(default=32)
+    gamma: Fraction = 0.99
+    n_step: Size = static(default=3)
+    batch_size: Annotated[int, rules.size(maximum=MAX_ROWS)] = static(default=128)
+    num_batches: Size = static(default=32)
     min_size: int = static(default=1000)
-    final_beta: Scalar | None = None
+    final_beta: Fraction | None = None
     mode_of: Callable[[Transition], jax.Array] = static(default=_terminated)
 
     def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:
@@ -143,14 +144,8 @@ class Experience(OffPolicyConfig):
         check_has_streams(self.replay)
         if isinstance(self.replay, SequenceReplay):
             raise TypeError("replay must give single steps, but a SequenceReplay gives sequences")
-        checks.fraction("gamma", self.gamma)
-        checks.size("n_step", self.n_step)
-        checks.size("batch_size", self.batch_size, maximum=MAX_ROWS)
-        checks.size("num_batches", self.num_batches)
         checks.size("min_size", self.min_size, maximum=self.replay.capacity)
         checks.function("mode_of", self.mode_of, "Transition -> integers")
-        if self.final_beta is not None:
-            checks.fraction("final_beta", self.final_beta)
 
     def init(
         self, observation: PyTree, action: PyTree, demos: Transition | None = None

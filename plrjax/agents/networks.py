@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks, nests
 from plrjax._core.control import select
+from plrjax._core.rules import Checked, Size, Sizes
 from plrjax._core.types import PyTree
 from plrjax.agents.cells import CELLS, unroll
 from plrjax.agents.distributions import Distribution
@@ -19,7 +20,7 @@ from plrjax.envs.actions import ActionSpace, Discrete
 from plrjax.envs.observations import has_privileged, without_privileged
 
 
-class ActorCritic(nn.Module):
+class ActorCritic(Checked, nn.Module):
     """An encoder, then an optional recurrent cell, then one tanh MLP each for policy and value.
 
     The action space chooses the distribution, by way of an ``ActionHead``. The distribution's
@@ -44,21 +45,18 @@ class ActorCritic(nn.Module):
     """
 
     action_space: ActionSpace
-    hidden_sizes: tuple[int, ...] = (64, 64)
+    hidden_sizes: Sizes = (64, 64)
     cell: str | nn.Module | None = None
-    memory_size: int = 64
+    memory_size: Size = 64
     encoder: Callable[[PyTree], jax.Array] | None = None
     continuous: str = "gaussian"
 
     def __post_init__(self) -> None:
-        checks.plain_fields(self)
+        super().__post_init__()
         head = ActionHead(self.action_space, self.continuous)
         object.__setattr__(self, "action_space", head.action_space)  # Hashable, if it has dicts.
-        object.__setattr__(self, "hidden_sizes", checks.sizes("hidden_sizes", self.hidden_sizes))
-        checks.size("memory_size", self.memory_size)
         if not (self.cell is None or hasattr(self.cell, "initialize_carry")):
             checks.one_of("cell", self.cell, CELLS)
-        super().__post_init__()
 
     @nn.nowrap
     def initial_memory(self) -> PyTree:
@@ -136,7 +134,7 @@ class ActorCritic(nn.Module):
         return head.distribution(outputs, log_std)
 
 
-class QNetwork(nn.Module):
+class QNetwork(Checked, nn.Module):
     """An encoder, then a ReLU MLP that gives a Q-value for each action.
 
     The Q-values choose the action, so the network gets zeros in place of an observation's
@@ -150,16 +148,15 @@ class QNetwork(nn.Module):
     """
 
     action_space: ActionSpace
-    hidden_sizes: tuple[int, ...] = (64, 64)
+    hidden_sizes: Sizes = (64, 64)
     encoder: Callable[[PyTree], jax.Array] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.action_space, Discrete):
             raise TypeError(
                 f"action_space must be a plrjax.envs.Discrete, got {self.action_space!r}"
             )
-        object.__setattr__(self, "hidden_sizes", checks.sizes("hidden_sizes", self.hidden_sizes))
-        super().__post_init__()
 
     @nn.compact
     def __call__(self, observation: PyTree) -> Float[Array, "n actions"]:

@@ -2,16 +2,18 @@
 
 import dataclasses
 import functools
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from plrjax._core import checks, nests
+from plrjax._core import checks, nests, rules
 from plrjax._core.config import static
 from plrjax._core.control import take
 from plrjax._core.nodes import Node
 from plrjax._core.platforms import long_scan
+from plrjax._core.rules import NonNegative, Positive, Size
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import AdamAgent, AgentState, floats, gradient_step, normalized
 from plrjax.agents.bounded import Beta
@@ -87,21 +89,12 @@ class PPO(AdamAgent[PPOState]):
 
     network: ActorCritic = static()
     _: dataclasses.KW_ONLY
-    clip: Scalar = 0.2
-    entropy_coef: Scalar = 0.01
-    value_coef: Scalar = 0.5
-    num_epochs: int = static(default=4)
-    num_minibatches: int = static(default=4)
-    beta_action: str = static(default="mode")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.non_negative("entropy_coef", self.entropy_coef)
-        checks.non_negative("value_coef", self.value_coef)
-        checks.positive("clip", self.clip)
-        checks.size("num_epochs", self.num_epochs)
-        checks.size("num_minibatches", self.num_minibatches)
-        checks.one_of("beta_action", self.beta_action, ("mode", "mean"))
+    clip: Positive = 0.2
+    entropy_coef: NonNegative = 0.01
+    value_coef: NonNegative = 0.5
+    num_epochs: Size = static(default=4)
+    num_minibatches: Size = static(default=4)
+    beta_action: Annotated[str, rules.one_of(("mode", "mean"))] = static(default="mode")
 
     def init(self, key: Key, observation: PyTree) -> PPOState:
         memory = jax.tree.map(lambda x: x[None], self._initial_memory())

@@ -1,11 +1,12 @@
 """The fields that several curricula share. Each is declared, described and checked here once."""
 
 import dataclasses
+from typing import Annotated
 
-from plrjax._core import checks
+from plrjax._core import rules
 from plrjax._core.config import Config, static
 from plrjax._core.description import Described, Needs
-from plrjax._core.types import Scalar
+from plrjax._core.rules import Fraction, NonNegative, Range
 from plrjax.curricula.tracker import EpisodeTracker
 from plrjax.scoring.outcomes import OUTCOMES
 
@@ -18,10 +19,7 @@ class RangeSettings(Config, Described):
             reads outcomes. With ``None``, a return counts by its place among the recent returns.
     """
 
-    return_range: tuple[Scalar, Scalar] | None = dataclasses.field(default=None, kw_only=True)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "return_range", self._tracker.return_range)  # As a checked pair.
+    return_range: Range | None = dataclasses.field(default=None, kw_only=True)
 
     def needs(self) -> Needs:
         return Needs(return_range=self.return_range)
@@ -39,11 +37,7 @@ class OutcomeSettings(RangeSettings):
             ``"both"``, which is the smaller of the two, or the return if there is no flag.
     """
 
-    outcome: str = static(default="both", kw_only=True)
-
-    def __post_init__(self) -> None:
-        checks.one_of("outcome", self.outcome, OUTCOMES)
-        super().__post_init__()
+    outcome: Annotated[str, rules.one_of(OUTCOMES)] = static(default="both", kw_only=True)
 
 
 class ScoreSettings(RangeSettings):
@@ -57,40 +51,5 @@ class ScoreSettings(RangeSettings):
     """
 
     _: dataclasses.KW_ONLY
-    learnability_decay: Scalar = 1.0
-    learnability_prior: Scalar = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.fraction("learnability_decay", self.learnability_decay)
-        checks.non_negative("learnability_prior", self.learnability_prior)
-
-
-class ReplaySettings(Config):
-    """The fields that turn scores and staleness into a replay distribution.
-
-    ``sampling.transforms.Prioritization`` checks and applies them.
-
-    Attributes:
-        temperature: How evenly the score transforms ``"rank"``, ``"power"`` and ``"softmax"``
-            spread the replays. A lower value favours the top scores more.
-        staleness_coef: The share of the replay distribution that goes by staleness, the time since
-            a level was last drawn. The rest goes by score.
-        score_transform: How scores become weights: ``"rank"``, ``"power"``, ``"softmax"``,
-            ``"max"``, ``"eps_greedy"``, ``"topk"`` or ``"constant"``.
-        top_k: How many of the highest values the transform ``"topk"`` takes a softmax of.
-        eps: The share of the weight that the transform ``"eps_greedy"`` spreads evenly.
-        staleness_transform: How staleness becomes weights, with the same choices as for scores.
-            Here ``"rank"`` sorts on every call.
-        staleness_temperature: The temperature of the staleness transform. A lower value favours
-            the stalest levels more.
-    """
-
-    _: dataclasses.KW_ONLY
-    temperature: Scalar = 1.0
-    staleness_coef: Scalar = 0.3
-    score_transform: str = static(default="rank")
-    top_k: int = static(default=4)
-    eps: Scalar = 0.05
-    staleness_transform: str = static(default="power")
-    staleness_temperature: Scalar = 1.0
+    learnability_decay: Fraction = 1.0
+    learnability_prior: NonNegative = 0.0

@@ -2,19 +2,20 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from plrjax._core import checks, rings
+from plrjax._core import checks, rings, rules
 from plrjax._core.arrays import reaches
 from plrjax._core.config import Config, static
 from plrjax._core.control import select
 from plrjax._core.counters import Counter
 from plrjax._core.description import Needs
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Fraction, Positive
 from plrjax._core.types import Key, Metrics, Private, Scalar
 from plrjax.curricula.attribution import owner_of
 from plrjax.curricula.base import check_rollout, tracked_actors
@@ -42,18 +43,16 @@ class Until(Config):
     """
 
     _: dataclasses.KW_ONLY
-    steps: Scalar | None = None
-    episodes: Scalar | None = None
-    mean_return: Scalar | None = None
-    success: Scalar | None = None
+    steps: Positive | None = None
+    episodes: Positive | None = None
+    mean_return: Annotated[Scalar, rules.within()] | None = None
+    success: Fraction | None = None
 
     def __post_init__(self) -> None:
-        rules: dict[str, Any] = {"mean_return": checks.within, "success": checks.fraction}
         given = {name: value for name, value in vars(self).items() if value is not None}
         if not given:
             raise ValueError("Until needs one of steps, episodes, mean_return and success")
         for name, value in given.items():
-            rules.get(name, checks.positive)(name, value)
             if isinstance(value, int):
                 object.__setattr__(self, name, float(value))  # JAX has no integer of 10**10.
 
@@ -128,7 +127,7 @@ class Stages(Combined[StagesState]):
     """
 
     until: Sequence[Until]
-    window: int = static(default=100, kw_only=True)
+    window: Annotated[int, rules.size(maximum=2**24)] = static(default=100, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -141,7 +140,6 @@ class Stages(Combined[StagesState]):
         for i, condition in enumerate(until):
             checks.instance(f"until[{i}]", condition, Until)
         object.__setattr__(self, "until", tuple(until))
-        checks.size("window", self.window, maximum=2**24)
 
     def init(self, key: Key, num_actors: int) -> StagesState:
         own = {"progress": _Progress.none(self.window), "stage": jnp.int32(0)}

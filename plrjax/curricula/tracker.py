@@ -11,7 +11,8 @@ from jaxtyping import Array, Bool, Float, Int
 from plrjax._core import checks
 from plrjax._core.config import Config
 from plrjax._core.nodes import Node
-from plrjax._core.types import Private, Scalar
+from plrjax._core.rules import Range
+from plrjax._core.types import Private
 from plrjax.curricula.attribution import owner_of
 from plrjax.curricula.base import Ticket, check_rollout
 from plrjax.scoring import outcomes
@@ -83,11 +84,7 @@ class EpisodeTracker(Config):
             ``None``, a return counts by its place among the recent returns.
     """
 
-    return_range: tuple[Scalar, Scalar] | None = None
-
-    def __post_init__(self) -> None:
-        if self.return_range is not None:
-            object.__setattr__(self, "return_range", checks.return_range(self.return_range))
+    return_range: Range | None = None
 
     def init(self, num_actors: int) -> EpisodeTrackerState:
         """Makes the state before any rollout.

@@ -9,16 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from plrjax._core import checks, nests
+from plrjax._core.rules import Checked, Size
 from plrjax._core.types import Key, PyTree
 
 
 @dataclasses.dataclass(frozen=True)
-class _Sized:
-    n: int
-
-    def __post_init__(self) -> None:
-        checks.plain_fields(self)
-        checks.size("n", self.n)
+class _Sized(Checked):
+    n: Size
 
 
 class Discrete(_Sized):

@@ -1,15 +1,16 @@
 """A batch of environments with a curriculum inside, for a training loop that has no curricula."""
 
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import Config, static
 from plrjax._core.control import put, repeated, strongly_typed, when
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Size
 from plrjax._core.types import Key, Metrics, Private, PyTree
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 from plrjax.envs.actions import random_action
@@ -59,13 +60,11 @@ class Driven(Config):
     """
 
     env: Env = static()
-    curriculum: Curriculum
-    update_every: int = static(default=32)
+    curriculum: Annotated[Curriculum, rules.instance(Curriculum)]
+    update_every: Size = static(default=32)
 
     def __post_init__(self) -> None:
         check_env("env", self.env)
-        checks.instance("curriculum", self.curriculum, Curriculum)
-        checks.size("update_every", self.update_every)
 
     def reset(self, key: Key, num_envs: int) -> tuple[PyTree, DrivenState]:
         """Starts the curriculum afresh, and an episode in every environment. Call this only once.

@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import static
 from plrjax._core.types import Key, Scalar
 from plrjax.replay.base import Entries, PlainReplay
@@ -50,9 +50,9 @@ class BalancedReplay(PlainReplay[Groups]):
             draws an item in proportion to the number of items in other modes.
     """
 
-    num_modes: int = static(default=2)
+    num_modes: Annotated[int, rules.size(maximum=2**16)] = static(default=2)
     _: dataclasses.KW_ONLY
-    weighting: str = static(default="equal")
+    weighting: Annotated[str, rules.one_of(("equal", "complement"))] = static(default="equal")
     beta: Scalar = 0.0
 
     _index_type = Groups
@@ -60,9 +60,7 @@ class BalancedReplay(PlainReplay[Groups]):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.size("capacity", self.capacity, maximum=MAX_CAPACITY)
-        checks.size("num_modes", self.num_modes, maximum=2**16)
         checks.size("num_modes times capacity", self.num_modes * self.capacity, maximum=2**34)
-        checks.one_of("weighting", self.weighting, ("equal", "complement"))
 
     def _init_index(self, ring: Ring, demo_mode: jax.Array | None) -> Groups:
         labels = jnp.full(self.capacity, -1, jnp.int32)

@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from plrjax._core import checks, nests
+from plrjax._core import checks, nests, rules
 from plrjax._core.arrays import fetch, gather_rows, positions
 from plrjax._core.config import static
 from plrjax._core.control import repeated, select, strongly_typed
@@ -67,7 +68,7 @@ class FrameReplay(Layer):
             if episodes are short.
     """
 
-    num_frames: int = static(default=4)
+    num_frames: Annotated[int, rules.size(maximum=256)] = static(default=4)
     _: dataclasses.KW_ONLY
     axis: int | None = static(default=None)
     fields: tuple[str, str] = static(default=("observation", "next_observation"))
@@ -78,7 +79,6 @@ class FrameReplay(Layer):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_plain()
-        checks.size("num_frames", self.num_frames, maximum=256)
         checks.size("axis", self._axis, minimum=-32, maximum=32)
         checks.within("spare", self.spare, 0, 2 * self.num_frames)
         checks.size("capacity, with the spare frames,", self._num_slots)

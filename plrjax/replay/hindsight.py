@@ -3,16 +3,18 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import gather
 from plrjax._core.config import static
 from plrjax._core.control import select, strongly_typed
-from plrjax._core.types import Key, PyTree, Scalar
+from plrjax._core.rules import Fraction
+from plrjax._core.types import Key, PyTree
 from plrjax.replay.base import NewItems, ReplayBatch, ReplayState
 from plrjax.replay.layer import Layer, are_done, ends_episode
 from plrjax.replay.sequences import SequenceReplay
@@ -69,12 +71,12 @@ class HindsightReplay(Layer):
         Andrychowicz et al. 2017, Hindsight Experience Replay, arXiv 1707.01495.
     """
 
-    achieved: Callable[[PyTree], PyTree] = static()
+    achieved: Annotated[Callable[[PyTree], PyTree], rules.function("item -> goal")] = static()
     relabel: Callable[[PyTree, PyTree], PyTree] = static()
-    max_steps: int = static()
-    strategy: str = static(default="future")
+    max_steps: Annotated[int, rules.size(maximum=2**16)] = static()
+    strategy: Annotated[str, rules.one_of(STRATEGIES)] = static(default="future")
     _: dataclasses.KW_ONLY
-    share: Scalar = 0.8
+    share: Fraction = 0.8
     is_done: Callable[[PyTree], jax.Array] = static(default=ends_episode)
 
     _name, _takes_demos = "hindsight", True
@@ -83,12 +85,8 @@ class HindsightReplay(Layer):
         super().__post_init__()
         if isinstance(self.replay, SequenceReplay | HindsightReplay):
             raise TypeError(f"replay must give plain steps, got a {type(self.replay).__name__}")
-        checks.function("achieved", self.achieved, "item -> goal")
         checks.function("relabel", self.relabel, "(item, goal) -> item")
         checks.function("is_done", self.is_done, "item -> flag")
-        checks.size("max_steps", self.max_steps, maximum=2**16)
-        checks.one_of("strategy", self.strategy, STRATEGIES)
-        checks.fraction("share", self.share)
 
     def window(
         self, state: ReplayState, handle: Handle, length: int

@@ -16,7 +16,8 @@ from plrjax._core.config import Config, static
 from plrjax._core.control import select
 from plrjax._core.counters import Counter, tally
 from plrjax._core.nodes import Node
-from plrjax._core.types import Private, PyTree, Scalar
+from plrjax._core.rules import Flag, Fraction, Positive
+from plrjax._core.types import Private, PyTree
 
 _LARGEST = 1e15  # A sum of squares of larger values could overflow.
 
@@ -102,14 +103,9 @@ class Normalizer(Config):
     """
 
     _: dataclasses.KW_ONLY
-    clip: Scalar = 10.0
-    eps: Scalar = 1e-8
-    center: bool = static(default=True)
-
-    def __post_init__(self) -> None:
-        checks.positive("clip", self.clip)
-        checks.positive("eps", self.eps)
-        checks.flag("center", self.center)
+    clip: Positive = 10.0
+    eps: Positive = 1e-8
+    center: Flag = static(default=True)
 
     def init(self, example: PyTree) -> NormalizerState:
         """Creates statistics that have seen no values.
@@ -199,13 +195,9 @@ class RewardScaler(Config):
         clip: The largest absolute value of a scaled reward.
     """
 
-    gamma: Scalar = 0.99
+    gamma: Fraction = 0.99
     _: dataclasses.KW_ONLY
-    clip: Scalar = 10.0
-
-    def __post_init__(self) -> None:
-        checks.fraction("gamma", self.gamma)
-        checks.positive("clip", self.clip)
+    clip: Positive = 10.0
 
     def init(self, num_streams: int) -> RewardScalerState:
         """Creates statistics that have seen no rewards.

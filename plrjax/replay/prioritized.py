@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from plrjax._core import checks
 from plrjax._core.config import Config, static
+from plrjax._core.rules import NonNegative
 from plrjax._core.types import Key, Scalar
 from plrjax.replay.base import Entries, Replay
 from plrjax.replay.masses import Masses
@@ -43,21 +44,16 @@ class PrioritizedReplay(Replay[Masses], Config):
     """
 
     capacity: int = static()
-    alpha: Scalar = 0.6
+    alpha: NonNegative = 0.6
     beta: Scalar = 0.4
-    eps: Scalar = 1e-6
+    eps: NonNegative = 1e-6
     num_streams: int | None = static(default=None)
     _: dataclasses.KW_ONLY
     stratified: bool = static(default=True)
     normalize_by: str = static(default="buffer")
-    demo_bonus: Scalar = 0.1
+    demo_bonus: NonNegative = 0.1
 
     _index_type = Masses
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("alpha", "eps", "demo_bonus"):
-            checks.non_negative(name, getattr(self, name))
 
     def _init_index(self, ring: Ring, demo_mode: jax.Array | None) -> Masses:
         return Masses.of(jnp.where(ring.filled, self._mass(jnp.float32(1), is_demo=True), 0))

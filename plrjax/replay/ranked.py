@@ -11,7 +11,8 @@ from plrjax._core import checks
 from plrjax._core.arrays import count_at_most, gather, is_last, positions, set_last
 from plrjax._core.config import static
 from plrjax._core.nodes import Node
-from plrjax._core.types import Key, Scalar
+from plrjax._core.rules import NonNegative, Size
+from plrjax._core.types import Key
 from plrjax.replay.base import Entries, PlainReplay
 from plrjax.replay.masses import Masses
 from plrjax.replay.odds import Odds
@@ -77,18 +78,12 @@ class RankedReplay(PlainReplay[_Index]):
     """
 
     _: dataclasses.KW_ONLY
-    alpha: Scalar = 0.6
-    eps: Scalar = 0.0
-    demo_bonus: Scalar = 0.1
-    rerank_every: int = static(default=1)
+    alpha: NonNegative = 0.6
+    eps: NonNegative = 0.0
+    demo_bonus: NonNegative = 0.1
+    rerank_every: Size = static(default=1)
 
     _index_type = _Index
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("alpha", "eps", "demo_bonus"):
-            checks.non_negative(name, getattr(self, name))
-        checks.size("rerank_every", self.rerank_every)
 
     def _init_index(self, ring: Ring, demo_mode: jax.Array | None) -> _Index:
         priorities = jnp.ones(self.capacity, jnp.float32)

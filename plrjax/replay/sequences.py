@@ -16,7 +16,8 @@ from plrjax._core.arrays import fetch, gather, gather_rows, positions
 from plrjax._core.config import static
 from plrjax._core.control import put, repeated, strongly_typed, take, when
 from plrjax._core.nodes import Node
-from plrjax._core.types import Key, PyTree, Scalar
+from plrjax._core.rules import Count, Fraction, Size
+from plrjax._core.types import Key, PyTree
 from plrjax.replay.base import NewItems, ReplayBatch, ReplayState
 from plrjax.replay.layer import Layer, are_done, ends_episode
 from plrjax.replay.ring import Ring
@@ -113,25 +114,22 @@ class SequenceReplay(Layer):
         Kapturowski et al. 2019, Recurrent Experience Replay in Distributed Reinforcement Learning.
     """
 
-    length: int = static(default=80)
+    length: Size = static(default=80)
     _: dataclasses.KW_ONLY
-    burn_in: int = static(default=40)
+    burn_in: Count = static(default=40)
     stride: int | None = static(default=None)
     memory: str = static(default="memory")
     is_done: Callable[[PyTree], jax.Array] = static(default=ends_episode)
-    max_share: Scalar = 0.9
+    max_share: Fraction = 0.9
 
     _name = "sequences"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_plain()
-        checks.size("length", self.length)
-        checks.size("burn_in", self.burn_in, minimum=0)
         checks.size("stride", self._stride, maximum=self._span)
         checks.size("capacity times stride", self.num_streams * self._num_rows, maximum=2**30 - 1)
         checks.function("is_done", self.is_done, "item -> flag")
-        checks.fraction("max_share", self.max_share)
 
     def priorities(self, errors: ArrayLike) -> Float[Array, "n"]:
         """Computes each sequence's priority from the TD errors of its steps.

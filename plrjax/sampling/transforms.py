@@ -1,19 +1,51 @@
 """From scores and staleness to the replay distribution (Jiang et al. 2021, arXiv 2010.03934)."""
 
+import dataclasses
+from typing import Annotated
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import Config, static
 from plrjax._core.control import when_or_masked
-from plrjax._core.types import Metrics, Scalar
+from plrjax._core.rules import Fraction, Positive, Size
+from plrjax._core.types import Metrics
 from plrjax.sampling.ranks import Ranks
 
 TRANSFORMS = ("constant", "max", "eps_greedy", "rank", "power", "softmax", "topk")
 
 
-class Prioritization(Config):
+class ReplaySettings(Config):
+    """The fields that turn scores and staleness into a replay distribution.
+
+    Attributes:
+        temperature: How evenly the score transforms ``"rank"``, ``"power"`` and ``"softmax"``
+            spread the replays. A lower value favours the top scores more.
+        staleness_coef: The share of the replay distribution that goes by staleness, the time since
+            a level was last drawn. The rest goes by score.
+        score_transform: How scores become weights: ``"rank"``, ``"power"``, ``"softmax"``,
+            ``"max"``, ``"eps_greedy"``, ``"topk"`` or ``"constant"``.
+        top_k: How many of the highest values the transform ``"topk"`` takes a softmax of.
+        eps: The share of the weight that the transform ``"eps_greedy"`` spreads evenly.
+        staleness_transform: How staleness becomes weights, with the same choices as for scores.
+            Here ``"rank"`` sorts on every call.
+        staleness_temperature: The temperature of the staleness transform. A lower value favours
+            the stalest levels more.
+    """
+
+    _: dataclasses.KW_ONLY
+    temperature: Positive = 1.0
+    staleness_coef: Fraction = 0.3
+    score_transform: Annotated[str, rules.one_of(TRANSFORMS)] = static(default="rank")
+    top_k: Size = static(default=4)
+    eps: Fraction = 0.05
+    staleness_transform: Annotated[str, rules.one_of(TRANSFORMS)] = static(default="power")
+    staleness_temperature: Positive = 1.0
+
+
+class Prioritization(ReplaySettings):
     """PLR's replay distribution P, over the entries that are present.
 
     ``P = (1 - staleness_coef) P_S + staleness_coef P_C``
@@ -21,23 +53,6 @@ class Prioritization(Config):
     P_S transforms the scores and P_C the staleness. Each is normalised, and is uniform if it has no
     mass. If no entry is present, P is 0 everywhere.
     """
-
-    score_transform: str = static()
-    temperature: Scalar
-    eps: Scalar
-    staleness_coef: Scalar
-    staleness_transform: str = static()
-    staleness_temperature: Scalar
-    top_k: int = static()
-
-    def __post_init__(self) -> None:
-        checks.one_of("score_transform", self.score_transform, TRANSFORMS)
-        checks.one_of("staleness_transform", self.staleness_transform, TRANSFORMS)
-        checks.positive("temperature", self.temperature)
-        checks.positive("staleness_temperature", self.staleness_temperature)
-        checks.size("top_k", self.top_k)
-        checks.fraction("eps", self.eps)
-        checks.fraction("staleness_coef", self.staleness_coef)
 
     def weights(
         self,

@@ -1,19 +1,22 @@
 """Two estimates of regret: from the agent's own TD errors, and from a solver."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import static
-from plrjax._core.types import PyTree, Scalar
+from plrjax._core.rules import Fraction
+from plrjax._core.types import PyTree
 from plrjax.scoring.episodes import last_valid_row
 from plrjax.scoring.scorers import Scorer
 from plrjax.scoring.totals import Totals
 from plrjax.scoring.trajectory import Trajectory, require
+
+_Solver = Callable[[PyTree], jax.Array]
 
 
 class MNA(Scorer):
@@ -43,12 +46,8 @@ class MNA(Scorer):
         Generation, arXiv 2601.14957. Here a time-out bootstraps, as in ``add_advantages``.
     """
 
-    gamma: Scalar = 0.99
-    gae_lambda: Scalar = 0.95
-
-    def __post_init__(self) -> None:
-        checks.fraction("gamma", self.gamma)
-        checks.fraction("gae_lambda", self.gae_lambda)
+    gamma: Fraction = 0.99
+    gae_lambda: Fraction = 0.95
 
     @jax.jit
     def signal(self, trajectory: Trajectory) -> Float[Array, "T B"]:
@@ -107,10 +106,7 @@ class Regret(Scorer):
         arXiv 2505.20659, which discounts the returns.
     """
 
-    best_return: Callable[[PyTree], jax.Array] = static()
-
-    def __post_init__(self) -> None:
-        checks.function("best_return", self.best_return, "level -> a number")
+    best_return: Annotated[_Solver, rules.function("level -> a number")] = static()
 
     def score(self, memory: None, totals: Totals, levels: PyTree) -> tuple[None, Float[Array, "K"]]:
         best = jnp.asarray(jax.vmap(self.best_return)(levels), jnp.float32)

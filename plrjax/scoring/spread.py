@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
+from plrjax._core.rules import Fraction
 from plrjax._core.types import Private, PyTree, Scalar
 from plrjax.scoring.scorers import Scorer
 from plrjax.scoring.totals import Totals
@@ -38,13 +39,10 @@ class Spread(Scorer):
         near 0, and the first level to give a reward would otherwise score nothing.
     """
 
-    decay: Scalar = 0.9
+    decay: Fraction = 0.9
     _: dataclasses.KW_ONLY
     _centre: Private[Scalar] = dataclasses.field(default=0.0, repr=False)
     _variance: Private[Scalar | None] = dataclasses.field(default=None, repr=False)
-
-    def __post_init__(self) -> None:
-        checks.fraction("decay", self.decay)
 
     def init(self) -> PyTree:
         return {name: jnp.float32(0) for name in ("weight", "mean", "variance")}

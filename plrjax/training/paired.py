@@ -2,18 +2,19 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Protocol, Self
+from typing import Annotated, Protocol, Self
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import static
 from plrjax._core.control import take
 from plrjax._core.description import prefixed
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Positive, Size
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState
 from plrjax.curricula.base import ScoredLevels
@@ -99,30 +100,24 @@ class PAIRED(Learner[PAIREDState]):
 
     env: Env = static()
     designer: Designer = static()
-    agent: Agent
-    teacher: Agent
-    num_actors: int = static(default=32)
+    agent: Annotated[Agent, rules.instance(Agent)]
+    teacher: Annotated[Agent, rules.instance(Agent)]
+    num_actors: Size = static(default=32)
     num_steps: int | None = static(default=None)
     _: dataclasses.KW_ONLY
-    num_episodes: int = static(default=2)
-    decay_updates: Scalar | None = None
+    num_episodes: Size = static(default=2)
+    decay_updates: Positive | None = None
     mesh: Mesh | None = static(default=None)
 
     def __post_init__(self) -> None:
         for name in ("env", "designer"):
             check_env(name, getattr(self, name))
         checks.function("designer.level", getattr(self.designer, "level", None), "state -> level")
-        for name in ("agent", "teacher"):
-            checks.instance(name, getattr(self, name), Agent)
-        for name in ("num_actors", "num_episodes"):
-            checks.size(name, getattr(self, name))
         checks.size("num_steps", self._num_steps)
         if self.num_actors % self.num_episodes:
             raise ValueError(
                 f"num_episodes must divide the {self.num_actors} actors, got {self.num_episodes}"
             )
-        if self.decay_updates is not None:
-            checks.positive("decay_updates", self.decay_updates)
         if self.mesh is not None:
             sharding.check(self.mesh, self.num_actors)
         self.agent.check_rollout_shape(self._num_steps, self.num_actors)

@@ -2,19 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Self, TypeAlias
+from typing import Annotated, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import static
 from plrjax._core.control import take
 from plrjax._core.counters import Counter
 from plrjax._core.description import Causes, Described, Needs, Numbers, all_needs, prefixed, under
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Positive, Size
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket
@@ -95,29 +96,19 @@ class Trainer(Learner[TrainState]):
     """
 
     env: Env = static()
-    curriculum: Curriculum
-    agent: Agent
-    num_actors: int = static(default=32)
-    num_steps: int = static(default=128)
+    curriculum: Annotated[Curriculum, rules.instance(Curriculum)]
+    agent: Annotated[Agent, rules.instance(Agent)]
+    num_actors: Size = static(default=32)
+    num_steps: Size = static(default=128)
     _: dataclasses.KW_ONLY
-    pool_size: int | None = static(default=None)
-    scout_steps: int | None = static(default=None)
-    decay_updates: Scalar | None = None
-    decay_steps: Scalar | None = None
+    pool_size: Size | None = static(default=None)
+    scout_steps: Size | None = static(default=None)
+    decay_updates: Positive | None = None
+    decay_steps: Positive | None = None
     mesh: Mesh | None = static(default=None)
-    max_scout_steps: int | None = static(default=None)
+    max_scout_steps: Size | None = static(default=None)
 
     def __post_init__(self) -> None:
-        checks.instance("curriculum", self.curriculum, Curriculum)
-        checks.instance("agent", self.agent, Agent)
-        checks.size("num_actors", self.num_actors)
-        checks.size("num_steps", self.num_steps)
-        for name in ("pool_size", "scout_steps", "max_scout_steps"):
-            if getattr(self, name) is not None:
-                checks.size(name, getattr(self, name))
-        for name in ("decay_updates", "decay_steps"):
-            if getattr(self, name) is not None:
-                checks.positive(name, getattr(self, name))
         if self.mesh is not None:
             sharding.check(self.mesh, self.num_actors)
         self.agent.check_rollout_shape(self.num_steps, self.num_actors)

@@ -8,12 +8,13 @@ from jaxtyping import Array, Float
 
 from plrjax._core import checks
 from plrjax._core.arrays import positions
+from plrjax._core.rules import Checked, Size
 from plrjax._core.types import PyTree
 from plrjax.agents.multi_task import base
 from plrjax.agents.multi_task.splitting import SplittingNetwork
 
 
-class MetaSplittingNetwork(nn.Module):
+class MetaSplittingNetwork(Checked, nn.Module):
     """A network that learns only how each new task mixes the copies in a ``SplittingNetwork``.
 
     For task t, a layer gives sum_c w[t, c] activation(x kernel_c + bias_c), where w[t] is a softmax
@@ -28,15 +29,13 @@ class MetaSplittingNetwork(nn.Module):
     """
 
     network: SplittingNetwork
-    num_tasks: int
+    num_tasks: Size
 
     def __post_init__(self) -> None:
-        checks.plain_fields(self)
+        super().__post_init__()
         if not isinstance(self.network, SplittingNetwork):
             got = type(self.network).__name__
             raise TypeError(f"network must be a SplittingNetwork, got {got}")
-        checks.size("num_tasks", self.num_tasks)
-        super().__post_init__()
 
     @property
     def num_outputs(self) -> int:

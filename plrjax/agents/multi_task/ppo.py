@@ -12,6 +12,7 @@ from plrjax._core import checks
 from plrjax._core.arrays import is_at
 from plrjax._core.config import static
 from plrjax._core.control import select, when
+from plrjax._core.rules import NonNegative
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.agents.base import floats
 from plrjax.agents.distributions import Categorical
@@ -58,7 +59,7 @@ class MultiTaskPPO(PPO):
 
     network: Network = static()  # type: ignore[assignment]
     _: dataclasses.KW_ONLY
-    split_threshold: Scalar = 5.0
+    split_threshold: NonNegative = 5.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.network, Network):
@@ -67,7 +68,6 @@ class MultiTaskPPO(PPO):
                 f"got {type(self.network).__name__}"
             )
         checks.size("network.num_outputs (the actions and the value)", self.network.num_outputs, 2)
-        checks.non_negative("split_threshold", self.split_threshold)
         if self.normalize_observations or self.scale_rewards:
             raise ValueError(
                 "normalize_observations and scale_rewards must be off in MultiTaskPPO, since all "

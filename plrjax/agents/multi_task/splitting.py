@@ -1,7 +1,7 @@
 """A network whose layers start shared by all tasks, and are split between them as it learns."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax
@@ -10,15 +10,16 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import is_at
+from plrjax._core.rules import Checked, Size, Sizes
 from plrjax._core.types import PyTree, Scalar
 from plrjax.agents.multi_task import base, splits
 from plrjax.agents.multi_task.base import Layer
 from plrjax.agents.multi_task.splits import Split, Tasks
 
 
-class SplittingNetwork(nn.Module):
+class SplittingNetwork(Checked, nn.Module):
     """An MLP in which each layer has copies, and a map says which copy each task uses.
 
     Room for all copies is made at the start, so a split changes values and no shapes. The network
@@ -44,22 +45,11 @@ class SplittingNetwork(nn.Module):
         activation: The function that follows every layer but the last.
     """
 
-    num_tasks: int
-    num_outputs: int
-    hidden_sizes: tuple[int, ...] = (64, 64)
-    max_copies: int | None = None
-    activation: base.Activation = nn.tanh
-
-    def __post_init__(self) -> None:
-        checks.plain_fields(self)
-        checks.size("num_tasks", self.num_tasks)
-        checks.size("num_outputs", self.num_outputs)
-        sizes = checks.sizes("hidden_sizes", self.hidden_sizes)
-        object.__setattr__(self, "hidden_sizes", sizes)
-        if self.max_copies is not None:
-            checks.size("max_copies", self.max_copies)
-        checks.function("activation", self.activation, "of one array")
-        super().__post_init__()
+    num_tasks: Size
+    num_outputs: Size
+    hidden_sizes: Sizes = (64, 64)
+    max_copies: Size | None = None
+    activation: Annotated[base.Activation, rules.function("of one array")] = nn.tanh
 
     @property
     def layer_names(self) -> tuple[str, ...]:

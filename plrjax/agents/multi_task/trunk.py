@@ -1,16 +1,19 @@
 """A multi-task network with shared layers, followed by one head for each task."""
 
+from typing import Annotated
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from plrjax._core import checks
+from plrjax._core import rules
 from plrjax._core.arrays import is_at
+from plrjax._core.rules import Checked, Flag, Size, Sizes
 from plrjax.agents.multi_task import base
 
 
-class TrunkNetwork(nn.Module):
+class TrunkNetwork(Checked, nn.Module):
     """An MLP whose first layers, the trunk, serve all tasks, and whose last are each task's own.
 
     The parameters are named ``trunk_0``, ``trunk_1``, ... and then ``head_0``, ``head_1``, ... The
@@ -26,22 +29,12 @@ class TrunkNetwork(nn.Module):
         activation: The function that follows every layer but the last.
     """
 
-    num_tasks: int
-    num_outputs: int
-    hidden_sizes: tuple[int, ...] = (64, 64)
-    head_sizes: tuple[int, ...] = ()
-    task_input: bool = False
-    activation: base.Activation = nn.tanh
-
-    def __post_init__(self) -> None:
-        checks.plain_fields(self)
-        checks.size("num_tasks", self.num_tasks)
-        checks.size("num_outputs", self.num_outputs)
-        for name in ("hidden_sizes", "head_sizes"):
-            object.__setattr__(self, name, checks.sizes(name, getattr(self, name)))
-        checks.flag("task_input", self.task_input)
-        checks.function("activation", self.activation, "of one array")
-        super().__post_init__()
+    num_tasks: Size
+    num_outputs: Size
+    hidden_sizes: Sizes = (64, 64)
+    head_sizes: Sizes = ()
+    task_input: Flag = False
+    activation: Annotated[base.Activation, rules.function("of one array")] = nn.tanh
 
     @nn.compact
     def __call__(self, inputs: ArrayLike, tasks: ArrayLike) -> Float[Array, "*batch outputs"]:

@@ -12,7 +12,8 @@ from plrjax._core.arrays import gather_rows, spread_of
 from plrjax._core.config import part, static
 from plrjax._core.control import put
 from plrjax._core.description import Causes, Numbers, row_by_row
-from plrjax._core.types import THREEFRY, Key, Metrics, PyTree, Scalar
+from plrjax._core.rules import Fraction, Size
+from plrjax._core.types import THREEFRY, Key, Metrics, PyTree
 from plrjax.curricula.base import Curriculum, ScoredLevels, check_rollout
 from plrjax.curricula.diagnosis import equal_scores, no_replays
 from plrjax.curricula.forecast.model import Model, ModelState
@@ -61,13 +62,8 @@ class Forecast(LevelSettings, Curriculum[PLRState, LevelTicket]):
     """
 
     _: dataclasses.KW_ONLY
-    replay_prob: Scalar = 0.3
-    capacity: int = static(default=1024)
-
-    def __post_init__(self) -> None:
-        Curriculum.__post_init__(self)
-        LevelSettings.__post_init__(self)
-        self._plr()  # Building it checks the other fields.
+    replay_prob: Fraction = 0.3
+    capacity: Size = static(default=1024)
 
     def init(self, key: Key, num_actors: int) -> PLRState:
         return self._plr().init(key, num_actors)

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import static
-from plrjax._core.types import PyTree, Scalar
+from plrjax._core.rules import Fraction, NonNegative, Sizes
+from plrjax._core.types import PyTree
 from plrjax.curricula.settings import OutcomeSettings
 
 Features: TypeAlias = Callable[[PyTree], PyTree] | Any  # Or a linen module.
@@ -33,13 +34,13 @@ class Settings(OutcomeSettings):
 
     features: Features | None = static(default=None)
     _: dataclasses.KW_ONLY
-    hardness: Scalar = 2.0
-    sharpness: Scalar = 2.0
-    uniform_prob: Scalar = 0.15
-    num_candidates: int = static(default=8)
-    history_size: int = static(default=4096)
-    hidden_sizes: tuple[int, ...] = static(default=(64, 64))
-    learning_rate: Scalar = 3e-3
+    hardness: NonNegative = 2.0
+    sharpness: NonNegative = 2.0
+    uniform_prob: Fraction = 0.15
+    num_candidates: Annotated[int, rules.size(minimum=2, maximum=1024)] = static(default=8)
+    history_size: Annotated[int, rules.size(maximum=2**24)] = static(default=4096)
+    hidden_sizes: Sizes = static(default=(64, 64))
+    learning_rate: NonNegative = 3e-3
 
     def __post_init__(self) -> None:
         if isinstance(self.features, type):
@@ -48,12 +49,6 @@ class Settings(OutcomeSettings):
         if self.features is not None:
             checks.function("features", self.features, "level -> numbers, or a linen module")
         super().__post_init__()
-        for name in ("hardness", "sharpness", "learning_rate"):
-            checks.non_negative(name, getattr(self, name))
-        checks.fraction("uniform_prob", self.uniform_prob)
-        checks.size("num_candidates", self.num_candidates, minimum=2, maximum=1024)
-        checks.size("history_size", self.history_size, maximum=2**24)
-        object.__setattr__(self, "hidden_sizes", checks.sizes("hidden_sizes", self.hidden_sizes))
 
 
 class LevelSettings(Settings):
@@ -64,8 +59,5 @@ class LevelSettings(Settings):
             made from it. With 0, or a space that cannot mutate, all candidates are fresh.
     """
 
-    num_edits: int = static(default=16, kw_only=True)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.size("num_edits", self.num_edits, minimum=0, maximum=1024)
+    _: dataclasses.KW_ONLY
+    num_edits: Annotated[int, rules.size(minimum=0, maximum=1024)] = static(default=16)

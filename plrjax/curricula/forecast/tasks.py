@@ -9,7 +9,8 @@ from jaxtyping import Array, Float
 from plrjax._core import checks
 from plrjax._core.arrays import gather, gather_rows
 from plrjax._core.config import part
-from plrjax._core.types import Key, Metrics, Scalar
+from plrjax._core.rules import NonNegative
+from plrjax._core.types import Key, Metrics
 from plrjax.curricula.forecast.model import Model, ModelState, Prediction, Results
 from plrjax.curricula.forecast.settings import Settings
 from plrjax.curricula.tasks.outcomes import Groups, Memory, OutcomeCurriculum, OutcomeState
@@ -64,14 +65,9 @@ class TaskForecast(Settings, OutcomeCurriculum):
         history_size: The number of latest groups of outcomes that the model is fitted to.
     """
 
-    novelty: Scalar = dataclasses.field(default=8.0, kw_only=True)
+    novelty: NonNegative = dataclasses.field(default=8.0, kw_only=True)
 
     _memory_type = _Forecasts
-
-    def __post_init__(self) -> None:
-        OutcomeCurriculum.__post_init__(self)
-        Settings.__post_init__(self)
-        checks.non_negative("novelty", self.novelty)
 
     def metrics(self, state: OutcomeState) -> Metrics:
         """Computes scalars to log.

@@ -46,7 +46,6 @@ class ACCEL(EditSettings, PLR):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.make_proposer()  # Building it checks the other fields.
         check_can_mutate("ACCEL", self.space)
 
     def make_proposer(self) -> Proposer:

@@ -1,6 +1,7 @@
 """A store of the levels most worth replaying, out of an endless supply (arXiv 2110.02439)."""
 
 import functools
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -8,23 +9,23 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import all_elements, gather_rows
 from plrjax._core.config import Config, part, static
 from plrjax._core.control import repeated, strongly_typed, when
 from plrjax._core.counters import tally
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Size
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.curricula.levels.eviction import RULES, Offers
 from plrjax.curricula.levels.state import LevelBufferState as State
 from plrjax.curricula.levels.state import Results, admit, record, stored
-from plrjax.curricula.settings import ReplaySettings
 from plrjax.sampling import handles
 from plrjax.sampling.duplicates import Hashed
 from plrjax.sampling.handles import Handle
 from plrjax.sampling.ranks import Ranks
 from plrjax.sampling.staleness import Clock
-from plrjax.sampling.transforms import Prioritization, summarize
+from plrjax.sampling.transforms import Prioritization, ReplaySettings, summarize
 from plrjax.sampling.trees import SumTree
 
 
@@ -54,8 +55,8 @@ class BufferSettings(Config):
             ``"lowest_weight_parallel"`` (its counterpart for accelerators).
     """
 
-    capacity: int = static(default=4000, kw_only=True)
-    evict: str = static(default="lowest_score", kw_only=True)
+    capacity: Size = static(default=4000, kw_only=True)
+    evict: Annotated[str, rules.one_of(RULES)] = static(default="lowest_score", kw_only=True)
 
 
 class LevelBuffer(ReplaySettings, BufferSettings):
@@ -82,14 +83,9 @@ class LevelBuffer(ReplaySettings, BufferSettings):
         Jiang et al. 2021, Replay-Guided Adversarial Environment Design, arXiv 2110.02439.
     """
 
-    capacity: int = static()
+    capacity: Size = static()
     temperature: Scalar = 0.3
     staleness_coef: Scalar = 0.3
-
-    def __post_init__(self) -> None:
-        checks.size("capacity", self.capacity)
-        checks.one_of("evict", self.evict, RULES)
-        part(self, Prioritization)  # Building it checks the other fields.
 
     def init(self, example_level: PyTree, example_extras: PyTree = None) -> State:
         """Makes an empty buffer.

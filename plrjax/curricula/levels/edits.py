@@ -1,18 +1,20 @@
 """The proposer of ACCEL: children of the levels that were just replayed."""
 
 import dataclasses
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import gather, gather_rows, is_last, spread_of
 from plrjax._core.config import Config, static
 from plrjax._core.control import select, take, when
 from plrjax._core.description import Needs
 from plrjax._core.nodes import Node
-from plrjax._core.types import Key, PyTree, Scalar
+from plrjax._core.rules import Fraction, Size
+from plrjax._core.types import Key, PyTree
 from plrjax.curricula.levels.proposers import Feedback, Proposal, Proposer, completed
 from plrjax.curricula.levels.scoring import LevelTicket, blank_tickets
 from plrjax.sampling import noise
@@ -43,9 +45,9 @@ class EditSettings(Config):
     """
 
     _: dataclasses.KW_ONLY
-    edit_prob: Scalar = 0.5
-    num_edits: int = static(default=5)
-    num_parents: int | None = static(default=None)
+    edit_prob: Fraction = 0.5
+    num_edits: Size = static(default=5)
+    num_parents: Size | None = static(default=None)
 
 
 class Edits(EditSettings, Proposer):
@@ -59,14 +61,8 @@ class Edits(EditSettings, Proposer):
         fresh: The proposer of the levels that are not children.
     """
 
-    fresh: Proposer = dataclasses.field(default_factory=Proposer, kw_only=True)
-
-    def __post_init__(self) -> None:
-        checks.fraction("edit_prob", self.edit_prob)
-        checks.size("num_edits", self.num_edits)
-        if self.num_parents is not None:
-            checks.size("num_parents", self.num_parents)
-        checks.instance("fresh", self.fresh, Proposer)
+    _: dataclasses.KW_ONLY
+    fresh: Annotated[Proposer, rules.instance(Proposer)] = dataclasses.field(default=Proposer())
 
     def needs(self) -> Needs:
         return Needs(rollouts="ACCEL breeds from a whole rollout's levels")

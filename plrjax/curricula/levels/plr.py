@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +10,13 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, UInt32
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import gather, gather_rows
 from plrjax._core.config import part, static, static_or_part
 from plrjax._core.control import in_any_row, select, strongly_typed, when
 from plrjax._core.counters import share_of, tally
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
+from plrjax._core.rules import Flag, Fraction, Size
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.attribution import attribute, owner_of
 from plrjax.curricula.base import Curriculum, ScoredLevels, check_rollout
@@ -24,11 +26,12 @@ from plrjax.curricula.levels.proposers import Feedback, Proposal, Proposer, comp
 from plrjax.curricula.levels.scoring import LevelTicket, ScoringRule, blank_tickets, tickets_for_new
 from plrjax.curricula.levels.state import LevelBufferState
 from plrjax.curricula.scouting import OnHost, Play, play_without_gradient, scout_while, warm_up_size
-from plrjax.curricula.settings import ReplaySettings, ScoreSettings
+from plrjax.curricula.settings import ScoreSettings
 from plrjax.curricula.states import ScoutingState
 from plrjax.curricula.tracker import EpisodeTrackerState
+from plrjax.sampling.transforms import ReplaySettings
 from plrjax.scoring.episodes import Episodes
-from plrjax.scoring.scores import Score
+from plrjax.scoring.scores import Score, check_score
 from plrjax.scoring.totals import Totals
 from plrjax.scoring.trajectory import Trajectory
 
@@ -117,25 +120,17 @@ class PLR(ScoreSettings, ReplaySettings, BufferSettings, Curriculum[PLRState, Le
     """
 
     _: dataclasses.KW_ONLY
-    robust: bool = static(default=False)
+    robust: Flag = static(default=False)
     score: Score = static_or_part(default="max_mc")
     replay_prob: Scalar = 0.8
-    min_fill: Scalar | None = None
-    num_scouts: int | None = static(default=None)
-    proposer: Proposer | None = None
+    min_fill: Fraction | None = None
+    num_scouts: Size | None = static(default=None)
+    proposer: Annotated[Proposer, rules.instance(Proposer)] | None = None
 
     def __post_init__(self) -> None:
-        Curriculum.__post_init__(self)
-        ScoreSettings.__post_init__(self)
-        checks.flag("robust", self.robust)
+        super().__post_init__()
+        check_score("score", self.score)
         checks.fraction("replay_prob", self.replay_prob, _MIN_REPLAY_PROB if self.robust else 0)
-        if self.min_fill is not None:
-            checks.fraction("min_fill", self.min_fill)
-        if self.num_scouts is not None:
-            checks.size("num_scouts", self.num_scouts)
-        if self.proposer is not None:
-            checks.instance("proposer", self.proposer, Proposer)
-        self._scoring_rule()  # Building it checks the other fields.
 
     @property
     def buffer(self) -> LevelBuffer:

@@ -23,7 +23,7 @@ from plrjax.sampling.duplicates import Hashed
 from plrjax.sampling.handles import Handle, is_current
 from plrjax.scoring import scorers
 from plrjax.scoring.scorers import Scorer
-from plrjax.scoring.scores import Score, check_score, faded, learnability
+from plrjax.scoring.scores import Score, faded, learnability
 from plrjax.scoring.totals import Totals
 
 _SPARSITY, _FEWEST_TO_PACK = 8, 256
@@ -71,9 +71,6 @@ class ScoringRule(ScoreSettings):
     buffer: LevelBuffer
     score: Score = static_or_part()
     tracker: EpisodeTrackerState | None
-
-    def __post_init__(self) -> None:
-        check_score("score", self.score)
 
     def init(self, example_level: PyTree) -> State:
         return self.buffer.init(example_level, self._scorer().init())

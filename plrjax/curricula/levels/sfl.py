@@ -14,7 +14,8 @@ from plrjax._core.config import static
 from plrjax._core.control import select, take, when
 from plrjax._core.counters import tally
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
-from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
+from plrjax._core.rules import Fraction, Size
+from plrjax._core.types import Key, Metrics, Private, PyTree
 from plrjax.curricula.base import Curriculum, ScoredLevels, Ticket
 from plrjax.curricula.diagnosis import equal_scores, no_replays
 from plrjax.curricula.levels.buffer import LevelBuffer
@@ -88,22 +89,15 @@ class SFL(RangeSettings, Curriculum[SFLState, Ticket]):
     """
 
     _: dataclasses.KW_ONLY
-    num_candidates: int = static(default=25_000)
-    capacity: int = static(default=1000)
-    search_every: int = static(default=100)
-    search_steps: int | None = static(default=None)
-    replay_prob: Scalar = 0.5
-    num_scouts: int | None = static(default=None)
+    num_candidates: Size = static(default=25_000)
+    capacity: Size = static(default=1000)
+    search_every: Size = static(default=100)
+    search_steps: Size | None = static(default=None)
+    replay_prob: Fraction = 0.5
+    num_scouts: Size | None = static(default=None)
 
     def __post_init__(self) -> None:
-        Curriculum.__post_init__(self)
-        RangeSettings.__post_init__(self)
-        for name in ("num_candidates", "capacity", "search_every"):
-            checks.size(name, getattr(self, name))
-        for name in ("search_steps", "num_scouts"):
-            if getattr(self, name) is not None:
-                checks.size(name, getattr(self, name))
-        checks.fraction("replay_prob", self.replay_prob)
+        super().__post_init__()
         if self.capacity > self.num_candidates:
             raise ValueError(
                 f"capacity must be at most num_candidates ({self.num_candidates}), "

@@ -17,6 +17,8 @@ from plrjax.sampling import draws
 from plrjax.sampling.ranks import Ranks
 from plrjax.sampling.transforms import Prioritization
 
+SCHEDULES = ("proportionate", "fixed")
+
 
 class DrawRule(Config):
     """The rule by which tasks are drawn. ``TaskSampler`` describes the fields."""
@@ -25,11 +27,6 @@ class DrawRule(Config):
     replay_schedule: str = static()
     rho: Scalar
     nu: Scalar
-
-    def __post_init__(self) -> None:
-        checks.one_of("replay_schedule", self.replay_schedule, ("proportionate", "fixed"))
-        checks.fraction("rho", self.rho)
-        checks.fraction("nu", self.nu)
 
     @jax.jit
     def weights(self, state: State) -> Float[Array, "N"]:

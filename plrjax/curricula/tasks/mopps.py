@@ -1,14 +1,16 @@
 """MoPPS (Qu et al. 2025, arXiv 2507.04632): Thompson sampling for tasks of middling success."""
 
 import dataclasses
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import gather
 from plrjax._core.config import static
-from plrjax._core.types import Key, Scalar
+from plrjax._core.rules import Fraction
+from plrjax._core.types import Key
 from plrjax.curricula.tasks.outcomes import Groups, Memory, OutcomeCurriculum
 from plrjax.sampling import noise
 from plrjax.sampling.candidates import Candidates
@@ -55,17 +57,11 @@ class MoPPS(OutcomeCurriculum):
     """
 
     _: dataclasses.KW_ONLY
-    target: Scalar = 0.5
-    decay: Scalar = 1.0
-    num_candidates: int = static(default=8)
+    target: Fraction = 0.5
+    decay: Fraction = 1.0
+    num_candidates: Annotated[int, rules.size(maximum=1024)] = static(default=8)
 
     _memory_type = _Posteriors
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.fraction("target", self.target)
-        checks.fraction("decay", self.decay)
-        checks.size("num_candidates", self.num_candidates, maximum=1024)
 
     def _start(self, key: Key) -> Memory:
         return _Posteriors(jnp.zeros((len(self.space), 2), jnp.float32))

@@ -87,10 +87,6 @@ class OutcomeCurriculum(OutcomeSettings, FiniteCurriculum[OutcomeState]):
 
     _memory_type: ClassVar[type[Memory]]
 
-    def __post_init__(self) -> None:
-        FiniteCurriculum.__post_init__(self)
-        OutcomeSettings.__post_init__(self)
-
     def init(self, key: Key, num_actors: int) -> OutcomeState:
         return OutcomeState.start(
             num_seen=jnp.int32(0),

@@ -11,12 +11,13 @@ from jaxtyping import Array, Bool, Float
 from plrjax._core import checks
 from plrjax._core.config import part, static, static_or_part
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
+from plrjax._core.rules import Flag, Size
 from plrjax._core.types import Key, Metrics, Scalar
 from plrjax.curricula.attribution import owner_of
 from plrjax.curricula.base import ScoredLevels, check_rollout
 from plrjax.curricula.diagnosis import equal_scores, no_replays
 from plrjax.curricula.scouting import Play, play_without_gradient, scout_while, warm_up_size
-from plrjax.curricula.settings import ReplaySettings, ScoreSettings
+from plrjax.curricula.settings import ScoreSettings
 from plrjax.curricula.states import ScoutingState
 from plrjax.curricula.tasks.base import FiniteCurriculum, TaskTicket
 from plrjax.curricula.tasks.draws import has_seen_share
@@ -24,6 +25,7 @@ from plrjax.curricula.tasks.sampler import TaskSampler
 from plrjax.curricula.tasks.state import TaskSamplerState
 from plrjax.curricula.tasks.updates import ScoreRule
 from plrjax.sampling.draws import highest
+from plrjax.sampling.transforms import ReplaySettings
 from plrjax.scoring.scores import Score, check_score
 from plrjax.scoring.trajectory import Trajectory
 
@@ -94,20 +96,17 @@ class TaskPLR(ScoreSettings, ReplaySettings, FiniteCurriculum[TaskPLRState]):
     """
 
     _: dataclasses.KW_ONLY
-    robust: bool = static(default=False)
+    robust: Flag = static(default=False)
     score: Score = static_or_part(default="value_l1")
-    num_scouts: int | None = static(default=None)
+    num_scouts: Size | None = static(default=None)
     replay_schedule: str | None = static(default=None)
     rho: Scalar | None = None
     nu: Scalar | None = None
     alpha: Scalar = 1.0
-    close_partials: bool = static(default=False)
+    close_partials: Flag = static(default=False)
 
     def __post_init__(self) -> None:
-        FiniteCurriculum.__post_init__(self)
-        ScoreSettings.__post_init__(self)
-        checks.flag("robust", self.robust)
-        checks.flag("close_partials", self.close_partials)
+        super().__post_init__()
         check_score("score", self.score)
         for name in ("replay_schedule", "nu"):
             if self.robust and getattr(self, name) is not None:
@@ -116,8 +115,6 @@ class TaskPLR(ScoreSettings, ReplaySettings, FiniteCurriculum[TaskPLRState]):
             raise ValueError("nu has no effect with replay_schedule='proportionate'")
         if self.close_partials and self.score in ("max_mc", "learnability"):
             raise ValueError(f"close_partials cuts episodes, and {self.score} needs whole ones")
-        if self.num_scouts is not None:
-            checks.size("num_scouts", self.num_scouts)
         self._sampler(num_actors=1)  # Building it checks the other fields.
 
     def init(self, key: Key, num_actors: int) -> TaskPLRState:

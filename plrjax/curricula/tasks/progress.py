@@ -1,13 +1,15 @@
 """Learning progress over a list of tasks (Kanitscheider et al. 2021, arXiv 2106.14876)."""
 
 import dataclasses
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import first_true, gather
+from plrjax._core.rules import Fraction
 from plrjax._core.types import Key, Scalar
 from plrjax.curricula.tasks.outcomes import Groups, Memory, OutcomeCurriculum, OutcomeState
 from plrjax.sampling import noise, trees
@@ -65,17 +67,11 @@ class LearningProgress(OutcomeCurriculum):
     """
 
     _: dataclasses.KW_ONLY
-    rate: Scalar = 0.1
-    theta: Scalar = 0.1
-    uniform_prob: Scalar = 0.1
+    rate: Fraction = 0.1
+    theta: Annotated[Scalar, rules.within(1e-6, 1 - 1e-6)] = 0.1
+    uniform_prob: Fraction = 0.1
 
     _memory_type = _Averages
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.fraction("rate", self.rate)
-        checks.within("theta", self.theta, 1e-6, 1 - 1e-6)
-        checks.fraction("uniform_prob", self.uniform_prob)
 
     def sample_weights(self, state: OutcomeState) -> Float[Array, "N"]:
         """Computes the distribution that a task is drawn from. This reads every task.

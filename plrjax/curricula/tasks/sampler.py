@@ -2,27 +2,29 @@
 
 import dataclasses
 import warnings
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import gather_rows, is_last
 from plrjax._core.config import part, static, static_or_part
 from plrjax._core.control import put, repeated, strongly_typed
 from plrjax._core.counters import tally
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
+from plrjax._core.rules import Fraction, Size
 from plrjax._core.types import Key, Metrics, Scalar
 from plrjax.curricula.diagnosis import equal_scores
-from plrjax.curricula.settings import ReplaySettings, ScoreSettings
-from plrjax.curricula.tasks.draws import DrawRule, share_seen
+from plrjax.curricula.settings import ScoreSettings
+from plrjax.curricula.tasks.draws import SCHEDULES, DrawRule, share_seen
 from plrjax.curricula.tasks.state import TaskSamplerState as State
 from plrjax.curricula.tasks.updates import ScoreRule
 from plrjax.sampling.ranks import Ranks
 from plrjax.sampling.staleness import Clock
-from plrjax.sampling.transforms import Prioritization, summarize
+from plrjax.sampling.transforms import Prioritization, ReplaySettings, summarize
 from plrjax.scoring.episodes import Owner
 from plrjax.scoring.scorers import Scorer
 from plrjax.scoring.scores import Score, check_score
@@ -66,24 +68,19 @@ class TaskSampler(ScoreSettings, ReplaySettings):
         Jiang et al. 2021, Prioritized Level Replay, arXiv 2010.03934.
     """
 
-    num_tasks: int = static()
-    num_actors: int = static(default=1)
+    num_tasks: Size = static()
+    num_actors: Size = static(default=1)
     strategy: Score = static_or_part(default="value_l1")
     _: dataclasses.KW_ONLY
-    replay_schedule: str = static(default="proportionate")
-    rho: Scalar = 1.0
-    nu: Scalar = 0.5
-    alpha: Scalar = 1.0
+    replay_schedule: Annotated[str, rules.one_of(SCHEDULES)] = static(default="proportionate")
+    rho: Fraction = 1.0
+    nu: Fraction = 0.5
+    alpha: Fraction = 1.0
     temperature: Scalar = 0.1
     staleness_coef: Scalar = 0.1
 
     def __post_init__(self) -> None:
-        checks.size("num_tasks", self.num_tasks)
-        checks.size("num_actors", self.num_actors)
         check_score("strategy", self.strategy, _UNSCORED)
-        super().__post_init__()
-        self._draw_rule()  # Building these two checks the other fields.
-        self._score_rule()
 
     def init(self) -> State:
         """Makes the state. It warns if 100,000 or more tasks must be seen before any is replayed.

@@ -13,8 +13,9 @@ from plrjax._core.config import static_or_part
 from plrjax._core.control import put, select
 from plrjax._core.counters import tally
 from plrjax._core.platforms import by_platform
+from plrjax._core.rules import Fraction
 from plrjax._core.segments import Grouped, accumulate, decayed
-from plrjax._core.types import PyTree, Scalar
+from plrjax._core.types import PyTree
 from plrjax.curricula.settings import ScoreSettings
 from plrjax.curricula.tasks.state import TaskSamplerState as State
 from plrjax.scoring import scorers
@@ -30,11 +31,8 @@ class ScoreRule(ScoreSettings):
     """The rule by which episodes change a task's score. ``TaskSampler`` describes the fields."""
 
     score: Score = static_or_part()
-    alpha: Scalar
+    alpha: Fraction
     levels: PyTree  # The tasks' levels, or None if a task is only its index.
-
-    def __post_init__(self) -> None:
-        checks.fraction("alpha", self.alpha)
 
     @jax.jit
     def add_episodes(self, state: State, closed: Episodes) -> State:

@@ -14,6 +14,7 @@ from plrjax._core.config import static
 from plrjax._core.control import select, take
 from plrjax._core.counters import Counter, tally
 from plrjax._core.description import WARM_UP, Causes, Numbers
+from plrjax._core.rules import Positive, Size
 from plrjax._core.types import Key, Metrics, Private, Scalar
 from plrjax.curricula.teachers.adr_queues import Queues
 from plrjax.curricula.teachers.base import UNIFORM, Outcomes, TeacherState, TeacherTicket, Widening
@@ -91,9 +92,9 @@ class ADR(Widening[ADRState]):
     low_threshold: Scalar = 0.4
     high_threshold: Scalar = 0.7
     step_size: Scalar | Mapping[str, Scalar] = 0.05
-    queue_size: int = static(default=10)
-    boundary_prob: Scalar = 0.5
-    patience: Scalar = 10.0
+    queue_size: Size = static(default=10)
+    boundary_prob: Positive = 0.5
+    patience: Positive = 10.0
 
     _thresholds = ("low_threshold", "high_threshold")
 
@@ -111,10 +112,7 @@ class ADR(Widening[ADRState]):
         for step in self._step_sizes():
             checks.positive("step_size", step)
             checks.fraction("step_size", step)
-        checks.size("queue_size", self.queue_size)
-        checks.positive("boundary_prob", self.boundary_prob)
         checks.fraction("boundary_prob", self.boundary_prob)
-        checks.positive("patience", self.patience)
 
     def init(self, key: Key, num_actors: int) -> ADRState:
         start = self._start_point()

@@ -2,17 +2,19 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import positions
 from plrjax._core.config import static
 from plrjax._core.control import when
 from plrjax._core.counters import tally
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
+from plrjax._core.rules import Flag, Fraction, Size
 from plrjax._core.types import THREEFRY, Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.teachers.alp_history import History, Progress
 from plrjax.curricula.teachers.base import UNIFORM, Outcomes, Teacher, TeacherState, TeacherTicket
@@ -91,29 +93,20 @@ class ALPGMM(Teacher[ALPGMMState]):
     """
 
     _: dataclasses.KW_ONLY
-    fit_rate: int = static(default=250)
-    history_size: int = static(default=100)
-    uniform_prob: Scalar = 0.2
-    min_components: int = static(default=2)
+    fit_rate: Annotated[int, rules.size(minimum=2, maximum=2**20)] = static(default=250)
+    history_size: Annotated[int, rules.size(maximum=2**24)] = static(default=100)
+    uniform_prob: Fraction = 0.2
+    min_components: Annotated[int, rules.size(maximum=MAX_COMPONENTS)] = static(default=2)
     max_components: int = static(default=10)
-    criterion: str = static(default="aic")
-    warm_start: bool = static(default=False)
-    num_restarts: int = static(default=1)
-    num_bootstrap: int | None = static(default=None)
+    criterion: Annotated[str, rules.one_of(em.CRITERIA)] = static(default="aic")
+    warm_start: Flag = static(default=False)
+    num_restarts: Annotated[int, rules.size(maximum=1024)] = static(default=1)
+    num_bootstrap: Size | None = static(default=None)
     bootstrap: Mapping[str, tuple[Scalar, Scalar]] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.size("fit_rate", self.fit_rate, minimum=2, maximum=2**20)
-        checks.size("history_size", self.history_size, maximum=2**24)
-        checks.fraction("uniform_prob", self.uniform_prob)
-        checks.size("min_components", self.min_components, maximum=MAX_COMPONENTS)
         checks.size("max_components", self.max_components, self.min_components, MAX_COMPONENTS)
-        checks.one_of("criterion", self.criterion, em.CRITERIA)
-        checks.flag("warm_start", self.warm_start)
-        checks.size("num_restarts", self.num_restarts, maximum=1024)
-        if self.num_bootstrap is not None:
-            checks.size("num_bootstrap", self.num_bootstrap)
         gaussian = by_dimension(self.space, "bootstrap", self.bootstrap)
         for name, given in gaussian.items():
             gaussian[name] = checks.pair(

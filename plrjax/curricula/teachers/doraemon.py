@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from plrjax._core import checks, rings
+from plrjax._core import checks, rings, rules
 from plrjax._core.arrays import broadcasting, gather_rows, spread_of
 from plrjax._core.config import static
 from plrjax._core.control import when
@@ -92,20 +93,13 @@ class DORAEMON(Widening[DORAEMONState]):
 
     _: dataclasses.KW_ONLY
     success_return: Scalar = 0.5
-    success_rate: Scalar = 0.5
-    max_kl: Scalar = 0.05
-    concentration: Scalar = 200.0
-    round_size: int = static(default=256)
+    success_rate: Annotated[Scalar, rules.within(0, 0.99)] = 0.5
+    max_kl: Annotated[Scalar, rules.within(1e-4, 1)] = 0.05
+    concentration: Annotated[Scalar, rules.within(2, 1000)] = 200.0
+    round_size: Annotated[int, rules.size(minimum=2, maximum=2**20)] = static(default=256)
 
     _ticket_type = DORAEMONTicket
     _thresholds = ("success_return",)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.within("success_rate", self.success_rate, 0, 0.99)
-        checks.within("max_kl", self.max_kl, 1e-4, 1)
-        checks.within("concentration", self.concentration, 2, 1000)
-        checks.size("round_size", self.round_size, minimum=2, maximum=2**20)
 
     @broadcasting
     def init(self, key: Key, num_actors: int) -> DORAEMONState:

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from plrjax._core import checks
 from plrjax._core.arrays import is_at
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Checked, Count, Size
 from plrjax._core.types import Key, Private
 from plrjax.envs.actions import Discrete
 from plrjax.envs.base import EnvStep
@@ -27,7 +28,7 @@ class _Draft(Node):
 
 
 @dataclasses.dataclass(frozen=True)
-class MazeDesigner:
+class MazeDesigner(Checked):
     """The environment of ``PAIRED``'s teacher, in which each action is a cell of the grid.
 
     An episode places ``num_walls`` walls, then the goal, and then the start, whose heading is
@@ -53,18 +54,15 @@ class MazeDesigner:
             so that even a deterministic teacher builds many different mazes.
     """
 
-    height: int = 13
-    width: int = 13
+    height: Size = 13
+    width: Size = 13
     num_walls: int = 60
-    noise_size: int = 8
+    noise_size: Count = 8
 
     def __post_init__(self) -> None:
-        checks.plain_fields(self)
-        checks.size("height", self.height)
-        checks.size("width", self.width)
+        super().__post_init__()
         checks.size("height * width", self.height * self.width, minimum=2)
         checks.size("num_walls", self.num_walls, minimum=0, maximum=self.height * self.width - 2)
-        checks.size("noise_size", self.noise_size, minimum=0)
 
     @property
     def action_space(self) -> Discrete:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Int, UInt8, UInt32
 
 from plrjax._core import checks
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Checked, Size
 from plrjax._core.types import Key, Private
 from plrjax.envs.actions import Discrete
 from plrjax.envs.base import EnvStep
@@ -62,7 +63,7 @@ class MazeState(Node):
 
 
 @dataclasses.dataclass(frozen=True)
-class Maze:
+class Maze(Checked):
     """An environment that plays a ``MazeLevel`` of any size.
 
     Walking into the goal on step t, counted from 1, pays ``1 - 0.9 t / max_steps`` and ends the
@@ -73,11 +74,7 @@ class Maze:
         max_steps: The time limit.
     """
 
-    max_steps: int = 250
-
-    def __post_init__(self) -> None:
-        checks.plain_fields(self)
-        checks.size("max_steps", self.max_steps)
+    max_steps: Size = 250
 
     @property
     def action_space(self) -> Discrete:

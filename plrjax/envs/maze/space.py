@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 from plrjax._core import checks
 from plrjax._core.config import static
+from plrjax._core.rules import Count, Size
 from plrjax._core.types import Key
 from plrjax.envs.maze.level import MazeLevel, cell_mask, checked
 from plrjax.sampling import noise
@@ -25,14 +26,11 @@ class RandomMazes(Space):
             have fewer walls. If they leave no room for the start or the goal, a wall is removed.
     """
 
-    height: int = static(default=13)
-    width: int = static(default=13)
-    num_walls: int = static(default=25)
+    height: Size = static(default=13)
+    width: Size = static(default=13)
+    num_walls: Count = static(default=25)
 
     def __post_init__(self) -> None:
-        checks.size("height", self.height)
-        checks.size("width", self.width)
-        checks.size("num_walls", self.num_walls, minimum=0)
         checks.size("height * width", self.height * self.width, minimum=2)
 
     def sample(self, key: Key) -> MazeLevel:

@@ -1,14 +1,16 @@
 """Bit flipping (Andrychowicz et al. 2017, arXiv 1707.01495): a goal that chance rarely finds."""
 
 import dataclasses
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import static
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Checked, Size
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import Discrete
 from plrjax.envs.base import EnvStep
@@ -42,7 +44,7 @@ class BitState(Node):
 
 
 @dataclasses.dataclass(frozen=True)
-class BitFlipping:
+class BitFlipping(Checked):
     """An environment in which action i flips bit i, until the bits match a goal.
 
     A match pays 0 and ends the episode, and any other step pays -1. The observation is the bits and
@@ -53,14 +55,8 @@ class BitFlipping:
         max_steps: The time limit. ``None`` means ``num_bits``, which is enough for every level.
     """
 
-    num_bits: int
-    max_steps: int | None = None
-
-    def __post_init__(self) -> None:
-        checks.plain_fields(self)
-        checks.size("num_bits", self.num_bits, maximum=_MAX_BITS)
-        if self.max_steps is not None:
-            checks.size("max_steps", self.max_steps)
+    num_bits: Annotated[int, rules.size(maximum=_MAX_BITS)]
+    max_steps: Size | None = None
 
     @property
     def action_space(self) -> Discrete:
@@ -147,11 +143,10 @@ class RandomBits(Space):
             ``None`` the goal is uniform too, and so about ``num_bits / 2`` bits away.
     """
 
-    num_bits: int = static()
+    num_bits: Annotated[int, rules.size(maximum=_MAX_BITS)] = static()
     max_distance: int | None = static(default=None)
 
     def __post_init__(self) -> None:
-        checks.size("num_bits", self.num_bits, maximum=_MAX_BITS)
         if self.max_distance is not None:
             checks.size("max_distance", self.max_distance, maximum=self.num_bits)
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Checked, Flag, Size
 from plrjax._core.types import Key
 from plrjax.envs.actions import Continuous
 from plrjax.envs.base import EnvStep, key_of_seed
@@ -26,7 +27,7 @@ class GridState(Node):
 
 
 @dataclasses.dataclass(frozen=True)
-class ContinuousGrid:
+class ContinuousGrid(Checked):
     """An environment with a point in [0, size_x] by [0, size_y]. The point is the observation.
 
     A step adds the action, clipped to [-1, 1], then perhaps noise, and clips the point to the
@@ -47,17 +48,15 @@ class ContinuousGrid:
     size_x: float = 10.0
     size_y: float = 10.0
     _: dataclasses.KW_ONLY
-    max_steps: int = 100
-    random_start: bool = False
+    max_steps: Size = 100
+    random_start: Flag = False
     sigma: float = 0.0
     noise_prob: float = 1.0
     reward: Callable[[jax.Array], ArrayLike] | None = None
 
     def __post_init__(self) -> None:
-        checks.plain_fields(self)
+        super().__post_init__()
         _check({name: getattr(self, name) for name in _FIELDS})
-        checks.size("max_steps", self.max_steps)
-        checks.flag("random_start", self.random_start)
         if self.reward is not None:
             checks.function("reward", self.reward, "position -> reward")
 

@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Checked, Size
 from plrjax._core.types import Key
 from plrjax.envs.actions import Discrete
 from plrjax.envs.base import EnvStep
@@ -26,7 +28,7 @@ class ControlsState(Node):
 
 
 @dataclasses.dataclass(frozen=True)
-class CrossedControls:
+class CrossedControls(Checked):
     """A walk on a square grid from a random cell to another, which is the goal.
 
     A step pays 0.1 for getting nearer to the goal, and -0.1 for getting further away.
@@ -40,13 +42,8 @@ class CrossedControls:
         max_steps: The time limit. The longest walk takes ``2 * (size - 1)`` steps.
     """
 
-    size: int = 9
-    max_steps: int = 20
-
-    def __post_init__(self) -> None:
-        checks.plain_fields(self)
-        checks.size("size", self.size, minimum=2, maximum=2**15)
-        checks.size("max_steps", self.max_steps)
+    size: Annotated[int, rules.size(minimum=2, maximum=2**15)] = 9
+    max_steps: Size = 20
 
     @property
     def action_space(self) -> Discrete:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +11,15 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
+from plrjax._core.rules import Checked, Size
 from plrjax.spaces import Box, every_dimension
 
 _FULL, _UNLOCKS = 100, 75
 
 
 @dataclasses.dataclass(frozen=True)
-class Hypercube:
+class Hypercube(Checked):
     """A simulated learner: the unit cube, cut into cells that each have a competence of 0 to 100.
 
     There is no agent. An episode raises its cell's competence by 1 if the cell is the one at the
@@ -37,14 +39,12 @@ class Hypercube:
     """
 
     num_dims: int = 2
-    num_cells: int = 10
-    num_irrelevant: int = 0
+    num_cells: Size = 10
+    num_irrelevant: Annotated[int, rules.size(minimum=0, maximum=1024)] = 0
 
     def __post_init__(self) -> None:
-        checks.plain_fields(self)
+        super().__post_init__()
         checks.size("num_dims", self.num_dims, maximum=12)  # A cell has 2**d - 1 neighbours.
-        checks.size("num_cells", self.num_cells)
-        checks.size("num_irrelevant", self.num_irrelevant, minimum=0, maximum=1024)
         checks.size("num_cells ** num_dims", self.num_cells**self.num_dims, maximum=2**26)
 
     @property

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,9 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Checked, Size
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import ActionSpace, clip_action, static_action_space
 from plrjax.envs.base import EnvStep
@@ -51,7 +52,7 @@ class ImaginedState(Node):
 
 
 @dataclasses.dataclass(frozen=True)
-class Imagination:
+class Imagination(Checked):
     """An environment that samples each next state from a random member of a Gaussian ensemble.
 
     The level is the start state, an array, and the observation is the state. A step on which any
@@ -66,16 +67,14 @@ class Imagination:
         reward: ``(state, action, next_state, means, variances) -> reward``.
     """
 
-    predict: Predict
+    predict: Annotated[Predict, rules.function("(state, action) -> (means, variances)")]
     action_space: ActionSpace
-    max_steps: int
+    max_steps: Size
     reward: Reward = disagreement
 
     def __post_init__(self) -> None:
-        checks.plain_fields(self)
-        checks.function("predict", self.predict, "(state, action) -> (means, variances)")
+        super().__post_init__()
         object.__setattr__(self, "action_space", static_action_space(self.action_space))
-        checks.size("max_steps", self.max_steps)
         checks.function("reward", self.reward, "(state, action, next_state, means, variances)")
 
     def reset(self, key: Key, level: ArrayLike) -> tuple[jax.Array, ImaginedState]:

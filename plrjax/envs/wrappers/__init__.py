@@ -2,20 +2,24 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Checked
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import ActionSpace
 from plrjax.envs.base import Env, EnvStep, check_env, return_range_of, success_of, time_limit_of
 
+_Function = TypeVar("_Function")
+_OfOne = Annotated[_Function, rules.function("of one argument")]
+
 
 @dataclasses.dataclass(frozen=True)
-class Wrapper:
+class Wrapper(Checked):
     """An environment that behaves as the one it wraps. Subclasses change a part of that.
 
     Attributes:
@@ -27,7 +31,7 @@ class Wrapper:
     _has_state: ClassVar[bool] = False  # Whether its state holds the wrapped one as `inner`.
 
     def __post_init__(self) -> None:
-        checks.plain_fields(self)
+        super().__post_init__()
         check_env("env", self.env)
 
     @property
@@ -109,16 +113,13 @@ class Transformed(Wrapper):
     """
 
     _: dataclasses.KW_ONLY
-    observation: Callable[[PyTree], PyTree] | None = None
-    reward: Callable[[EnvStep], jax.Array] | None = None
-    success: Callable[[EnvStep], jax.Array] | None = None
+    observation: _OfOne[Callable[[PyTree], PyTree]] | None = None
+    reward: _OfOne[Callable[[EnvStep], jax.Array]] | None = None
+    success: _OfOne[Callable[[EnvStep], jax.Array]] | None = None
     level: Callable[[Key, PyTree], PyTree] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("observation", "reward", "success"):
-            if getattr(self, name) is not None:
-                checks.function(name, getattr(self, name), "of one argument")
         if self.level is not None:
             checks.function("level", self.level, "(key, level) -> level")
 

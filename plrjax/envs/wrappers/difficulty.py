@@ -10,13 +10,13 @@ At a setting of 0 the episode is exactly the wrapped environment's, for the same
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import ClassVar, TypeAlias
+from typing import Annotated, ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from plrjax._core import checks, nests
+from plrjax._core import checks, nests, rules
 from plrjax._core.arrays import positions
 from plrjax._core.control import strongly_typed, when_or_masked
 from plrjax._core.nodes import Node
@@ -74,14 +74,12 @@ class RewardDelay(_Difficulty):
     """
 
     delay: int | str
-    max_delay: int | None = None
+    max_delay: Annotated[int, rules.size(minimum=0, maximum=_MAX_DELAY)] | None = None
 
     _setting_name = "delay"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.max_delay is not None:
-            checks.size("max_delay", self.max_delay, minimum=0, maximum=_MAX_DELAY)
         if not isinstance(self.delay, str):
             limit = _MAX_DELAY if self.max_delay is None else self.max_delay
             checks.size("delay", self.delay, minimum=0, maximum=limit)
@@ -116,7 +114,7 @@ class RewardNoise(_Difficulty):
     """
 
     std: Setting = 1.0
-    noise: Callable[[Key], ArrayLike] | None = None
+    noise: Annotated[Callable[[Key], ArrayLike], rules.function("key -> noise")] | None = None
 
     _setting_name = "std"
 
@@ -126,8 +124,6 @@ class RewardNoise(_Difficulty):
             raise TypeError("std must be a number or a field's name; give a function as noise=")
         if not isinstance(self.std, str):
             checks.non_negative("std", self.std)
-        if self.noise is not None:
-            checks.function("noise", self.noise, "key -> noise")
 
     @property
     def return_range(self) -> None:

@@ -1,14 +1,16 @@
 """Wrappers for observations that are images, [height, width] or [height, width, channels]."""
 
 import dataclasses
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.control import select, strongly_typed, take
 from plrjax._core.nodes import Node
+from plrjax._core.rules import Flag
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.base import EnvStep, joined_steps
 from plrjax.envs.observations import keeping_newest_mask
@@ -30,13 +32,8 @@ class FrameSkip(Wrapper):
             objects that flicker. Turn it off for observations that are not images.
     """
 
-    num_frames: int = 4
-    max_pool: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.size("num_frames", self.num_frames, maximum=2**16)
-        checks.flag("max_pool", self.max_pool)
+    num_frames: Annotated[int, rules.size(maximum=2**16)] = 4
+    max_pool: Flag = True
 
     @property
     def max_steps(self) -> int | None:
@@ -88,15 +85,9 @@ class Resize(Wrapper):
         method: ``"linear"``, which averages pixels when it shrinks an image, or ``"nearest"``.
     """
 
-    height: int
-    width: int
-    method: str = "linear"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.size("height", self.height, maximum=2**14)
-        checks.size("width", self.width, maximum=2**14)
-        checks.one_of("method", self.method, ("linear", "nearest"))
+    height: Annotated[int, rules.size(maximum=2**14)]
+    width: Annotated[int, rules.size(maximum=2**14)]
+    method: Annotated[str, rules.one_of(("linear", "nearest"))] = "linear"
 
     def _observe(self, observation: PyTree) -> jax.Array:
         image = _image("Resize", observation)
@@ -125,13 +116,9 @@ class FrameStack(Wrapper):
         num_frames: How many observations are shown.
     """
 
-    num_frames: int = 4
+    num_frames: Annotated[int, rules.size(maximum=2**10)] = 4
 
     _has_state = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.size("num_frames", self.num_frames, maximum=2**10)
 
     def reset(self, key: Key, level: PyTree) -> tuple[PyTree, FrameStackState]:
         observation, inner = self.env.reset(key, level)

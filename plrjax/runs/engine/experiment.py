@@ -11,8 +11,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from plrjax import Finite, Policy
-from plrjax._core import checks
-from plrjax._core.arrays import MAX_ROWS
+from plrjax._core import checks, rules
 from plrjax._core.control import strongly_typed, take
 from plrjax._core.counters import Counter
 from plrjax._core.description import all_needs
@@ -276,17 +275,10 @@ class Experiment:
 
 
 def _check(config: RunConfig) -> None:
-    for name in ("seeds", "eval_levels", "eval_episodes", "eval_every"):
-        checks.size(name, getattr(config, name))
-    for name in ("num_actors", "pool_size"):  # A batch is written to a buffer in one call.
-        checks.size(
-            name, getattr(config, name), minimum=int(name == "num_actors"), maximum=MAX_ROWS
-        )
-    for name in ("first_seed", "level_seed", "num_tasks", "checkpoint_every"):
-        checks.size(name, getattr(config, name), minimum=0)
+    for name, value in vars(config).items():
+        rules.checked(RunConfig, name, value)
     checks.size("eval_levels times eval_episodes", config.eval_levels * config.eval_episodes)
     checks.one_of("measure", config.measure, ("auto", *TITLES))
-    checks.non_negative("checkpoint_seconds", config.checkpoint_seconds)
     budgets.check(config)
 
 

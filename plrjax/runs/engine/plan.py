@@ -33,7 +33,6 @@ def plan(config: RunConfig, begun: Collection[str] = (), swept: Collection[str] 
     """
     programs: dict[str, Program] = {}
     with refusing():
-        trackers.check(config)
         settings = sweeps.static_settings(config)
     for setting in settings:
         named = sweeps.served_by(setting, {*begun, *programs})
@@ -46,6 +45,8 @@ def plan(config: RunConfig, begun: Collection[str] = (), swept: Collection[str] 
             named = {k: x for k, x in setting.items() if not (ignores(k) and config.sweep[k][1:])}
         programs[sweeps.folder_name(named)] = program
 
+    with refusing():
+        trackers.check(config)
     experiments = [program.experiment for program in programs.values()]
     idle = [k for k, x in config.sweep.items() if x[1:] and all(e.ignores(k) for e in experiments)]
     for name in idle:

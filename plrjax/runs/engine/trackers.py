@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from plrjax._core import checks
 from plrjax._core.errors import ConfigError
 from plrjax.runs.options import dotted, sweeps
 from plrjax.runs.options.config import RunConfig
@@ -26,7 +25,6 @@ _EVERY = 10  # Trackers get every evaluation, and one in this many of the other 
 
 def check(config: RunConfig) -> None:
     """Checks the option ``wandb``, and that each tracker in use is installed."""
-    checks.one_of("wandb", config.wandb, ("off", "offline", "online"))
     for name, is_used in (("tensorboard", config.tensorboard), ("wandb", config.wandb != "off")):
         if is_used and importlib.util.find_spec(name) is None:
             raise ValueError(f"{name} is not installed; pip install 'plrjax[{name}]' adds it")

@@ -8,7 +8,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
-from plrjax._core import checks
 from plrjax.runs.options.config import RunConfig
 
 
@@ -31,8 +30,6 @@ def check(config: RunConfig) -> None:
             raise ValueError(
                 f"each of earlier_budgets must be [last update, updates, env_steps], got {entry}"
             )
-    checks.size("updates", config.updates, minimum=0)
-    checks.size("env_steps", config.env_steps, minimum=0, maximum=2**53)
     if not config.updates and not config.env_steps:
         raise ValueError("the run needs a budget: updates or env_steps must be at least 1")
 

@@ -3,8 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
+from plrjax._core import checks, rules
+from plrjax._core.arrays import MAX_ROWS
+from plrjax._core.rules import Count, Rule, Size
+from plrjax.envs.base import SUCCESS_RULES
 from plrjax.runs.methods import entries
 from plrjax.runs.methods.fields import Options, option
 from plrjax.runs.options.changes import changed
@@ -96,7 +100,7 @@ class RunConfig:
 
     preset: str
     env: str = option("", caseless=False)
-    max_steps: int = 0
+    max_steps: Count = 0
     space: str = option("", caseless=False)
     box: dict[str, tuple[float, ...]] = option({})
     network: str = option("", caseless=False)
@@ -106,29 +110,29 @@ class RunConfig:
     curriculum: str = option("robust-plr", names="curriculum")
     agent: str = option("ppo", names="agent")
     init_from: str = option("", caseless=False)
-    seeds: int = 4
-    first_seed: int = 0
+    seeds: Size = 4
+    first_seed: Count = 0
     sweep: dict[str, tuple[Any, ...]] = option({})
-    updates: int = 100
-    env_steps: int = 0
+    updates: Count = 100
+    env_steps: Annotated[int, rules.size(minimum=0, maximum=2**53)] = 0
     earlier_budgets: tuple[tuple[int, ...], ...] = ()
-    num_actors: int = 32
+    num_actors: Annotated[int, rules.size(maximum=MAX_ROWS)] = 32
     num_steps: int = 128
-    pool_size: int = 0
-    num_tasks: int = 1024
-    level_seed: int = 0
-    eval_levels: int = 256
-    eval_episodes: int = 2
-    eval_max_steps: int = 0
-    eval_every: int = 10
+    pool_size: Annotated[int, rules.size(minimum=0, maximum=MAX_ROWS)] = 0
+    num_tasks: Count = 1024
+    level_seed: Count = 0
+    eval_levels: Size = 256
+    eval_episodes: Size = 2
+    eval_max_steps: Count = 0
+    eval_every: Size = 10
     measure: str = "auto"
-    success_at: str = "last"
-    checkpoint_seconds: float = 60.0
-    checkpoint_every: int = 0
-    devices: int = 1
-    shard: str = "seeds"
+    success_at: Annotated[str, rules.one_of(SUCCESS_RULES)] = "last"
+    checkpoint_seconds: Annotated[float, Rule(checks.non_negative)] = 60.0
+    checkpoint_every: Count = 0
+    devices: Count = 1
+    shard: Annotated[str, rules.one_of(("seeds", "actors"))] = "seeds"
     tensorboard: bool = False
-    wandb: str = "off"
+    wandb: Annotated[str, rules.one_of(("off", "offline", "online"))] = "off"
     wandb_project: str = option("plrjax", caseless=False)
     sections: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 

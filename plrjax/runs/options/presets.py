@@ -7,7 +7,6 @@ from typing import Any
 from plrjax._core import checks
 from plrjax.agents import ObservationEncoder
 from plrjax.envs import SuccessAtAnyStep
-from plrjax.envs.base import SUCCESS_RULES
 from plrjax.runs import imports, problems, suites
 from plrjax.runs.options.config import RunConfig
 
@@ -208,7 +207,6 @@ def defaults(name: str, env: str) -> RunConfig:
 def make_problem(config: RunConfig) -> problems.Problem:
     """Builds the preset's problem, with any parts that the options replace."""
     checks.one_of("preset", config.preset, PRESETS)
-    checks.size("max_steps", config.max_steps, minimum=0)
     if config.max_steps and not ((suite := suites.named_in(config.env)) and suite.has_physics):
         raise ValueError("max_steps is for playground and brax; other environments have their own")
     make = PRESETS[config.preset].make_problem
@@ -216,9 +214,7 @@ def make_problem(config: RunConfig) -> problems.Problem:
     if make is not problems.own and (config.env or config.space or config.box):
         problem = problems.own(config, problem)
     checks.size("eval_levels", config.eval_levels, maximum=problem.max_held_out)
-    checks.size("eval_max_steps", config.eval_max_steps, minimum=0)
-    returns = checks.return_range(config.return_range) if config.return_range else None
-    checks.one_of("success_at", config.success_at, SUCCESS_RULES)
+    returns = config.return_range and checks.ascending_pair("return_range", config.return_range)
     if config.encoder and config.network:
         raise ValueError("encoder has no effect on a network of yours")
     network, measures = None, None
