@@ -6,6 +6,7 @@ import gc
 import os
 import re
 import sys
+import typing
 import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -23,11 +24,6 @@ from plrjax.runs.options.presets import PRESETS, defaults
 from plrjax.runs.reporting.measures import TITLES
 from plrjax.runs.storage import compilation_cache, logs
 
-_PROCESS_OPTIONS = {
-    "coordinator": (str, "The first process's address, as HOST:PORT, if JAX cannot find it."),
-    "num_processes": (int, "How many processes there are. It goes with --coordinator."),
-    "process_id": (int, "This process's number, from 0. It goes with --coordinator."),
-}
 _COLLECT_AFTER = 50_000  # New objects. Importing and tracing make many that live long.
 
 
@@ -86,59 +82,44 @@ def _parser(words: Sequence[str] = ()) -> _Parser:
     about = f"A preset ({', '.join(PRESETS)}), or a TOML file with any of the options below."
     train.add_argument("source", metavar="PRESET_OR_TOML", nargs="?", help=about)
     place = train.add_mutually_exclusive_group()
-    place.add_argument(
-        "--out",
-        metavar="DIR",
-        help="A new or empty folder for the run. By default it is made under runs/.",
-    )
+    about = "A new or empty folder for the run. By default it is made under runs/."
+    place.add_argument("--out", metavar="DIR", help=about)
     about = "Go on with the run in this folder. With PRESET_OR_TOML, start it if there is none."
     place.add_argument("--resume", metavar="DIR", help=about)
     several = train.add_argument_group("several processes, which then train on all their devices")
     about = "Join the other processes of a Slurm job, an Open MPI job or a TPU pod."
     several.add_argument("--distributed", action="store_true", help=about)
-    for name, (kind, description) in _PROCESS_OPTIONS.items():
-        flags.add(several, name, kind, description)
+    _add_options(several, processes.connect)
     flags.add_run_options(train, words)
 
     evaluate = command("eval", "DIR", "evaluate the agents in a run's last checkpoint")
-    evaluate.add_argument("folder", metavar="DIR", help="The run's folder.")
-    evaluate.add_argument(
-        "--levels",
-        metavar="FILE",
-        nargs="+",
-        action="extend",
-        default=[],
-        help="Maze, .json or .jsonl files to play, in place of the held-out and random levels.",
-    )
-    _add_options(evaluate, runs.evaluate)
+    watch = command("watch", "DIR", "film an agent in a run's last checkpoint")
+    for own, function, levels in (
+        (evaluate, runs.evaluate, "level_files"),
+        (watch, runs.watch, "levels"),
+    ):
+        own.add_argument("folder", metavar="DIR", help="The run's folder.")
+        about = docstrings.attributes(function).get(levels)
+        own.add_argument("--levels", nargs="+", action="extend", default=[], help=about)
+        _add_options(own, function)
     evaluate.add_argument("--json", action="store_true", help="Print JSON in place of a table.")
 
-    watch = command("watch", "DIR", "film an agent in a run's last checkpoint")
-    watch.add_argument("folder", metavar="DIR", help="The run's folder.")
-    about = "The levels to film: random (the default), worst, or files such as eval takes."
-    watch.add_argument(
-        "--levels", metavar="WHICH", nargs="+", action="extend", default=[], help=about
-    )
-    _add_options(watch, runs.watch)
-
     report = command("report", "DIR...", "compare runs on one HTML page")
-    report.add_argument(
-        "folders", metavar="DIR", nargs="+", help="The folders of the runs, finished or not."
-    )
+    report.add_argument("folders", metavar="DIR", nargs="+", help="Run folders, finished or not.")
     about = "The folder for the page and its figures. (default: report)"
     report.add_argument("--out", metavar="DIR", default="report", help=about)
-    flags.add(
-        report, "measure", str, f"What to rank by, if not the runs' own: {', '.join(TITLES)}."
-    )
+    about = f"What to rank by, if not the runs' own measure: {', '.join(TITLES)}."
+    report.add_argument("--measure", metavar="NAME", default="auto", help=about)
     return parser
 
 
-def _kinds(function: Any) -> dict[str, type]:
-    """Returns the types of a function's keyword arguments, from their defaults. None is a float."""
-    return {k: float if x is None else type(x) for k, x in function.__kwdefaults__.items()}
+def _kinds(function: Any) -> dict[str, Any]:
+    """Returns each keyword argument's type: its default's, or for None its annotation."""
+    hints, defaults = typing.get_type_hints(function), function.__kwdefaults__
+    return {name: hints[name] if x is None else type(x) for name, x in defaults.items()}
 
 
-def _add_options(parser: _Parser, function: Any) -> None:
+def _add_options(parser: Any, function: Any) -> None:
     """Adds a flag for each keyword argument of a function, with its help from the docstring."""
     texts = docstrings.attributes(function)
     for name, default in function.__kwdefaults__.items():
@@ -147,7 +128,11 @@ def _add_options(parser: _Parser, function: Any) -> None:
 
 
 def _read_options(function: Any, options: dict[str, dotted.Words]) -> dict[str, Any]:
-    return {name: _read(name, words, _kinds(function)[name]) for name, words in options.items()}
+    with refusing():
+        kinds = _kinds(function)
+        return {
+            name: dotted.convert(flags.flag(name), x, kinds[name]) for name, x in options.items()
+        }
 
 
 def _train(
@@ -155,13 +140,11 @@ def _train(
 ) -> None:
     if source is None and resume is None:
         raise runs.ConfigError("train needs a preset, a TOML file or --resume DIR")
-    cluster = [
-        _read(name, options.pop(name), kind) if name in options else None
-        for name, (kind, _) in _PROCESS_OPTIONS.items()
-    ]
-    if distributed or cluster != [None] * len(cluster):
+    cluster = {name: options.pop(name) for name in _kinds(processes.connect) if name in options}
+    if distributed or cluster:
+        cluster = _read_options(processes.connect, cluster)
         with refusing("cannot join the other processes: "):
-            processes.connect(*cluster)
+            processes.connect(**cluster)
         options.setdefault("devices", dotted.Words(["0"]))
     if source is None:
         run = runs.resume(str(resume), **options)
@@ -177,11 +160,6 @@ def _train(
         print(f"Run folder: {run.folder}\nLearning curves: {run.folder / 'curves.png'}")
         for each in run.runs or [run]:
             print(f"What it taught: {each.folder / 'levels.png'}")
-
-
-def _read(name: str, words: dotted.Words, kind: type) -> Any:
-    with refusing():
-        return dotted.convert(flags.flag(name), words, kind)
 
 
 def _config(source: str, options: dict[str, Any]) -> runs.RunConfig:
@@ -214,9 +192,8 @@ def _watch(folder: str, levels: list[str], **options: Any) -> None:
     print(f"Film: {runs.watch(folder, levels, **_read_options(runs.watch, options))}")
 
 
-def _report(folders: list[str], out: str, **given: dotted.Words) -> None:
-    options = {name: _read(name, words, str) for name, words in given.items()}
-    print(f"Report: {runs.report(folders, out, **options)}")
+def _report(folders: list[str], out: str, measure: str) -> None:
+    print(f"Report: {runs.report(folders, out, measure=measure)}")
 
 
 def _warn(message: object, *rest: Any, **more: Any) -> None:

@@ -11,11 +11,10 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from plrjax._core import checks, nests
+from plrjax._core import checks, nests, rules
 from plrjax._core.arrays import broadcasting
 from plrjax._core.config import Config, static
 from plrjax._core.control import strongly_typed, take
-from plrjax._core.rules import NonNegative
 from plrjax._core.types import Key, PyTree, Scalar
 
 Value = TypeVar("Value")
@@ -136,7 +135,7 @@ class Box(Space):
     """
 
     bounds: Mapping[str, tuple[Scalar, Scalar]]
-    mutation_scale: NonNegative = 0.1
+    mutation_scale: rules.NonNegative = 0.1
 
     def __post_init__(self) -> None:
         if not isinstance(self.bounds, Mapping) or not self.bounds:

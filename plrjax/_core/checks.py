@@ -183,6 +183,11 @@ def mask(name: str, value: Any, *allowed: Shape) -> jax.Array:
     return array
 
 
+def draws(n: Any, where: Any) -> tuple[int, jax.Array]:
+    """Returns the number of rows that ``sample`` is to draw, and the [n] mask of those wanted."""
+    return (n := count("n", n)), mask("where", where, (n,))
+
+
 def sizes(name: str, values: Any) -> tuple[int, ...]:
     """Returns the widths of some layers as a tuple."""
     if not isinstance(values, Sequence):

@@ -69,9 +69,8 @@ def promoted(first: Tree, step: Callable[[Tree], Tree]) -> Tree:
     ]
     if all(map(operator.is_, cast, leaves)):
         return first
-    return promoted(
-        jax.tree.unflatten(structure, cast), step
-    )  # A new float may promote another leaf.
+    # A new float may promote another leaf.
+    return promoted(jax.tree.unflatten(structure, cast), step)
 
 
 def when(needed: jax.Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:

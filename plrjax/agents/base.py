@@ -11,11 +11,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import Config, static
 from plrjax._core.description import Described
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Flag, Fraction, NonNegative, Positive
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.replay.normalizers import Normalizer
 from plrjax.rollouts import Policy, Steps
@@ -149,13 +148,13 @@ class AdamAgent(Agent[State]):
 
     network: Any = static()
     _: dataclasses.KW_ONLY
-    learning_rate: NonNegative = 3e-4
-    gamma: Fraction = 0.99
-    gae_lambda: Fraction = 0.95
-    max_grad_norm: Positive = 0.5
-    normalize_observations: Flag = static(default=False)
-    scale_rewards: Flag = static(default=False)
-    mask_actions: Flag = static(default=True)
+    learning_rate: rules.NonNegative = 3e-4
+    gamma: rules.Fraction = 0.99
+    gae_lambda: rules.Fraction = 0.95
+    max_grad_norm: rules.Positive = 0.5
+    normalize_observations: rules.Flag = static(default=False)
+    scale_rewards: rules.Flag = static(default=False)
+    mask_actions: rules.Flag = static(default=True)
 
     def add_advantages(self, trajectory: Trajectory) -> Trajectory:
         return add_advantages(trajectory, self.gamma, self.gae_lambda)

@@ -13,7 +13,6 @@ from plrjax._core.arrays import all_elements, pick_short
 from plrjax._core.config import part, static
 from plrjax._core.control import select
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp, under
-from plrjax._core.rules import Fraction, Size
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import AdamAgent, AgentState, floats, gradient_step, normalized, with_params
 from plrjax.agents.experience import Experience, NStepBatch, OffPolicyConfig, Transition
@@ -88,9 +87,9 @@ class DQN(OffPolicyConfig, AdamAgent[DQNState]):
     network: QNetwork = static()
     _: dataclasses.KW_ONLY
     learning_rate: Scalar = 2e-3
-    target_rate: Fraction = 0.05
-    epsilon: Fraction = 0.01
-    exploration_updates: Size = static(default=20)
+    target_rate: rules.Fraction = 0.05
+    epsilon: rules.Fraction = 0.01
+    exploration_updates: rules.Size = static(default=20)
     max_grad_norm: Scalar = 10.0
     demos: Annotated[Transition, rules.instance(Transition)] | None = None
 

@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from plrjax._core import rules
-from plrjax._core.rules import Checked, Size
 from plrjax._core.types import PyTree
 from plrjax.envs.maze.env import GOAL, WALL, MazeObservation
 
@@ -18,7 +17,7 @@ _LEAST_SIDE = 8  # An array with a shorter side is not treated as an image.
 _INIT = nn.initializers.he_uniform()
 
 
-class MazeEncoder(Checked, nn.Module):
+class MazeEncoder(rules.Checked, nn.Module):
     """An encoder for the maze: one ReLU layer over the walls and goal in view, and the heading.
 
     Attributes:
@@ -69,7 +68,7 @@ def _as_matrix(kernel: Float[Array, "3 3 2 16"]) -> Float[Array, "50 144"]:
     return jnp.concatenate(shifted, axis=-1).transpose(2, 0, 1, 3).reshape(50, -1)
 
 
-class ObservationEncoder(Checked, nn.Module):
+class ObservationEncoder(rules.Checked, nn.Module):
     """An encoder for any observation: arrays, images, and dicts or tuples of them.
 
     Each array is encoded alone, and the results are concatenated:
@@ -94,9 +93,9 @@ class ObservationEncoder(Checked, nn.Module):
             tiles, and are made one-hot. ``None`` treats integers as numbers.
     """
 
-    width: Size = 64
-    channels: Size = 16
-    num_codes: Size | None = None
+    width: rules.Size = 64
+    channels: rules.Size = 16
+    num_codes: rules.Size | None = None
 
     @nn.compact
     def __call__(self, observation: PyTree) -> Float[Array, "n features"]:

@@ -13,7 +13,6 @@ from plrjax._core.arrays import MAX_ROWS
 from plrjax._core.config import Config, static
 from plrjax._core.control import select
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Fraction, Size
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.replay.balanced import mode_in
 from plrjax.replay.base import Replay, ReplayState, check_has_streams
@@ -99,12 +98,12 @@ class OffPolicyConfig(Config):
 
     replay: Replay
     _: dataclasses.KW_ONLY
-    gamma: Fraction = 0.99
-    n_step: Size = static(default=3)
+    gamma: rules.Fraction = 0.99
+    n_step: rules.Size = static(default=3)
     batch_size: Annotated[int, rules.size(maximum=MAX_ROWS)] = static(default=128)
-    num_batches: Size = static(default=32)
+    num_batches: rules.Size = static(default=32)
     min_size: int = static(default=1000)
-    final_beta: Fraction | None = None
+    final_beta: rules.Fraction | None = None
     mode_of: Callable[[Transition], jax.Array] = static(default=_terminated)
 
     def check_rollout_shape(self, num_steps: int, num_actors: int) -> None:

@@ -19,15 +19,7 @@ from plrjax.agents.distributions import (
     Joint,
     MultiCategorical,
 )
-from plrjax.envs.actions import (
-    ActionPart,
-    ActionSpace,
-    Continuous,
-    Discrete,
-    MultiDiscrete,
-    Simplex,
-    static_action_space,
-)
+from plrjax.envs import actions
 
 CONTINUOUS = ("gaussian", "squashed", "beta")
 
@@ -54,16 +46,16 @@ class ActionHead:
             stay within the bounds, and need both bounds on every element.
     """
 
-    action_space: ActionSpace
+    action_space: actions.ActionSpace
     continuous: str = "gaussian"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "action_space", static_action_space(self.action_space))
+        object.__setattr__(self, "action_space", actions.static_action_space(self.action_space))
         checks.one_of("continuous", self.continuous, CONTINUOUS)
         if self.continuous == "gaussian":
             return
         for label, part in nests.parts(self.action_space, "action_space").items():
-            if isinstance(part, Continuous) and not part.is_bounded.all():
+            if isinstance(part, actions.Continuous) and not part.is_bounded.all():
                 raise ValueError(
                     f"continuous must be 'gaussian' where an element lacks a bound, as in {label}; "
                     f"got {self.continuous!r}"
@@ -80,7 +72,11 @@ class ActionHead:
         size = sum(self._sizes(part)[1] for part in self._parts)
         if not size:
             return None
-        return self.action_space.shape if isinstance(self.action_space, Continuous) else (size,)
+        return (
+            self.action_space.shape
+            if isinstance(self.action_space, actions.Continuous)
+            else (size,)
+        )
 
     def distribution(
         self, outputs: Float[Array, "*batch outputs"], log_std: jax.Array | None = None
@@ -114,28 +110,30 @@ class ActionHead:
         return made if isinstance(made, Distribution) else Joint(made)
 
     @property
-    def _parts(self) -> list[ActionPart]:
+    def _parts(self) -> list[actions.ActionPart]:
         return list(nests.parts(self.action_space).values())
 
-    def _sizes(self, part: ActionPart) -> tuple[int, int]:
+    def _sizes(self, part: actions.ActionPart) -> tuple[int, int]:
         """Returns how many outputs, and how many elements of ``log_std``, a part takes."""
-        if isinstance(part, Discrete):
+        if isinstance(part, actions.Discrete):
             return part.n, 0
-        if isinstance(part, MultiDiscrete):
+        if isinstance(part, actions.MultiDiscrete):
             return sum(part.sizes), 0
-        if isinstance(part, Simplex):
+        if isinstance(part, actions.Simplex):
             return part.n, 1
         size = math.prod(part.shape)
         return (2 * size, 0) if self.continuous == "beta" else (size, size)
 
     @broadcasting
-    def _of_part(self, part: ActionPart, outputs: jax.Array, log_std: jax.Array) -> Distribution:
+    def _of_part(
+        self, part: actions.ActionPart, outputs: jax.Array, log_std: jax.Array
+    ) -> Distribution:
         """Builds the distribution of one part of the action space, from that part's outputs."""
-        if isinstance(part, Discrete):
+        if isinstance(part, actions.Discrete):
             return Categorical(outputs)
-        if isinstance(part, MultiDiscrete):
+        if isinstance(part, actions.MultiDiscrete):
             return MultiCategorical(outputs, part.sizes)
-        if isinstance(part, Simplex):
+        if isinstance(part, actions.Simplex):
             # softmax(outputs + noise / temperature): the spread can shrink and leave the mode.
             temperature = jnp.exp(jnp.clip(-log_std, *_LOG_TEMPERATURE_RANGE))
             return GumbelSoftmax(outputs * temperature, temperature[..., 0])
@@ -154,7 +152,7 @@ class ActionHead:
         return DiagonalGaussian(mean, shaped(log_std) + np.log(radius), ndim)
 
 
-def _centre_and_radius(space: Continuous) -> tuple[np.ndarray, np.ndarray]:
+def _centre_and_radius(space: actions.Continuous) -> tuple[np.ndarray, np.ndarray]:
     """Returns the centre and half the width of each element's range, or 0 and 1 if unbounded."""
     low = np.where(space.is_bounded, space.corners[0], -1)
     high = np.where(space.is_bounded, space.corners[1], 1)

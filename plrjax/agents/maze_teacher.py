@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from plrjax._core import rules
 from plrjax._core.arrays import broadcasting, is_at
-from plrjax._core.rules import Checked, Size
 from plrjax._core.types import PyTree
 from plrjax.agents.distributions import Categorical
 
 
-class MazeTeacherNetwork(Checked, nn.Module):
+class MazeTeacherNetwork(rules.Checked, nn.Module):
     """An actor-critic for ``envs.maze.MazeDesigner``, to use in place of an ``ActorCritic``.
 
     One small layer rates every cell from its four neighbours, its place in the grid, its offset
@@ -24,7 +24,7 @@ class MazeTeacherNetwork(Checked, nn.Module):
         hidden_size: The width of the teacher network's hidden layers.
     """
 
-    hidden_size: Size = 8
+    hidden_size: rules.Size = 8
 
     @nn.nowrap
     def initial_memory(self) -> None:

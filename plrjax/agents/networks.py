@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from plrjax._core import checks, nests
+from plrjax._core import checks, nests, rules
 from plrjax._core.control import select
-from plrjax._core.rules import Checked, Size, Sizes
 from plrjax._core.types import PyTree
 from plrjax.agents.cells import CELLS, unroll
 from plrjax.agents.distributions import Distribution
@@ -20,7 +19,7 @@ from plrjax.envs.actions import ActionSpace, Discrete
 from plrjax.envs.observations import has_privileged, without_privileged
 
 
-class ActorCritic(Checked, nn.Module):
+class ActorCritic(rules.Checked, nn.Module):
     """An encoder, then an optional recurrent cell, then one tanh MLP each for policy and value.
 
     The action space chooses the distribution, by way of an ``ActionHead``. The distribution's
@@ -45,9 +44,9 @@ class ActorCritic(Checked, nn.Module):
     """
 
     action_space: ActionSpace
-    hidden_sizes: Sizes = (64, 64)
+    hidden_sizes: rules.Sizes = (64, 64)
     cell: str | nn.Module | None = None
-    memory_size: Size = 64
+    memory_size: rules.Size = 64
     encoder: Callable[[PyTree], jax.Array] | None = None
     continuous: str = "gaussian"
 
@@ -134,7 +133,7 @@ class ActorCritic(Checked, nn.Module):
         return head.distribution(outputs, log_std)
 
 
-class QNetwork(Checked, nn.Module):
+class QNetwork(rules.Checked, nn.Module):
     """An encoder, then a ReLU MLP that gives a Q-value for each action.
 
     The Q-values choose the action, so the network gets zeros in place of an observation's
@@ -148,7 +147,7 @@ class QNetwork(Checked, nn.Module):
     """
 
     action_space: ActionSpace
-    hidden_sizes: Sizes = (64, 64)
+    hidden_sizes: rules.Sizes = (64, 64)
     encoder: Callable[[PyTree], jax.Array] | None = None
 
     def __post_init__(self) -> None:

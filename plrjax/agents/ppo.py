@@ -13,7 +13,6 @@ from plrjax._core.config import static
 from plrjax._core.control import take
 from plrjax._core.nodes import Node
 from plrjax._core.platforms import long_scan
-from plrjax._core.rules import NonNegative, Positive, Size
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import AdamAgent, AgentState, floats, gradient_step, normalized
 from plrjax.agents.bounded import Beta
@@ -89,11 +88,11 @@ class PPO(AdamAgent[PPOState]):
 
     network: ActorCritic = static()
     _: dataclasses.KW_ONLY
-    clip: Positive = 0.2
-    entropy_coef: NonNegative = 0.01
-    value_coef: NonNegative = 0.5
-    num_epochs: Size = static(default=4)
-    num_minibatches: Size = static(default=4)
+    clip: rules.Positive = 0.2
+    entropy_coef: rules.NonNegative = 0.01
+    value_coef: rules.NonNegative = 0.5
+    num_epochs: rules.Size = static(default=4)
+    num_minibatches: rules.Size = static(default=4)
     beta_action: Annotated[str, rules.one_of(("mode", "mean"))] = static(default="mode")
 
     def init(self, key: Key, observation: PyTree) -> PPOState:

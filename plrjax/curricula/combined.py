@@ -106,8 +106,7 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
     def sample(
         self, key: Key, state: State, n: int, where: ArrayLike | None = None
     ) -> tuple[State, PartTicket]:
-        n = checks.count("n", n)
-        where = checks.mask("where", where, (n,))
+        n, where = checks.draws(n, where)
         choice_key, *keys = jax.random.split(key, 1 + len(self.curricula))
         chosen = self._choose(choice_key, self._own(state), n)
         parts, tickets, levels = [], [], None

@@ -6,7 +6,6 @@ from typing import Annotated
 from plrjax._core import rules
 from plrjax._core.config import Config, static
 from plrjax._core.description import Described, Needs
-from plrjax._core.rules import Fraction, NonNegative, Range
 from plrjax.curricula.tracker import EpisodeTracker
 from plrjax.scoring.outcomes import OUTCOMES
 
@@ -19,7 +18,7 @@ class RangeSettings(Config, Described):
             reads outcomes. With ``None``, a return counts by its place among the recent returns.
     """
 
-    return_range: Range | None = dataclasses.field(default=None, kw_only=True)
+    return_range: rules.Range | None = dataclasses.field(default=None, kw_only=True)
 
     def needs(self) -> Needs:
         return Needs(return_range=self.return_range)
@@ -51,5 +50,5 @@ class ScoreSettings(RangeSettings):
     """
 
     _: dataclasses.KW_ONLY
-    learnability_decay: Fraction = 1.0
-    learnability_prior: NonNegative = 0.0
+    learnability_decay: rules.Fraction = 1.0
+    learnability_prior: rules.NonNegative = 0.0

@@ -15,7 +15,6 @@ from plrjax._core.control import select
 from plrjax._core.counters import Counter
 from plrjax._core.description import Needs
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Fraction, Positive
 from plrjax._core.types import Key, Metrics, Private, Scalar
 from plrjax.curricula.attribution import owner_of
 from plrjax.curricula.base import check_rollout, tracked_actors
@@ -43,10 +42,10 @@ class Until(Config):
     """
 
     _: dataclasses.KW_ONLY
-    steps: Positive | None = None
-    episodes: Positive | None = None
+    steps: rules.Positive | None = None
+    episodes: rules.Positive | None = None
     mean_return: Annotated[Scalar, rules.within()] | None = None
-    success: Fraction | None = None
+    success: rules.Fraction | None = None
 
     def __post_init__(self) -> None:
         given = {name: value for name, value in vars(self).items() if value is not None}

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import Config
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Range
 from plrjax._core.types import Private
 from plrjax.curricula.attribution import owner_of
 from plrjax.curricula.base import Ticket, check_rollout
@@ -84,7 +83,7 @@ class EpisodeTracker(Config):
             ``None``, a return counts by its place among the recent returns.
     """
 
-    return_range: Range | None = None
+    return_range: rules.Range | None = None
 
     def init(self, num_actors: int) -> EpisodeTrackerState:
         """Makes the state before any rollout.

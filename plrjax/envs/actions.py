@@ -8,14 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from plrjax._core import checks, nests
-from plrjax._core.rules import Checked, Size
+from plrjax._core import checks, nests, rules
 from plrjax._core.types import Key, PyTree
 
 
 @dataclasses.dataclass(frozen=True)
-class _Sized(Checked):
-    n: Size
+class _Sized(rules.Checked):
+    n: rules.Size
 
 
 class Discrete(_Sized):

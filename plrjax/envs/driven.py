@@ -10,7 +10,6 @@ from plrjax._core import checks, rules
 from plrjax._core.config import Config, static
 from plrjax._core.control import put, repeated, strongly_typed, when
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Size
 from plrjax._core.types import Key, Metrics, Private, PyTree
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 from plrjax.envs.actions import random_action
@@ -61,7 +60,7 @@ class Driven(Config):
 
     env: Env = static()
     curriculum: Annotated[Curriculum, rules.instance(Curriculum)]
-    update_every: Size = static(default=32)
+    update_every: rules.Size = static(default=32)
 
     def __post_init__(self) -> None:
         check_env("env", self.env)

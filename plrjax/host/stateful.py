@@ -326,8 +326,6 @@ class Stateful:
             padding.items(given, config, stores["items"])
         elif name in ("insert", "update", "update_scores", "update_outcomes"):
             padding.rows(given)
-        elif name == "find":
-            return padding.trimming(padding.rows(given, has_mask=False))
         elif name == "window":
             count = padding.rows(given, has_mask=False)
             return lambda tree: jax.tree.map(lambda x: x[:, :count], tree)

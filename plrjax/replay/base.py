@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Annotated, ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import positions
 from plrjax._core.config import Config, static
 from plrjax._core.control import put, take
@@ -126,21 +126,13 @@ class Replay(Described, abc.ABC, Generic[Index]):
     """
 
     # These are fields in a plain buffer, and properties in a layer.
-    capacity: int
-    num_streams: int | None
-    stratified: bool
-    beta: Scalar
-    normalize_by: str
+    capacity: rules.Size
+    num_streams: rules.Size | None
+    stratified: rules.Flag
+    beta: rules.Fraction
+    normalize_by: Annotated[str, rules.one_of(("buffer", "batch"))]
 
     _index_type: ClassVar[type] = type(None)
-
-    def __post_init__(self) -> None:
-        checks.size("capacity", self.capacity)
-        if self.num_streams is not None:
-            checks.size("num_streams", self.num_streams)
-        checks.flag("stratified", self.stratified)
-        checks.fraction("beta", self.beta)
-        checks.one_of("normalize_by", self.normalize_by, ("buffer", "batch"))
 
     def init(
         self, example_item: PyTree, demos: PyTree = None, *, demo_mode: ArrayLike | None = None

@@ -13,7 +13,6 @@ from plrjax._core import checks, rules
 from plrjax._core.arrays import gather
 from plrjax._core.config import static
 from plrjax._core.control import select, strongly_typed
-from plrjax._core.rules import Fraction
 from plrjax._core.types import Key, PyTree
 from plrjax.replay.base import NewItems, ReplayBatch, ReplayState
 from plrjax.replay.layer import Layer, are_done, ends_episode
@@ -76,7 +75,7 @@ class HindsightReplay(Layer):
     max_steps: Annotated[int, rules.size(maximum=2**16)] = static()
     strategy: Annotated[str, rules.one_of(STRATEGIES)] = static(default="future")
     _: dataclasses.KW_ONLY
-    share: Fraction = 0.8
+    share: rules.Fraction = 0.8
     is_done: Callable[[PyTree], jax.Array] = static(default=ends_episode)
 
     _name, _takes_demos = "hindsight", True

@@ -10,13 +10,12 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, UInt32
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import all_elements, broadcasting
 from plrjax._core.config import Config, static
 from plrjax._core.control import select
 from plrjax._core.counters import Counter, tally
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Flag, Fraction, Positive
 from plrjax._core.types import Private, PyTree
 
 _LARGEST = 1e15  # A sum of squares of larger values could overflow.
@@ -103,9 +102,9 @@ class Normalizer(Config):
     """
 
     _: dataclasses.KW_ONLY
-    clip: Positive = 10.0
-    eps: Positive = 1e-8
-    center: Flag = static(default=True)
+    clip: rules.Positive = 10.0
+    eps: rules.Positive = 1e-8
+    center: rules.Flag = static(default=True)
 
     def init(self, example: PyTree) -> NormalizerState:
         """Creates statistics that have seen no values.
@@ -195,9 +194,9 @@ class RewardScaler(Config):
         clip: The largest absolute value of a scaled reward.
     """
 
-    gamma: Fraction = 0.99
+    gamma: rules.Fraction = 0.99
     _: dataclasses.KW_ONLY
-    clip: Positive = 10.0
+    clip: rules.Positive = 10.0
 
     def init(self, num_streams: int) -> RewardScalerState:
         """Creates statistics that have seen no rewards.

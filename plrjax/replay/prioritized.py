@@ -5,9 +5,8 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import Config, static
-from plrjax._core.rules import NonNegative
 from plrjax._core.types import Key, Scalar
 from plrjax.replay.base import Entries, Replay
 from plrjax.replay.masses import Masses
@@ -44,14 +43,14 @@ class PrioritizedReplay(Replay[Masses], Config):
     """
 
     capacity: int = static()
-    alpha: NonNegative = 0.6
+    alpha: rules.NonNegative = 0.6
     beta: Scalar = 0.4
-    eps: NonNegative = 1e-6
+    eps: rules.NonNegative = 1e-6
     num_streams: int | None = static(default=None)
     _: dataclasses.KW_ONLY
     stratified: bool = static(default=True)
     normalize_by: str = static(default="buffer")
-    demo_bonus: NonNegative = 0.1
+    demo_bonus: rules.NonNegative = 0.1
 
     _index_type = Masses
 

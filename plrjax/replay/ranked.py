@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import count_at_most, gather, is_last, positions, set_last
 from plrjax._core.config import static
 from plrjax._core.nodes import Node
-from plrjax._core.rules import NonNegative, Size
 from plrjax._core.types import Key
 from plrjax.replay.base import Entries, PlainReplay
 from plrjax.replay.masses import Masses
@@ -78,10 +77,10 @@ class RankedReplay(PlainReplay[_Index]):
     """
 
     _: dataclasses.KW_ONLY
-    alpha: NonNegative = 0.6
-    eps: NonNegative = 0.0
-    demo_bonus: NonNegative = 0.1
-    rerank_every: Size = static(default=1)
+    alpha: rules.NonNegative = 0.6
+    eps: rules.NonNegative = 0.0
+    demo_bonus: rules.NonNegative = 0.1
+    rerank_every: rules.Size = static(default=1)
 
     _index_type = _Index
 

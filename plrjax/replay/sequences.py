@@ -11,12 +11,11 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from plrjax._core import checks, nests
+from plrjax._core import checks, nests, rules
 from plrjax._core.arrays import fetch, gather, gather_rows, positions
 from plrjax._core.config import static
 from plrjax._core.control import put, repeated, strongly_typed, take, when
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Count, Fraction, Size
 from plrjax._core.types import Key, PyTree
 from plrjax.replay.base import NewItems, ReplayBatch, ReplayState
 from plrjax.replay.layer import Layer, are_done, ends_episode
@@ -114,13 +113,13 @@ class SequenceReplay(Layer):
         Kapturowski et al. 2019, Recurrent Experience Replay in Distributed Reinforcement Learning.
     """
 
-    length: Size = static(default=80)
+    length: rules.Size = static(default=80)
     _: dataclasses.KW_ONLY
-    burn_in: Count = static(default=40)
+    burn_in: rules.Count = static(default=40)
     stride: int | None = static(default=None)
     memory: str = static(default="memory")
     is_done: Callable[[PyTree], jax.Array] = static(default=ends_episode)
-    max_share: Fraction = 0.9
+    max_share: rules.Fraction = 0.9
 
     _name = "sequences"
 
@@ -307,6 +306,7 @@ class SequenceReplay(Layer):
         memory = gather_rows(own.memories, found.stream * self._num_starts + first // self._stride)
         return (*steps, memory), gather_rows(own.rings, found.stream).is_current(found.first)
 
+    @functools.partial(jax.jit, static_argnames=("n", "uniform"))
     def _sample(
         self, key: Key, state: ReplayState, beta: jax.Array, count: jax.Array, n: int, uniform: bool
     ) -> SequenceBatch:

@@ -4,14 +4,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import rules
 from plrjax._core.arrays import fetch, row_sums, set_last
 from plrjax._core.config import static
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Size
 from plrjax._core.types import Key
 from plrjax.replay.base import Entries, PlainReplay
-from plrjax.replay.groups import MAX_CAPACITY, Groups
+from plrjax.replay.groups import Groups
 from plrjax.replay.odds import Odds
 from plrjax.replay.reranking import due_next, rerank_if_due
 from plrjax.replay.ring import Ring
@@ -66,13 +65,9 @@ class UnrealReplay(PlainReplay[_Index]):
         arXiv 1611.05397.
     """
 
-    rerank_every: Size = static(default=1, kw_only=True)
+    rerank_every: rules.Size = static(default=1, kw_only=True)
 
     _index_type = _Index
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.size("capacity", self.capacity, maximum=MAX_CAPACITY)
 
     def _init_index(self, ring: Ring, demo_mode: jax.Array | None) -> _Index:
         priorities = jnp.full(self.capacity, _UNSCORED, jnp.float32)

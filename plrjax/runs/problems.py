@@ -10,24 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from plrjax import Box, Decision, Finite, Policy, Seeds, Space
+from plrjax import Box, Decision, Finite, Policy, Seeds, Space, envs
 from plrjax._core import checks
 from plrjax._core.errors import blaming, refusing
 from plrjax._core.types import Key, PyTree
 from plrjax.agents import MazeEncoder
 from plrjax.agents.encoders import KINDS
-from plrjax.envs import (
-    BitFlipping,
-    CrossedControls,
-    Env,
-    EnvStep,
-    FrameSkip,
-    RandomBits,
-    Transformed,
-    from_gymnax,
-    maze,
-    random_action,
-)
+from plrjax.envs import Env, EnvStep, maze
 from plrjax.envs.adapters.gymnax import TIME_LIMITS
 from plrjax.envs.adapters.mujoco.base import Simulation
 from plrjax.envs.base import return_range_of, success_of, time_limit_of
@@ -73,7 +62,7 @@ class Problem:
         def first_flag() -> PyTree:
             key = jax.random.key(0)
             _, state = self.env.reset(key, self.space.sample(key))
-            step = self.env.step(key, state, random_action(key, self.env.action_space))
+            step = self.env.step(key, state, envs.random_action(key, self.env.action_space))
             return success_of(EnvStep(*step).info)
 
         return jax.eval_shape(first_flag) is not None
@@ -95,7 +84,9 @@ class Problem:
 
         def act(key: Key, memory: None, observations: PyTree) -> tuple[None, Decision]:
             keys = jax.random.split(key, _NUM_RANDOM_EPISODES)
-            return None, Decision(jax.vmap(lambda k: random_action(k, self.env.action_space))(keys))
+            return None, Decision(
+                jax.vmap(lambda k: envs.random_action(k, self.env.action_space))(keys)
+            )
 
         def mean_return(key: Key) -> jax.Array:
             levels = self.space.sample_batch(key, _NUM_RANDOM_EPISODES)
@@ -234,7 +225,7 @@ def _with_limit(env: Env, max_steps: int) -> Env:
     if (time_limit_of(env) or 0) >= max_steps:
         return env
     if isinstance(env, Wrapper):
-        num_frames = env.num_frames if isinstance(env, FrameSkip) else 1
+        num_frames = env.num_frames if isinstance(env, envs.FrameSkip) else 1
         inner = _with_limit(env.env, max_steps * num_frames)
         return env if inner is env.env else dataclasses.replace(env, env=inner)
     if isinstance(env, maze.Maze | Simulation) and env.max_steps:
@@ -247,7 +238,7 @@ class PlainCartPole(Problem):
 
     @classmethod
     def of(cls, config: RunConfig) -> Self:
-        env = Transformed(from_gymnax("CartPole-v1"), success=_lasted)
+        env = envs.Transformed(envs.from_gymnax("CartPole-v1"), success=_lasted)
         return cls(env, Seeds(), max_steps=500, return_range=(0.0, 500.0))
 
     def measure(self, levels: PyTree) -> dict[str, jax.Array]:
@@ -263,14 +254,16 @@ class Bits(Problem):
     def of(cls, config: RunConfig) -> Self:
         count = config.bits.num_bits
         checks.size("bits.num_bits", count, maximum=1024)
-        env = Transformed(BitFlipping(count), reward=lambda step: step.terminated)
-        return cls(env, RandomBits(count), max_steps=count, return_range=(0.0, 1.0))
+        env = envs.Transformed(envs.BitFlipping(count), reward=lambda step: step.terminated)
+        return cls(env, envs.RandomBits(count), max_steps=count, return_range=(0.0, 1.0))
 
     @classmethod
     def with_goals(cls, config: RunConfig) -> Self:
         """Keeps the environment's own reward, of -1 a step, which it can work out for any goal."""
         count = cls.of(config).max_steps
-        return cls(BitFlipping(count, count), RandomBits(count), count, return_range=(-count, 0))
+        return cls(
+            envs.BitFlipping(count, count), envs.RandomBits(count), count, return_range=(-count, 0)
+        )
 
     def measure(self, levels: PyTree) -> dict[str, jax.Array]:
         return {"distance": levels.distance}
@@ -282,8 +275,8 @@ def _lasted(step: EnvStep) -> jax.Array:
 
 def mountain_car(config: RunConfig) -> Problem:
     centre, spread = np.array([[-0.5, 0.0], [0.5, 0.03]], np.float32)  # Position and velocity.
-    env = Transformed(
-        from_gymnax("MountainCar-v0"),
+    env = envs.Transformed(
+        envs.from_gymnax("MountainCar-v0"),
         observation=lambda observation: (observation - centre) / spread,
         reward=lambda step: step.terminated,
         success=lambda step: step.terminated,
@@ -294,8 +287,8 @@ def mountain_car(config: RunConfig) -> Problem:
 
 def cartpole(config: RunConfig) -> Problem:
     spread = np.array([1.0, 1.0, 0.1, 1.0], np.float32)  # Position, angle and their velocities.
-    env = Transformed(
-        from_gymnax("CartPole-v1"),
+    env = envs.Transformed(
+        envs.from_gymnax("CartPole-v1"),
         observation=lambda observation: observation / spread,
         reward=lambda step: step.reward / 100,  # Keeps values within [0, 1] at gamma 0.99.
         success=_lasted,
@@ -306,8 +299,8 @@ def cartpole(config: RunConfig) -> Problem:
 
 def pendulum(config: RunConfig) -> Problem:
     spread = np.array([1.0, 1.0, 4.0], np.float32)  # The angle's cosine and sine, and its velocity.
-    env = Transformed(
-        from_gymnax("Pendulum-v1"),
+    env = envs.Transformed(
+        envs.from_gymnax("Pendulum-v1"),
         observation=lambda observation: observation / spread,
         reward=lambda step: step.reward / 100,
         success=lambda step: (step.observation[0] > 0.95) & (abs(step.observation[2]) < 1),
@@ -323,7 +316,10 @@ def crossed_controls(config: RunConfig) -> Problem:
         task = jax.nn.one_hot(observation["task"], config.num_tasks, dtype=jnp.float32)
         return jnp.concatenate([observation["features"], task], axis=1)
 
-    env, tasks = CrossedControls(), Finite({"task": np.arange(config.num_tasks, dtype=np.int32)})
+    env, tasks = (
+        envs.CrossedControls(),
+        Finite({"task": np.arange(config.num_tasks, dtype=np.int32)}),
+    )
     return Problem(env, tasks, env.max_steps, encoder)
 
 

@@ -10,7 +10,6 @@ from jaxtyping import Array, Bool, Float
 from plrjax._core import checks, rules
 from plrjax._core.config import Config, static
 from plrjax._core.control import when_or_masked
-from plrjax._core.rules import Fraction, Positive, Size
 from plrjax._core.types import Metrics
 from plrjax.sampling.ranks import Ranks
 
@@ -36,13 +35,13 @@ class ReplaySettings(Config):
     """
 
     _: dataclasses.KW_ONLY
-    temperature: Positive = 1.0
-    staleness_coef: Fraction = 0.3
+    temperature: rules.Positive = 1.0
+    staleness_coef: rules.Fraction = 0.3
     score_transform: Annotated[str, rules.one_of(TRANSFORMS)] = static(default="rank")
-    top_k: Size = static(default=4)
-    eps: Fraction = 0.05
+    top_k: rules.Size = static(default=4)
+    eps: rules.Fraction = 0.05
     staleness_transform: Annotated[str, rules.one_of(TRANSFORMS)] = static(default="power")
-    staleness_temperature: Positive = 1.0
+    staleness_temperature: rules.Positive = 1.0
 
 
 class Prioritization(ReplaySettings):

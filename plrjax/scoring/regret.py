@@ -9,7 +9,6 @@ from jaxtyping import Array, Float
 
 from plrjax._core import checks, rules
 from plrjax._core.config import static
-from plrjax._core.rules import Fraction
 from plrjax._core.types import PyTree
 from plrjax.scoring.episodes import last_valid_row
 from plrjax.scoring.scorers import Scorer
@@ -46,8 +45,8 @@ class MNA(Scorer):
         Generation, arXiv 2601.14957. Here a time-out bootstraps, as in ``add_advantages``.
     """
 
-    gamma: Fraction = 0.99
-    gae_lambda: Fraction = 0.95
+    gamma: rules.Fraction = 0.99
+    gae_lambda: rules.Fraction = 0.95
 
     @jax.jit
     def signal(self, trajectory: Trajectory) -> Float[Array, "T B"]:

@@ -6,8 +6,7 @@ from typing import Self
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from plrjax._core import checks
-from plrjax._core.rules import Fraction
+from plrjax._core import checks, rules
 from plrjax._core.types import Private, PyTree, Scalar
 from plrjax.scoring.scorers import Scorer
 from plrjax.scoring.totals import Totals
@@ -39,7 +38,7 @@ class Spread(Scorer):
         near 0, and the first level to give a reward would otherwise score nothing.
     """
 
-    decay: Fraction = 0.9
+    decay: rules.Fraction = 0.9
     _: dataclasses.KW_ONLY
     _centre: Private[Scalar] = dataclasses.field(default=0.0, repr=False)
     _variance: Private[Scalar | None] = dataclasses.field(default=None, repr=False)

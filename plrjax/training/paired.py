@@ -14,7 +14,6 @@ from plrjax._core.config import static
 from plrjax._core.control import take
 from plrjax._core.description import prefixed
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Positive, Size
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState
 from plrjax.curricula.base import ScoredLevels
@@ -102,11 +101,11 @@ class PAIRED(Learner[PAIREDState]):
     designer: Designer = static()
     agent: Annotated[Agent, rules.instance(Agent)]
     teacher: Annotated[Agent, rules.instance(Agent)]
-    num_actors: Size = static(default=32)
+    num_actors: rules.Size = static(default=32)
     num_steps: int | None = static(default=None)
     _: dataclasses.KW_ONLY
-    num_episodes: Size = static(default=2)
-    decay_updates: Positive | None = None
+    num_episodes: rules.Size = static(default=2)
+    decay_updates: rules.Positive | None = None
     mesh: Mesh | None = static(default=None)
 
     def __post_init__(self) -> None:

@@ -15,7 +15,6 @@ from plrjax._core.control import take
 from plrjax._core.counters import Counter
 from plrjax._core.description import Causes, Described, Needs, Numbers, all_needs, prefixed, under
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Positive, Size
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket
@@ -98,15 +97,15 @@ class Trainer(Learner[TrainState]):
     env: Env = static()
     curriculum: Annotated[Curriculum, rules.instance(Curriculum)]
     agent: Annotated[Agent, rules.instance(Agent)]
-    num_actors: Size = static(default=32)
-    num_steps: Size = static(default=128)
+    num_actors: rules.Size = static(default=32)
+    num_steps: rules.Size = static(default=128)
     _: dataclasses.KW_ONLY
-    pool_size: Size | None = static(default=None)
-    scout_steps: Size | None = static(default=None)
-    decay_updates: Positive | None = None
-    decay_steps: Positive | None = None
+    pool_size: rules.Size | None = static(default=None)
+    scout_steps: rules.Size | None = static(default=None)
+    decay_updates: rules.Positive | None = None
+    decay_steps: rules.Positive | None = None
     mesh: Mesh | None = static(default=None)
-    max_scout_steps: Size | None = static(default=None)
+    max_scout_steps: rules.Size | None = static(default=None)
 
     def __post_init__(self) -> None:
         if self.mesh is not None:

@@ -136,7 +136,7 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
         take = snapshots.take
         patch.setattr(snapshots, "take", lambda *x, **k: take(*x, **k)._replace(version=4))
         runs.save(tmp_path, None, 1)
-    with pytest.raises(runs.ConfigError, match="format_version is 4; this plrjax reads 1 to 3"):
+    with pytest.raises(runs.ConfigError, match="format_version is 5; this plrjax reads 1 to 4"):
         runs.restore(tmp_path, None, 1)
 
 

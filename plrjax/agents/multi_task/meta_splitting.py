@@ -6,15 +6,14 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import positions
-from plrjax._core.rules import Checked, Size
 from plrjax._core.types import PyTree
 from plrjax.agents.multi_task import base
 from plrjax.agents.multi_task.splitting import SplittingNetwork
 
 
-class MetaSplittingNetwork(Checked, nn.Module):
+class MetaSplittingNetwork(rules.Checked, nn.Module):
     """A network that learns only how each new task mixes the copies in a ``SplittingNetwork``.
 
     For task t, a layer gives sum_c w[t, c] activation(x kernel_c + bias_c), where w[t] is a softmax
@@ -29,7 +28,7 @@ class MetaSplittingNetwork(Checked, nn.Module):
     """
 
     network: SplittingNetwork
-    num_tasks: Size
+    num_tasks: rules.Size
 
     def __post_init__(self) -> None:
         super().__post_init__()

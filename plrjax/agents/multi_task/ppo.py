@@ -8,11 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import is_at
 from plrjax._core.config import static
 from plrjax._core.control import select, when
-from plrjax._core.rules import NonNegative
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.agents.base import floats
 from plrjax.agents.distributions import Categorical
@@ -59,7 +58,7 @@ class MultiTaskPPO(PPO):
 
     network: Network = static()  # type: ignore[assignment]
     _: dataclasses.KW_ONLY
-    split_threshold: NonNegative = 5.0
+    split_threshold: rules.NonNegative = 5.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.network, Network):

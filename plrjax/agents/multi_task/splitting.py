@@ -12,14 +12,13 @@ from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks, rules
 from plrjax._core.arrays import is_at
-from plrjax._core.rules import Checked, Size, Sizes
 from plrjax._core.types import PyTree, Scalar
 from plrjax.agents.multi_task import base, splits
 from plrjax.agents.multi_task.base import Layer
 from plrjax.agents.multi_task.splits import Split, Tasks
 
 
-class SplittingNetwork(Checked, nn.Module):
+class SplittingNetwork(rules.Checked, nn.Module):
     """An MLP in which each layer has copies, and a map says which copy each task uses.
 
     Room for all copies is made at the start, so a split changes values and no shapes. The network
@@ -45,10 +44,10 @@ class SplittingNetwork(Checked, nn.Module):
         activation: The function that follows every layer but the last.
     """
 
-    num_tasks: Size
-    num_outputs: Size
-    hidden_sizes: Sizes = (64, 64)
-    max_copies: Size | None = None
+    num_tasks: rules.Size
+    num_outputs: rules.Size
+    hidden_sizes: rules.Sizes = (64, 64)
+    max_copies: rules.Size | None = None
     activation: Annotated[base.Activation, rules.function("of one array")] = nn.tanh
 
     @property

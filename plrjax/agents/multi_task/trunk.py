@@ -9,11 +9,10 @@ from jaxtyping import Array, Float
 
 from plrjax._core import rules
 from plrjax._core.arrays import is_at
-from plrjax._core.rules import Checked, Flag, Size, Sizes
 from plrjax.agents.multi_task import base
 
 
-class TrunkNetwork(Checked, nn.Module):
+class TrunkNetwork(rules.Checked, nn.Module):
     """An MLP whose first layers, the trunk, serve all tasks, and whose last are each task's own.
 
     The parameters are named ``trunk_0``, ``trunk_1``, ... and then ``head_0``, ``head_1``, ... The
@@ -29,11 +28,11 @@ class TrunkNetwork(Checked, nn.Module):
         activation: The function that follows every layer but the last.
     """
 
-    num_tasks: Size
-    num_outputs: Size
-    hidden_sizes: Sizes = (64, 64)
-    head_sizes: Sizes = ()
-    task_input: Flag = False
+    num_tasks: rules.Size
+    num_outputs: rules.Size
+    hidden_sizes: rules.Sizes = (64, 64)
+    head_sizes: rules.Sizes = ()
+    task_input: rules.Flag = False
     activation: Annotated[base.Activation, rules.function("of one array")] = nn.tanh
 
     @nn.compact

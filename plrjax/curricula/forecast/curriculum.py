@@ -7,12 +7,11 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import gather_rows, spread_of
 from plrjax._core.config import part, static
 from plrjax._core.control import put
 from plrjax._core.description import Causes, Numbers, row_by_row
-from plrjax._core.rules import Fraction, Size
 from plrjax._core.types import THREEFRY, Key, Metrics, PyTree
 from plrjax.curricula.base import Curriculum, ScoredLevels, check_rollout
 from plrjax.curricula.diagnosis import equal_scores, no_replays
@@ -62,8 +61,8 @@ class Forecast(LevelSettings, Curriculum[PLRState, LevelTicket]):
     """
 
     _: dataclasses.KW_ONLY
-    replay_prob: Fraction = 0.3
-    capacity: Size = static(default=1024)
+    replay_prob: rules.Fraction = 0.3
+    capacity: rules.Size = static(default=1024)
 
     def init(self, key: Key, num_actors: int) -> PLRState:
         return self._plr().init(key, num_actors)

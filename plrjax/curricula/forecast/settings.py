@@ -6,7 +6,6 @@ from typing import Annotated, Any, TypeAlias
 
 from plrjax._core import checks, rules
 from plrjax._core.config import static
-from plrjax._core.rules import Fraction, NonNegative, Sizes
 from plrjax._core.types import PyTree
 from plrjax.curricula.settings import OutcomeSettings
 
@@ -34,13 +33,13 @@ class Settings(OutcomeSettings):
 
     features: Features | None = static(default=None)
     _: dataclasses.KW_ONLY
-    hardness: NonNegative = 2.0
-    sharpness: NonNegative = 2.0
-    uniform_prob: Fraction = 0.15
+    hardness: rules.NonNegative = 2.0
+    sharpness: rules.NonNegative = 2.0
+    uniform_prob: rules.Fraction = 0.15
     num_candidates: Annotated[int, rules.size(minimum=2, maximum=1024)] = static(default=8)
     history_size: Annotated[int, rules.size(maximum=2**24)] = static(default=4096)
-    hidden_sizes: Sizes = static(default=(64, 64))
-    learning_rate: NonNegative = 3e-3
+    hidden_sizes: rules.Sizes = static(default=(64, 64))
+    learning_rate: rules.NonNegative = 3e-3
 
     def __post_init__(self) -> None:
         if isinstance(self.features, type):

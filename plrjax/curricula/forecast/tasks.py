@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import gather, gather_rows
 from plrjax._core.config import part
-from plrjax._core.rules import NonNegative
 from plrjax._core.types import Key, Metrics
 from plrjax.curricula.forecast.model import Model, ModelState, Prediction, Results
 from plrjax.curricula.forecast.settings import Settings
@@ -65,7 +64,7 @@ class TaskForecast(Settings, OutcomeCurriculum):
         history_size: The number of latest groups of outcomes that the model is fitted to.
     """
 
-    novelty: NonNegative = dataclasses.field(default=8.0, kw_only=True)
+    novelty: rules.NonNegative = dataclasses.field(default=8.0, kw_only=True)
 
     _memory_type = _Forecasts
 

@@ -14,8 +14,8 @@ from plrjax._core.arrays import all_elements, gather_rows
 from plrjax._core.config import Config, part, static
 from plrjax._core.control import repeated, strongly_typed, when
 from plrjax._core.counters import tally
+from plrjax._core.description import row_by_row
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Size
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.curricula.levels.eviction import RULES, Offers
 from plrjax.curricula.levels.state import LevelBufferState as State
@@ -55,7 +55,7 @@ class BufferSettings(Config):
             ``"lowest_weight_parallel"`` (its counterpart for accelerators).
     """
 
-    capacity: Size = static(default=4000, kw_only=True)
+    capacity: rules.Size = static(default=4000, kw_only=True)
     evict: Annotated[str, rules.one_of(RULES)] = static(default="lowest_score", kw_only=True)
 
 
@@ -83,7 +83,7 @@ class LevelBuffer(ReplaySettings, BufferSettings):
         Jiang et al. 2021, Replay-Guided Adversarial Environment Design, arXiv 2110.02439.
     """
 
-    capacity: Size = static()
+    capacity: rules.Size = static()
     temperature: Scalar = 0.3
     staleness_coef: Scalar = 0.3
 
@@ -213,6 +213,7 @@ class LevelBuffer(ReplaySettings, BufferSettings):
         where = checks.mask("where", where, (n,))
         return _update(state, handle, results, where) if n else state
 
+    @row_by_row
     def find(self, state: State, levels: PyTree) -> Handle:
         """Looks levels up in the buffer, comparing them bit for bit.
 

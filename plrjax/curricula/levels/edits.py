@@ -13,7 +13,6 @@ from plrjax._core.config import Config, static
 from plrjax._core.control import select, take, when
 from plrjax._core.description import Needs
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Fraction, Size
 from plrjax._core.types import Key, PyTree
 from plrjax.curricula.levels.proposers import Feedback, Proposal, Proposer, completed
 from plrjax.curricula.levels.scoring import LevelTicket, blank_tickets
@@ -45,9 +44,9 @@ class EditSettings(Config):
     """
 
     _: dataclasses.KW_ONLY
-    edit_prob: Fraction = 0.5
-    num_edits: Size = static(default=5)
-    num_parents: Size | None = static(default=None)
+    edit_prob: rules.Fraction = 0.5
+    num_edits: rules.Size = static(default=5)
+    num_parents: rules.Size | None = static(default=None)
 
 
 class Edits(EditSettings, Proposer):

@@ -16,7 +16,6 @@ from plrjax._core.config import part, static, static_or_part
 from plrjax._core.control import in_any_row, select, strongly_typed, when
 from plrjax._core.counters import share_of, tally
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
-from plrjax._core.rules import Flag, Fraction, Size
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.attribution import attribute, owner_of
 from plrjax.curricula.base import Curriculum, ScoredLevels, check_rollout
@@ -120,11 +119,11 @@ class PLR(ScoreSettings, ReplaySettings, BufferSettings, Curriculum[PLRState, Le
     """
 
     _: dataclasses.KW_ONLY
-    robust: Flag = static(default=False)
+    robust: rules.Flag = static(default=False)
     score: Score = static_or_part(default="max_mc")
     replay_prob: Scalar = 0.8
-    min_fill: Fraction | None = None
-    num_scouts: Size | None = static(default=None)
+    min_fill: rules.Fraction | None = None
+    num_scouts: rules.Size | None = static(default=None)
     proposer: Annotated[Proposer, rules.instance(Proposer)] | None = None
 
     def __post_init__(self) -> None:
@@ -203,8 +202,7 @@ class PLR(ScoreSettings, ReplaySettings, BufferSettings, Curriculum[PLRState, Le
         self, key: Key, state: PLRState, n: int, where: ArrayLike | None = None
     ) -> tuple[PLRState, LevelTicket]:
         self._num_actors(state)
-        n = checks.count("n", n)
-        return self._sample(key, state, n, checks.mask("where", where, (n,)))
+        return self._sample(key, state, *checks.draws(n, where))
 
     def update(self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory) -> PLRState:
         trajectory = check_rollout(drawn, trajectory, LevelTicket, self._num_actors(state))

@@ -8,13 +8,12 @@ from flax import struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import gather_rows
 from plrjax._core.config import static
 from plrjax._core.control import select, take, when
 from plrjax._core.counters import tally
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
-from plrjax._core.rules import Fraction, Size
 from plrjax._core.types import Key, Metrics, Private, PyTree
 from plrjax.curricula.base import Curriculum, ScoredLevels, Ticket
 from plrjax.curricula.diagnosis import equal_scores, no_replays
@@ -89,12 +88,12 @@ class SFL(RangeSettings, Curriculum[SFLState, Ticket]):
     """
 
     _: dataclasses.KW_ONLY
-    num_candidates: Size = static(default=25_000)
-    capacity: Size = static(default=1000)
-    search_every: Size = static(default=100)
-    search_steps: Size | None = static(default=None)
-    replay_prob: Fraction = 0.5
-    num_scouts: Size | None = static(default=None)
+    num_candidates: rules.Size = static(default=25_000)
+    capacity: rules.Size = static(default=1000)
+    search_every: rules.Size = static(default=100)
+    search_steps: rules.Size | None = static(default=None)
+    replay_prob: rules.Fraction = 0.5
+    num_scouts: rules.Size | None = static(default=None)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from plrjax._core import checks, rules
 from plrjax._core.arrays import gather
 from plrjax._core.config import static
-from plrjax._core.rules import Fraction
 from plrjax._core.types import Key
 from plrjax.curricula.tasks.outcomes import Groups, Memory, OutcomeCurriculum
 from plrjax.sampling import noise
@@ -57,8 +56,8 @@ class MoPPS(OutcomeCurriculum):
     """
 
     _: dataclasses.KW_ONLY
-    target: Fraction = 0.5
-    decay: Fraction = 1.0
+    target: rules.Fraction = 0.5
+    decay: rules.Fraction = 1.0
     num_candidates: Annotated[int, rules.size(maximum=1024)] = static(default=8)
 
     _memory_type = _Posteriors

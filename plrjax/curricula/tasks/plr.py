@@ -8,10 +8,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import part, static, static_or_part
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
-from plrjax._core.rules import Flag, Size
 from plrjax._core.types import Key, Metrics, Scalar
 from plrjax.curricula.attribution import owner_of
 from plrjax.curricula.base import ScoredLevels, check_rollout
@@ -96,14 +95,14 @@ class TaskPLR(ScoreSettings, ReplaySettings, FiniteCurriculum[TaskPLRState]):
     """
 
     _: dataclasses.KW_ONLY
-    robust: Flag = static(default=False)
+    robust: rules.Flag = static(default=False)
     score: Score = static_or_part(default="value_l1")
-    num_scouts: Size | None = static(default=None)
+    num_scouts: rules.Size | None = static(default=None)
     replay_schedule: str | None = static(default=None)
     rho: Scalar | None = None
     nu: Scalar | None = None
     alpha: Scalar = 1.0
-    close_partials: Flag = static(default=False)
+    close_partials: rules.Flag = static(default=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

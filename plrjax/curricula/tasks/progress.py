@@ -9,7 +9,6 @@ from jaxtyping import Array, Float
 
 from plrjax._core import checks, rules
 from plrjax._core.arrays import first_true, gather
-from plrjax._core.rules import Fraction
 from plrjax._core.types import Key, Scalar
 from plrjax.curricula.tasks.outcomes import Groups, Memory, OutcomeCurriculum, OutcomeState
 from plrjax.sampling import noise, trees
@@ -67,9 +66,9 @@ class LearningProgress(OutcomeCurriculum):
     """
 
     _: dataclasses.KW_ONLY
-    rate: Fraction = 0.1
+    rate: rules.Fraction = 0.1
     theta: Annotated[Scalar, rules.within(1e-6, 1 - 1e-6)] = 0.1
-    uniform_prob: Fraction = 0.1
+    uniform_prob: rules.Fraction = 0.1
 
     _memory_type = _Averages
 

@@ -15,7 +15,6 @@ from plrjax._core.config import part, static, static_or_part
 from plrjax._core.control import put, repeated, strongly_typed
 from plrjax._core.counters import tally
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
-from plrjax._core.rules import Fraction, Size
 from plrjax._core.types import Key, Metrics, Scalar
 from plrjax.curricula.diagnosis import equal_scores
 from plrjax.curricula.settings import ScoreSettings
@@ -68,14 +67,14 @@ class TaskSampler(ScoreSettings, ReplaySettings):
         Jiang et al. 2021, Prioritized Level Replay, arXiv 2010.03934.
     """
 
-    num_tasks: Size = static()
-    num_actors: Size = static(default=1)
+    num_tasks: rules.Size = static()
+    num_actors: rules.Size = static(default=1)
     strategy: Score = static_or_part(default="value_l1")
     _: dataclasses.KW_ONLY
     replay_schedule: Annotated[str, rules.one_of(SCHEDULES)] = static(default="proportionate")
-    rho: Fraction = 1.0
-    nu: Fraction = 0.5
-    alpha: Fraction = 1.0
+    rho: rules.Fraction = 1.0
+    nu: rules.Fraction = 0.5
+    alpha: rules.Fraction = 1.0
     temperature: Scalar = 0.1
     staleness_coef: Scalar = 0.1
 

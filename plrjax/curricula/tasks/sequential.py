@@ -41,8 +41,7 @@ class Sequential(FiniteCurriculum[SequentialState]):
         self, key: Key, state: SequentialState, n: int, where: ArrayLike | None = None
     ) -> tuple[SequentialState, TaskTicket]:
         checks.state(state, SequentialState, "Sequential")
-        n = checks.count("n", n)
-        where = checks.mask("where", where, (n,))
+        n, where = checks.draws(n, where)
         following = state.next_task + jnp.cumsum(where, dtype=jnp.int32)
         state = state.replace(next_task=following[-1] % len(self.space))
         return self._issue(state, (following - 1) % len(self.space), where)

@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import TrueIndex, gather, gather_rows
 from plrjax._core.config import static_or_part
 from plrjax._core.control import put, select
 from plrjax._core.counters import tally
 from plrjax._core.platforms import by_platform
-from plrjax._core.rules import Fraction
 from plrjax._core.segments import Grouped, accumulate, decayed
 from plrjax._core.types import PyTree
 from plrjax.curricula.settings import ScoreSettings
@@ -31,7 +30,7 @@ class ScoreRule(ScoreSettings):
     """The rule by which episodes change a task's score. ``TaskSampler`` describes the fields."""
 
     score: Score = static_or_part()
-    alpha: Fraction
+    alpha: rules.Fraction
     levels: PyTree  # The tasks' levels, or None if a task is only its index.
 
     @jax.jit

@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import broadcasting, reaches
 from plrjax._core.config import static
 from plrjax._core.control import select, take
 from plrjax._core.counters import Counter, tally
 from plrjax._core.description import WARM_UP, Causes, Numbers
-from plrjax._core.rules import Positive, Size
 from plrjax._core.types import Key, Metrics, Private, Scalar
 from plrjax.curricula.teachers.adr_queues import Queues
 from plrjax.curricula.teachers.base import UNIFORM, Outcomes, TeacherState, TeacherTicket, Widening
@@ -92,9 +91,9 @@ class ADR(Widening[ADRState]):
     low_threshold: Scalar = 0.4
     high_threshold: Scalar = 0.7
     step_size: Scalar | Mapping[str, Scalar] = 0.05
-    queue_size: Size = static(default=10)
-    boundary_prob: Positive = 0.5
-    patience: Positive = 10.0
+    queue_size: rules.Size = static(default=10)
+    boundary_prob: rules.Positive = 0.5
+    patience: rules.Positive = 10.0
 
     _thresholds = ("low_threshold", "high_threshold")
 

@@ -14,7 +14,6 @@ from plrjax._core.config import static
 from plrjax._core.control import when
 from plrjax._core.counters import tally
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
-from plrjax._core.rules import Flag, Fraction, Size
 from plrjax._core.types import THREEFRY, Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.teachers.alp_history import History, Progress
 from plrjax.curricula.teachers.base import UNIFORM, Outcomes, Teacher, TeacherState, TeacherTicket
@@ -95,13 +94,13 @@ class ALPGMM(Teacher[ALPGMMState]):
     _: dataclasses.KW_ONLY
     fit_rate: Annotated[int, rules.size(minimum=2, maximum=2**20)] = static(default=250)
     history_size: Annotated[int, rules.size(maximum=2**24)] = static(default=100)
-    uniform_prob: Fraction = 0.2
+    uniform_prob: rules.Fraction = 0.2
     min_components: Annotated[int, rules.size(maximum=MAX_COMPONENTS)] = static(default=2)
     max_components: int = static(default=10)
     criterion: Annotated[str, rules.one_of(em.CRITERIA)] = static(default="aic")
-    warm_start: Flag = static(default=False)
+    warm_start: rules.Flag = static(default=False)
     num_restarts: Annotated[int, rules.size(maximum=1024)] = static(default=1)
-    num_bootstrap: Size | None = static(default=None)
+    num_bootstrap: rules.Size | None = static(default=None)
     bootstrap: Mapping[str, tuple[Scalar, Scalar]] | None = None
 
     def __post_init__(self) -> None:

@@ -130,8 +130,7 @@ class Teacher(RangeSettings, Curriculum[State, TeacherTicket], Generic[State]):
         self, key: Key, state: State, n: int, where: ArrayLike | None = None
     ) -> tuple[State, TeacherTicket]:
         self._check(state)
-        n = checks.count("n", n)
-        return self._sample(key, state, n, checks.mask("where", where, (n,)))
+        return self._sample(key, state, *checks.draws(n, where))
 
     def sample_without_exploration(self, key: Key, state: State, n: int) -> dict[str, jax.Array]:
         """Draws levels for evaluation from what the teacher has settled on, without counting them.

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from plrjax._core import rules
 from plrjax._core.control import kind_of_number, strongly_typed
 from plrjax._core.errors import ConfigError
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Checked, Size
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import ActionSpace
 from plrjax.envs.base import EnvStep, fields_except, key_of_seed
@@ -37,7 +37,7 @@ class SuiteState(Node):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SuiteEnv(Checked, abc.ABC):
+class SuiteEnv(rules.Checked, abc.ABC):
     """An ``Env`` whose levels are dicts, in which a ``"seed"`` fixes the reset.
 
     A run steps and resets in several places, and a simulator takes seconds to trace. So ``reset``
@@ -46,7 +46,7 @@ class SuiteEnv(Checked, abc.ABC):
 
     env: Any
     action_space: ActionSpace
-    max_steps: Size | None
+    max_steps: rules.Size | None
 
     _has_one_limit: ClassVar[bool] = True  # If not, a level may set a limit, which `_step` flags.
 

@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import is_at
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Checked, Count, Size
 from plrjax._core.types import Key, Private
 from plrjax.envs.actions import Discrete
 from plrjax.envs.base import EnvStep
@@ -28,7 +27,7 @@ class _Draft(Node):
 
 
 @dataclasses.dataclass(frozen=True)
-class MazeDesigner(Checked):
+class MazeDesigner(rules.Checked):
     """The environment of ``PAIRED``'s teacher, in which each action is a cell of the grid.
 
     An episode places ``num_walls`` walls, then the goal, and then the start, whose heading is
@@ -54,10 +53,10 @@ class MazeDesigner(Checked):
             so that even a deterministic teacher builds many different mazes.
     """
 
-    height: Size = 13
-    width: Size = 13
+    height: rules.Size = 13
+    width: rules.Size = 13
     num_walls: int = 60
-    noise_size: Count = 8
+    noise_size: rules.Count = 8
 
     def __post_init__(self) -> None:
         super().__post_init__()

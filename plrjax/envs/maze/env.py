@@ -8,9 +8,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int, UInt8, UInt32
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Checked, Size
 from plrjax._core.types import Key, Private
 from plrjax.envs.actions import Discrete
 from plrjax.envs.base import EnvStep
@@ -63,7 +62,7 @@ class MazeState(Node):
 
 
 @dataclasses.dataclass(frozen=True)
-class Maze(Checked):
+class Maze(rules.Checked):
     """An environment that plays a ``MazeLevel`` of any size.
 
     Walking into the goal on step t, counted from 1, pays ``1 - 0.9 t / max_steps`` and ends the
@@ -74,7 +73,7 @@ class Maze(Checked):
         max_steps: The time limit.
     """
 
-    max_steps: Size = 250
+    max_steps: rules.Size = 250
 
     @property
     def action_space(self) -> Discrete:

@@ -3,9 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import static
-from plrjax._core.rules import Count, Size
 from plrjax._core.types import Key
 from plrjax.envs.maze.level import MazeLevel, cell_mask, checked
 from plrjax.sampling import noise
@@ -26,9 +25,9 @@ class RandomMazes(Space):
             have fewer walls. If they leave no room for the start or the goal, a wall is removed.
     """
 
-    height: Size = static(default=13)
-    width: Size = static(default=13)
-    num_walls: Count = static(default=25)
+    height: rules.Size = static(default=13)
+    width: rules.Size = static(default=13)
+    num_walls: rules.Count = static(default=25)
 
     def __post_init__(self) -> None:
         checks.size("height * width", self.height * self.width, minimum=2)

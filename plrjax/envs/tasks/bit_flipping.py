@@ -10,7 +10,6 @@ from jaxtyping import Array, Bool, Int
 from plrjax._core import checks, rules
 from plrjax._core.config import static
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Checked, Size
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import Discrete
 from plrjax.envs.base import EnvStep
@@ -44,7 +43,7 @@ class BitState(Node):
 
 
 @dataclasses.dataclass(frozen=True)
-class BitFlipping(Checked):
+class BitFlipping(rules.Checked):
     """An environment in which action i flips bit i, until the bits match a goal.
 
     A match pays 0 and ends the episode, and any other step pays -1. The observation is the bits and
@@ -56,7 +55,7 @@ class BitFlipping(Checked):
     """
 
     num_bits: Annotated[int, rules.size(maximum=_MAX_BITS)]
-    max_steps: Size | None = None
+    max_steps: rules.Size | None = None
 
     @property
     def action_space(self) -> Discrete:

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Checked, Flag, Size
 from plrjax._core.types import Key
 from plrjax.envs.actions import Continuous
 from plrjax.envs.base import EnvStep, key_of_seed
@@ -27,7 +26,7 @@ class GridState(Node):
 
 
 @dataclasses.dataclass(frozen=True)
-class ContinuousGrid(Checked):
+class ContinuousGrid(rules.Checked):
     """An environment with a point in [0, size_x] by [0, size_y]. The point is the observation.
 
     A step adds the action, clipped to [-1, 1], then perhaps noise, and clips the point to the
@@ -48,8 +47,8 @@ class ContinuousGrid(Checked):
     size_x: float = 10.0
     size_y: float = 10.0
     _: dataclasses.KW_ONLY
-    max_steps: Size = 100
-    random_start: Flag = False
+    max_steps: rules.Size = 100
+    random_start: rules.Flag = False
     sigma: float = 0.0
     noise_prob: float = 1.0
     reward: Callable[[jax.Array], ArrayLike] | None = None

@@ -11,7 +11,6 @@ from jaxtyping import Array, Int
 
 from plrjax._core import checks, rules
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Checked, Size
 from plrjax._core.types import Key
 from plrjax.envs.actions import Discrete
 from plrjax.envs.base import EnvStep
@@ -28,7 +27,7 @@ class ControlsState(Node):
 
 
 @dataclasses.dataclass(frozen=True)
-class CrossedControls(Checked):
+class CrossedControls(rules.Checked):
     """A walk on a square grid from a random cell to another, which is the goal.
 
     A step pays 0.1 for getting nearer to the goal, and -0.1 for getting further away.
@@ -43,7 +42,7 @@ class CrossedControls(Checked):
     """
 
     size: Annotated[int, rules.size(minimum=2, maximum=2**15)] = 9
-    max_steps: Size = 20
+    max_steps: rules.Size = 20
 
     @property
     def action_space(self) -> Discrete:

@@ -12,14 +12,13 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks, rules
-from plrjax._core.rules import Checked, Size
 from plrjax.spaces import Box, every_dimension
 
 _FULL, _UNLOCKS = 100, 75
 
 
 @dataclasses.dataclass(frozen=True)
-class Hypercube(Checked):
+class Hypercube(rules.Checked):
     """A simulated learner: the unit cube, cut into cells that each have a competence of 0 to 100.
 
     There is no agent. An episode raises its cell's competence by 1 if the cell is the one at the
@@ -39,7 +38,7 @@ class Hypercube(Checked):
     """
 
     num_dims: int = 2
-    num_cells: Size = 10
+    num_cells: rules.Size = 10
     num_irrelevant: Annotated[int, rules.size(minimum=0, maximum=1024)] = 0
 
     def __post_init__(self) -> None:

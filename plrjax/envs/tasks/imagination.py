@@ -12,7 +12,6 @@ from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks, rules
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Checked, Size
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import ActionSpace, clip_action, static_action_space
 from plrjax.envs.base import EnvStep
@@ -52,7 +51,7 @@ class ImaginedState(Node):
 
 
 @dataclasses.dataclass(frozen=True)
-class Imagination(Checked):
+class Imagination(rules.Checked):
     """An environment that samples each next state from a random member of a Gaussian ensemble.
 
     The level is the start state, an array, and the observation is the state. A step on which any
@@ -69,7 +68,7 @@ class Imagination(Checked):
 
     predict: Annotated[Predict, rules.function("(state, action) -> (means, variances)")]
     action_space: ActionSpace
-    max_steps: Size
+    max_steps: rules.Size
     reward: Reward = disagreement
 
     def __post_init__(self) -> None:

@@ -7,19 +7,19 @@ from typing import Annotated, Any, ClassVar, TypeVar
 import jax
 import jax.numpy as jnp
 
-from plrjax._core import checks, rules
+from plrjax._core import rules
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Checked
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.actions import ActionSpace
 from plrjax.envs.base import Env, EnvStep, check_env, return_range_of, success_of, time_limit_of
 
+_LevelMap = Callable[[Key, PyTree], PyTree]
 _Function = TypeVar("_Function")
 _OfOne = Annotated[_Function, rules.function("of one argument")]
 
 
 @dataclasses.dataclass(frozen=True)
-class Wrapper(Checked):
+class Wrapper(rules.Checked):
     """An environment that behaves as the one it wraps. Subclasses change a part of that.
 
     Attributes:
@@ -116,12 +116,7 @@ class Transformed(Wrapper):
     observation: _OfOne[Callable[[PyTree], PyTree]] | None = None
     reward: _OfOne[Callable[[EnvStep], jax.Array]] | None = None
     success: _OfOne[Callable[[EnvStep], jax.Array]] | None = None
-    level: Callable[[Key, PyTree], PyTree] | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.level is not None:
-            checks.function("level", self.level, "(key, level) -> level")
+    level: Annotated[_LevelMap, rules.function("(key, level) -> level")] | None = None
 
     @property
     def max_steps(self) -> int | None:

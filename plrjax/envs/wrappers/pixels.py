@@ -10,7 +10,6 @@ import numpy as np
 from plrjax._core import checks, rules
 from plrjax._core.control import select, strongly_typed, take
 from plrjax._core.nodes import Node
-from plrjax._core.rules import Flag
 from plrjax._core.types import Key, PyTree
 from plrjax.envs.base import EnvStep, joined_steps
 from plrjax.envs.observations import keeping_newest_mask
@@ -33,7 +32,7 @@ class FrameSkip(Wrapper):
     """
 
     num_frames: Annotated[int, rules.size(maximum=2**16)] = 4
-    max_pool: Flag = True
+    max_pool: rules.Flag = True
 
     @property
     def max_steps(self) -> int | None:

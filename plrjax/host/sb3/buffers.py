@@ -215,7 +215,7 @@ class PrioritizedBuffer(_Buffer):
         replay: The buffer's class: ``plrjax.PrioritizedReplay``, ``RankedReplay`` or
             ``UnrealReplay``.
         **options: That class's options, such as ``alpha`` and ``beta``; and ``draw_ahead``, the
-        number of batches that are drawn at once, by the priorities of that moment (16).
+            number of batches that are drawn at once, by the priorities of that moment (16).
     """
 
     def __init__(

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -119,24 +120,19 @@ class Experiment:
 
     def without_effect(self) -> dict[str, str]:
         """Returns a warning of the changed options that the methods in use pass over, if any."""
-        config, found = self.config, {}
+        config, name, found = self.config, self.config.curriculum, {}
         usual = dotted.values(defaults(config.preset, config.env))
-        in_use = tuple({name.partition(".")[0] + "." for name in self._read})
-        if unused := [
-            name
-            for name, value in dotted.values(config).items()
-            if name.startswith(in_use) and self.ignores(name) and value != usual[name]
-        ]:
-            methods = f"{config.curriculum} and {config.agent}"
+        in_use = tuple({k.partition(".")[0] + "." for k in self._read})
+        own = (k for k, x in dotted.values(config).items() if x != usual.get(k))
+        if unused := [k for k in own if k.startswith(in_use) and self.ignores(k)]:
+            methods = f"{name} and {config.agent}"
             kind = "endless levels" if self.level_shapes[1] is None else "a fixed set of tasks"
             found["unused"] = f"{', '.join(unused)} can have no effect on {methods} with {kind}"
         if config.num_tasks not in (0, usual["num_tasks"]):
             with contextlib.suppress(ValueError, TypeError):  # It may need its tasks.
                 endless = self.learner(sweeps.settings(config)[0], None)
                 if describe(endless) == describe(self.learners[0]):
-                    found["tasks"] = (
-                        f"num_tasks has no effect: {config.curriculum} has endless levels"
-                    )
+                    found["tasks"] = f"num_tasks has no effect: {name} has endless levels"
         return found
 
     def option_of(self, field: str, cause: str) -> str:
@@ -157,9 +153,8 @@ class Experiment:
     def has_users_layers(self) -> bool:
         """Whether an option of the agent names a module of the user's."""
         known = dotted.values(self.config)
-        return any(
-            ":" in str(known.get(k)) for k, (kind, _) in self._read.items() if kind == "agent"
-        )
+        own = (known.get(name) for name, (kind, _) in self._read.items() if kind == "agent")
+        return any(":" in str(value) for value in own)
 
     def state_shapes(self) -> PyTree:
         """Returns the shapes of the state, with a leading axis over the replicas."""
@@ -194,14 +189,13 @@ class Experiment:
         )
         if isinstance(made := setup.make("curriculum"), Learner):
             return made
-        scout_steps = max(x.scout_steps or 0 for _, x in all_needs(made.needs())) or None
-        options: dict[str, Any] = {
-            "pool_size": config.pool_size or None,
-            "scout_steps": scout_steps,
-        }
-        if problem.max_steps > (time_limit_of(problem.env) or 0):  # As `eval_max_steps` may say.
-            options["max_scout_steps"] = problem.max_steps
-        return Trainer(problem.env, made, setup.make("agent"), *sizes, **options, mesh=self.mesh)
+        is_raised = problem.max_steps > (time_limit_of(problem.env) or 0)  # By `eval_max_steps`.
+        trainer = Trainer(problem.env, made, setup.make("agent"), *sizes, mesh=self.mesh)
+        return trainer.replace(
+            pool_size=config.pool_size or None,
+            scout_steps=max(x.scout_steps or 0 for _, x in all_needs(made.needs())) or None,
+            max_scout_steps=problem.max_steps if is_raised else None,
+        )
 
     def params(self, states: PyTree, tasks: PyTree) -> PyTree:
         """Returns the parameters of each replica's agent."""
@@ -258,9 +252,8 @@ class Experiment:
 
     def _draw_levels(self) -> tuple[PyTree, PyTree]:
         space, split = self.problem.space, self.config.eval_levels
-        levels = space.sample_batch(
-            key_of_seed(self.config.level_seed), split + self.config.num_tasks
-        )
+        key = key_of_seed(self.config.level_seed)
+        levels = space.sample_batch(key, split + self.config.num_tasks)
         if isinstance(space, Finite):
             return take(levels, slice(split)), space.levels
         tasks = take(levels, slice(split, None)) if self.config.num_tasks else None
@@ -288,9 +281,7 @@ def _check_step(before: PyTree, after: PyTree, metrics: Metrics) -> None:
             raise TypeError(f"step must keep the state's shapes and dtypes, but {old} became {new}")
     for name, value in metrics.items():
         checks.shape(f"the metric {name}", value, ())
-        if name in ("update", "seed", "setting", "env_steps") or name.startswith(
-            ("eval/", "sweep/")
-        ):
+        if re.match("(update|seed|setting|env_steps)$|eval/|sweep/", name):
             raise ValueError(f"the logs have a {name!r} of their own; rename that metric")
 
 

@@ -115,9 +115,8 @@ def _traced(program: Program, is_new: bool) -> PyTree:
     if program.like is not None:
         return program.like
     config = program.experiment.config
-    trained = (
-        processes.from_leader(lambda: _trained(config)) if is_new and config.init_from else None
-    )
+    needs_agents = is_new and config.init_from
+    trained = processes.from_leader(lambda: _trained(config)) if needs_agents else None
     with imports.locating():
         return program.trace(trained)
 

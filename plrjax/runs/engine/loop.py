@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-import plrjax
 from plrjax._core.counters import Counter
 from plrjax._core.errors import RunStopped
 from plrjax._core.types import PyTree
@@ -123,9 +122,8 @@ class Loop:
             loss = row.get("agent/loss", 0)
             cause = "a parameter is not finite" if np.isfinite(loss) else f"the loss is {loss}"
             where = f"{sweeps.name_of(row)}, update {update.number:,}"
-            kept = (
-                f"{self._recorder.path} keeps the checkpoint of update {self._recorder.finish():,}"
-            )
+            saved = self._recorder.finish()
+            kept = f"{self._recorder.path} keeps the checkpoint of update {saved:,}"
             raise RunStopped(f"{where}: {cause}; {kept}", "nan")
 
     def _save(self, update: int, state: PyTree) -> None:
@@ -133,11 +131,6 @@ class Loop:
         config, steps = self._config, self._unlogged.env_steps(self._program.experiment)
         self._log()  # It raises unless the state is finite.
         self._recorder.wait()
-        notes: dict[str, Any] = {
-            "seconds": self.seconds,
-            "budget": budgets.at(config, update),
-            "env_steps": steps,
-        }
-        notes["plrjax_version"] = plrjax.__version__
+        notes = {"seconds": self.seconds, "budget": budgets.at(config, update), "env_steps": steps}
         self._recorder.save(Checkpoint(update, self._identity, snapshots.take(state), notes))
         self._last_save = time.perf_counter()

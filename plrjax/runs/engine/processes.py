@@ -22,19 +22,27 @@ Result = TypeVar("Result")
 _CHUNK_WORDS = 2**22
 
 
-def connect(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
-    """Joins the other processes. If all arguments are ``None``, JAX asks Slurm, MPI or the TPUs."""
+def connect(
+    *, coordinator: str = "", num_processes: int | None = None, process_id: int | None = None
+) -> None:
+    """Joins the other processes. If no argument is given, JAX asks Slurm, MPI or the TPUs.
+
+    Args:
+        coordinator: The first process's address, as HOST:PORT, if JAX cannot find it.
+        num_processes: How many processes there are. It goes with the coordinator.
+        process_id: This process's number, from 0. It goes with the coordinator.
+    """
     handler = signal.getsignal(signal.SIGTERM)
-    _initialize(coordinator, num_processes, process_id)
+    if not coordinator and num_processes is None and process_id is None:
+        jax.distributed.initialize()
+    else:
+        _meet_at(coordinator, num_processes, process_id)
     if handler is not None:  # JAX has installed its own handler, which stops nothing.
         signal.signal(signal.SIGTERM, handler)
 
 
-def _initialize(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
-    if coordinator is None and num_processes is None and process_id is None:
-        jax.distributed.initialize()
-        return
-    if coordinator is None or num_processes is None or process_id is None:
+def _meet_at(coordinator: str, num_processes: int | None, process_id: int | None) -> None:
+    if not coordinator or num_processes is None or process_id is None:
         raise ValueError("coordinator, num_processes and process_id must be given together")
     checks.size("num_processes", num_processes)
     checks.size("process_id", process_id, minimum=0, maximum=num_processes - 1)

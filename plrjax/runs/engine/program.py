@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from plrjax._core import checks
 from plrjax._core.control import take
 from plrjax._core.errors import refusing
 from plrjax._core.types import PyTree
@@ -207,7 +208,8 @@ def _placed_like(tree: PyTree, shardings: PyTree) -> PyTree:
 
 def _mesh(count: int) -> Mesh:
     devices = jax.devices()
-    if not 0 <= count <= len(devices):
+    checks.size("devices", count, minimum=0)
+    if count > len(devices):
         raise ValueError(f"devices must be at most the {len(devices)} that JAX sees, got {count}")
     if jax.process_count() > 1 and count not in (0, len(devices)):
         raise ValueError(f"devices must be 0, for all, in a run of several processes; got {count}")

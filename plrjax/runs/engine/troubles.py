@@ -4,7 +4,6 @@ import math
 import re
 import warnings
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from plrjax._core.description import WARM_UP, Causes, Needs, all_needs
 from plrjax.curricula.diagnosis import EQUAL_SCORES, kind_of, scores_differ, worth_a_warning
@@ -114,10 +113,10 @@ class Watch:
     def _unsuitable_returns(self, row: Row) -> Causes:
         """Returns a cause if all the episodes so far look alike to a method."""
         setting, found = row.get("setting", 0), {}
-        ranges = self._history[setting].ranges
-        least, most = ranges["train/return"]
+        history = self._history[setting]
+        least, most = history.least_return, history.most_return
         for path, needs in all_needs(self._experiment.learners[setting].needs()):
-            if ranges["train/success"].low == 1 and needs.score == "learnability":
+            if history.least_success == 1 and needs.score == "learnability":
                 found[path + EQUAL_SCORES] = (
                     "every episode is a success, so learnability favours no level; the levels may "
                     "be too easy"
@@ -147,22 +146,17 @@ class Watch:
         return {k: x for k, x in found.items() if not (is_mastered and kind_of(k) == EQUAL_SCORES)}
 
 
-class _Range(NamedTuple):
-    low: float = math.inf
-    high: float = -math.inf
-
-
 class _History:
     """What all the seeds of one setting have shown so far. What only some of them show is luck."""
 
-    def __init__(self) -> None:
-        self.ranges = dict.fromkeys(("train/success", "train/return"), _Range())
-        self.scores_have_differed = False
+    least_success, least_return, most_return = math.inf, math.inf, -math.inf
+    scores_have_differed = False
 
     def add(self, row: Row) -> None:
-        for name, (low, high) in self.ranges.items():
-            if math.isfinite(value := row.get(name, math.nan)):
-                self.ranges[name] = _Range(min(low, value), max(high, value))
+        success, returns = (logs.known([row.get(f"train/{x}")]) for x in ("success", "return"))
+        self.least_success = min([self.least_success, *success])
+        self.least_return = min([self.least_return, *returns])
+        self.most_return = max([self.most_return, *returns])
         self.scores_have_differed = self.scores_have_differed or scores_differ(row)
 
 

@@ -20,12 +20,7 @@ from plrjax._core.errors import ConfigError, blaming, refusing
 from plrjax._core.types import Key, PyTree
 from plrjax.envs import EnvStep, maze
 from plrjax.runs import imports
-from plrjax.runs.engine.evaluation import (
-    check_play_options,
-    fresh_keys,
-    load_agents,
-    solvable_levels,
-)
+from plrjax.runs.engine import evaluation
 from plrjax.runs.problems import Problem
 from plrjax.runs.reporting import film
 from plrjax.runs.reporting.measures import Judging
@@ -86,19 +81,19 @@ def watch(
     path = local(out) if out else film.default_path(local(run_folder))
     with refusing():
         checks.size("num_levels", num_levels, maximum=36)
-        check_play_options(seed, max_steps, greedy)
+        evaluation.check_play_options(seed, max_steps, greedy)
         checks.size("max_frames", max_frames, minimum=3, maximum=2000)
         checks.within("fps", fps, 0.1, 50)
         film.check(path)
-        experiment, problem, params = load_agents(run_folder, max_steps)
+        experiment, problem, params = evaluation.load_agents(run_folder, max_steps)
         policy = experiment.policy(params, index, greedy)
         draw = _renderer(render, problem)
 
-    level_key, key = fresh_keys(seed)
+    level_key, key = evaluation.fresh_keys(seed)
     names = listed(levels)
     word = " ".join(map(str, names)).strip().lower()
     if word in ("random", ""):
-        chosen = solvable_levels(level_key, problem, num_levels)
+        chosen = evaluation.solvable_levels(level_key, problem, num_levels)
     elif word == "worst":
         by = Judging.of(experiment.config.measure, problem.has_success).base
         chosen = _worst_first(level_key, problem, policy, by)
@@ -159,7 +154,7 @@ def _mujoco_hint() -> str:
 def _worst_first(key: Key, problem: Problem, policy: Policy, by: str) -> PyTree:
     """Plays some random solvable levels, and returns them sorted from worst to best."""
     level_key, key = jax.random.split(key)
-    levels = solvable_levels(level_key, problem, _NUM_CANDIDATES)
+    levels = evaluation.solvable_levels(level_key, problem, _NUM_CANDIDATES)
     limits = problem.max_steps, _CANDIDATE_EPISODES
     found = jax.jit(lambda x: training.evaluate(key, problem.eval_env, policy, x, *limits))(levels)
     num_rejected = is_rejected(found).sum()  # These are failed, and `worst_first` has them last.

@@ -2,17 +2,8 @@
 
 from typing import Any
 
-from plrjax import (
-    BalancedReplay,
-    FrameReplay,
-    HindsightReplay,
-    PrioritizedReplay,
-    RankedReplay,
-    Replay,
-    UniformReplay,
-    UnrealReplay,
-    agents,
-)
+import plrjax
+from plrjax import agents
 from plrjax._core import checks
 from plrjax._core.config import part
 from plrjax._core.errors import refusing
@@ -23,11 +14,11 @@ from plrjax.runs.methods.base import Setup, entry
 from plrjax.runs.methods.fields import Options
 
 BUFFERS: dict[str, Any] = {
-    "uniform": UniformReplay,
-    "prioritized": PrioritizedReplay,
-    "ranked": RankedReplay,
-    "unreal": UnrealReplay,
-    "balanced": BalancedReplay,
+    "uniform": plrjax.UniformReplay,
+    "prioritized": plrjax.PrioritizedReplay,
+    "ranked": plrjax.RankedReplay,
+    "unreal": plrjax.UnrealReplay,
+    "balanced": plrjax.BalancedReplay,
 }
 
 
@@ -43,10 +34,10 @@ class ReplayOptions(
     Options,
     section="replay",
     of={
-        PrioritizedReplay: "",
-        RankedReplay: "ranked, unreal",
-        BalancedReplay: "balanced",
-        FrameReplay: "with num_frames",
+        plrjax.PrioritizedReplay: "",
+        plrjax.RankedReplay: "ranked, unreal",
+        plrjax.BalancedReplay: "balanced",
+        plrjax.FrameReplay: "with num_frames",
     },
     without=_NOT_OPTIONS,
 ):
@@ -82,7 +73,7 @@ def _build(setup: Setup, options: DQNOptions, replay: ReplayOptions) -> agents.D
             checks.fraction("final_beta", final_beta)
         checks.size("num_frames", replay.num_frames, minimum=0)
         if replay.num_frames:
-            buffer = FrameReplay(buffer, replay.num_frames, axis=-1, spare=replay.spare)
+            buffer = plrjax.FrameReplay(buffer, replay.num_frames, axis=-1, spare=replay.spare)
         checks.one_of("hindsight", replay.hindsight, ("none", *STRATEGIES))
         if replay.hindsight != "none":
             buffer = _in_hindsight(buffer, setup.env, replay)
@@ -92,7 +83,7 @@ def _build(setup: Setup, options: DQNOptions, replay: ReplayOptions) -> agents.D
         return part(options, agents.DQN, network=network, replay=buffer, final_beta=final_beta)
 
 
-def _in_hindsight(buffer: Replay, env: Any, options: ReplayOptions) -> Replay:
+def _in_hindsight(buffer: plrjax.Replay, env: Any, options: ReplayOptions) -> plrjax.Replay:
     limit = time_limit_of(env)
     if not (hasattr(env, "achieved") and hasattr(env, "relabel") and limit):
         raise ValueError(
@@ -101,7 +92,9 @@ def _in_hindsight(buffer: Replay, env: Any, options: ReplayOptions) -> Replay:
             "since it may change what a step shows or pays"
         )
     checks.fraction("hindsight_share", share := options.hindsight_share)
-    return HindsightReplay(buffer, env.achieved, env.relabel, limit, options.hindsight, share=share)
+    return plrjax.HindsightReplay(
+        buffer, env.achieved, env.relabel, limit, options.hindsight, share=share
+    )
 
 
 DQN = entry(_build, DQNOptions, ReplayOptions)

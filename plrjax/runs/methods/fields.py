@@ -61,7 +61,8 @@ class Options:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(vars(type(self)()) | old_options.of_section(self._section) | fields)
+        old = old_options.DEFAULTS.get(self._section, {})
+        vars(self).update(vars(type(self)()) | old | fields)
 
     if TYPE_CHECKING:  # A type checker cannot see the generated fields.
 

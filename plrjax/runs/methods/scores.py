@@ -3,15 +3,10 @@
 from plrjax import MNA, Regret, Spread
 from plrjax.runs import imports
 from plrjax.runs.methods.base import Setup, entry, of_class
-from plrjax.runs.methods.fields import Options, option
+from plrjax.runs.methods.fields import Options, option, options_of
 
-
-class MNAOptions(Options, section="mna", of=[MNA]):
-    """The options of ``plrjax.MNA``."""
-
-
-class SpreadOptions(Options, section="spread", of=[Spread]):
-    """The options of ``plrjax.Spread``."""
+# Pickles find these two by name.
+MNAOptions, SpreadOptions = options_of(MNA, "mna"), options_of(Spread, "spread")
 
 
 class RegretOptions(Options, section="regret"):

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Self
 
 from plrjax._core import checks, rules
 from plrjax._core.arrays import MAX_ROWS
-from plrjax._core.rules import Count, Rule, Size
 from plrjax.envs.base import SUCCESS_RULES
 from plrjax.runs.methods import entries
 from plrjax.runs.methods.fields import Options, option
@@ -100,7 +99,7 @@ class RunConfig:
 
     preset: str
     env: str = option("", caseless=False)
-    max_steps: Count = 0
+    max_steps: rules.Count = 0
     space: str = option("", caseless=False)
     box: dict[str, tuple[float, ...]] = option({})
     network: str = option("", caseless=False)
@@ -110,26 +109,26 @@ class RunConfig:
     curriculum: str = option("robust-plr", names="curriculum")
     agent: str = option("ppo", names="agent")
     init_from: str = option("", caseless=False)
-    seeds: Size = 4
-    first_seed: Count = 0
+    seeds: rules.Size = 4
+    first_seed: rules.Count = 0
     sweep: dict[str, tuple[Any, ...]] = option({})
-    updates: Count = 100
+    updates: rules.Count = 100
     env_steps: Annotated[int, rules.size(minimum=0, maximum=2**53)] = 0
     earlier_budgets: tuple[tuple[int, ...], ...] = ()
     num_actors: Annotated[int, rules.size(maximum=MAX_ROWS)] = 32
     num_steps: int = 128
     pool_size: Annotated[int, rules.size(minimum=0, maximum=MAX_ROWS)] = 0
-    num_tasks: Count = 1024
-    level_seed: Count = 0
-    eval_levels: Size = 256
-    eval_episodes: Size = 2
-    eval_max_steps: Count = 0
-    eval_every: Size = 10
+    num_tasks: rules.Count = 1024
+    level_seed: rules.Count = 0
+    eval_levels: rules.Size = 256
+    eval_episodes: rules.Size = 2
+    eval_max_steps: rules.Count = 0
+    eval_every: rules.Size = 10
     measure: str = "auto"
     success_at: Annotated[str, rules.one_of(SUCCESS_RULES)] = "last"
-    checkpoint_seconds: Annotated[float, Rule(checks.non_negative)] = 60.0
-    checkpoint_every: Count = 0
-    devices: Count = 1
+    checkpoint_seconds: Annotated[float, rules.Rule(checks.non_negative)] = 60.0
+    checkpoint_every: rules.Count = 0
+    devices: int = 1
     shard: Annotated[str, rules.one_of(("seeds", "actors"))] = "seeds"
     tensorboard: bool = False
     wandb: Annotated[str, rules.one_of(("off", "offline", "online"))] = "off"

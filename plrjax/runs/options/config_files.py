@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from plrjax.saving import files, old_options
 
 FORMAT_VERSION = 1  # Of config.toml and the logs. Checkpoints have a number of their own.
 _VERSION = "plrjax_version"
+_OLD = RunConfig(preset="").replace(**old_options.DEFAULTS)
 
 
 def read_config(path: str | os.PathLike[str]) -> RunConfig:
@@ -50,11 +52,7 @@ def read_with_flags(path: str, flags: dict[str, Any]) -> RunConfig:
 
 def read_stored(path: Path, imports: bool = True) -> RunConfig:
     """Reads a run's own file. An option that it lacks is newer than the run."""
-
-    def as_begun(name: str, env: str) -> RunConfig:
-        return dotted.assign(RunConfig(preset=preset(name).preset), old_options.DEFAULTS)
-
-    return _read(path, as_begun, imports=imports)
+    return _read(path, lambda name, _: replace(_OLD, preset=preset(name).preset), imports=imports)
 
 
 def _read(

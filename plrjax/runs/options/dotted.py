@@ -45,7 +45,7 @@ def kinds(cls: type) -> dict[str, tuple[Any, Mapping[str, Any]]]:
     of plrjax's own options may be in any letter case.
     """
     hints, texts = typing.get_type_hints(cls), docstrings.attributes(cls)
-    found = {}
+    found: dict[str, tuple[Any, Mapping[str, Any]]] = {}
     for field in dataclasses.fields(cls):
         metadata = {"caseless": cls.__module__.startswith("plrjax."), **field.metadata}
         metadata["help"] = texts.get(field.name) or metadata.get("help", "")
@@ -73,12 +73,9 @@ def values(config: Any) -> dict[str, Any]:
 
 def tables(config: Any) -> dict[str, Any]:
     """Returns a config's values as TOML has them: a dict for each section, and "none"."""
-    nested: dict[str, Any] = {}
-    for name, value in values(config).items():
-        section, _, key = name.rpartition(".")
-        table = nested.setdefault(section, {}) if section else nested
-        table[key] = jax.tree.map(lambda x: "none" if x is None else x, value, is_leaf=_is_none)
-    return nested
+    pairs = list(values(config).items())  # Unlike a dict, a list keeps its order.
+    flat = jax.tree.map(lambda x: "none" if x is None else x, pairs, is_leaf=lambda x: x is None)
+    return flax.traverse_util.unflatten_dict(dict(flat), sep=".")
 
 
 def tidy(name: Any) -> str:
@@ -167,17 +164,13 @@ def assign(config: Any, flat: Mapping[str, Any]) -> Any:
     return dataclasses.replace(config, **changes, sections=sections)
 
 
-def is_nothing(words: Words) -> bool:
+def is_nothing(words: list[str]) -> bool:
     """Returns whether the words are the one that ``--help`` prints for an empty value."""
     return list(map(tidy, words)) == ["none"]
 
 
 def _is_nested(table: Mapping) -> bool:
     return any(isinstance(x, dict) and x for x in table.values())
-
-
-def _is_none(value: Any) -> bool:
-    return value is None
 
 
 def _read(name: str, words: Words, kind: Any) -> Any:

@@ -42,8 +42,8 @@ def add(parser: Any, name: str, kind: Any, description: str, may_be_empty: bool 
     parser.add_argument(
         flag(name),
         dest=name,
-        action=_CollectOrNone if may_be_empty else _Collect,
-        const=container is dict,
+        action=_Collect,
+        const=(container is dict, may_be_empty),
         nargs="*" if container in (tuple, dict) or kind is Any else "?" if kind is bool else 1,
         default=argparse.SUPPRESS,
         metavar=_METAVARS.get(container or kind) or _METAVARS.get(parts and parts[0]),
@@ -100,13 +100,10 @@ class _Collect(argparse.Action):
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
         words = values if isinstance(values, list) else [values] * isinstance(values, str)
-        earlier = getattr(namespace, self.dest, []) if self.const else []
+        is_table, may_be_empty = self.const
+        words = [] if may_be_empty and dotted.is_nothing(words) else words
+        earlier = getattr(namespace, self.dest, []) if is_table else []
         setattr(namespace, self.dest, dotted.Words(earlier + words))
-
-
-class _CollectOrNone(_Collect):
-    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
-        super().__call__(parser, namespace, [] if dotted.is_nothing(values) else values)
 
 
 def _as_typed(value: Any, separator: str = " ") -> str:

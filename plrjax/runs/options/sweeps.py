@@ -103,19 +103,16 @@ def served_by(setting: Setting, names: Collection[str]) -> Setting | None:
     optional = [name for name in setting if "." in name]
     for count in range(len(optional) + 1) if names else ():
         for left_out in itertools.combinations(optional, count):
-            if (
-                folder_name(rest := {k: x for k, x in setting.items() if k not in left_out})
-                in names
-            ):
+            rest = {name: x for name, x in setting.items() if name not in left_out}
+            if folder_name(rest) in names:
                 return rest
     return None
 
 
 def without(config: RunConfig, names: Collection[str]) -> RunConfig:
     """Returns a config that no longer sweeps these options."""
-    return dataclasses.replace(
-        config, sweep={k: x for k, x in config.sweep.items() if k not in names}
-    )
+    kept = {name: values for name, values in config.sweep.items() if name not in names}
+    return dataclasses.replace(config, sweep=kept)
 
 
 def labels(config: RunConfig) -> list[dict[str, Any]]:

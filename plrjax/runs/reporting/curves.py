@@ -1,7 +1,7 @@
 """A run's learning curves, and the look that its other pictures share."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from plrjax.runs.options import sweeps
 from plrjax.runs.reporting.measures import Judging
 from plrjax.runs.storage import logs
-from plrjax.runs.storage.logs import Row
+from plrjax.runs.storage.logs import Logs, Row
 from plrjax.runs.storage.run import Run, by_setting, opened_up
 from plrjax.saving.files import PathName
 
@@ -69,6 +69,11 @@ def style_against_steps(axis: Any, title: str) -> None:
     axis.xaxis.set_major_formatter(EngFormatter(sep=""))
     axis.grid(alpha=0.25)
     axis.spines[["top", "right"]].set_visible(False)
+
+
+def of_first_seed(run: Logs, setting: int, rows: Iterable[Row]) -> Iterator[Row]:
+    """Picks out the rows of one setting's first seed."""
+    return (x for x in rows if (x["seed"], x.get("setting", 0)) == (run.config.first_seed, setting))
 
 
 def _last(rows: list[Row], measure: str) -> float:

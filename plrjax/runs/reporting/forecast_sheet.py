@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from plrjax.runs.reporting.curves import style_against_steps
+from plrjax.runs.reporting.curves import of_first_seed, style_against_steps
 from plrjax.runs.storage.logs import Logs, Row, number, thinned
 
 _MAX_UPDATES = 250
@@ -25,9 +25,8 @@ def draw_forecasts(panel: Any, run: Logs, snapshots: list[Row], names: list[str]
         axis.spines[["top", "right"]].set_visible(False)
     axes[0].legend(frameon=False, fontsize="small")
 
-    replica = snapshots[0]["seed"], snapshots[0].get("setting", 0)
-    own = (x for x in run.metrics() if x["update"] and (x["seed"], x.get("setting", 0)) == replica)
-    rows = thinned(own, _MAX_UPDATES)
+    own = of_first_seed(run, snapshots[0].get("setting", 0), run.metrics())
+    rows = thinned((row for row in own if row["update"]), _MAX_UPDATES)
     for name, label in _QUALITIES.items():
         values = [number(row.get(f"curriculum/{name}")) for row in rows]
         last.plot([row["env_steps"] for row in rows], values, label=label)

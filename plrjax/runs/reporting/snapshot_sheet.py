@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from plrjax.runs.reporting.curves import style_against_steps
+from plrjax.runs.reporting.curves import new_figure, of_first_seed, style_against_steps
 from plrjax.runs.storage.logs import Logs, Row, thinned
 
 _MAX_TIMES, _MAX_ARRAYS, _MAX_LINES, _NUM_COLUMNS = 50, 12, 6, 4
@@ -16,15 +16,11 @@ def new_sheet(run: Logs, setting: int, subject: str, heights: list[float]) -> tu
 
     Below those strips, the figure has a panel for each array in the first seed's snapshots.
     """
-    from matplotlib.figure import Figure  # Loaded late, as it is slow.
-
-    replica = run.config.first_seed, setting
-    own = (x for x in run.snapshots() if (x["seed"], x.get("setting", 0)) == replica)
-    rows = thinned(own, _MAX_TIMES)
+    rows = thinned(of_first_seed(run, setting, run.snapshots()), _MAX_TIMES)
     names = list(rows[-1]["arrays"])[:_MAX_ARRAYS] if rows else []
     groups = [names[i : i + _NUM_COLUMNS] for i in range(0, len(names), _NUM_COLUMNS)]
     all_heights = heights + [_HEIGHT] * len(groups)
-    figure = Figure(figsize=(11, sum(all_heights) + 0.6), layout="constrained")
+    figure = new_figure(11, sum(all_heights) + 0.6)
     figure.suptitle(f"{run.config.preset}, {run.config.curriculum}: {subject}", fontsize=10)
     if not all_heights:
         return figure, []

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plrjax.runs.reporting.curves import style_against_steps
+from plrjax.runs.reporting.curves import of_first_seed, style_against_steps
 from plrjax.runs.reporting.snapshot_sheet import new_sheet
 from plrjax.runs.storage.logs import Logs, Row, thinned
 
@@ -53,10 +53,6 @@ def teacher_figure(run: Logs, setting: int) -> Any:
 
 def _draws(run: Logs, setting: int) -> list[Row]:
     """Returns the first seed's lessons, each with its metrics and the mixture then in force."""
-    replica = run.config.first_seed, setting
-
-    def own(rows: Iterable[Row]) -> Iterator[Row]:
-        return (row for row in rows if (row["seed"], row.get("setting", 0)) == replica)
 
     def with_mixtures(rows: Iterable[Row]) -> Iterator[Row]:
         latest: Row = {}
@@ -66,9 +62,9 @@ def _draws(run: Logs, setting: int) -> list[Row]:
             if row["origin"] or "mixture" in row:
                 yield row | latest
 
-    draws = {r["update"]: r for r in thinned(with_mixtures(own(run.lessons())), _MAX_UPDATES)}
-    rows = (row for row in own(run.metrics()) if row["update"] in draws)
-    return [_as_alone(row) | draws[row["update"]] for row in rows]
+    lessons, rows = (of_first_seed(run, setting, x) for x in (run.lessons(), run.metrics()))
+    draws = {row["update"]: row for row in thinned(with_mixtures(lessons), _MAX_UPDATES)}
+    return [_as_alone(row) | draws[row["update"]] for row in rows if row["update"] in draws]
 
 
 def _as_alone(row: Row) -> Row:

@@ -9,15 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plrjax._core.errors import ConfigError
-from plrjax.runs.options import dotted
+from plrjax.runs.options import config_files, dotted
 from plrjax.runs.options.config import RunConfig
-from plrjax.runs.options.config_files import (
-    is_as_written,
-    read_config,
-    read_stored,
-    to_toml,
-    version_in,
-)
 from plrjax.runs.storage import logs
 from plrjax.saving import checkpoints, files
 
@@ -70,7 +63,7 @@ def stored_config(path: Path, imports: bool = True) -> RunConfig:
     """Reads a run folder's options. Unless ``imports``, it runs none of the user's code."""
     if not (path / CONFIG).is_file():
         raise ConfigError(f"{path} is not a run folder: it has no {CONFIG}")
-    return read_stored(path / CONFIG, imports)
+    return config_files.read_stored(path / CONFIG, imports)
 
 
 class Begun(NamedTuple):
@@ -94,8 +87,10 @@ def as_begun(path: Path, config: RunConfig) -> Begun:
     if not (path / CONFIG).is_file():
         return Begun(config)
     stored = stored_config(path)
-    if is_as_written(path / CONFIG):
-        given, then, now = map(dotted.values, (config, stored, read_config(path / CONFIG)))
+    if config_files.is_as_written(path / CONFIG):
+        given, then, now = map(
+            dotted.values, (config, stored, config_files.read_config(path / CONFIG))
+        )
         newer = {k: x for k, x in then.items() if x != now[k] == given.get(k)}
         automatic = {k: then[k] for k, x in given.items() if x is None and k in then}
         config = dotted.assign(config, newer | automatic)
@@ -110,7 +105,11 @@ def members(path: Path) -> list[Path]:
 def write_config(path: Path, config: RunConfig) -> None:
     """Writes a run's options. The file goes on naming the version of plrjax that began the run."""
     file = path / CONFIG
-    text = to_toml(config, version_in(file)) if file.exists() else to_toml(config)
+    text = (
+        config_files.to_toml(config, config_files.version_in(file))
+        if file.exists()
+        else config_files.to_toml(config)
+    )
     files.replace(file, text.encode())
 
 
@@ -129,7 +128,7 @@ def _is_new(path: Path, config: RunConfig, resume: bool) -> bool:
 def _is_abandoned(path: Path) -> bool:
     """Returns whether a run began here and made no update, and no file here is the user's own."""
     names, saved = set(os.listdir(path)), path / CHECKPOINTS
-    if not names & {files.LOCK, CHECKPOINTS} or not is_as_written(path / CONFIG):
+    if not names & {files.LOCK, CHECKPOINTS} or not config_files.is_as_written(path / CONFIG):
         return False
     config = stored_config(path, imports=False)
     own = {CONFIG, CHECKPOINTS, logs.METRICS, logs.SNAPSHOTS, logs.CLOCK, *_LEFTOVERS}

@@ -29,7 +29,7 @@ def from_brax(env: Any, *, max_steps: int | None = None, **options: Any) -> Env:
         max_steps: The time limit, in actions. ``None`` means that of the environment's
             ``EpisodeWrapper``, or 1,000 if it has none.
         **options: The environment's options, such as ``backend="spring"``. They need a name as
-        ``env``.
+            ``env``.
 
     Returns:
         An ``Env`` whose actions are vectors from -1 to 1.
