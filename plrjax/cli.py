@@ -99,7 +99,7 @@ def _parser(words: Sequence[str] = ()) -> _Parser:
         (watch, runs.watch, "levels"),
     ):
         own.add_argument("folder", metavar="DIR", help="The run's folder.")
-        about = docstrings.attributes(function).get(levels)
+        about = docstrings.attributes(function).get(levels, "")
         own.add_argument("--levels", nargs="+", action="extend", default=[], help=about)
         _add_options(own, function)
     evaluate.add_argument("--json", action="store_true", help="Print JSON in place of a table.")

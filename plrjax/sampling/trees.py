@@ -13,16 +13,7 @@ from flax import struct
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from plrjax._core import checks
-from plrjax._core.arrays import (
-    as_rows,
-    fetch,
-    gather,
-    on_one_thread,
-    positions,
-    reduce_jointly,
-    vote,
-)
+from plrjax._core import arrays, checks
 from plrjax._core.counters import tally
 from plrjax._core.nodes import Node
 from plrjax._core.platforms import by_platform, short_scan
@@ -102,9 +93,9 @@ class _SegmentTree(Node):
     @functools.partial(jax.jit, static_argnums=0)
     def _build(cls, values: jax.Array) -> Self:
         good = cls._accepts(values)
-        layers = [as_rows(jnp.where(good, values, cls._identity), _FAN_OUT, cls._identity)]
+        layers = [arrays.as_rows(jnp.where(good, values, cls._identity), _FAN_OUT, cls._identity)]
         while len(layers[-1]) > cls._top_rows:
-            layers.append(as_rows(cls._combine_row(layers[-1]), _FAN_OUT, cls._identity))
+            layers.append(arrays.as_rows(cls._combine_row(layers[-1]), _FAN_OUT, cls._identity))
         return cls(jnp.concatenate(layers), tally(jnp.uint32(0), ~good), len(values))
 
     @property
@@ -177,9 +168,11 @@ class _SegmentTree(Node):
             result, low, high = carry
             first, last = low // _FAN_OUT, high // _FAN_OUT
             for row, at_least in ((first, low), (last, (first + 1) * _FAN_OUT)):
-                node = row[..., None] * _FAN_OUT + positions(result)
+                node = row[..., None] * _FAN_OUT + arrays.positions(result)
                 inside = (node >= at_least[..., None]) & (node < high[..., None])
-                values = jnp.where(inside, gather(self.rows, layer_start + row), self._identity)
+                values = jnp.where(
+                    inside, arrays.gather(self.rows, layer_start + row), self._identity
+                )
                 result = self._combine(result, values)
             return (result, first + 1, last), None
 
@@ -284,7 +277,9 @@ class ShallowMinTree(_SegmentTree):
             size = -(-size // _FAN_OUT)
         # Floats from 0 up are ordered as their bits are, and a joint integer reduction is fast.
         halves = jax.lax.bitcast_convert_type(self.rows[-size:], jnp.int32).reshape(2, -1)
-        least = jnp.minimum(*reduce_jointly(*((jnp.minimum, 2**31 - 1, half) for half in halves)))
+        least = jnp.minimum(
+            *arrays.reduce_jointly(*((jnp.minimum, 2**31 - 1, half) for half in halves))
+        )
         return jax.lax.bitcast_convert_type(least, jnp.float32)
 
 
@@ -306,12 +301,12 @@ def assign(tree: Tree, index: Int[Array, "K"], value: Float[Array, "K"]) -> Tree
         node = index >> shift
         places = jnp.where(index < tree.capacity, start * _FAN_OUT + node, len(nodes))
         nodes = nodes.at[places].set(value, mode="drop", wrap_negative_indices=False)
-        siblings = gather(nodes.reshape(-1, _FAN_OUT), start + (node[:-1] >> _BITS))
-        return (nodes, on_one_thread(tree._combine_row(siblings), value)), None
+        siblings = arrays.gather(nodes.reshape(-1, _FAN_OUT), start + (node[:-1] >> _BITS))
+        return (nodes, arrays.on_one_thread(tree._combine_row(siblings), value)), None
 
     starts = tree._layer_starts
     layers = starts, _BITS * jnp.arange(len(starts), dtype=jnp.int32)
-    (nodes, _), _ = short_scan(climb, (tree.rows.ravel(), on_one_thread(value)), layers)
+    (nodes, _), _ = short_scan(climb, (tree.rows.ravel(), arrays.on_one_thread(value)), layers)
     return tree.replace(rows=nodes.reshape(tree.rows.shape))
 
 
@@ -319,7 +314,7 @@ def assign_last(tree: Tree, index: Int[Array, "K"], value: Float[Array, "K"]) ->
     """Does ``assign``, letting the last of a repeated index win. ``rows.size`` is dropped."""
     # A CPU's scatter writes its rows in order, which the tests check, so it needs no vote.
     nodes, value = by_platform(
-        lambda nodes, _, value: (nodes, value), vote, tree.rows.ravel(), index, value
+        lambda nodes, _, value: (nodes, value), arrays.vote, tree.rows.ravel(), index, value
     )
     return assign(tree.replace(rows=nodes.reshape(tree.rows.shape)), index, value)
 
@@ -339,7 +334,7 @@ def locate(tree: SumTree, prefix: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     def descend(carry: _Arrays, layer_start: jax.Array) -> tuple[_Arrays, None]:
         node, rest = carry
-        child, before = _choose(fetch(tree.rows, layer_start + node), rest)
+        child, before = _choose(arrays.fetch(tree.rows, layer_start + node), rest)
         return (node * _FAN_OUT + child, rest - before), None
 
     root = jnp.zeros(prefix.shape, jnp.int32), jnp.fmax(prefix, 0)
@@ -358,7 +353,7 @@ def draw(
     # own random number, drawn where the node overlaps the slice, [edge, edge + width).
     def descend(carry: _Arrays, layer: _Arrays) -> tuple[_Arrays, None]:
         (node, edge, buffer), (layer_start, u) = carry, layer
-        buffer = on_one_thread(gather(tree.rows, layer_start + node), buffer)
+        buffer = arrays.on_one_thread(arrays.gather(tree.rows, layer_start + node), buffer)
         low, high = jnp.zeros_like(u), tree._combine_row(buffer[:-1])
         if stratified:
             low, high = (jnp.where(x > 0, x, 0) for x in (edge, jnp.minimum(edge + width, high)))
@@ -370,7 +365,7 @@ def draw(
     # By row, so that the first draws are the same for any n, and a call can be padded.
     layers = starts, noise.uniform(key, (n, len(starts)), dtype).T
     (slots, _, leaves), _ = short_scan(descend, root, layers)
-    return slots, gather(leaves.ravel(), rows * _FAN_OUT + (slots & (_FAN_OUT - 1)))
+    return slots, arrays.gather(leaves.ravel(), rows * _FAN_OUT + (slots & (_FAN_OUT - 1)))
 
 
 def _float_type(dtype: DTypeLike) -> jnp.dtype:

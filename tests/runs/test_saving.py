@@ -134,7 +134,7 @@ def test_a_large_state_is_written_in_chunks_and_comes_back(tmp_path, monkeypatch
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         take = snapshots.take
-        patch.setattr(snapshots, "take", lambda *x, **k: take(*x, **k)._replace(version=4))
+        patch.setattr(snapshots, "take", lambda *x, **k: take(*x, **k)._replace(version=5))
         runs.save(tmp_path, None, 1)
     with pytest.raises(runs.ConfigError, match="format_version is 5; this plrjax reads 1 to 4"):
         runs.restore(tmp_path, None, 1)

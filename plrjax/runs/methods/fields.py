@@ -7,7 +7,7 @@ import inspect
 import re
 import types
 import typing
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from plrjax._core import checks, docstrings
@@ -57,7 +57,8 @@ class Options:
                 kinds[name], given = kind, vars(cls).get(name, default)
                 if not isinstance(given, dataclasses.Field):
                     setattr(cls, name, option(given, **metadata))
-        cls.__annotations__ = kinds | inspect.get_annotations(cls)
+        own = inspect.get_annotations(cls)
+        cls.__annotations__ = own | kinds | own  # Its own come first in --help.
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
@@ -69,7 +70,8 @@ class Options:
         def __getattr__(self, name: str) -> Any: ...
 
 
-def _options_of(cls: type, section: str) -> type[Options]:
+@functools.cache
+def options_of(cls: Any, section: str) -> type[Options]:
     """Returns the options class of a config class that has no entry of its own."""
 
     def reduce(options: Options) -> tuple[Any, ...]:  # A pickle could not find the class by name.
@@ -78,9 +80,6 @@ def _options_of(cls: type, section: str) -> type[Options]:
     body = {"__reduce__": reduce, "__module__": cls.__module__}
     keywords = {"section": section, "of": [cls]}
     return types.new_class(f"{cls.__name__}Options", (Options,), keywords, lambda x: x.update(body))
-
-
-options_of: Callable[[Any, str], type[Options]] = functools.cache(_options_of)
 
 
 def _blank_options(cls: type, section: str) -> Options:
