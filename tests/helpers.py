@@ -1,6 +1,7 @@
 """Small environments, policies and assertions that several test files use."""
 
 import dataclasses
+import re
 import types
 
 import jax
@@ -35,6 +36,16 @@ def assert_drawn_from(draws, probabilities):
     if possible.sum() > 1:
         expected = probabilities[possible] * counts.sum() / probabilities.sum()
         assert scipy.stats.chisquare(counts[possible], expected).pvalue > 1e-4
+
+
+def assert_lowers_for_accelerators(function):
+    """Lowers ``function(key)`` for CUDA and TPU, which raises if either lacks an operation.
+
+    The program must call neither the host nor LAPACK, which only a CPU has.
+    """
+    flat = jax.jit(lambda key: jax.tree.leaves(function(key)))
+    program = jax.export.export(flat, platforms=["cuda", "tpu"])(KEY).mlir_module()
+    assert re.findall(r"custom_call @\w*(?:callback|lapack)\w*", program) == []
 
 
 def draw(distribution):

@@ -34,7 +34,7 @@ from plrjax import (
     Uniform,
     Until,
 )
-from tests.helpers import KEY
+from tests.helpers import KEY, assert_lowers_for_accelerators
 
 NUM_STEPS, NUM_ACTORS = 6, 4
 FINITE = Finite({"x": np.linspace(0, 1, 10, dtype=np.float32)})
@@ -77,7 +77,7 @@ CURRICULA = {
     "stages": lambda x: Stages([Uniform(BOX), CURRICULA["sfl"](1.0)], [Until(steps=100 * x)]),
 }
 SCOUTS = {"robust-task-plr", "robust-plr", "accel", "sfl", "mixture", "stages"}
-BLIND = {"uniform-box", "uniform-finite", "uniform-generated", "sequential"}
+BASELINES = {"uniform-box", "uniform-finite", "uniform-generated", "sequential"}
 
 
 @pytest.fixture(params=CURRICULA)
@@ -105,32 +105,47 @@ def run(curriculum, key):
     return jax.lax.scan(functools.partial(step, curriculum), state, jax.random.split(key, 8))
 
 
+def play_one_side(key, levels, side):
+    """Only the levels above (side 1) or below (side -1) the middle are won, and only at times."""
+    won = play(key, levels, lambda x: jnp.float32(side * (x - 0.5) > 0))
+    luck = jax.random.bernoulli(jax.random.fold_in(key, 1), 0.8, won.reward.shape)
+    return won.replace(reward=jnp.where(luck, won.reward, 0))
+
+
 class Runs(NamedTuple):
+    """`separate` has a run for each of the keys and values, and `by_side` one for each side."""
+
     keys: jax.Array
     values: list
     separate: list
+    by_side: list
     num_traces: int
 
 
 @functools.cache
 def runs(name):
-    """Three runs from a Python loop, on old-style keys and a jitted step that donates its state."""
+    """Runs from a Python loop, on old-style keys and one jitted step that donates its state."""
     keys, values, traced = jax.random.split(KEY, 3), [0.1, 0.5, 1.0], []
 
     @functools.partial(jax.jit, donate_argnums=1)
-    def jitted(x, state, key):
-        traced.append(x)
-        return step(CURRICULA[name](x), state, key)
+    def jitted(x, state, key, side):
+        def own_play(key, levels):
+            plain, one_side = play(key, levels), play_one_side(key, levels, side)
+            return jax.tree.map(functools.partial(jnp.where, side == 0), plain, one_side)
 
-    def one(key, x):
+        traced.append(x)
+        return step(CURRICULA[name](x), state, key, own_play)
+
+    def one(key, x, side=0.0, length=8):
         state, outputs = CURRICULA[name](x).init(key, NUM_ACTORS), []
-        for step_key in jax.random.split(key, 8):
-            state, output = jitted(x, state, step_key)
+        for step_key in np.asarray(jax.random.split(key, length)):
+            state, output = jitted(x, state, step_key, side)
             outputs.append(output)
         return state, stacked(outputs)
 
     separate = list(map(one, jax.random.key_data(keys), values))
-    return Runs(keys, values, separate, len(traced))
+    by_side = [one(jax.random.key_data(KEY), 0.5, side, 30) for side in (1.0, -1.0)]
+    return Runs(keys, values, separate, by_side, len(traced))
 
 
 def stacked(trees):
@@ -166,23 +181,12 @@ def test_steps_give_levels_of_the_space_and_finite_scalar_metrics(name):
 
 def test_draws_follow_the_outcomes_unless_the_method_is_a_baseline(name):
     """A curriculum that ignored every rollout would pass all the other tests."""
-    curriculum = CURRICULA[name](0.5)
-
-    def levels(sign):
-        def own_play(key, levels):  # Only the levels on one side are won, and only at times.
-            won = play(key, levels, lambda x: jnp.float32(sign * (x - 0.5) > 0))
-            luck = jax.random.bernoulli(jax.random.fold_in(key, 1), 0.8, won.reward.shape)
-            return won.replace(reward=jnp.where(luck, won.reward, 0))
-
-        each = functools.partial(step, curriculum, play=own_play)
-        return jax.lax.scan(each, curriculum.init(KEY, NUM_ACTORS), jax.random.split(KEY, 30))[1][0]
-
-    high, low = map(jax.jit(levels), (1.0, -1.0))
-    assert np.array_equal(high["x"], low["x"]) == (name in BLIND)
+    high, low = (levels["x"] for _, (levels, _) in runs(name).by_side)
+    assert np.array_equal(high, low) == (name in BASELINES)
 
 
 def test_a_scan_under_vmap_over_seeds_and_a_hyperparameter_equals_separate_runs(name):
-    keys, values, separate, _ = runs(name)
+    keys, values, separate, *_ = runs(name)
     sweep = jax.jit(jax.vmap(lambda key, x: run(CURRICULA[name](x), key)))
     tolerance = 2e-3 if name == "doraemon" else 1e-5  # Its solver magnifies rounding.
     assert_same(sweep(keys, jnp.array(values)), stacked(separate), tolerance)
@@ -199,10 +203,7 @@ def test_64_bit_mode_keeps_the_dtypes(name):
 
 
 def test_lowers_for_cuda_and_tpu(name):
-    flat = jax.jit(lambda key: jax.tree.leaves(run(CURRICULA[name](1.0), key)))
-    exported = jax.export.export(flat, platforms=["cuda", "tpu"])(KEY)
-    assert exported.platforms == ("cuda", "tpu")
-    assert "callback" not in exported.mlir_module()
+    assert_lowers_for_accelerators(lambda key: run(CURRICULA[name](1.0), key))
 
 
 def test_masked_rows_change_nothing(name):
