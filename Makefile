@@ -14,21 +14,17 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.run
 	.venv/bin/python examples/compare_curricula.py
 
-test: .venv/.dev
-	.venv/bin/python -m pytest -n 2 --dist worksteal
+PYTEST = .venv/bin/python -m pytest -n 2 --dist worksteal
 
-# These compile a great many programs, so they keep the quicker compiler.
-QUICK = tests/test_docs.py tests/curricula/test_conformance.py tests/curricula/test_forecast.py \
-	tests/envs/test_gymnax.py tests/host tests/replay tests/test_examples.py \
-	tests/agents/test_inputs.py tests/runs/test_devices.py tests/runs/test_seeing.py \
-	tests/runs/test_methods.py tests/runs/test_resume.py tests/runs/test_saving.py \
-	tests/runs/test_sweeps.py
-test-slow: .venv/.dev
-	.venv/bin/python -m pytest -n 2 --dist worksteal -m slow --default-compiler $(QUICK:%=--ignore %)
-	.venv/bin/python -m pytest -n 2 --dist worksteal -m 'slow and not suites' $(QUICK)
+test: .venv/.test
+	$(PYTEST)
+
+test-slow: .venv/.test
+	$(PYTEST) -m 'slow and not default_compiler and not suites'
+	$(PYTEST) -m 'default_compiler and not suites' --default-compiler
 
 test-suites: .venv/.dev
-	.venv/bin/python -m pytest -n 2 --dist worksteal -m suites
+	$(PYTEST) -m suites
 
 test-bench: .venv/.dev
 	.venv/bin/python -m pytest bench/tests
@@ -65,9 +61,13 @@ clean:
 	.venv/bin/python -m pip install --quiet -e .
 	touch $@
 
+.venv/.test: pyproject.toml | .venv/pyvenv.cfg
+	.venv/bin/python -m pip install --quiet --no-compile -e '.[test]'
+	touch $@ .venv/.run
+
 .venv/.dev: pyproject.toml | .venv/pyvenv.cfg
 	.venv/bin/python -m pip install --quiet --no-compile -e '.[dev]' $(TORCH)
-	touch $@ .venv/.run
+	touch $@ .venv/.run .venv/.test
 
 .venv-check/.peers: pyproject.toml Makefile | .venv-check/pyvenv.cfg
 	.venv-check/bin/python -m pip install --quiet -e '.[check]' $(JAX_PEERS)

@@ -1,11 +1,9 @@
 import ctypes.util
 import gc
 import os
-import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import hypothesis
 import jax
@@ -49,16 +47,6 @@ def pytest_configure(config):
     probe = [sys.executable, "-c", "import jax; jax.numpy.ones(2) + 1"]
     known = subprocess.run(probe, env=os.environ | flags, capture_output=True).returncode == 0
     os.environ.update(flags if known else {"XLA_FLAGS": ""})
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for marker in ("slow", "device", "suites"):
-        lines = Path(__file__).with_name(f"{marker}.txt").read_text().splitlines()
-        is_listed = re.compile("|".join(line for line in lines if line[:1] not in "#")).search
-        for item in items:
-            if is_listed(item.nodeid):
-                item.add_marker(marker)
 
 
 @pytest.hookimpl(trylast=True)

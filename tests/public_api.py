@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 MODULES = (
     *("plrjax", "plrjax.envs", "plrjax.envs.maze", "plrjax.agents", "plrjax.training"),
-    *("plrjax.runs", "plrjax.host", "plrjax.host.gymnasium", "plrjax.host.torch"),
-    *("plrjax.host.trl", "plrjax.host.sb3"),
+    *("plrjax.runs", "plrjax.host", "plrjax.host.gymnasium"),
 )
+TORCH_MODULES = "plrjax.host.torch", "plrjax.host.trl", "plrjax.host.sb3"
 _SPECIAL = ("__call__", "__getitem__", "__len__")
 
 
@@ -28,16 +28,15 @@ class Entry(NamedTuple):
 
 
 @functools.cache
-def _exported():
-    found = {}
-    for module in map(importlib.import_module, MODULES):
-        names = {name: getattr(module, name) for name in module.__all__}
-        found[module.__name__] = {k: x for k, x in names.items() if not inspect.ismodule(x)}
-    return found
+def exported(module):
+    """Returns a module's public classes, functions and type aliases, by name."""
+    module = importlib.import_module(module)
+    found = {name: getattr(module, name) for name in module.__all__}
+    return {name: thing for name, thing in found.items() if not inspect.ismodule(thing)}
 
 
 def entries(module):
-    for name, thing in sorted(_exported()[module].items(), key=lambda item: item[0].lower()):
+    for name, thing in sorted(exported(module).items(), key=lambda item: item[0].lower()):
         if inspect.isclass(thing):
             yield _class(thing)
         elif inspect.isfunction(thing):
@@ -47,7 +46,8 @@ def entries(module):
 
 
 def _is_public(cls):
-    return any(cls is thing for names in _exported().values() for thing in names.values())
+    modules = TORCH_MODULES if cls.__module__.startswith(TORCH_MODULES) else MODULES
+    return any(cls is thing for module in modules for thing in exported(module).values())
 
 
 def _class(cls):
@@ -136,9 +136,9 @@ def _syntax(thing):
     return ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
 
 
-def signatures():
+def signatures(modules):
     lines = []
-    for module in MODULES:
+    for module in modules:
         for entry in entries(module):
             base = "".join(f" < {name}" for name in entry.bases)
             lines.append(f"{module}.{entry.name}{entry.call}{base}")
@@ -147,4 +147,4 @@ def signatures():
 
 
 if __name__ == "__main__":
-    print(signatures(), end="")
+    print(signatures(MODULES + TORCH_MODULES), end="")

@@ -144,6 +144,7 @@ OPERATIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [32, 4096])
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_turns_and_waits(name, n):
@@ -198,6 +199,7 @@ def test_a_large_memory_is_not_recorded():
     assert waits == [1, 9]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("evict", "expected"), [("lowest_score", 1), ("lowest_weight", 1 + 2)])
 def test_an_insert_seldom_tests_its_loops(evict, expected):
     """The published rule passes over 2,048 losers in 32 windows, which are two blocks."""
@@ -208,6 +210,7 @@ def test_an_insert_seldom_tests_its_loops(evict, expected):
     assert (len(tests), state.levels.max()) == (expected, -1)
 
 
+@pytest.mark.slow
 def test_a_fit_that_never_settles_waits_five_times(monkeypatch):
     """One is the question whether a fit is due."""
     monkeypatch.setattr("plrjax.curricula.teachers.gmm.em._TOLERANCE", -1)

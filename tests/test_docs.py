@@ -10,6 +10,7 @@ import pytest
 from plrjax import cli, runs
 from plrjax.runs.engine import launch
 from plrjax.runs.storage import run
+from plrjax.runs.suites import SUITES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -29,7 +30,14 @@ def commands(page):
 
 
 def pages_with(find):
-    return pytest.mark.parametrize("page", list(filter(find, PAGES)), ids=lambda page: page.name)
+    """A page is left to the tests of the suites if its code names a suite or a trainer."""
+    other_library = re.compile("|".join(["torch", "trl", "sb3", *SUITES]))
+
+    def case(page):
+        marks = [pytest.mark.suites] if other_library.search(str(find(page))) else []
+        return pytest.param(page, id=page.name, marks=marks)
+
+    return pytest.mark.parametrize("page", list(map(case, filter(find, PAGES))))
 
 
 @pytest.fixture
@@ -46,6 +54,7 @@ def files(tmp_path, monkeypatch):
         Path(name).write_text(mazes)
 
 
+@pytest.mark.slow
 @pages_with(lambda page: blocks(page, "python"))
 def test_the_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -58,6 +67,7 @@ class Accepted(Exception):
     pass
 
 
+@pytest.mark.slow
 @pages_with(commands)
 @pytest.mark.usefixtures("files")
 @pytest.mark.filterwarnings("ignore")

@@ -51,17 +51,20 @@ def test_robust_plr(tmp_path):
     assert np.mean(list(map(int, returns))) > 400
 
 
+@pytest.mark.slow
 def test_own_ppo(tmp_path):
     _, won_first, *_, seen, won_last = percentages(run("own_ppo.py", tmp_path))
     assert seen == 100
     assert won_last > max(75, won_first + 10)
 
 
+@pytest.mark.slow
 def test_own_dqn(tmp_path):
     printed = run("own_dqn.py", tmp_path, optimised=True)
     assert int(re.search(r"(\d+) of 500", printed)[1]) > 400  # Rounding varies from CPU to CPU.
 
 
+@pytest.mark.slow
 def test_accel_own_levels(tmp_path):
     printed = run("accel_own_levels.py", tmp_path)
     first, *_, last = percentages(printed)
@@ -69,20 +72,23 @@ def test_accel_own_levels(tmp_path):
     assert "tallest hurdle 9" in printed  # The generator stops at 1.
 
 
+@pytest.mark.slow
 def test_explore_by_disagreement(tmp_path):
     aimless, curious = percentages(run("explore_by_disagreement.py", tmp_path))
     assert curious > aimless + 15
 
 
+@pytest.mark.slow
 def test_gymnasium_seeds(tmp_path):
     won_first, *_, won_last, seen = percentages(run("gymnasium_seeds.py", tmp_path))
     assert won_last > won_first + 30
     assert seen == 100
 
 
+@pytest.mark.suites
 def test_choose_prompts(tmp_path, monkeypatch, capsys):
     """With a tiny model that has learned nothing, and so gets almost no sum right."""
-    from tests.host import grpo
+    from tests.trainers import grpo
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["", grpo.saved_model(tmp_path / "model"), "3"])
@@ -94,6 +100,7 @@ def test_choose_prompts(tmp_path, monkeypatch, capsys):
     assert names["is_right"]([[{"content": x}] for x in ("3 + 9 = 12.", "112")], [12, 12]) == [1, 0]
 
 
+@pytest.mark.slow
 def test_compare_curricula(tmp_path):
     printed = run("compare_curricula.py", tmp_path, "seeds=2", "updates=3", "num_actors=32")
     for name in ("uniform", "robust-plr"):

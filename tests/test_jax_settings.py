@@ -49,6 +49,7 @@ def test_curricula_need_no_promotion(name):
     assert levels["x"].dtype == jnp.float32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_samplers_need_no_promotion(transform):
     options = {"score_transform": transform, "staleness_transform": transform}
@@ -66,6 +67,7 @@ def test_samplers_need_no_promotion(transform):
     assert [x.shape for x in strictly(use)] == [(n,)] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("score", SCORES)
 def test_scores_need_no_promotion(score):
     def use():
@@ -79,6 +81,7 @@ def test_scores_need_no_promotion(score):
     assert strictly(use).dtype == jnp.float32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUFFERS | LAZY)
 def test_replay_needs_no_promotion(name):
     def use():
@@ -104,6 +107,7 @@ def test_trees_need_no_promotion(kind):
     assert [x.shape for x in strictly(use)] == [(), (), (3,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "changes"),
     [
@@ -120,6 +124,7 @@ def test_whole_updates_need_no_promotion(preset, changes):
     assert outcome.metrics["agent/loss"].dtype == jnp.float32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("continuous", ["gaussian", "squashed", "beta"])
 def test_wrappers_and_distributions_need_no_promotion(continuous):
     env = envs.TransitionNoise(envs.RewardDelay(envs.RewardNoise(envs.ContinuousGrid(), 1), 2), 1)
@@ -129,6 +134,7 @@ def test_wrappers_and_distributions_need_no_promotion(continuous):
     assert strictly(lambda: trainer.step(KEY, trainer.init(KEY))[1])["agent/loss"].shape == ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("generator", ["threefry2x32", "rbg", "unsafe_rbg"])
 def test_a_seed_fixes_its_reset_under_any_default_generator(generator):
     env = envs.from_gymnax("CartPole-v1")

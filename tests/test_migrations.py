@@ -50,6 +50,7 @@ def test_pickled_configs_and_states_open_and_go_on(stored):
     assert isinstance(stored["curricula"]["alp-gmm"][1].mixture, plrjax.GaussianMixture)
 
 
+@pytest.mark.slow
 def test_accel_scouts_the_very_children_that_the_release_would_have(stored):
     accel, state, _ = stored["curricula"]["accel"]
     after = jax.jit(lambda state: accel.scout(KEY, state, play))(state)
@@ -71,6 +72,7 @@ def test_a_state_that_flax_serialised_loads(stored):
         chex.assert_trees_all_equal(serialization.from_bytes(curriculum.init(KEY, 4), data), state)
 
 
+@pytest.mark.slow
 def test_a_runs_renamed_arrays_keep_their_values():
     old = checkpoints.read(RUN / "checkpoints").state
     arrays = {leaf.name: x for leaf, x in zip(old.leaves, old.arrays, strict=True)}
@@ -82,6 +84,7 @@ def test_a_runs_renamed_arrays_keep_their_values():
     np.testing.assert_array_equal(edits.num_born, arrays["state.curriculum.num_born"])
 
 
+@pytest.mark.slow
 def test_later_formats_may_rename_and_add_fields_in_turn(monkeypatch):
     state = runs.load(RUN).state
     changes = Renamed(".proposer.num_born", ".proposer.done"), Added(".proposer.age", 7)
@@ -146,6 +149,7 @@ def assert_has_every_array(state, saved):
         np.testing.assert_array_equal(today[stem + dot + NEW_NAMES.get(last, last)], array, name)
 
 
+@pytest.mark.slow
 def test_pickles_flax_bytes_and_state_dicts_of_format_2_open_whole_and_go_on(second):
     for name, (curriculum, state, drawn) in second["curricula"].items():
         fresh = jax.tree.map(
@@ -174,6 +178,7 @@ def test_a_state_of_format_3_opens_under_the_new_names_with_no_notice():
     chex.assert_trees_all_equal(host.state, serialization.from_bytes(fresh, third["flax"]), state)
 
 
+@pytest.mark.slow
 def test_other_pickles_of_format_2_go_on(second):
     tasks = second["stateful"]
     tasks.update(tasks.sample(4), Trajectory.from_episodes(np.arange(4.0)))
@@ -211,7 +216,7 @@ def test_a_run_of_format_2_opens_whole(name):
     assert_has_every_array(runs.load(RUN.with_name(name)).state, old._asdict())
 
 
-@pytest.mark.slow
+@pytest.mark.default_compiler
 @pytest.mark.filterwarnings("ignore")
 def test_the_call_that_began_a_run_of_format_2_resumes_it_with_a_notice(tmp_path):
     path = shutil.copytree(RUN.with_name("format-2"), tmp_path / "run")
@@ -224,7 +229,7 @@ def test_the_call_that_began_a_run_of_format_2_resumes_it_with_a_notice(tmp_path
     assert run.config.plr.robust_rho == 1
 
 
-@pytest.mark.slow
+@pytest.mark.default_compiler
 @pytest.mark.filterwarnings("ignore")
 def test_a_teachers_run_that_assumed_a_range_resumes_once_it_is_given_one(tmp_path):
     path = shutil.copytree(RUN.with_name("format-2-custom"), tmp_path / "run")

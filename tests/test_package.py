@@ -33,6 +33,7 @@ def test_importing_loads_nothing_heavy():
     assert not packages & {"gymnax", "matplotlib", "orbax", "optax"}
 
 
+@pytest.mark.slow
 def test_host_does_not_load_runs():
     code = "import sys, plrjax.host.gymnasium; assert 'plrjax.runs' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -74,9 +75,13 @@ def pinned(name):
     return Path(__file__).with_name(name).read_text(encoding="utf-8").splitlines()
 
 
-def test_the_public_names_and_signatures_are_those_pinned():
+@pytest.mark.parametrize("with_torch", [False, pytest.param(True, marks=pytest.mark.suites)])
+def test_the_public_names_and_signatures_are_those_pinned(with_torch):
     """A line may be added, or gain an optional argument. No other change is compatible."""
-    assert public_api.signatures().splitlines() == pinned("public_api.txt")
+    modules = public_api.TORCH_MODULES if with_torch else public_api.MODULES
+    lines = pinned("public_api.txt")
+    expected = [x for x in lines if x.startswith(public_api.TORCH_MODULES) == with_torch]
+    assert public_api.signatures(modules).splitlines() == expected
 
 
 def test_what_checkpoints_depend_on_is_as_pinned():

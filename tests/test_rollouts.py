@@ -9,6 +9,8 @@ from plrjax import Decision, Policy, add_advantages, restart, rollout, start
 from plrjax.envs import maze
 from tests.helpers import KEY, Countdown, constant_policy, countdowns
 
+pytestmark = pytest.mark.device
+
 
 def play(env, policy, levels, num_steps, next_level=None):
     return rollout(KEY, env, policy, start(KEY, env, policy, levels), num_steps, next_level)
@@ -24,6 +26,7 @@ def test_a_time_out_bootstraps_from_the_last_observation(times_out, target):
     assert (trajectory.advantage + trajectory.value)[2, 0] == pytest.approx(target)
 
 
+@pytest.mark.slow
 @pytest.mark.both_platforms
 def test_every_episode_has_a_start_of_its_own():
     _, trajectory, steps = play(
@@ -33,6 +36,7 @@ def test_every_episode_has_a_start_of_its_own():
     assert len(set(starts)) == len(starts) == 12 + 6 + 3
 
 
+@pytest.mark.slow
 @pytest.mark.both_platforms
 def test_next_level_gives_each_episode_a_new_level():
     def next_level(key):
@@ -46,6 +50,7 @@ def test_next_level_gives_each_episode_a_new_level():
     assert len({*trajectory.reward[done].tolist(), *actors.levels["pay"].tolist()}) == 7 + 2
 
 
+@pytest.mark.slow
 def test_memory_is_reset_with_the_episode_and_kept_for_a_time_outs_value():
     def count(key, memory, observation):
         return memory + 1, Decision(jnp.zeros(len(memory), int), value=memory)
@@ -79,6 +84,7 @@ def test_bad_policies(policy, error, message):
         jax.eval_shape(lambda: play(Countdown(), policy, countdowns([1, 1], [1, 1]), 2))
 
 
+@pytest.mark.slow
 def test_a_reset_that_reads_no_key_starts_every_episode_alike():
     levels = maze.from_text(">.G\n\n>G")
     _, trajectory, steps = play(
@@ -93,6 +99,7 @@ def test_a_reset_that_reads_no_key_starts_every_episode_alike():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.both_platforms
 @pytest.mark.parametrize(("lengths", "size"), [([5, 9], 1), ([1, 3], 1), ([2, 9], 2000)])
 def test_values_at_few_time_outs_or_many_have_a_gradient(lengths, size):

@@ -52,6 +52,7 @@ UNIT = Box({"x": (0.0, 1.0)})
 NESTED = Nested({"pair": (UNIT, Nested({"inner": UNIT})), "goal": Finite(np.arange(1000))})
 
 
+@pytest.mark.slow
 def test_nested_parts_are_independent_and_the_same_under_jit():
     def sample(space):
         return space.sample_batch(KEY, 2000)
@@ -62,6 +63,7 @@ def test_nested_parts_are_independent_and_the_same_under_jit():
     chex.assert_trees_all_close(jax.jit(sample)(NESTED), levels, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make_key", [jax.random.key, jax.random.PRNGKey])
 def test_a_nested_part_depends_on_its_own_key_alone(make_key):
     @jax.jit
@@ -79,6 +81,7 @@ def test_a_nested_part_depends_on_its_own_key_alone(make_key):
         chex.assert_trees_all_close(*pair)
 
 
+@pytest.mark.slow
 def test_nested_mutates_the_parts_that_can():
     level = {"goal": 7, "pair": ({"x": 0.5}, {"inner": {"x": 0.5}})}
     goal, first, second = jax.tree.leaves(jax.jit(NESTED.mutate)(KEY, level))

@@ -1,12 +1,10 @@
-"""Runs the tests whose results may depend on the device, which tests/device.txt lists."""
+"""Runs the tests whose results may depend on the device, which have the mark `device`."""
 
 import sys
 
 import pytest
 
 from bench.accelerator.results import emit
-
-WITH_TORCH = "grpo", "prompts", "sb3", "torch", "trl"  # Importing these would keep JAX on the CPU.
 
 
 class Reporter:
@@ -26,9 +24,7 @@ class Reporter:
 
 if __name__ == "__main__":
     reporter = Reporter()
-    options = ["-q", "--tb=short", "-m", "device and not slow", "--dist", "worksteal"]
+    options = ["-q", "--tb=short", "-m", "device and not suites", "--dist", "worksteal"]
     options += ["--ignore-glob=*/test_seeing.py"]  # It needs the extra video.
-    options += ["--ignore-glob=*/adapters/mujoco/*"]  # Seeking their doctests would import MuJoCo.
-    options += [f"--ignore-glob=*/host/*{name}*" for name in WITH_TORCH]
     code = pytest.main([*options, "-n", sys.argv[1]], [reporter])
     emit("tests", "failed" if code else "passed", num_passed=reporter.num_passed)

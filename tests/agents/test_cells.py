@@ -7,6 +7,8 @@ import pytest
 
 from plrjax.agents import cells
 
+pytestmark = pytest.mark.device
+
 
 @pytest.mark.usefixtures("exact_products")
 @pytest.mark.parametrize(("name", "gates", "parts"), [("gru", 3, 1), ("lstm", 4, 2)])

@@ -42,6 +42,7 @@ def test_gaussian_agrees_with_scipy():
     np.testing.assert_allclose(many.entropy(), normal.entropy().sum(), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

@@ -60,6 +60,7 @@ def priorities(state):
     return state.replay.index.sums.values[: state.replay.size].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "target"),
     [({}, 1 + 0.5 * 2 + 0.25 * 8), ({"truncated": True}, 1 + 0.5 * 6), ({"terminated": True}, 1)],
@@ -163,6 +164,7 @@ def trainer_of(curriculum, buffer):
     return Trainer(Countdown(), curriculum, agent, num_actors=2, num_steps=5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("curriculum", "buffer"),
     [
@@ -180,6 +182,8 @@ def test_any_buffer_fits_any_curriculum_and_keeps_its_types(curriculum, buffer):
         assert jax.eval_shape(trainer.step, KEY, before)[0] == before
 
 
+@pytest.mark.device
+@pytest.mark.slow
 def test_the_trainer_stores_whole_streams_and_no_copy_of_the_buffer():
     trainer = trainer_of(plrjax.Sequential(FINITE), UniformReplay)
     replay = trainer.agent.replay.replace(capacity=100_000)
@@ -199,6 +203,7 @@ def test_the_trainer_stores_whole_streams_and_no_copy_of_the_buffer():
     assert (window.next_observation[0, :, 0] == window.observation[0, :, 0] + 1).all()
 
 
+@pytest.mark.slow
 def test_a_trainer_learns_from_the_agents_demonstrations_under_jit_and_vmap():
     """Three steps lead to a reward of 800, which no actor can earn."""
     shown, last = np.arange(12, dtype=np.float32).reshape(4, 3) / 12, np.arange(3) == 2
@@ -220,6 +225,7 @@ def test_a_trainer_learns_from_the_agents_demonstrations_under_jit_and_vmap():
         jax.eval_shape(trainer.replace(agent=framed).init, KEY)
 
 
+@pytest.mark.slow
 def test_a_buffer_that_is_short_of_frames_still_reaches_min_size():
     agent = TABULAR.replace(replay=plrjax.FrameReplay(REPLAY, 1), learning_rate=0.1, min_size=8)
     state = agent.init(KEY, np.int32(0))

@@ -6,6 +6,8 @@ from plrjax.agents import MazeEncoder
 from plrjax.envs.maze import MazeObservation
 from tests.helpers import KEY
 
+pytestmark = pytest.mark.device
+
 
 @pytest.mark.usefixtures("exact_products")
 def test_the_convolution_is_one():

@@ -16,6 +16,7 @@ STEER = Continuous((2,), (-1, 0), (1, 50))
 NEST = {"steer": STEER, "arm": (Discrete(2), {"mix": Simplex(3)}), "keys": MultiDiscrete((2, 3))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "continuous", "extremes"),
     [

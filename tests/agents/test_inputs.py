@@ -70,6 +70,7 @@ def trained(trainer):
     return state, metrics, *plrjax.rollout(KEY, trainer.env, policy, state.actors, 32)[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ppo", "dqn"])
 def test_a_masked_action_is_never_taken_and_losses_stay_finite(kind):
     both = {"normalize_observations": True, "learning_rate": 0.02}
@@ -101,6 +102,7 @@ def test_dqn_does_not_bootstrap_from_a_masked_action():
     assert errors.tolist() == [1 + 2 / 2 - 1]
 
 
+@pytest.mark.slow
 def test_masks_of_several_choices_and_of_nested_actions():
     head = ActionHead({"pick": MultiDiscrete((2, 3)), "turn": Continuous((1,)), "say": Discrete(2)})
     whole = head.distribution(jnp.zeros((200, head.num_outputs)), jnp.zeros(1))
@@ -134,6 +136,7 @@ def extended(env):
     return IrrelevantFeatures(env, FarOff())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env",
     [
@@ -159,18 +162,21 @@ def test_no_forbidden_action_is_taken_under_wrappers(env):
     assert play().info["allowed"].all()
 
 
+@pytest.mark.slow
 def test_pooled_frames_show_the_last_mask_at_any_depth():
     env = FrameSkip(extended(Forbidding()), 2)
     step = env.step(KEY, env.reset(KEY, 0)[1], 0)
     assert mask_of(step.observation).tolist() == [False] * 3  # As at every ending.
 
 
+@pytest.mark.slow
 def test_masks_can_be_turned_off():
     agent, shown = PPO(ActorCritic(Discrete(3), ()), mask_actions=False), jnp.array([1, 0, 0])
     policy = agent.policy(agent.init(KEY, {"action_mask": shown}).params)
     assert policy.act(KEY, None, {"action_mask": jnp.tile(shown, (50, 1))})[1].action.any()
 
 
+@pytest.mark.slow
 def test_scaled_ppo_learns_far_from_unit_size_and_its_policy_has_the_statistics():
     scaled = {"normalize_observations": True, "scale_rewards": True}
     agent = PPO(ActorCritic(Discrete(2), (8,)), learning_rate=0.02, num_epochs=1, **scaled)
@@ -181,6 +187,7 @@ def test_scaled_ppo_learns_far_from_unit_size_and_its_policy_has_the_statistics(
     assert state.agent.params["observations"].mean == pytest.approx(5000, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cell", [nn.MGUCell(4), nn.OptimizedLSTMCell(4)], ids=["mgu", "lstm"])
 def test_a_cell_of_the_users_forgets_at_an_ending(cell):
     network = ActorCritic(Discrete(2), (), cell=cell)
@@ -211,6 +218,7 @@ def test_codes_out_of_range_look_like_no_other_code():
     np.testing.assert_array_equal(features[30:43], np.eye(13))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{}, {"cell": "lstm", "encoder": ObservationEncoder(width=2)}, {"cell": nn.MGUCell(4)}],

@@ -10,7 +10,7 @@ import pytest
 from plrjax.agents import MetaSplittingNetwork, SplittingNetwork, TrunkNetwork
 from tests.helpers import KEY
 
-pytestmark = pytest.mark.usefixtures("exact_products")
+pytestmark = [pytest.mark.device, pytest.mark.usefixtures("exact_products")]
 
 NETWORK = SplittingNetwork(num_tasks=4, num_outputs=2, hidden_sizes=(2, 2), max_copies=3)
 META = MetaSplittingNetwork(NETWORK, num_tasks=4)

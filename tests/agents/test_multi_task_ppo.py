@@ -98,7 +98,7 @@ def test_the_tasks_gradients_add_up_to_the_one_that_ppo_follows():
     chex.assert_trees_all_close(pooled, jax.tree.map(lambda x: 10 * x[0], momentum), atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.default_compiler
 def test_meta_splitting_learns_new_tasks_and_leaves_the_old_network_alone():
     def trained(agent, tasks, begin):
         env = Transformed(
@@ -127,7 +127,7 @@ def test_meta_splitting_learns_new_tasks_and_leaves_the_old_network_alone():
     assert meta.mixing_weights(new)[0].argmax(1).tolist() == old["routes"]["copy"][0, 2:].tolist()
 
 
-@pytest.mark.parametrize("x64", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.parametrize("x64", [pytest.param(False, marks=pytest.mark.default_compiler), True])
 @pytest.mark.parametrize("kind", ["trunk", "splitting", "meta"])
 def test_a_step_keeps_the_states_shapes_and_dtypes(kind, x64):
     splitting = SplittingNetwork(2, 5, ())

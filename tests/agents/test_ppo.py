@@ -36,9 +36,9 @@ class Recall:
     ("action_space", "cell", "length"),
     [
         (Discrete(2), None, 1),
-        (Continuous((1,), -1, 2), None, 1),
+        pytest.param(Continuous((1,), -1, 2), None, 1, marks=pytest.mark.default_compiler),
         (Discrete(2), "lstm", 3),
-        (Continuous((), 0, 1), "gru", 3),
+        pytest.param(Continuous((), 0, 1), "gru", 3, marks=pytest.mark.default_compiler),
     ],
 )
 def test_learns(action_space, cell, length):
@@ -81,15 +81,16 @@ STEER = Continuous((1,), -1, 2)
 NEST = {"hand": (Discrete(2), MultiDiscrete((2, 3))), "mix": Simplex(3), "steer": STEER}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("action_space", "continuous", "cell"),
     [
         (NEST, "squashed", None),
-        (Continuous((), 0, 1), "beta", None),
-        pytest.param(NEST, "gaussian", "gru", marks=pytest.mark.slow),
-        pytest.param(NEST, "beta", "lstm", marks=pytest.mark.slow),
-        pytest.param(Simplex(2), "gaussian", None, marks=pytest.mark.slow),
-        pytest.param(MultiDiscrete((4, 4)), "gaussian", None, marks=pytest.mark.slow),
+        pytest.param(Continuous((), 0, 1), "beta", None, marks=pytest.mark.default_compiler),
+        pytest.param(NEST, "gaussian", "gru", marks=pytest.mark.default_compiler),
+        pytest.param(NEST, "beta", "lstm", marks=pytest.mark.default_compiler),
+        pytest.param(Simplex(2), "gaussian", None, marks=pytest.mark.default_compiler),
+        pytest.param(MultiDiscrete((4, 4)), "gaussian", None, marks=pytest.mark.default_compiler),
     ],
 )
 def test_learns_every_part_of_an_action(action_space, continuous, cell):
@@ -145,6 +146,7 @@ def one_rollout(agent):
     return state, *rollout(KEY, env, policy, actors, 6)[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 def test_recomputed_log_probabilities_match_across_a_memory_reset(cell):
     agent = PPO(ActorCritic(Discrete(2), (8,), cell, 8), learning_rate=0.0, num_minibatches=2)

@@ -56,12 +56,14 @@ def test_each_replayed_level_gets_one_child():
     assert children == collections.Counter(drawn.levels["family"].tolist())
 
 
+@pytest.mark.slow
 def test_the_best_few_distinct_levels_share_the_children_and_masked_rows_get_none():
     where = np.arange(6) > 0
     drawn, children = one_generation(BASE.replace(num_parents=2, num_edits=2), where)
     assert children == dict.fromkeys(sorted(set(drawn.levels["family"][where].tolist()))[-2:], 3)
 
 
+@pytest.mark.slow
 def test_with_a_ticket_per_step_the_parents_come_from_the_whole_rollout():
     state = BASE.init(KEY, 2)
     levels = SPACE.sample_batch(KEY, 12)
@@ -74,6 +76,7 @@ def test_with_a_ticket_per_step_the_parents_come_from_the_whole_rollout():
     assert state.proposer.parents.serial.tolist() == [1, 4]
 
 
+@pytest.mark.slow
 def test_edits_compound_and_new_levels_keep_their_share():
     curriculum = ACCEL(SPACE, score="given", capacity=16, replay_prob=0.5)
 
@@ -88,6 +91,7 @@ def test_edits_compound_and_new_levels_keep_their_share():
     assert int(state.scouted_steps) == 4 * (2 + 20 + 19)  # Warm-up, new levels, children.
 
 
+@pytest.mark.slow
 def test_without_scouting_children_are_drawn_in_their_share_and_offered():
     curriculum = BASE.replace(robust=False, replay_prob=0.5, edit_prob=0.8, num_edits=2)
 

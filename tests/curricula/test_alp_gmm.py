@@ -53,6 +53,7 @@ def feed(state, returns, **levels):
     return TEACHER.update(state, drawn, Trajectory.from_episodes(padded(returns), where=where))
 
 
+@pytest.mark.slow
 def test_distances_are_in_the_unit_cube():
     # In the box's own units, the last task would be nearest to the first.
     state = feed(TEACHER.init(KEY, BATCH), [1, 5, 2], x=[0, 100, 0], y=[-1, 1, 1])
@@ -195,6 +196,7 @@ def mastered(cube, curriculum, key):
     return cube.mastered(competence)
 
 
+@pytest.mark.default_compiler
 def test_it_masters_the_hypercube_where_uniform_draws_do_not():
     cube = Hypercube()
     run = jax.jit(functools.partial(mastered, cube))

@@ -74,8 +74,8 @@ def useful_share(curriculum, key, kind):
     return is_useful(x[NUM_UPDATES // 2 :]).mean()
 
 
-def slow(*case):
-    return pytest.param(*case, marks=pytest.mark.slow)
+def long(*case):
+    return pytest.param(*case, marks=pytest.mark.default_compiler)
 
 
 SMALL = {"history_size": 512, "hidden_sizes": (32,)}
@@ -93,7 +93,8 @@ CURRICULA = {
 }
 
 
-@pytest.mark.parametrize("name", [x if x in ("plr", "mopps") else slow(x) for x in CURRICULA])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [x if x in ("plr", "mopps") else long(x) for x in CURRICULA])
 def test_draws_are_as_useful_after_returns_are_scaled_shifted_or_given_a_freak(name):
     run = jax.jit(useful_share)
     keys = jax.random.split(KEY, 3)
@@ -128,6 +129,7 @@ def is_right(key, x):
     return jnp.float32(jax.random.uniform(key, (8, len(x))) < chance(x))
 
 
+@pytest.mark.slow
 def test_one_reward_of_minus_10_among_3840_leaves_task_forecast_as_it_was():
     forecast = plrjax.TaskForecast(plrjax.Finite(LINE.grid(5000)))
 
@@ -145,6 +147,7 @@ def test_one_reward_of_minus_10_among_3840_leaves_task_forecast_as_it_was():
     assert hopeless < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"return_range": (0, 2)}])
 def test_a_reward_for_the_format_does_not_draw_mopps_to_hopeless_tasks(options):
     @jax.jit
@@ -160,7 +163,7 @@ def test_a_reward_for_the_format_does_not_draw_mopps_to_hopeless_tasks(options):
     assert share(0.9) > 0.25
 
 
-@pytest.mark.slow
+@pytest.mark.default_compiler
 def test_nan_in_an_idle_column_does_not_spread_through_a_module():
     class Features(nn.Module):
         @nn.compact
@@ -195,7 +198,7 @@ TEACHERS = {
 }
 
 
-@pytest.mark.parametrize("name", ["adr", slow("doraemon")])
+@pytest.mark.parametrize("name", ["adr", long("doraemon")])
 def test_a_teacher_without_a_range_widens_by_the_flags_and_not_by_the_returns(name):
     teacher, width = TEACHERS[name]
 

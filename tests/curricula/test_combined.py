@@ -66,6 +66,7 @@ def test_each_part_learns_from_its_own_draws_alone_and_the_counts_add_up():
     assert sorted(kept.scores[kept.present]) == sorted([*low.buffer.scores, *TASKS.levels["x"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("until", "updates"),
     [
@@ -107,6 +108,7 @@ def test_the_recent_return_is_the_mean_of_the_last_episodes_in_time_order():
         assert metrics["stage_mean_return"] == pytest.approx(np.mean(returns[-5:]), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_only_the_present_stage_scouts_and_its_scouted_steps_count():
     robust = [PLR(x, robust=True, score="given", capacity=16, replay_prob=1.0) for x in (LOW, HIGH)]
     _, (_, metrics) = run(Stages(robust, [Until(steps=16)]), 4)
@@ -115,6 +117,7 @@ def test_only_the_present_stage_scouts_and_its_scouted_steps_count():
     assert metrics["scouted_steps"].tolist() == [8, 8, 16, 16]
 
 
+@pytest.mark.slow
 def test_a_late_episode_teaches_its_own_stage_and_does_not_end_the_next():
     first = PLR(LOW, score="given", capacity=4)
     stages = Stages([first, Uniform(MIDDLE), Uniform(HIGH)], [Until(steps=1), Until(episodes=1)])
@@ -124,6 +127,7 @@ def test_a_late_episode_teaches_its_own_stage_and_does_not_end_the_next():
     assert (state.stage, state.parts[0].buffer.size, state.parts[0].buffer.scores[0]) == (1, 1, 0.5)
 
 
+@pytest.mark.slow
 def test_they_nest_and_work_through_stateful():
     robust = PLR(MIDDLE, robust=True, score="given", capacity=8)
     stages = Stages([Uniform(LOW), Mixture([robust, Uniform(HIGH)])], [Until(episodes=6)])
@@ -142,6 +146,7 @@ def test_they_nest_and_work_through_stateful():
     chex.assert_trees_all_equal(other.sample(3), host.sample(3))
 
 
+@pytest.mark.slow
 def test_a_part_that_does_nothing_is_warned_of():
     mixture = Mixture([Uniform(LOW), PLR(HIGH, robust=True, score="given", capacity=8)])
     host = Stateful(mixture, mixture.init(KEY, 3))

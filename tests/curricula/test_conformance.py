@@ -185,6 +185,7 @@ def test_draws_follow_the_outcomes_unless_the_method_is_a_baseline(name):
     assert np.array_equal(high, low) == (name in BASELINES)
 
 
+@pytest.mark.slow
 def test_a_scan_under_vmap_over_seeds_and_a_hyperparameter_equals_separate_runs(name):
     keys, values, separate, *_ = runs(name)
     sweep = jax.jit(jax.vmap(lambda key, x: run(CURRICULA[name](x), key)))
@@ -196,16 +197,19 @@ def test_a_jitted_step_traces_once(name):
     assert runs(name).num_traces == 1
 
 
+@pytest.mark.slow
 def test_64_bit_mode_keeps_the_dtypes(name):
     with jax.enable_x64():
         state, _ = jax.jit(run).lower(CURRICULA[name](1.0), KEY).out_info
     chex.assert_trees_all_equal_shapes_and_dtypes(state, runs(name).separate[0][0])
 
 
+@pytest.mark.slow
 def test_lowers_for_cuda_and_tpu(name):
     assert_lowers_for_accelerators(lambda key: run(CURRICULA[name](1.0), key))
 
 
+@pytest.mark.slow
 def test_masked_rows_change_nothing(name):
     curriculum, state = CURRICULA[name](1.0), runs(name).separate[2][0]
     sample = jax.jit(lambda where: curriculum.sample(KEY, state, NUM_ACTORS, where))
@@ -220,6 +224,7 @@ def test_masked_rows_change_nothing(name):
     )
 
 
+@pytest.mark.slow
 def test_the_episodes_in_masked_rows_teach_nothing(name):
     curriculum, state = CURRICULA[name](1.0), runs(name).separate[2][0]
 

@@ -14,7 +14,8 @@ BOX = Box({"a": (0.0, 10.0), "b": (-1.0, 1.0)})
 solve = jax.jit(betas.step)
 
 
-@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [1, pytest.param(4, marks=pytest.mark.default_compiler)])
 @pytest.mark.parametrize(
     ("shape", "max_kl", "share"),
     [
@@ -63,6 +64,7 @@ def taught(teacher, limit):
     return jax.lax.scan(one_round, teacher.init(KEY, 256), jax.random.split(KEY, 60))[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("start", "limit"), [(1.0, 2.0), (5.0, 4.7), (0.0, 2.0), (5.0, 11.0)])
 def test_it_widens_until_half_of_its_draws_succeed(start, limit):
     teacher = DORAEMON(BOX, {"a": start}, return_range=(0, 1))
@@ -74,6 +76,7 @@ def test_it_widens_until_half_of_its_draws_succeed(start, limit):
     assert teacher.metrics(state)["std/b"] == pytest.approx(2 / 12**0.5, rel=0.1)
 
 
+@pytest.mark.slow
 def test_it_stays_where_nothing_succeeds_and_a_dimension_may_have_no_width():
     teacher = DORAEMON(Box({"a": (0.0, 10.0), "b": (3.0, 3.0)}), {"a": 5.0}, return_range=(0, 1))
     state = taught(teacher, -1.0)
@@ -98,6 +101,7 @@ def test_a_late_outcome_is_weighed_by_the_round_of_its_draw(num_rounds):
     np.testing.assert_allclose(state.played.log_density, wanted, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_long_successes_count_though_short_failures_fill_many_rounds():
     class Robot:
         """On every level, three episodes in four last 200 steps, and the others under 90."""

@@ -48,6 +48,7 @@ def shares(drawn, rows):
     return np.histogram(drawn.levels["x"][rows], 3, (0, 1))[0] / rows.sum()
 
 
+@pytest.mark.slow
 def test_it_learns_success_rates_and_draws_where_they_are_in_doubt():
     forecast = Forecast(LINE)
     state, drawn = teach(forecast, easy_hard_hopeless)
@@ -60,6 +61,7 @@ def test_it_learns_success_rates_and_draws_where_they_are_in_doubt():
     assert metrics["scouted_steps"] == 0
 
 
+@pytest.mark.slow
 def test_uniform_prob_is_the_share_that_comes_straight_from_the_space():
     _, drawn = teach(Forecast(LINE, uniform_prob=1.0), easy_hard_hopeless)
     new = ~drawn.replayed
@@ -67,6 +69,7 @@ def test_uniform_prob_is_the_share_that_comes_straight_from_the_space():
     assert_drawn_from(np.int32(drawn.levels["x"][new] * 5), np.full(5, 0.2))
 
 
+@pytest.mark.slow
 def test_a_mix_of_easy_and_hopeless_levels_is_not_taken_for_hard_ones():
     """The first two thirds have the same mean, and no feature tells the first one's kinds apart."""
 
@@ -131,6 +134,7 @@ def first_state():
     return jax.jit(Model(history_size=4).init)(KEY, LINE)
 
 
+@pytest.mark.slow
 def test_equal_returns_say_nothing_and_leave_the_outcome_to_the_flag():
     forecast = Forecast(LINE, history_size=4, capacity=4)
     state, drawn = forecast.sample(KEY, forecast.init(KEY, 2), 2)

@@ -12,6 +12,8 @@ from plrjax.sampling import duplicates
 from tests.helpers import KEY, assert_drawn_from, rngs
 from tests.reference import level_buffer as reference
 
+pytestmark = pytest.mark.device
+
 RULES = ["lowest_score", "lowest_weight", "lowest_weight_parallel"]
 THREE = LevelBuffer(3)
 
@@ -32,9 +34,13 @@ def contents(state):
     return dict(zip(state.levels[: state.size].tolist(), state.scores.tolist(), strict=False))
 
 
+@pytest.mark.slow
 @pytest.mark.both_platforms
 @pytest.mark.parametrize("evict", RULES)
-@pytest.mark.parametrize(("capacity", "batch", "transform"), [(12, 5, "rank"), (6, 150, "softmax")])
+@pytest.mark.parametrize(
+    ("capacity", "batch", "transform"),
+    [(12, 5, "rank"), pytest.param(6, 150, "softmax", marks=pytest.mark.default_compiler)],
+)
 @settings(max_examples=8)
 @given(rng=rngs)
 def test_agrees_with_the_reference(evict, capacity, batch, transform, rng):
@@ -102,6 +108,7 @@ def test_duplicates_go_first_and_a_tie_keeps_the_stored_level():
     assert contents(offer(THREE, state, [4, 2, 1], [2, 9, 0])) == {4: 2, 2: 9, 3: 3}
 
 
+@pytest.mark.slow
 def test_under_the_published_rule_a_newcomer_is_challenged_next():
     buffers = [LevelBuffer(3, staleness_coef=0.9, evict=evict) for evict in RULES]
     results = [offer(b, filled([1, 2, 3], [1, 2, 3]), [4, 5, 6], [4, 5, 6]) for b in buffers]
@@ -126,6 +133,7 @@ def test_a_late_update_is_dropped_and_a_bad_slot_rejected():
     assert (contents(state), state.num_rejected) == ({4: 9, 2: 2, 3: 6}, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("evict", RULES)
 def test_a_hash_collision_merges_nothing_and_hides_no_duplicate(evict, monkeypatch):
     monkeypatch.setattr(duplicates, "_hash", lambda words: 0 * words[:, 0])
@@ -171,6 +179,7 @@ def test_staleness_is_right_past_2_to_the_32():
     assert offer(THREE, state, [1, 2, 3], [1, 2, 3]).staleness.tolist() == [2, 1, 0]
 
 
+@pytest.mark.slow
 def test_a_step_copies_no_levels_in_a_scan_under_vmap():
     buffer, level = LevelBuffer(2000), jnp.zeros(1000)
 

@@ -48,6 +48,7 @@ def scores_after_each(curriculum, rollouts):
     return jnp.stack(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [TaskPLR, lambda *x, **k: PLR(*x, capacity=1, **k)])
 def test_a_scorer_sees_the_level_pools_its_episodes_remembers_and_can_be_swept(kind):
     rollouts = [[[1.0, 3.0], [2.0, 0.0]], [[2.0, 2.0]]]
@@ -72,6 +73,7 @@ def test_a_task_is_scored_once_on_however_many_episodes_and_a_bad_score_is_count
     assert state.unseen.tolist() == [False, True, True]
 
 
+@pytest.mark.slow
 def test_a_level_that_takes_anothers_slot_starts_with_no_memory():
     plr = PLR(BOX, score=Running(), capacity=1, replay_prob=0.0)
     state, drawn = plr.sample(KEY, plr.init(KEY, 1), 1)
@@ -109,12 +111,14 @@ def run(curriculum, count=3):
     return jax.lax.scan(step, curriculum.init(KEY, 2), jax.random.split(KEY, count))
 
 
+@pytest.mark.slow
 def test_a_proposer_learns_from_the_rollouts_that_are_trained_on():
     state, levels = run(PLR(BOX, score="given", capacity=8, replay_prob=0.0, proposer=Climbing()))
     assert levels.tolist() == [[1, 2], [3, 4], [5, 6]]
     assert state.proposer == {"best": 6, "episodes": 6}
 
 
+@pytest.mark.slow
 def test_a_proposer_learns_between_scouted_batches_through_stateful_too():
     plr = PLR(BOX, robust=True, score="given", capacity=6, min_fill=1.0, proposer=Climbing())
     host = Stateful(plr, plr.init(KEY, 2))
@@ -124,6 +128,7 @@ def test_a_proposer_learns_between_scouted_batches_through_stateful_too():
         assert state.proposer["episodes"] == 6
 
 
+@pytest.mark.slow
 def test_accel_is_plr_with_edits_around_any_proposer():
     options = {"score": "given", "capacity": 16, "min_fill": 0.1, "replay_prob": 0.5}
     accel, _ = run(ACCEL(BOX, proposer=Climbing(), num_edits=2, **options))

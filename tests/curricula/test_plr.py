@@ -44,6 +44,8 @@ def train(curriculum, play, num_steps, num_actors=4):
     return jax.lax.scan(step, curriculum.init(KEY, num_actors), jax.random.split(KEY, num_steps))
 
 
+@pytest.mark.device
+@pytest.mark.slow
 @pytest.mark.both_platforms
 @pytest.mark.parametrize(
     ("score", "per_step"), [("given", True), ("max_mc", False), ("learnability", False)]
@@ -67,6 +69,7 @@ def test_scores_agree_with_the_reference(score, per_step, rng):
         assert scores(state) == pytest.approx(expected.scores, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_many_tickets_are_credited_alike_whether_few_or_all_have_earned():
     curriculum, rng = PLR(SEEDS, score="given", capacity=64), np.random.default_rng(0)
     for chance in (0.03, 0.5):
@@ -106,6 +109,7 @@ def test_a_replay_overwrites_and_one_of_an_evicted_level_is_dropped():
     assert (scores(state), state.buffer.num_stale, state.num_rejected) == ({8: 3}, 1, 1)
 
 
+@pytest.mark.slow
 def test_learnability_counts_decay_with_each_episode():
     curriculum = PLR(SEEDS, score="learnability", learnability_decay=0.5, learnability_prior=1.0)
     state = curriculum.init(KEY, 1)
@@ -127,6 +131,7 @@ def test_each_actor_replays_with_its_own_coin_once_the_buffer_is_warm():
     assert metrics["scouted_steps"][-1] == 0
 
 
+@pytest.mark.slow
 def test_robust_plr_warms_up_then_scouts_in_the_coins_ratio():
     def run(p):
         curriculum = PLR(
@@ -155,6 +160,7 @@ def warm_up():
     return jax.jit(run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ends", "signal"), [(True, 1.0), (False, 1.0), (True, np.nan)])
 def test_warming_up_ends_on_few_levels_endless_episodes_and_nan_scores(ends, signal):
     drawn, metrics = warm_up()(ends, signal)
@@ -164,6 +170,7 @@ def test_warming_up_ends_on_few_levels_endless_episodes_and_nan_scores(ends, sig
     assert (metrics["size"], metrics["unseen_draws"], metrics["num_rejected"]) == expected
 
 
+@pytest.mark.slow
 def test_no_gradient_comes_of_scouting():
     curriculum = PLR(SEEDS, robust=True, score="given", capacity=4)
 

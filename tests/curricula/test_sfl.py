@@ -38,6 +38,7 @@ def test_a_search_keeps_the_most_learnable_until_the_next():
     assert kept(scout(state, RATES[::-1])) == {0: 0.25, 1: 0.1875, 2: 0.1875}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rate", "size", "rejected"), [(0.0, 3, 0), (np.nan, 0, 99 * 8)])
 def test_with_nothing_to_learn_the_levels_are_still_valid(rate, size, rejected):
     state = scout(FIVE.init(KEY, 10), np.full(5, rate, np.float32))
@@ -75,6 +76,7 @@ def test_the_share_is_exact_and_every_row_is_as_likely():
     np.testing.assert_allclose(some.mean(axis=0), 0.3 * where, atol=0.04)
 
 
+@pytest.mark.slow
 def test_a_search_plays_in_chunks_and_only_when_some_lane_is_due():
     curriculum, batches = (
         SFL(Box({"x": (0, 1)}), num_candidates=6, capacity=2, search_every=4, num_scouts=3),

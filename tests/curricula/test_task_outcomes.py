@@ -86,6 +86,7 @@ def test_mopps_keeps_the_sampled_rate_nearest_to_the_target():
     assert_drawn_from(draws(mopps, state, 1), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "named", "outcomes"),
     [
@@ -108,6 +109,7 @@ def test_first_returns_that_are_all_equal_count_as_they_stand(value):
     assert mopps.predict(after(mopps, [value] * 5), [0])[0] == pytest.approx((1 + value) / 3)
 
 
+@pytest.mark.slow
 @pytest.mark.both_platforms
 def test_a_repeated_task_is_one_group_and_bad_or_masked_episodes_are_left_out():
     mopps = MoPPS(FIVE, decay=0.5)
@@ -130,7 +132,7 @@ def test_an_episode_may_outlast_a_rollout_and_each_step_have_its_ticket():
 
 
 def test_learning_progress_has_the_weights_of_syllabus_and_draws_by_them():
-    """The numbers are those of syllabus-rl 0.7, from bench/progress_agreement.py."""
+    """The numbers are those of syllabus-rl 0.7, from bench/peers/progress_agreement.py."""
     rates = (
         [0, 1, 0.5, 0, 0],
         [0.25, 0.75, 0.5, 0, 0],
@@ -145,6 +147,7 @@ def test_learning_progress_has_the_weights_of_syllabus_and_draws_by_them():
         assert_drawn_from(draws(progress, state, 4), weights)
 
 
+@pytest.mark.slow
 def test_learning_progress_tries_unseen_tasks_and_is_uniform_if_all_have_failed():
     progress = LearningProgress(FIVE, uniform_prob=0.0)
     state = after(progress, [0, 0, 0, 0, 0], tasks=[0, 1, 2, -1, -1])
@@ -178,6 +181,7 @@ def forecast_with(features, novelty=0.0):
     return TaskForecast(space, novelty=novelty, history_size=512, hidden_sizes=(16,))
 
 
+@pytest.mark.slow
 def test_forecast_finds_the_tasks_that_teach_before_it_has_drawn_them():
     forecast = forecast_with(KIND)
     state, drawn = jax.device_get(trained(forecast, RATE[KIND], BASE[KIND], 100))
@@ -188,6 +192,7 @@ def test_forecast_finds_the_tasks_that_teach_before_it_has_drawn_them():
     np.testing.assert_allclose(forecast.predict(state, unseen), RATE[KIND[unseen]], atol=0.12)
 
 
+@pytest.mark.slow
 def test_forecast_is_not_drawn_to_a_middling_reward_that_never_varies():
     """As when one reward pays for the format, and another for the answer."""
     rates, bases = jnp.array([0, 0, 0.5]), jnp.array([0.0, 1, 1])
@@ -203,6 +208,7 @@ def test_forecast_with_blind_features_goes_by_each_tasks_own_outcomes():
     assert np.corrcoef(forecast.predict(state, seen), RATE[KIND[seen]])[0, 1] > 0.9
 
 
+@pytest.mark.slow
 def test_novelty_spreads_the_draws_over_equal_tasks_and_still_spares_useless_ones():
     def times_drawn(rates, novelty):
         noisy = forecast_with(np.random.default_rng(0).normal(size=NUM_TASKS), novelty)
@@ -215,6 +221,8 @@ def test_novelty_spreads_the_draws_over_equal_tasks_and_still_spares_useless_one
     assert mixed[KIND == 1].mean() > 1.8 * mixed[KIND != 1].mean()
 
 
+@pytest.mark.device
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [TaskForecast, MoPPS, LearningProgress])
 def test_a_draw_and_an_update_need_no_copy_of_the_list(kind):
     size = 2**21

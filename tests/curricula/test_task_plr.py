@@ -37,6 +37,7 @@ def scout(curriculum, state, scores, ends=True):
     return curriculum.scout(KEY, state, play)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("score", ["given", "max_mc", "learnability"])
 @settings(max_examples=15)
 @given(rng=rngs)
@@ -113,6 +114,7 @@ def test_robust_plr_only_replays():
     assert seen[drawn.levels].all()
 
 
+@pytest.mark.slow
 def test_robust_draws_before_any_scouting_are_counted():
     for state, count in (
         (ROBUST.init(KEY, 2), 5000),

@@ -9,7 +9,7 @@ import pytest
 
 from plrjax import TaskSampler
 from plrjax.sampling.transforms import TRANSFORMS
-from tests.helpers import KEY, column
+from tests.helpers import KEY, assert_lowers_for_accelerators, column
 
 SAMPLER = TaskSampler(5, strategy="given")
 
@@ -119,6 +119,7 @@ def everything(sampler, key, state):
     return state, drawn, sampler.sample_weights(state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("transform", "strategy"),
     list(zip(TRANSFORMS, itertools.cycle(["given", "max_mc", "learnability"]))),
@@ -132,5 +133,4 @@ def test_every_method_keeps_its_dtypes_in_64_bit_mode_and_lowers(transform, stra
         assert {tasks.dtype.name for tasks in drawn} == {"int32"}
         assert weights.dtype == np.float32
     if transform == "rank":
-        flat = jax.jit(lambda key: jax.tree.leaves(everything(sampler, key, sampler.init())))
-        assert jax.export.export(flat, platforms=["cuda", "tpu"])(KEY).platforms == ("cuda", "tpu")
+        assert_lowers_for_accelerators(lambda key: everything(sampler, key, sampler.init()))

@@ -10,9 +10,12 @@ from plrjax import TaskSampler, Trajectory
 from tests.helpers import column, rngs
 from tests.reference.task_sampler import Scorer, random_rollout
 
+pytestmark = pytest.mark.device
+
 GIVEN = TaskSampler(3, strategy="given")
 
 
+@pytest.mark.slow
 @pytest.mark.both_platforms
 @pytest.mark.parametrize("score", ["given", "max_mc", "learnability"])
 @settings(max_examples=15)

@@ -120,6 +120,7 @@ def test_a_small_noise_on_the_rewards_stays_small():
     assert places(returns, returns).tolist() == won.tolist()
 
 
+@pytest.mark.slow
 def test_seeds_under_vmap_have_recent_returns_of_their_own():
     tracker = EpisodeTracker()
 

@@ -67,6 +67,7 @@ class Costly(Countdown):
         return super().step(key, state, action)._replace(reward=-1.0)
 
 
+@pytest.mark.slow
 def test_learnability_tells_levels_apart_by_dense_rewards_with_no_flag():
     levels = Finite({"steps": np.arange(1.0, 6.0)})
     driven = Driven(Costly(), PLR(levels, score="learnability", capacity=5), update_every=32)

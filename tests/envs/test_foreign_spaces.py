@@ -79,6 +79,7 @@ def a_space(rng, depth=2):
     return suite.Dict(dict(zip("zam", spaces, strict=False))), dict(zip("zam", parts, strict=False))
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(rngs)
 def test_a_converted_space_has_one_action_for_each_of_the_original(rng):

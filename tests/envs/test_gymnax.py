@@ -30,12 +30,8 @@ def play(env, levels, num_steps):
     return rollout(KEY, env, policy, start(KEY, env, policy, levels), num_steps)
 
 
-SLOW = ("Asterix-MinAtar", "Freeway-MinAtar", "Seaquest-MinAtar", "Snake-misc")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name for name in NAMES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
 def test_every_environment_rolls_out_as_gymnax_steps(name):
     env, (raw, params) = from_gymnax(name), gymnax.make(name)
     params = params.replace(max_steps_in_episode=3)
@@ -82,6 +78,7 @@ def test_every_field_that_is_accepted_reaches_the_dynamics(name):
     assert dict(zip(sorted(level), used, strict=True)) == dict.fromkeys(level, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "fields"),
     [
@@ -129,6 +126,8 @@ def test_a_seed_freezes_the_start_and_nothing_else_does():
         assert len(np.unique(steps.observation[:, 0], axis=0)) == distinct
 
 
+@pytest.mark.device
+@pytest.mark.slow
 @pytest.mark.both_platforms
 @pytest.mark.parametrize(
     "wrap", [wrappers.FlattenObservationWrapper, wrappers.LegacyStepAPIWrapper]
@@ -164,6 +163,7 @@ class FoldedLimit(gymnax.environments.CartPole):
         return observation, state, reward, done | self.is_truncated(state, params), info
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("raw", "shift"), [(Shifted(gymnax.environments.CartPole()), 100), (FoldedLimit(), 0)]
 )
@@ -309,6 +309,7 @@ class Repeated(wrappers.purerl.GymnaxWrapper):
         return *jax.tree.map(lambda a, b: jnp.where(first[3], a, b), first, once(first[1])), {}
 
 
+@pytest.mark.slow
 @pytest.mark.both_platforms
 def test_a_time_out_under_repeated_actions_bootstraps():
     levels = {"max_steps_in_episode": jnp.array([6, 2]), "seed": jnp.array([1, 1])}
@@ -336,6 +337,7 @@ class RepeatedAndShifted(Shifted):
         return last
 
 
+@pytest.mark.slow
 def test_a_wrapper_that_repeats_actions_shows_its_own_last_observation():
     env = from_gymnax(RepeatedAndShifted(gymnax.environments.Pendulum()))
     _, trajectory, steps = play(env, {"max_steps_in_episode": jnp.array([6])}, 2)

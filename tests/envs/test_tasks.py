@@ -58,6 +58,7 @@ def test_bit_flipping_by_hand():
     assert not lost.terminated.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("max_distance", "expected"),
     [(None, np.array([0, 4, 6, 4, 1]) / 15), (2, [0, 0.5, 0.5, 0, 0])],
@@ -81,6 +82,7 @@ def test_an_edit_flips_one_bit_of_the_goal_and_never_solves_the_level(goal, expe
     assert_drawn_from(changed.argmax(axis=1), expected)
 
 
+@pytest.mark.default_compiler
 def test_accel_grows_the_distance():
     """The learner gains most on the levels nearest to a distance of 8."""
     accel = ACCEL(RandomBits(16, 1), score="given", capacity=16, num_edits=1)

@@ -146,6 +146,7 @@ def test_a_box_can_turn_a_wrapper_around_levels_of_another_kind():
     assert len(np.unique(observations, axis=0)) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "fields", "shown"),
     [
@@ -184,6 +185,7 @@ def test_a_level_that_is_not_a_dict_goes_beside_the_settings():
     assert steps.terminated.tolist() == (steps.reward > 0.9).tolist() == [False, True]
 
 
+@pytest.mark.slow
 def test_a_box_turns_wrappers_around_gymnax_in_a_rollout():
     env = TransitionNoise(from_gymnax("CartPole-v1"), "slip")
     env = RewardNoise(RewardDelay(env, "delay", max_delay=4), "std")

@@ -49,6 +49,7 @@ def assert_credited(curriculum, ended):
     assert len(ended) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_each_episode_has_its_own_draw_and_is_credited_to_it(mode, is_async):
@@ -192,6 +193,7 @@ def test_what_outcomes_alone_would_defeat_needs_rollouts(combine, reason):
         CurriculumEnvs(envs, Stateful(curriculum, curriculum.init(KEY, 1)))
 
 
+@pytest.mark.slow
 def test_forecast_learns_the_same_from_pendulums_negative_returns_as_with_20_added_to_each_step():
     forecast = plrjax.Forecast(plrjax.Box({"g": (2.0, 12.0)}), capacity=8, hidden_sizes=(8,))
 

@@ -57,6 +57,7 @@ def signalling(number, line):
     return trace
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "call", "number"),
     [
@@ -97,6 +98,7 @@ def address(array):
     return array.unsafe_buffer_pointer()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "config", [ROBUST, plrjax.ACCEL(plrjax.Box({"x": (0, 1)}), score="given", capacity=8)]
 )
@@ -110,6 +112,7 @@ def test_scouting_writes_in_place(config):
     assert [address(x) for x in jax.tree.leaves(host._state.buffer.levels)] == [before]
 
 
+@pytest.mark.slow
 def test_levels_put_in_by_hand_shorten_the_warm_up_as_in_the_pure_api():
     state = ROBUST.init(KEY, 2)
     buffer = ROBUST.buffer.insert(state.buffer, WIDE.sample_batch(KEY, 2), [1, 2])
@@ -146,6 +149,7 @@ def test_a_state_that_the_caller_keeps_stays_theirs(kept):
     assert (own if kept == "array" else own.items)[:2].tolist() == [1, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "score", "warning"),
     [
@@ -174,6 +178,7 @@ def test_a_sampler_that_does_nothing_says_so_once(config, score, warning):
     assert not warning or re.search(warning, str(said[0].message))
 
 
+@pytest.mark.slow
 def test_a_curriculum_that_is_never_scouted_says_so():
     host = Stateful(ROBUST, ROBUST.init(KEY, 2))
     for _ in range(9):

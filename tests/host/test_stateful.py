@@ -50,6 +50,7 @@ def rollout(steps, width, seed=0):
     return Trajectory(reward, done, done & False, advantage=advantage)
 
 
+@pytest.mark.slow
 def test_task_sampler():
     both = Twins(SAMPLER, SAMPLER.init())
     both("update_scores", [3, 9, 3, 1, 12], [0.5, 2, 1, 4, 0])
@@ -61,6 +62,7 @@ def test_task_sampler():
     both("metrics")
 
 
+@pytest.mark.slow
 def test_level_buffer():
     buffer = plrjax.LevelBuffer(4)
     both = Twins(buffer, buffer.init({"seed": np.uint32(0)}))
@@ -73,15 +75,15 @@ def test_level_buffer():
         both.host.insert({"seed": [2**32]}, [1.0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "replay",
     [
         plrjax.PrioritizedReplay(12, num_streams=2),
         plrjax.BalancedReplay(12, num_streams=2),
-        *(
-            pytest.param(kind(12, num_streams=2), marks=pytest.mark.slow)
-            for kind in (plrjax.UniformReplay, plrjax.RankedReplay, plrjax.UnrealReplay)
-        ),
+        plrjax.UniformReplay(12, num_streams=2),
+        plrjax.RankedReplay(12, num_streams=2),
+        plrjax.UnrealReplay(12, num_streams=2),
     ],
     ids=lambda replay: type(replay).__name__,
 )
@@ -99,6 +101,7 @@ def play(levels, xp=np):
     return Trajectory.from_episodes(xp.stack([levels["x"] > x for x in (0.2, 0.5, 0.8)]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "curriculum",
     [
@@ -108,13 +111,8 @@ def play(levels, xp=np):
         plrjax.SFL(BOX, num_candidates=7, capacity=3, search_steps=5),
         plrjax.ADR(BOX, start={"x": 0.5}, queue_size=1, return_range=(0, 1)),
         plrjax.ACCEL(BOX, capacity=4, score="learnability"),
-        *(
-            pytest.param(curriculum, marks=pytest.mark.slow)
-            for curriculum in (
-                plrjax.PLR(BOX, capacity=4, score="learnability"),
-                plrjax.ALPGMM(BOX, fit_rate=4, max_components=2),
-            )
-        ),
+        plrjax.PLR(BOX, capacity=4, score="learnability"),
+        plrjax.ALPGMM(BOX, fit_rate=4, max_components=2),
     ],
     ids=lambda curriculum: type(curriculum).__name__,
 )
@@ -137,6 +135,7 @@ def test_curricula(curriculum):
         chex.assert_trees_all_close([drawn, host.metrics()], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_padding_in_time_leaves_the_same_draws_in_play():
     adr = plrjax.ADR(BOX, start={"x": 0.5}, queue_size=1, boundary_prob=1.0, return_range=(0, 1))
     both = Twins(adr, adr.init(KEY, 6))
@@ -161,6 +160,7 @@ def test_ctrl_c_waits_until_the_new_state_is_kept(monkeypatch):
     assert host.sample_weights()[4:6].tolist() == pytest.approx([1 / 3, 2 / 3])
 
 
+@pytest.mark.slow
 def test_lengths_share_their_programs_and_the_buffer_is_not_copied():
     replay = plrjax.PrioritizedReplay(1000)
     host = Stateful(replay, replay.init(0.0))
@@ -183,6 +183,7 @@ def test_a_curriculum_takes_fewer_outcomes_than_it_has_actors():
         host.update(host.sample(4), Trajectory.from_episodes(np.zeros(4)))
 
 
+@pytest.mark.slow
 def test_threads_lose_no_update():
     sampler = plrjax.TaskSampler(20, strategy="learnability")
     host = Stateful(sampler, sampler.init())
@@ -253,6 +254,7 @@ def test_a_replay_draw_of_any_size_is_the_pure_one_and_shares_its_program(replay
     assert stateful._read._cache_size() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [jnp.uint8, jnp.bool, jnp.bfloat16, jnp.float8_e5m2])
 def test_a_large_draw_is_the_callers_own(dtype):
     ones = np.ones((1, 2, 2**16), dtype)

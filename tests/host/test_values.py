@@ -73,6 +73,7 @@ COPIES = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=14)
 @given(rngs)
 def test_any_pytree_goes_through_and_comes_back_from_each_way_of_saving(rng):
@@ -91,6 +92,7 @@ def test_any_pytree_goes_through_and_comes_back_from_each_way_of_saving(rng):
             assert got.tolist() == wanted.tolist()
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(rngs)
 def test_any_pytree_comes_back_from_a_folder_as_it_was(rng):
@@ -101,6 +103,7 @@ def test_any_pytree_comes_back_from_a_folder_as_it_was(rng):
     assert repr(back) == repr(jax.tree.map(lambda x: x, tree))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "n", [np.array([True, True]).sum(), np.array(2), np.uint8(2), jax.numpy.int32(2)]
 )
@@ -121,6 +124,7 @@ def test_any_container_serves_for_a_batch(form):
     assert host.state.scores.tolist() == [3, 2, 1]
 
 
+@pytest.mark.slow
 def test_a_large_integer_keeps_its_value_or_is_refused():
     big, done = np.array([[3 * 10**9]]), np.ones((1, 1), int)
     trajectory = Trajectory(big, done, 0 * done, value=0 * big, next_value=big)
@@ -145,6 +149,7 @@ def test_a_large_integer_keeps_its_value_or_is_refused():
         actor.act(big)
 
 
+@pytest.mark.slow
 def test_levels_may_hold_lists_and_typed_keys():
     space = plrjax.Generated(lambda key: [key, jax.random.uniform(key), jax.random.bits(key, (2,))])
     plr = plrjax.PLR(space, score="given", capacity=4)
@@ -184,6 +189,7 @@ def test_a_subclass_sets_fields_too():
     assert host.config.temperature == 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", COPIES)
 def test_an_annealed_object_comes_back_whole(way):
     host = Named("mine")
@@ -218,6 +224,7 @@ def test_a_pickle_that_calls_the_constructor_opens():
     assert (saved["seed"], saved["num_keys"]) == (7, 2)
 
 
+@pytest.mark.slow
 def test_an_actor_can_be_copied():
     agent = PPO(ActorCritic(Discrete(50), hidden_sizes=()))
     actor = Actor(agent.policy, agent.init(KEY, np.zeros(1)).params)
@@ -257,6 +264,7 @@ def test_a_structured_array_is_a_dict_and_a_mask_is_never_dropped():
         host.add({"a": [1], "b": [1]}, np.ma.array([999.0], mask=[True]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [np.uint8(200), np.array(200)])
 def test_the_pure_api_takes_numpy_integers_as_sizes(n):
     adr, buffer = plrjax.ADR(plrjax.Box({"x": (0, 1)})), plrjax.LevelBuffer(n)

@@ -71,6 +71,7 @@ def test_a_singular_matrix_whose_rounding_exceeds_the_jitter_has_a_root():
     np.testing.assert_allclose(scales @ scales.mT, matrices, rtol=1e-4, atol=2e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 3, 4, 5, 6])
 def test_separate_clusters_are_counted_and_fitted_as_well_as_from_their_labels(count):
     rows, labels = clusters(np.random.default_rng(count), count)
@@ -83,6 +84,7 @@ def test_separate_clusters_are_counted_and_fitted_as_well_as_from_their_labels(c
     np.testing.assert_allclose(actual, expected, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.both_platforms
 def test_em_separates_crossing_clusters_that_k_means_cannot():
     rng, labels = np.random.default_rng(0), np.arange(NUM_ROWS) % 2

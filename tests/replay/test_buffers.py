@@ -101,6 +101,7 @@ class TestPrioritized:
             state = replay.update(state, handles(state, 123_457), [priority])
             assert_close(replay.sample(KEY, state, 2).weight, weight)
 
+    @pytest.mark.slow
     def test_many_updates_over_twelve_decades_leave_the_trees_exact(self):
         replay, size = self.plain.replace(capacity=3000), 1801
 
@@ -130,6 +131,7 @@ class TestRanked:
         tied = holding(replay, np.float32([5, 1, 5]))  # Ranks 1.5, 3 and 1.5.
         assert_close(replay.probabilities(tied), [0.4, 0.2, 0.4, 0])
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("rerank_every", [1, 2])
     def test_a_demonstrations_bonus_is_added_to_one_over_its_rank(self, rerank_every):
         replay = RankedReplay(10_000, rerank_every=rerank_every)
@@ -155,6 +157,7 @@ class TestRanked:
         state = replay.add(holding(replay, np.float32([0.4, 0.3, 0.2, 0.1])), np.int32([4, 5, 6]))
         assert_close(replay.probabilities(state) * 7, [2, 2, 2, 1])  # Ranks 2, 2, 2 and 4.
 
+    @pytest.mark.slow
     def test_estimates_in_a_large_buffer_are_close(self):
         replay = RankedReplay(20_000, alpha=1.0, rerank_every=2)
         state = holding(replay, np.arange(20_000, 0, -1, np.float32))  # Slot i has rank i + 1.

@@ -15,7 +15,7 @@ from plrjax import (
     UniformReplay,
     UnrealReplay,
 )
-from tests.helpers import KEY, assert_drawn_from, rngs
+from tests.helpers import KEY, assert_drawn_from, assert_lowers_for_accelerators, rngs
 from tests.reference import replay as reference
 
 # One set of shapes serves most tests, since their time is all compilation.
@@ -32,7 +32,12 @@ LAZY = {f"lazy {name}": BUFFERS[name].replace(rerank_every=7) for name in ("rank
 
 
 def over(buffers):
-    return pytest.mark.parametrize("replay", buffers.values(), ids=buffers)
+    """The prioritized buffer writes to its trees in place, which may depend on the device."""
+    cases = [
+        pytest.param(replay, id=name, marks=[pytest.mark.device] if name == "prioritized" else [])
+        for name, replay in buffers.items()
+    ]
+    return pytest.mark.parametrize("replay", cases)
 
 
 @jax.jit
@@ -67,6 +72,7 @@ def random_history(replay, rng, length):
         yield state, plain
 
 
+@pytest.mark.slow
 @over(BUFFERS)
 @settings(max_examples=12)
 @given(rng=rngs)
@@ -90,6 +96,7 @@ def many_batches(replay, state):
     return jax.lax.map(sample, jax.random.split(KEY, 8000))
 
 
+@pytest.mark.slow
 @over(BUFFERS | LAZY)
 @pytest.mark.parametrize("stratified", [False, True])
 def test_draws_and_weights_follow_the_probabilities(replay, stratified):
@@ -146,6 +153,7 @@ def cycle(replay, state, key):
     return replay.update(state, batch.handle, items[1] * batch.weight, valid[1]), batch
 
 
+@pytest.mark.slow
 @over(BUFFERS | LAZY)
 @pytest.mark.parametrize("x64", [False, True])
 def test_types_stay_fixed_and_it_lowers_for_accelerators(replay, x64):
@@ -156,10 +164,10 @@ def test_types_stay_fixed_and_it_lowers_for_accelerators(replay, x64):
         assert (batch.weight.dtype, batch.probability.dtype) == (jnp.float32, jnp.float32)
         assert (batch.handle.slot.dtype, batch.handle.generation.dtype) == (jnp.int32, jnp.uint32)
     if not x64:
-        flat = jax.jit(lambda key: jax.tree.leaves(cycle(replay, start(replay), key)))
-        assert jax.export.export(flat, platforms=["cuda", "tpu"])(KEY).platforms == ("cuda", "tpu")
+        assert_lowers_for_accelerators(lambda key: cycle(replay, start(replay), key))
 
 
+@pytest.mark.slow
 @over({k: BUFFERS[k] for k in ("prioritized", "balanced")} | LAZY)
 def test_a_sweep_under_vmap_equals_separate_calls(replay):
     """The lanes' histories differ, so one of them is due a rerank when the other is not."""
@@ -180,6 +188,8 @@ def test_a_sweep_under_vmap_equals_separate_calls(replay):
         chex.assert_trees_all_close(together(betas, stacked), separate, rtol=1e-5)
 
 
+@pytest.mark.device
+@pytest.mark.slow
 @over({k: BUFFERS[k] for k in ("uniform", "prioritized", "balanced")})
 def test_a_masked_cycle_in_a_scan_under_vmap_makes_no_copy(replay):
     replay = replay.replace(capacity=1_000_000, normalize_by="batch")  # The min tree is not read.

@@ -70,6 +70,7 @@ def frame_step(rng, stream, axis=-1, padding="repeat", ending=0.15):
     return {k: np.concatenate(x, axis) for k, x in stacks.items()} | {"done": rng.random() < ending}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("axis", "padding"), [(-1, "repeat"), (0, "zeros"), (0, "noise")])
 @pytest.mark.parametrize("spare", [0.0, 6.0])
 def test_stacks_come_back_as_they_went_in(axis, padding, spare):
@@ -119,6 +120,7 @@ def test_every_draw_is_valid_however_short_the_episodes(length):
     np.testing.assert_allclose(batch.weight, kept.min() / (1e4 - batch.items["id"]), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "inner",
     [kind(CAPACITY, num_streams=STREAMS) for kind in KINDS]
@@ -180,6 +182,7 @@ def test_a_step_takes_one_frame_and_an_episode_one_or_two_more(padding, extra):
     assert steps + extra * (episodes - 5) <= frames <= steps + extra * episodes  # Some repeat.
 
 
+@pytest.mark.slow
 def test_frames_that_never_repeat_are_warned_of():
     replay = FrameReplay(plrjax.PrioritizedReplay(1000, alpha=1.0, num_streams=1), num_frames=2)
     frames = np.arange(4000, dtype=np.int32).reshape(1000, 1, 2, 2)
@@ -207,6 +210,7 @@ def plain_step(rng, stream):
     return {"done": rng.random() < 0.2, "memory": rng.random(2, np.float32)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("burn_in", "stride"), [(2, 2), (0, 1), (1, 4), (4, 7)])
 @pytest.mark.parametrize("share", [1.0, 0.7])
 def test_sequences_are_those_of_each_stream(burn_in, stride, share):
@@ -253,6 +257,7 @@ def test_a_stream_that_starts_late_and_runs_alone_leaves_no_lost_sequence():
     assert state.size == 11
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("length", "burn_in"), [(16, 40), (1, 0), (7, 3), (100, 40)])
 def test_by_default_every_step_after_the_first_burn_in_is_learned_from(length, burn_in):
     inner = UniformReplay(400, num_streams=1, stratified=True)
@@ -293,6 +298,7 @@ def goal_step(rng, stream):
     return {"done": rng.random() < 0.25, "goal": np.int32(-5)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["future", "final", "episode"])
 def test_goals_are_drawn_evenly_from_the_steps_that_the_strategy_allows(strategy):
     replay = HindsightReplay(
@@ -328,6 +334,7 @@ def test_goals_are_drawn_evenly_from_the_steps_that_the_strategy_allows(strategy
     assert valid.sum(axis=0).tolist() == [min(ahead[x], 3) for x in batch.items["id"]]
 
 
+@pytest.mark.slow
 def test_relabelled_bit_flips_are_as_in_numpy():
     env, space = plrjax.envs.BitFlipping(5), plrjax.envs.RandomBits(5)
     replay = HindsightReplay(UniformReplay(400, num_streams=8), env.achieved, env.relabel, 5)
@@ -364,6 +371,7 @@ LAYERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("layer", LAYERS)
 def test_the_buffer_within_decides_the_draws(layer, kind):
@@ -383,6 +391,7 @@ def test_the_buffer_within_decides_the_draws(layer, kind):
     assert (np.ptp(chances[: after.size]) > 0) == (kind is not UniformReplay)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", LAYERS)
 def test_stateful_gives_what_the_pure_methods_do_and_can_be_saved(layer):
     replay, rng = LAYERS[layer](PLAIN), np.random.default_rng(0)
@@ -403,6 +412,8 @@ def test_stateful_gives_what_the_pure_methods_do_and_can_be_saved(layer):
         jax.tree.map(np.testing.assert_array_equal, *windows)
 
 
+@pytest.mark.device
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [(), (4,)])
 @pytest.mark.parametrize("layer", LAYERS)
 def test_no_copy_of_the_frames_or_the_steps(layer, steps):

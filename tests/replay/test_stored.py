@@ -48,6 +48,7 @@ def test_a_buffer_opens_whole_however_it_was_stored(stored, name):
     np.testing.assert_allclose(replay.probabilities(state), saved["probabilities"], rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["frames", "short sequences"])
 def test_a_layer_goes_on_and_every_draw_is_valid(stored, name):
     saved = stored["buffers"][name]

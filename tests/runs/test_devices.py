@@ -36,12 +36,14 @@ def assert_same(path, expected, lanes):
     chex.assert_trees_all_close(state, expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_four_devices(one_device, tmp_path):
     finish(on_cpus(4, tmp_path))
     assert_same(tmp_path / "seeds", one_device, slice(None))
     assert_same(tmp_path / "actors", one_device, slice(1))
 
 
+@pytest.mark.slow
 def test_two_processes_stop_together_and_resume(one_device, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

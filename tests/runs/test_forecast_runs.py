@@ -37,7 +37,7 @@ def test_it_takes_a_fixed_set_of_tasks():
     assert "curriculum/forecast_skill" in traced(experiment)[1].metrics
 
 
-@pytest.mark.slow
+@pytest.mark.default_compiler
 def test_a_run_logs_and_draws_what_the_model_has_learned(tmp_path):
     config = TINY.replace(curriculum="forecast", updates=100, eval_every=50, checkpoint_every=0)
     run = runs.train(config.replace(ppo={"learning_rate": 0.0}), tmp_path / "run", progress=False)

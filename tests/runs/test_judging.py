@@ -14,6 +14,7 @@ from plrjax.runs.engine import troubles
 from plrjax.runs.engine.experiment import Experiment
 from plrjax.runs.options.config_files import to_toml
 from plrjax.runs.options.presets import PRESETS
+from plrjax.runs.suites import SUITES
 from tests.runs.helpers import HERE, TINY
 
 
@@ -28,6 +29,7 @@ def dense(tmp_path_factory):
     return runs.load(path / "run"), printed.getvalue()
 
 
+@pytest.mark.slow
 def test_without_a_success_flag_the_return_is_shown_everywhere(dense, tmp_path, capsys):
     run, printed = dense
     assert run.config.tensorboard
@@ -51,6 +53,7 @@ def test_without_a_success_flag_the_return_is_shown_everywhere(dense, tmp_path, 
     assert [(row[0], row[1]) for row in table[1:3]] == [("held-out", "4"), ("random", "5")]
 
 
+@pytest.mark.slow
 def test_a_finished_run_can_name_another_measure_but_no_success_without_a_flag(dense, tmp_path):
     folder = shutil.copytree(dense[0].folder, tmp_path / "run")
     (mine := folder / "tensorboard/mine.txt").touch()
@@ -126,7 +129,13 @@ def test_what_the_options_show_is_said_before_training(changes, warning):
     assert re.search(warning, message)
 
 
-@pytest.mark.parametrize("name", sorted(PRESETS.keys() - {"custom", "maze-published"}))
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.suites] if name in SUITES else [])
+        for name in sorted(PRESETS.keys() - {"custom", "maze-published"})
+    ],
+)
 def test_a_preset_starts_without_a_warning(name):
     assert said(runs.preset(name)) == []
 

@@ -17,6 +17,8 @@ from plrjax.runs.problems import Mazes
 from tests.helpers import KEY
 from tests.runs.helpers import traced
 
+pytestmark = pytest.mark.slow
+
 FLAGS = """
     --curriculum accel --seeds 2 --env-steps 2.5e3 --eval-every 4 --eval-levels 8 --num-actors 8
     --num-steps 16 --plr.capacity 32 --ppo.memory-size 8 --ppo.hidden-sizes 8 --maze.size 5

@@ -85,6 +85,7 @@ def test_a_curriculum_may_compute_its_floats_with_jax():
     assert len(like.curriculum.parts) == 2
 
 
+@pytest.mark.slow
 def test_a_scores_own_options_are_swept(tmp_path):
     config = HASTY.replace(plr={"score": f"{OWN}:far"}, sweep={"far.factor": [1, 10]}, seeds=1)
     buffer = runs.train(config, tmp_path, progress=False).state.curriculum.buffer
@@ -92,6 +93,7 @@ def test_a_scores_own_options_are_swept(tmp_path):
     np.testing.assert_allclose(buffer.scores / buffer.levels["distance"], [[1] * 8, [10] * 8], 1e-6)
 
 
+@pytest.mark.slow
 def test_a_float_that_a_closure_holds_is_swept_and_one_with_no_effect_is_not(tmp_path):
     sweep = {"power.power": [1, 2], "plr.alpha": [0.5, 1]}
     config = HASTY.replace(plr={"score": f"{OWN}:power"}, sweep=sweep, seeds=1)
@@ -105,6 +107,7 @@ def test_a_file_may_have_the_section_of_a_method_that_a_flag_names(tmp_path):
     assert cli._config(str(path), {"curriculum": Words([f"{OWN}:Near"])}).near.reach == 4
 
 
+@pytest.mark.slow
 def test_a_whole_loop_of_a_users_own(tmp_path, capsys):
     assert command(TINY.replace(curriculum=f"{OWN}:counting", env_steps=12), tmp_path) == 0
     run = runs.resume(tmp_path / "run", env_steps=20)
@@ -114,6 +117,7 @@ def test_a_whole_loop_of_a_users_own(tmp_path, capsys):
     assert "1. run" in runs.report(run.folder, tmp_path / "report").read_text()
 
 
+@pytest.mark.slow
 def test_a_sweep_of_curricula_trains_stops_resumes_and_reports(tmp_path, monkeypatch, capsys):
     check_in, out = Loop._check_in, tmp_path / "run"
 
@@ -227,6 +231,7 @@ reach = 1.25
 """
 
 
+@pytest.mark.slow
 def test_stages_and_a_mixture_from_toml(tmp_path):
     config = HASTY.replace(**tomllib.loads(COMBINED))
     stages = Experiment(config).learner({}, None).curriculum
@@ -241,6 +246,7 @@ def test_stages_and_a_mixture_from_toml(tmp_path):
     assert [row["env_steps"] for row in rows] == [32, 64, 96 + 32, 128 + 32]
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_anothers_agents(tmp_path):
     first = runs.train(TINY, tmp_path / "first", progress=False)
     config = TINY.replace(init_from=str(first.folder), seeds=3, ppo={"learning_rate": 0})

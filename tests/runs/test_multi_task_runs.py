@@ -18,6 +18,7 @@ def finished(tmp_path_factory):
     return runs.train(config, tmp_path_factory.mktemp("run"), progress=False)
 
 
+@pytest.mark.default_compiler
 def test_it_splits_and_learns_what_no_shared_network_can(finished):
     assert min(seed["eval/success"] for seed in finished.summary["by_seed"]) > 0.7
     routes = runs.load(finished.folder).state.agent.params["routes"]
@@ -26,7 +27,7 @@ def test_it_splits_and_learns_what_no_shared_network_can(finished):
         assert len(set(map(tuple, lane.T))) == 4
 
 
-@pytest.mark.slow
+@pytest.mark.default_compiler
 def test_it_is_evaluated_and_resumed_as_any_other(finished, tmp_path):
     held_out, *_ = runs.evaluate(finished.folder, random_levels=20)
     assert min(held_out["success"]) > 0.7
@@ -61,6 +62,7 @@ def test_a_threshold_that_nothing_reads_is_not_swept_and_dqn_ignores_the_sharing
     assert type(agent_of(PRESET.replace(agent="dqn"))).__name__ == "DQN"
 
 
+@pytest.mark.slow
 def test_the_plain_agent_serves_it_too():
     experiment = Experiment(PRESET.replace(multi_task={"sharing": "none"}))
     assert isinstance(agent_of(experiment.config).network, ActorCritic)

@@ -1,6 +1,7 @@
 import json
 
 import chex
+import pytest
 
 from plrjax import cli, runs
 from tests.runs.helpers import arrays
@@ -11,6 +12,7 @@ SMALL = (
 )
 
 
+@pytest.mark.default_compiler
 def test_paired_sweeps_resumes_and_reports_like_any_run(tmp_path):
     out = tmp_path / "run"
     assert cli.main(["train", "maze-paired", *SMALL.split(), "--updates=3", f"--out={out}"]) == 0

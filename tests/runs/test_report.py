@@ -56,6 +56,7 @@ def test_the_interquartile_mean_and_its_interval():
     assert estimate(three / 6, (0, 1))[1:] == (0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_seeds", [3, 4, 5, 8])
 def test_the_interval_covers_the_truth(num_seeds):
     _, low, high = estimate(np.random.default_rng(0).normal(size=(num_seeds, 1500)))

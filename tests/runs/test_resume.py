@@ -296,8 +296,9 @@ def test_each_run_gets_a_folder_of_its_own(tmp_path, monkeypatch):
         assert (first, second) == (Path("runs/custom-plr"), Path("runs/custom-plr-2"))
 
 
+@pytest.mark.slow
 def test_sigkill_during_a_save_and_a_second_writer(tmp_path):
-    """`bench/kills.py` is the full trial."""
+    """`bench/speed/kills.py` is the full trial."""
     config, out = TINY.replace(updates=40, checkpoint_every=3), tmp_path / "run"
     (tmp_path / "a.toml").write_text(to_toml(config))
     command = "-m", "plrjax", "train", tmp_path / "a.toml", "--resume", out

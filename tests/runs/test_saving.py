@@ -177,6 +177,7 @@ def test_thinning_keeps_whole_updates_and_both_ends():
     assert logs.thinned(rows, 22) == rows
 
 
+@pytest.mark.slow
 def test_the_compilation_cache_recovers_from_a_kill(tmp_path):
     script = """if True:
         import sys, jax

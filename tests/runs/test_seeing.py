@@ -24,6 +24,8 @@ from plrjax.saving.snapshots import without_keys
 from tests.helpers import KEY
 from tests.runs.helpers import HERE, TINY, Drawn, Walk, odd_levels, rows
 
+pytestmark = pytest.mark.slow
+
 CONFIG = TINY.replace(
     env=f"{HERE}:Drawn",
     space="",

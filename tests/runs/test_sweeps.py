@@ -16,6 +16,7 @@ from tests.runs.helpers import TINY, arrays
 SWEEP = {"ppo.learning_rate": [0.0, 0.05], "plr.temperature": [0.1, 0.5, 1.0]}
 
 
+@pytest.mark.slow
 def test_each_lane_is_the_run_that_it_stands_for(tmp_path, monkeypatch, capsys):
     traces, step = [], Experiment.step
     monkeypatch.setattr(Experiment, "step", lambda *given: traces.append(1) or step(*given))
@@ -53,6 +54,7 @@ def test_each_lane_is_the_run_that_it_stands_for(tmp_path, monkeypatch, capsys):
     assert (printed.count("plr.temperature=1"), printed.count(" 0.5, 0.05 ")) == (2, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "sections"),
     [

@@ -27,6 +27,7 @@ def train(out, flags):
     return [row | lesson for row, lesson in zip(metrics[1:], lessons, strict=True)]
 
 
+@pytest.mark.slow
 def test_alp_gmm_logs_its_draws_and_each_new_mixture(tmp_path):
     rows = train(
         tmp_path,
@@ -43,6 +44,7 @@ def test_alp_gmm_logs_its_draws_and_each_new_mixture(tmp_path):
     assert sum(component["probability"] for component in components) == pytest.approx(1)
 
 
+@pytest.mark.default_compiler
 def test_adr_logs_the_history_of_its_bounds(tmp_path):
     thresholds = "--adr.low-threshold 0 --adr.high-threshold 0"
     rows = train(tmp_path, f"--curriculum adr --adr.start l=1.4 --adr.queue-size 1 {thresholds}")
@@ -67,6 +69,7 @@ def test_they_serve_the_other_presets_with_a_box(preset, changes, kind):
     assert outcome.lesson.levels.keys() == experiment.problem.space.bounds.keys()
 
 
+@pytest.mark.slow
 def test_draws_from_a_pool_are_logged_once_each(tmp_path):
     config = TINY.replace(curriculum="adr", seeds=1, updates=4, pool_size=3, return_range=(0, 1))
     lessons = list(runs.train(config, tmp_path, progress=False).lessons())
@@ -74,7 +77,7 @@ def test_draws_from_a_pool_are_logged_once_each(tmp_path):
     assert all(1 <= len(row["origin"]) <= 3 for row in lessons)
 
 
-@pytest.mark.slow
+@pytest.mark.default_compiler
 def test_teachers_in_a_combination_are_logged_and_drawn_as_they_are_alone(tmp_path):
     parts = {"curricula": ("adr", "mixture"), "until": ("steps=1",)}
     config = runs.preset("pendulum").replace(

@@ -68,6 +68,7 @@ def test_the_run_folder(finished):
         assert expected in printed
 
 
+@pytest.mark.slow
 def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp_path):
     out, _ = finished
     row = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
@@ -139,6 +140,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.default_compiler
 def test_dqn_learns_cartpole_and_its_normalisers_are_saved(tmp_path):
     flags = ["--seeds=1", "--eval-levels=16", f"--out={tmp_path}"]
     assert cli.main(["train", "cartpole-dqn", *flags]) == 0
@@ -172,7 +174,7 @@ def test_held_out_levels_are_not_trained_on():
     assert (len(trained), len(held_out), trained & held_out) == (1024, 256, set())
 
 
-@pytest.mark.slow
+@pytest.mark.default_compiler
 def test_hindsight_solves_bits_that_plain_dqn_does_not(tmp_path):
     config = runs.preset("hindsight").replace(
         updates=100,

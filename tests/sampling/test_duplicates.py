@@ -52,6 +52,7 @@ def test_every_bit_of_every_dtype_counts(name):
     assert (found.tolist(), len(set(hashes.tolist()))) == ([0, 1, 2, 1], 3)
 
 
+@pytest.mark.slow
 def test_sparse_mazes_get_hashes_of_their_own():
     levels = RandomMazes(num_walls=2).sample_batch(KEY, 5000)
     assert len(np.unique(Hashed.of(levels, jnp.ones(5000, bool)).hashes)) == 5000

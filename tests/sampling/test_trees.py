@@ -71,6 +71,7 @@ def test_the_identity_empties_a_slot_of_a_min_tree():
     assert (tree.reduce(), tree.num_rejected) == (2, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.both_platforms
 @pytest.mark.parametrize(
     ("cls", "combine", "identity", "capacity"),
@@ -158,6 +159,7 @@ def test_bad_arguments(call, error, message):
         call()
 
 
+@pytest.mark.slow
 @pytest.mark.both_platforms
 def test_the_last_row_wins_in_a_write_large_enough_to_be_shared_among_threads():
     index = np.random.default_rng(0).integers(1000, size=(2, 300_000)) * 1000

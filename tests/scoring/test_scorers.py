@@ -47,6 +47,7 @@ def test_mna_sums_over_steps_needs_a_positive_return_and_keeps_a_bad_value_in_it
     assert sampler.update_with_rollouts(state, tasks, later).scores.tolist() == [0.5, 0]
 
 
+@pytest.mark.slow
 def test_the_mazes_solver_counts_turns_and_the_time_limit():
     levels = maze.from_text(">.G\n\n<.G\n\n>#G")
     assert jax.vmap(maze.Maze(10).best_return)(levels).tolist() == pytest.approx([0.82, 0.64, 0])
@@ -63,6 +64,7 @@ def test_the_mazes_solver_counts_turns_and_the_time_limit():
     np.testing.assert_allclose(scores(), [0, 0.44, 0], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [TaskPLR, lambda *x, **k: PLR(*x, capacity=3, replay_prob=0, **k)])
 def test_spread_agrees_with_weighted_moments_of_all_episodes(kind):
     curriculum = kind(Finite(jnp.arange(3)), score=Spread(0.5), return_range=(-2, 9))
@@ -85,6 +87,7 @@ def test_spread_agrees_with_weighted_moments_of_all_episodes(kind):
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "kind"), [("mna", MNA), ("regret", Regret), ("spread", Spread)])
 def test_the_command_line_knows_them_and_they_need_no_promotion(name, kind):
     experiment = Experiment(runs.preset("maze").replace(plr={"score": name}))

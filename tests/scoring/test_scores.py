@@ -8,6 +8,7 @@ from tests.helpers import column
 from tests.reference import scoring as reference
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name in SCORES if name not in ("max_mc", "learnability")]
 )
@@ -25,6 +26,7 @@ def test_agrees_with_the_reference(name):
     np.testing.assert_allclose(signal(name, checked(trajectory)), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "mixed", "certain"),
     [("policy_entropy", 0.946395, 0), ("least_confidence", 0.5, 0), ("min_margin", 0.75, 0)],

@@ -12,6 +12,7 @@ from tests.helpers import KEY, Countdown, constant_policy, countdowns
 FLAGGED = Transformed(Countdown(), success=lambda step: step.reward > 0)
 
 
+@pytest.mark.slow
 def test_short_episodes_do_not_count_more():
     env, policy, levels = FLAGGED, constant_policy(), countdowns([1, 9], [1, 0])
     assert evaluate(KEY, env, policy, levels, 9).metrics()["success"] == 0.5
@@ -20,6 +21,7 @@ def test_short_episodes_do_not_count_more():
     assert episode_metrics(trajectory, steps) == wanted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_steps", [2, 300])
 def test_without_a_flag_there_is_no_success_and_the_worst_levels_go_by_return(max_steps):
     levels = countdowns([1] * 4, [3, -1, 2, -4])
@@ -33,6 +35,7 @@ def test_without_a_flag_there_is_no_success_and_the_worst_levels_go_by_return(ma
     assert first.metrics() == pytest.approx(wanted, nan_ok=True)
 
 
+@pytest.mark.slow
 def test_a_rollouts_metrics_make_up_no_success_and_leave_out_nan():
     env, policy, levels = Countdown(), constant_policy(), countdowns([1, 2, 2], [1, np.nan, 4])
     _, trajectory, steps = rollout(KEY, env, policy, start(KEY, env, policy, levels), 2)
@@ -40,6 +43,7 @@ def test_a_rollouts_metrics_make_up_no_success_and_leave_out_nan():
     assert episode_metrics(trajectory, steps) == pytest.approx(wanted, nan_ok=True)
 
 
+@pytest.mark.slow
 def test_levels_that_give_nan_or_infinity_are_counted_and_the_means_are_of_the_others():
     returns = np.float32([[np.nan, -np.inf, 50, *range(1, 11)], [np.nan] * 13])
     success = np.float32([[1, 1, np.nan, *[0, 1] * 5], [1] * 13])
@@ -64,6 +68,7 @@ def test_each_level_gets_its_own_mean_and_unfinished_episodes_are_reported():
     assert result.finished.tolist() == [1, 1, 0]
 
 
+@pytest.mark.slow
 def test_the_worst_decile_rounds_up():
     values = jnp.array(np.random.default_rng(0).permutation(21), float)
     metrics = Evaluation(values, values / 20, jnp.ones(21)).metrics()
@@ -79,6 +84,7 @@ def test_the_worst_decile_rounds_up():
     )
 
 
+@pytest.mark.slow
 def test_many_levels_are_played_in_turns():
     pays = np.arange(1703)
     result = evaluate(KEY, Countdown(), constant_policy(), countdowns(1 + pays % 2, pays), 2, 5)
@@ -93,6 +99,7 @@ class Lottery(Countdown):
         return observation, state, jax.random.uniform(key) < chance, *rest
 
 
+@pytest.mark.slow
 def test_the_worst_levels_are_scored_without_the_luck_that_chose_them():
     levels = countdowns([1] * 3000, [0.5] * 3000)
     first, worst, second = evaluate_worst(
@@ -102,6 +109,7 @@ def test_the_worst_levels_are_scored_without_the_luck_that_chose_them():
     assert second.episode_return.mean() == pytest.approx(0.5, abs=0.08)
 
 
+@pytest.mark.slow
 def test_the_worst_levels_are_ordered_by_success_and_then_return():
     env = Transformed(Countdown(), success=lambda step: step.reward < 5)
     levels = countdowns([1] * 5, [3, -1, 2, -4, 9])

@@ -97,6 +97,7 @@ def test_by_default_a_rollout_lasts_to_the_time_limit():
     assert PAIRED(Paying(), *parts).steps_per_update == 2 * 4 * 128
 
 
+@pytest.mark.slow
 def test_the_teacher_sees_noise_and_never_puts_the_goal_or_the_start_on_anything():
     designer, teacher = maze.MazeDesigner(2, 3, num_walls=4), PPO(MazeTeacherNetwork())
 

@@ -33,6 +33,7 @@ class Late:
         return EnvStep(jnp.zeros(1), left - 1, jnp.float32(left == 1), left == 1, left < 0, {})
 
 
+@pytest.mark.slow
 def test_a_trainers_scouts_play_episodes_that_outlast_its_rollouts():
     curriculum = plrjax.TaskPLR(plrjax.Finite(jnp.full(4, 100)), robust=True, score="max_mc")
     trainer = Trainer(Late(), curriculum, PPO(ActorCritic(Discrete(2), (4,))), 4, num_steps=32)
@@ -65,6 +66,7 @@ def test_the_default_limit_allows_for_levels_that_set_their_own_and_bounds_memor
 LENGTHS = plrjax.Finite(jnp.array([5, 10, 50, 60]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "curriculum",
     [
@@ -102,6 +104,7 @@ def unscouted_draws(curriculum, num_actors, num_updates):
 MANY = plrjax.Finite(LINE.grid(20_000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robust", [False, True])
 @pytest.mark.parametrize(
     ("kind", "space", "new_share"), [(plrjax.PLR, LINE, 0.2), (plrjax.TaskPLR, MANY, 0.5)]
@@ -129,6 +132,7 @@ def test_an_option_that_would_be_ignored_is_refused(options):
         plrjax.TaskPLR(LENGTHS, **options)
 
 
+@pytest.mark.slow
 def test_partial_scores_close_after_each_update_as_the_samplers_do():
     plr = plrjax.TaskPLR(LENGTHS, score="given", close_partials=True, alpha=0.5)
     sampler = plrjax.TaskSampler(4, 2, "given", alpha=0.5)

@@ -9,7 +9,7 @@ from plrjax import Box, Finite, Sequential, TaskPLR, Uniform
 from plrjax.agents import PPO, ActorCritic
 from plrjax.envs import Discrete, from_gymnax
 from plrjax.training import Trainer
-from tests.helpers import KEY, Countdown, countdowns
+from tests.helpers import KEY, Countdown, assert_lowers_for_accelerators, countdowns
 
 
 class Spy(PPO):
@@ -39,6 +39,7 @@ def all_finite(tree):
     return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robust", [True, False])
 def test_in_robust_plr_no_scouted_step_reaches_a_gradient(robust):
     # Half of the levels show and pay NaN. Their scores are rejected, so they stay unseen and are
@@ -55,6 +56,7 @@ def test_in_robust_plr_no_scouted_step_reaches_a_gradient(robust):
         assert states.agent.num_updates.tolist() == list(range(1, 11))
 
 
+@pytest.mark.slow
 def test_in_robust_plr_no_unseen_task_is_trained_on():
     space = Finite(countdowns([3] * 100, np.arange(100)))  # A level's pay is its task.
     curriculum = TaskPLR(space, robust=True, rho=0.1, num_scouts=2, temperature=9.0)
@@ -67,6 +69,7 @@ def test_in_robust_plr_no_unseen_task_is_trained_on():
     assert len(np.unique(trained)) > 10
 
 
+@pytest.mark.slow
 def test_only_actors_that_finished_an_episode_move_on():
     space = Finite(countdowns([10, 3, 3, 3, 3, 3], np.arange(6)))
     _, metrics = train(Trainer(Countdown(), Sequential(space), AGENT, 2, 4), KEY, 4)
@@ -82,6 +85,7 @@ def test_uniform_takes_a_new_level_at_every_episodes_end():
     assert len(set(pays[:, 0])) == 4
 
 
+@pytest.mark.slow
 def test_a_pool_gives_levels_equal_episodes_and_credits_each_with_its_own():
     space = Finite(countdowns([1, 9], [1, 2]))
     curriculum = TaskPLR(space, score=lambda t: t.reward, score_transform="constant")
@@ -94,13 +98,14 @@ def test_a_pool_gives_levels_equal_episodes_and_credits_each_with_its_own():
     assert metrics["curriculum/num_draws"][-1] == 40 * 32
 
 
+@pytest.mark.slow
 def test_without_any_reward_ppo_keeps_exploring():
     trainer = Trainer(Countdown(), Uniform(Finite(countdowns([3], [0]))), AGENT, 4, 4)
     _, metrics = train(trainer.replace(agent=AGENT.replace(entropy_coef=0.0)), KEY, 3)
     assert not metrics["agent/moved"].any()
 
 
-@pytest.mark.slow
+@pytest.mark.default_compiler
 def test_a_sweep_under_vmap_equals_separate_runs():
     def run(key, rate):
         curriculum = TaskPLR(Finite(countdowns([2, 3, 7], [1, 2, 3])), robust=True)
@@ -117,6 +122,7 @@ def test_a_sweep_under_vmap_equals_separate_runs():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize(("name", "cell"), [("CartPole-v1", "gru"), ("Pendulum-v1", None)])
 def test_a_step_on_gymnax_keeps_its_types_and_lowers(name, cell, x64):
@@ -129,11 +135,7 @@ def test_a_step_on_gymnax_keeps_its_types_and_lowers(name, cell, x64):
         before = jax.eval_shape(trainer.init, KEY)
         assert jax.eval_shape(trainer.step, KEY, before)[0] == before  # Weak types too.
         if not x64:
-            flat = jax.jit(lambda key: jax.tree.leaves(trainer.step(key, trainer.init(key))))
-            assert jax.export.export(flat, platforms=["cuda", "tpu"])(KEY).platforms == (
-                "cuda",
-                "tpu",
-            )
+            assert_lowers_for_accelerators(lambda key: trainer.step(key, trainer.init(key)))
 
 
 def test_bad_arguments():
@@ -144,6 +146,7 @@ def test_bad_arguments():
         Trainer(Countdown(), curriculum, AGENT.replace(num_minibatches=7))
 
 
+@pytest.mark.slow
 def test_the_rate_decays_over_all_steps_scouted_ones_included():
     curriculum = TaskPLR(Finite(countdowns([2] * 8, [1] * 8)), robust=True)
     trainer = Trainer(Countdown(), curriculum, AGENT, 4, 4, decay_steps=64.0)
@@ -153,6 +156,7 @@ def test_the_rate_decays_over_all_steps_scouted_ones_included():
     assert metrics["agent/moved"][2] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pool_size", [None, 3])
 def test_an_empty_subclass_of_uniform_trains_as_uniform_does(pool_size):
     class Empty(Uniform):

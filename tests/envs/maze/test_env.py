@@ -43,6 +43,7 @@ def test_the_time_limit_truncates_and_the_last_step_can_still_win():
         np.testing.assert_allclose(steps.reward[1], 0.1 * won, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("height", "width"), [(1, 2), (6, 5), (3, 32), (4, 70)])
 def test_agrees_with_the_reference_across_the_words_of_a_row(height, width):
     levels = maze.RandomMazes(height, width, height * width // 5).sample_batch(KEY, 40)
@@ -60,6 +61,7 @@ def test_agrees_with_the_reference_across_the_words_of_a_row(height, width):
                 break
 
 
+@pytest.mark.slow
 def test_padding_changes_nothing():
     small = maze.RandomMazes(4, 3, 2).sample_batch(KEY, 1)
     padded = maze.concatenate([small, maze.RandomMazes(6, 7).sample_batch(KEY, 2)])

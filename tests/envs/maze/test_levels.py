@@ -16,6 +16,7 @@ def at(walls, positions):
     return np.asarray(walls)[np.arange(len(walls)), *np.transpose(positions)]
 
 
+@pytest.mark.slow
 def test_the_generator_draws_walls_with_replacement_and_the_rest_evenly():
     levels = maze.RandomMazes(num_walls=60).sample_batch(KEY, 4000)
     expected = 169 * (1 - (168 / 169) ** 60)
@@ -28,6 +29,7 @@ def test_the_generator_draws_walls_with_replacement_and_the_rest_evenly():
     assert (levels.agent != levels.goal).any(axis=1).all()
 
 
+@pytest.mark.slow
 def test_start_and_goal_get_room_in_a_grid_full_of_walls():
     space = maze.RandomMazes(2, 3, num_walls=500)
     levels = space.sample_batch(KEY, 50)
@@ -63,6 +65,7 @@ def test_features_by_hand():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(7, 9, 30), (4, 70, 50)])  # A row is packed in words of 32.
 def test_shortest_paths_agree_with_the_reference(shape):
     levels = maze.RandomMazes(*shape).sample_batch(KEY, 200)

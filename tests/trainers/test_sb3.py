@@ -71,7 +71,7 @@ def ended(env):
         (sb3.PPO, PPO, False, DummyVecEnv),
         (sb3.A2C, SMALL | {"n_steps": 16}, True, DummyVecEnv),
         (sb3.DQN, REPLAYING, True, DummyVecEnv),
-        pytest.param(sb3.PPO, PPO, True, SubprocVecEnv, marks=pytest.mark.slow),
+        (sb3.PPO, PPO, True, SubprocVecEnv),
     ],
 )
 def test_each_episode_is_credited_to_its_own_draw(algorithm, options, has_callback, kind):
@@ -470,7 +470,6 @@ def test_a_dqn_of_format_2_goes_on_with_its_buffer(name, algorithm):
     assert model.replay_buffer.replay.metrics()["size"] == 56
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("replay", [plrjax.RankedReplay, plrjax.UnrealReplay])
 def test_other_buffers_with_dict_observations_and_several_environments(replay):
     env = CurriculumVecEnv(DummyVecEnv([lambda: Shown(toy.make())] * 3), CURRICULUM)

@@ -154,7 +154,6 @@ def test_what_is_refused(curriculum, cause):
         CurriculumSampler(curriculum, 4)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "chosen", "expected"),
     [("trl", "", "cpu"), ("sb3", "", "cpu"), ("torch", "cuda", "cuda")],

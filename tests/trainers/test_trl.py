@@ -21,8 +21,8 @@ import plrjax
 from plrjax.host import saved
 from plrjax.host.trl import CurriculumGRPOTrainer
 from plrjax.saving import migrations
-from tests.host import grpo
-from tests.host.grpo import GROUP, NUM_ROWS, Rewards, counts, dataset, expected_counts, trainer
+from tests.trainers import grpo
+from tests.trainers.grpo import GROUP, NUM_ROWS, Rewards, counts, dataset, expected_counts, trainer
 
 
 def logged(run, name):
@@ -326,7 +326,6 @@ def test_a_trl_without_the_private_methods_is_refused_at_once(tmp_path, monkeypa
         trainer(tmp_path, Rewards())
 
 
-@pytest.mark.slow
 def test_two_processes(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
@@ -335,7 +334,7 @@ def test_two_processes(tmp_path):
         | address
         | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     )
-    command = [sys.executable, "-m", "tests.host.grpo", str(tmp_path)]
+    command = [sys.executable, "-m", "tests.trainers.grpo", str(tmp_path)]
     processes = [subprocess.Popen(command, env=env | {"RANK": i, "LOCAL_RANK": i}) for i in "01"]
     try:
         assert [process.wait(300) for process in processes] == [0, 0]
