@@ -106,7 +106,7 @@ class Method:
         generated = {
             section: options_of(cls, section)
             for section, cls in self.options.items()
-            if issubclass(cls, Config) and _needs_an_argument(cls)
+            if Config in cls.__mro__ and _needs_an_argument(cls)
         }
         object.__setattr__(self, "options", {**self.options, **generated})
 

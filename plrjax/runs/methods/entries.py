@@ -60,7 +60,7 @@ def find(config: Any, kind: str, name: str) -> Method:
     found = imports.find(kind, name)
     if isinstance(found, Method):
         return found
-    if isinstance(found, type) and issubclass(found, Config):
+    if Config in getattr(found, "__mro__", ()):
         section = section_name(found).lstrip("_")
         section = f"own_{section}" if hasattr(type(config)(preset=""), section) else section
         return of_class(found, options_of(found, section), measures=True)
