@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import json
-import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,11 +31,12 @@ from plrjax.runs.storage.logs import Logs, Row
 from plrjax.runs.storage.run import Run
 from plrjax.saving import checkpoints, files, migrations, snapshots
 from plrjax.saving.checkpoints import Checkpoint
+from plrjax.saving.files import PathName
 
 
 def train(
     config: RunConfig,
-    out: str | os.PathLike[str] | None = None,
+    out: PathName | None = None,
     *,
     progress: bool = True,
     resume: bool = False,
@@ -75,8 +75,8 @@ def train(
         config, programs = plan(*begun)
         if "" in programs:
             return _train(programs[""], config, out, progress, resume, signals, began=began)
-        with _claimed(config, out, resume) as path:
-            stored = processes.from_leader(lambda: _stored_as(path, config))
+        with _claimed(config, out, resume) as (path, stored):
+            _check_same(path, stored, config)
             keeps_budget = (stored.updates, stored.env_steps) == (config.updates, config.env_steps)
             parts = {}
             for name, program in programs.items():
@@ -100,12 +100,12 @@ def _checked_part(path: Path, program: Program, keeps_budget: bool) -> RunConfig
     if not processes.from_leader(lambda: checkpoints.numbers(path / folder.CHECKPOINTS)):
         _traced(program, is_new=True)
         return config
+    own = processes.from_leader(lambda: folder.stored_config(path))
     try:
-        processes.from_leader(lambda: _is_finished(path, *_starting_point(path, config)))
+        processes.from_leader(lambda: _is_finished(path, *_starting_point(path, own, config)))
     except ConfigError:
         if not keeps_budget:
             raise
-        own = processes.from_leader(lambda: folder.stored_config(path))
         return dataclasses.replace(config, updates=own.updates, env_steps=own.env_steps)
     return config
 
@@ -122,7 +122,7 @@ def _traced(program: Program, is_new: bool) -> PyTree:
 
 
 @contextlib.contextmanager
-def _claimed(config: RunConfig, out: str | os.PathLike[str] | None, resume: bool) -> Iterator[Path]:
+def _claimed(config: RunConfig, out: PathName | None, resume: bool) -> Iterator[folder.Claim]:
     with contextlib.ExitStack() as stack:
         yield processes.from_leader(
             lambda: stack.enter_context(folder.claimed(config, out, resume))
@@ -132,7 +132,7 @@ def _claimed(config: RunConfig, out: str | os.PathLike[str] | None, resume: bool
 def _train(
     program: Program,
     config: RunConfig,
-    out: str | os.PathLike[str] | None,
+    out: PathName | None,
     progress: bool,
     resume: bool,
     signals: Signals,
@@ -141,8 +141,8 @@ def _train(
 ) -> Run:
     """Trains one program in one folder. ``home`` is the folder of any sweep that it is in."""
     began = began or time.perf_counter()
-    with _claimed(config, out, resume) as path:
-        config, checkpoint = processes.from_leader(lambda: _starting_point(path, config))
+    with _claimed(config, out, resume) as (path, stored):
+        config, checkpoint = processes.from_leader(lambda: _starting_point(path, stored, config))
         is_finished = _is_finished(path, config, checkpoint)
         like = _traced(program, is_new=checkpoint is None)
         state = None if checkpoint is None else run.state_of(path, checkpoint, like)
@@ -152,10 +152,10 @@ def _train(
         times = {"compile": 0.0, "train": checkpoint.notes["seconds"] if checkpoint else 0.0}
         del checkpoint  # It is as large as the state.
 
-        recorder, results = Recorder(path, saved, home or path), None
+        recorder, results = Recorder(path, stored, saved, home or path), None
         watch = troubles.Watch(program.experiment, config)
         if is_finished:
-            results = processes.from_leader(lambda: _standing_summary(path, config))
+            results = processes.from_leader(lambda: _summary(path)) if stored == config else None
             if results is None:
                 with recorder.opened(config):
                     recorder.finish()
@@ -194,7 +194,7 @@ def _shown(watch: troubles.Watch, config: RunConfig, progress: bool) -> Iterator
         yield display._replace(report=show)
 
 
-def resume(run_folder: str | os.PathLike[str], *, progress: bool = True, **changes: Any) -> Run:
+def resume(run_folder: PathName, *, progress: bool = True, **changes: Any) -> Run:
     """Goes on from a run's last checkpoint, as ``train`` would have on the same devices.
 
     Args:
@@ -222,16 +222,15 @@ def _trained(config: RunConfig) -> snapshots.Snapshot:
     return snapshots.take(take(params, seeds % source.config.seeds))
 
 
-def _stored_as(path: Path, config: RunConfig) -> RunConfig:
-    """Returns a folder's stored options, and raises unless they are of the same run."""
-    stored = folder.stored_config(path)
+def _check_same(path: Path, stored: RunConfig, config: RunConfig) -> None:
     with refusing(f"{path} has another run: "):
         run.check_same_run(run.identity(stored), config)
-    return stored
 
 
-def _starting_point(path: Path, config: RunConfig) -> tuple[RunConfig, Checkpoint | None]:
-    stored = _stored_as(path, config)
+def _starting_point(
+    path: Path, stored: RunConfig, config: RunConfig
+) -> tuple[RunConfig, Checkpoint | None]:
+    _check_same(path, stored, config)
     checkpoint = run.last_checkpoint(path, config)
     if checkpoint is not None:
         used = budgets.Budget(*checkpoint.notes["budget"])
@@ -258,11 +257,10 @@ def _is_finished(path: Path, config: RunConfig, checkpoint: Checkpoint | None) -
     return True
 
 
-def _standing_summary(path: Path, config: RunConfig) -> dict[str, Any] | None:
-    """Returns the summary of a finished run, if it has one and no option has changed."""
+def _summary(path: Path) -> dict[str, Any] | None:
+    """Returns the summary of a finished run, if it has one that can be read."""
     with contextlib.suppress(OSError, ValueError):
-        if folder.stored_config(path) == config:
-            return json.loads((path / folder.SUMMARY).read_bytes())
+        return json.loads((path / folder.SUMMARY).read_bytes())
     return None
 
 

@@ -22,11 +22,13 @@ class Recorder:
     A failure is kept until ``finish``, since the other processes must stop at the same update.
 
     Args:
+        stored: The options that the folder has now.
+        saved: The update of its last checkpoint, if it has one.
         home: The folder to resume: ``path``, or that of the sweep that this run is a part of.
     """
 
-    def __init__(self, path: Path, saved: int | None, home: Path) -> None:
-        self.path, self._saved, self._home = path, saved, home
+    def __init__(self, path: Path, stored: RunConfig, saved: int | None, home: Path) -> None:
+        self.path, self._stored, self._saved, self._home = path, stored, saved, home
         self._failure: OSError | None = None
         self._saving: Future[None] | None = None
         self._trackers: list[trackers.TensorBoard | trackers.WandB] = []
@@ -83,7 +85,7 @@ class Recorder:
     def _open(self, config: RunConfig, stack: contextlib.ExitStack) -> None:
         update = -1 if self._saved is None else self._saved
         with self._keeping_failure():
-            if folder.stored_config(self.path) != config:
+            if self._stored != config:
                 folder.write_config(self.path, config)
             (self.path / folder.SUMMARY).unlink(missing_ok=True)
             checkpoints.set_aside(self.path / folder.CHECKPOINTS, after=update)

@@ -1,7 +1,6 @@
 """Options as TOML: the files that users write, and a run folder's ``config.toml``."""
 
 import json
-import os
 import re
 import tomllib
 from collections.abc import Callable
@@ -25,7 +24,7 @@ _VERSION = "plrjax_version"
 _OLD = RunConfig(preset="").replace(**old_options.DEFAULTS)
 
 
-def read_config(path: str | os.PathLike[str]) -> RunConfig:
+def read_config(path: files.PathName) -> RunConfig:
     """Reads the options of a run from a TOML file.
 
     Args:
@@ -55,9 +54,7 @@ def read_stored(path: Path, imports: bool = True) -> RunConfig:
     return _read(path, lambda name, _: replace(_OLD, preset=preset(name).preset), imports=imports)
 
 
-def _read(
-    path: str | os.PathLike[str], start: Callable[[str, str], RunConfig], **how: Any
-) -> RunConfig:
+def _read(path: files.PathName, start: Callable[[str, str], RunConfig], **how: Any) -> RunConfig:
     text = read_text(path, max_megabytes=1)
     with refusing(f"{path}: "):
         try:
@@ -98,7 +95,7 @@ def is_as_written(path: Path) -> bool:
         return False
 
 
-def read_text(path: str | os.PathLike[str], max_megabytes: int) -> str:
+def read_text(path: files.PathName, max_megabytes: int) -> str:
     """Reads a file in UTF-8, UTF-16 or UTF-32. A byte that is not text becomes U+FFFD."""
     try:
         with open(files.local(path), "rb") as file:

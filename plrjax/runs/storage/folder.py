@@ -13,16 +13,19 @@ from plrjax.runs.options import config_files, dotted
 from plrjax.runs.options.config import RunConfig
 from plrjax.runs.storage import logs
 from plrjax.saving import checkpoints, files
+from plrjax.saving.files import PathName
 
 CONFIG, SUMMARY, CHECKPOINTS = "config.toml", "summary.json", "checkpoints"
+
+Claim = tuple[Path, RunConfig]
 
 _LEFTOVERS = {files.LOCK, CONFIG + files.PARTIAL}  # Of a run killed in its first moment.
 _RECORDS = (*logs.ALL, CHECKPOINTS, "tensorboard", "wandb")
 
 
 @contextlib.contextmanager
-def claimed(config: RunConfig, out: str | os.PathLike[str] | None, resume: bool) -> Iterator[Path]:
-    """Yields a locked folder that has a ``config.toml``: a new one, or with ``resume`` an old one.
+def claimed(config: RunConfig, out: PathName | None, resume: bool) -> Iterator[Claim]:
+    """Yields a locked folder and its stored options: a new one, or with ``resume`` an old one.
 
     If a new run fails before its first checkpoint, all that was made for it is removed. If it is
     killed before its first update, the next run takes its place.
@@ -47,7 +50,7 @@ def claimed(config: RunConfig, out: str | os.PathLike[str] | None, resume: bool)
             except OSError as error:
                 raise ConfigError(f"cannot write to {path}: {error.strerror}") from error
             try:
-                yield path
+                yield path, config if is_new else stored_config(path)
             except BaseException:
                 if is_new and not any(path.glob(f"**/{CHECKPOINTS}/checkpoint-*")):
                     _remove(path, (*_RECORDS, CONFIG, files.LOCK))

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import functools
 import json
-import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -73,7 +72,7 @@ class Run(Logs):
         return {name: x for name, x in vars(self).items() if name != "_experiment"}
 
 
-def load(run_folder: str | os.PathLike[str]) -> Run:
+def load(run_folder: files.PathName) -> Run:
     """Opens a run, finished or not, on one device. It changes nothing in the folder.
 
     Any module that its options name is imported.
@@ -120,7 +119,7 @@ def begun(path: Path, config: RunConfig | None = None) -> dict[Path, sweeps.Sett
     return parts
 
 
-def agents(run_folder: str | os.PathLike[str]) -> tuple[Experiment, PyTree]:
+def agents(run_folder: files.PathName) -> tuple[Experiment, PyTree]:
     """Returns a run's experiment, and the parameters of its replicas in its last checkpoint."""
     config = folder.stored_config(path := files.local(run_folder))
     if parts := begun(path, config):
@@ -130,7 +129,7 @@ def agents(run_folder: str | os.PathLike[str]) -> tuple[Experiment, PyTree]:
     return experiment, experiment.params(states, experiment.levels[1])
 
 
-def agent(run_folder: str | os.PathLike[str], index: int) -> tuple[Callable, PyTree]:
+def agent(run_folder: files.PathName, index: int) -> tuple[Callable, PyTree]:
     """Returns what makes one replica's policy, and its parameters, for ``Actor.from_run``."""
     experiment, params = agents(run_folder)
     return experiment.agent(params, index)
