@@ -116,11 +116,11 @@ def entry(build: Callable[..., Any], *options: type[Options]) -> Method:
     return Method(build, {cls._section: cls for cls in options})
 
 
-def of_class(cls: type, options: type[Options] | None = None, measures: bool = False) -> Method:
+def of_class(cls: type, options: type[Options] | None = None, range_of: Any = None) -> Method:
     """Returns the entry of a method that is built by calling its class with its options.
 
     Args:
-        measures: Whether a ``return_range`` should start at the return of random actions.
+        range_of: A function from the setup to a curriculum's ``return_range``, if not the setup's.
     """
 
     def build(setup: Setup, *own: Any) -> Any:
@@ -128,7 +128,7 @@ def of_class(cls: type, options: type[Options] | None = None, measures: bool = F
         given = changed_fields(*own, cls) if own else {}  # type: ignore[call-arg]
         takes_range = inspect.signature(cls).parameters.get("return_range")
         if issubclass(cls, Curriculum) and takes_range and takes_range.default is None:
-            given["return_range"] = setup.measured_range() if measures else setup.return_range
+            given["return_range"] = range_of(setup) if range_of else setup.return_range
         with refusing(f"{options._section}." if options else ""):
             return cls(*first * _needs_an_argument(cls), **given)
 

@@ -63,7 +63,9 @@ def find(config: Any, kind: str, name: str) -> Method:
     if Config in getattr(found, "__mro__", ()):
         section = section_name(found).lstrip("_")
         section = f"own_{section}" if hasattr(type(config)(preset=""), section) else section
-        return of_class(found, options_of(found, section), measures=True)
+        return of_class(
+            found, options_of(found, section), lambda setup: config.return_range or None
+        )
     if kind == "score" or not callable(found):
         return Method(lambda setup: found)
     return Method(lambda setup: found(setup.env.action_space if kind == "agent" else setup.space))

@@ -56,5 +56,5 @@ def _alp_gmm(setup: Setup, options: ALPGMMOptions) -> plrjax.ALPGMM:
 
 
 ALP_GMM = entry(_alp_gmm, ALPGMMOptions)
-ADR = of_class(plrjax.ADR, ADROptions, measures=True)
-DORAEMON = of_class(plrjax.DORAEMON, DORAEMONOptions, measures=True)
+ADR = of_class(plrjax.ADR, ADROptions, lambda setup: setup.measured_range())
+DORAEMON = of_class(plrjax.DORAEMON, DORAEMONOptions, lambda setup: setup.measured_range())
