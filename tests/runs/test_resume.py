@@ -293,7 +293,7 @@ def test_a_refusal_changes_nothing(arguments, removed, cause, copy, monkeypatch,
 def test_each_run_gets_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with folder.claimed(TINY, None, False) as first, folder.claimed(TINY, None, False) as second:
-        assert (first, second) == (Path("runs/custom-plr"), Path("runs/custom-plr-2"))
+        assert (first[0], second[0]) == (Path("runs/custom-plr"), Path("runs/custom-plr-2"))
 
 
 @pytest.mark.slow
