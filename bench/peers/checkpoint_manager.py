@@ -41,7 +41,8 @@ def with_plrjax(folder, array, damage):
 
 
 def outcome(round_trip, name, array, damage):
-    with tempfile.TemporaryDirectory() as root:
+    # After a save has failed, a thread of orbax's may still be writing in the folder.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root:
         try:
             back = round_trip(Path(root, name), array, damage)
         except (ValueError, RuntimeError):
