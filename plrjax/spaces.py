@@ -138,6 +138,7 @@ class Box(Space):
     mutation_scale: rules.NonNegative = 0.1
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.bounds, Mapping) or not self.bounds:
             raise TypeError(f"bounds must map names to (low, high), got {self.bounds!r}")
         # Sorted, as JAX sorts them: a box then draws the same levels inside and outside jit.

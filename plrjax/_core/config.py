@@ -33,11 +33,13 @@ class Config:
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         dataclasses.dataclass(frozen=True, init="__init__" not in vars(cls))(cls)
-        cls.__init__ = _with_checks(cls)  # type: ignore[method-assign]
+        statics = field_names(cls, static=True)
+        cls.__init__ = _with_plain_statics(cls.__init__, statics)  # type: ignore[method-assign]
         register_pytree(cls, calls_init=False)
 
     def __post_init__(self) -> None:
-        """Checks what no single field's annotation can. A subclass extends this."""
+        """Checks each field by its annotation. A subclass extends this with further checks."""
+        rules.apply(self)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(upgraded(self, fields))
@@ -56,25 +58,20 @@ class Config:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
-def _with_checks(cls: type[Config]) -> Callable[..., None]:
-    """Returns a class's constructor, wrapped to check each argument by its field's annotation.
+def _with_plain_statics(init: Callable[..., None], statics: list[str]) -> Callable[..., None]:
+    """Wraps a constructor so that static fields given as array scalars become Python numbers.
 
-    A static field that is given as an array scalar becomes a Python number. A size such as
-    ``done.sum()`` then is an ``int``, which can be hashed and never overflows.
+    A size such as ``done.sum()`` then is an ``int``, which can be hashed and never overflows.
     """
-    init, statics = cls.__init__, field_names(cls, static=True)
-    parameters = list(inspect.signature(init).parameters.values())[1:]
-    positional = {i: x.name for i, x in enumerate(parameters) if x.kind is x.POSITIONAL_OR_KEYWORD}
-
-    def accepted(name: str, value: Any) -> Any:
-        return rules.checked(cls, name, checks.plain(value) if name in statics else value)
+    names = list(inspect.signature(init).parameters)[1:]
+    places = {i for i, name in enumerate(names) if name in statics}
 
     @functools.wraps(init)
-    def checking(self: Config, *given: Any, **named: Any) -> None:
-        given = tuple(accepted(positional.get(i, ""), x) for i, x in enumerate(given))
-        init(self, *given, **{name: accepted(name, x) for name, x in named.items()})
+    def converting(self: Config, *given: Any, **named: Any) -> None:
+        given = tuple(checks.plain(x) if i in places else x for i, x in enumerate(given))
+        init(self, *given, **{k: checks.plain(x) if k in statics else x for k, x in named.items()})
 
-    return checking
+    return converting
 
 
 Part = TypeVar("Part", bound=Config)

@@ -132,6 +132,12 @@ def all_needs(needs: Needs, path: str = "") -> Iterator[tuple[str, Needs]]:
         yield from all_needs(part, f"{path}{name}/")
 
 
+def while_unused(needs: Needs) -> Needs:
+    """Returns the needs of a part that is not drawing: only those that its loop must still meet."""
+    parts = {name: while_unused(part) for name, part in needs.parts.items()}
+    return needs._replace(score=None, return_range=None, warm_up=None, parts=parts)
+
+
 def under(prefix: str, metrics: Numbers) -> Numbers:
     """Returns the metrics whose names begin with a prefix, without that prefix."""
     return {k.removeprefix(prefix): x for k, x in metrics.items() if k.startswith(prefix)}

@@ -1,6 +1,6 @@
 """Annotations that say which values a field takes, so that no constructor has to check by hand.
 
-A ``Config`` applies them to the arguments of its constructor. Others derives from ``Checked``.
+The ``__post_init__`` of a ``Config`` or of a ``Checked`` applies them.
 """
 
 import functools
@@ -40,12 +40,11 @@ NonNegative: TypeAlias = Annotated[Scalar, Rule(checks.non_negative)]
 Range: TypeAlias = Annotated[tuple[Scalar, Scalar], Rule(checks.ascending_pair)]
 
 
-def checked(cls: Any, name: str, value: Any) -> Any:
-    """Returns a value for a field of a class, or raises if the field's annotation rules it out."""
-    rule, may_be_none = _rules(cls).get(name, (None, True))
-    if rule is None or (value is None and may_be_none):
-        return value
-    return value if (converted := rule.check(name, value)) is None else converted
+def apply(frozen: Any) -> None:
+    """Raises if a field of a frozen dataclass has a value that its annotation rules out."""
+    for name, (rule, may_be_none) in _rules(type(frozen)).items():  # type: ignore[arg-type]
+        if name in vars(frozen) and not ((value := vars(frozen)[name]) is None and may_be_none):
+            vars(frozen)[name] = value if (new := rule.check(name, value)) is None else new
 
 
 class Checked:
@@ -56,9 +55,9 @@ class Checked:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            number = checks.plain(value) if isinstance(value, np.generic | np.ndarray) else value
-            if (accepted := checked(type(self), name, number)) is not value:
-                object.__setattr__(self, name, accepted)
+            if isinstance(value, np.generic | np.ndarray):
+                vars(self)[name] = checks.plain(value)
+        apply(self)
         getattr(super(), "__post_init__", lambda: None)()  # A linen module has one.
 
 

@@ -140,6 +140,7 @@ class Experience(OffPolicyConfig):
     """
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_has_streams(self.replay)
         if isinstance(self.replay, SequenceReplay):
             raise TypeError("replay must give single steps, but a SequenceReplay gives sequences")

@@ -10,15 +10,9 @@ from jaxtyping import Array, Float
 
 from plrjax._core import checks, nests
 from plrjax._core.arrays import broadcasting
+from plrjax.agents import distributions
 from plrjax.agents.bounded import Beta, SquashedGaussian
-from plrjax.agents.distributions import (
-    Categorical,
-    DiagonalGaussian,
-    Distribution,
-    GumbelSoftmax,
-    Joint,
-    MultiCategorical,
-)
+from plrjax.agents.distributions import Distribution
 from plrjax.envs import actions
 
 CONTINUOUS = ("gaussian", "squashed", "beta")
@@ -107,7 +101,7 @@ class ActionHead:
         ends = np.cumsum([self._sizes(part) for part in self._parts], axis=0)[:-1]
         pieces = jnp.split(outputs, ends[:, 0], axis=-1), jnp.split(log_std, ends[:, 1], axis=-1)
         made = nests.build(self.action_space, list(map(self._of_part, self._parts, *pieces)))
-        return made if isinstance(made, Distribution) else Joint(made)
+        return made if isinstance(made, Distribution) else distributions.Joint(made)
 
     @property
     def _parts(self) -> list[actions.ActionPart]:
@@ -130,13 +124,13 @@ class ActionHead:
     ) -> Distribution:
         """Builds the distribution of one part of the action space, from that part's outputs."""
         if isinstance(part, actions.Discrete):
-            return Categorical(outputs)
+            return distributions.Categorical(outputs)
         if isinstance(part, actions.MultiDiscrete):
-            return MultiCategorical(outputs, part.sizes)
+            return distributions.MultiCategorical(outputs, part.sizes)
         if isinstance(part, actions.Simplex):
             # softmax(outputs + noise / temperature): the spread can shrink and leave the mode.
             temperature = jnp.exp(jnp.clip(-log_std, *_LOG_TEMPERATURE_RANGE))
-            return GumbelSoftmax(outputs * temperature, temperature[..., 0])
+            return distributions.GumbelSoftmax(outputs * temperature, temperature[..., 0])
 
         def shaped(x: jax.Array) -> jax.Array:
             return x.reshape(x.shape[:-1] + part.shape)
@@ -149,7 +143,7 @@ class ActionHead:
             return SquashedGaussian(shaped(outputs), shaped(log_std), low, high, ndim)
         centre, radius = _centre_and_radius(part)
         mean = centre + radius * shaped(outputs)
-        return DiagonalGaussian(mean, shaped(log_std) + np.log(radius), ndim)
+        return distributions.DiagonalGaussian(mean, shaped(log_std) + np.log(radius), ndim)
 
 
 def _centre_and_radius(space: actions.Continuous) -> tuple[np.ndarray, np.ndarray]:

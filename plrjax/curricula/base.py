@@ -130,6 +130,7 @@ class Curriculum(Config, Described, abc.ABC, Generic[State, Drawn]):
                 "space must be a plrjax.Finite, Box, Generated or Nested, "
                 f"got {type(self.space).__name__}; Finite(levels) wraps stacked levels"
             )
+        super().__post_init__()
 
     @abc.abstractmethod
     def init(self, key: Key, num_actors: int) -> State:

@@ -65,7 +65,8 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
 
     Each part that is in use scouts as much as it would alone, and learns from its own draws. The
     metrics, the causes from ``diagnose`` and the arrays from ``snapshot`` of a part are named
-    ``NAME/...``. ``scored_levels`` has the levels of all the parts in use, each with its own score.
+    ``NAME/...``, but a ``forecast`` is that of the first part in use that has one.
+    ``scored_levels`` has the levels of all the parts in use, each with its own score.
 
     Attributes:
         curricula: The parts. ``space`` is that of the first.
@@ -91,6 +92,7 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
                     f"names must be {len(self.curricula)} different strings without a slash, "
                     f"got {self.names}"
                 )
+        super().__post_init__()
 
     def scout(self, key: Key, state: State, play: Play) -> State:
         keys, in_use = (
@@ -135,7 +137,14 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
 
     def snapshot(self, state: State) -> dict[str, PyTree]:
         parts = zip(self._names, self.curricula, self._own(state).parts, strict=True)
-        return prefixed({name: part.snapshot(own) for name, part, own in parts})
+        shown, chosen = {name: dict(part.snapshot(own)) for name, part, own in parts}, None
+        for own, is_used in reversed(
+            [*zip(shown.values(), self._in_use(vars(state)), strict=True)]
+        ):
+            if isinstance(own.get("forecast"), dict):
+                found = own.pop("forecast")
+                chosen = found if chosen is None else select(jnp.bool_(is_used), found, chosen)
+        return prefixed(shown) | ({} if chosen is None else {"forecast": chosen})
 
     def needs(self) -> Needs:
         parts = zip(self._names, self.curricula, strict=True)

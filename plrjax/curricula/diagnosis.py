@@ -12,17 +12,17 @@ EQUAL_SCORES = "scores"
 """The cause of uniform draws in a curriculum whose levels all have the same score."""
 
 
-def no_replays(metrics: Numbers, replay_prob: Scalar = 1.0) -> Causes:
-    """Returns a cause if a curriculum that replays levels has drawn only new ones."""
+def why_uniform(metrics: Numbers, num_scores: float, field: str, replay_prob: Scalar = 1) -> Causes:
+    """Returns why a curriculum that replays its best levels favours none, if that is so.
+
+    Args:
+        num_scores: How many scores it has that ought to differ.
+        field: The field that has the most say in those scores.
+    """
     if not replay_prob:
         return {"replay": "no level is ever replayed, as `replay_prob` is 0"}
     if metrics.get("unseen_draws") == metrics.get("num_draws", 0):
         return {WARM_UP: "no level has been replayed yet"}
-    return {}
-
-
-def equal_scores(metrics: Numbers, num_scores: float, field: str) -> Causes:
-    """Returns a cause if several scores are all equal. ``field`` is the one that decides them."""
     if num_scores < 2 or scores_differ(metrics):
         return {}
     equal = f"all scores are equal, at {metrics['top_score']:.3g}, so no level is favoured"

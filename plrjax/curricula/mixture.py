@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from plrjax._core import checks
-from plrjax._core.description import Needs
+from plrjax._core.description import Needs, while_unused
 from plrjax._core.types import Key, Scalar
 from plrjax.curricula.combined import Combined, CombinedState
 from plrjax.sampling import noise
@@ -58,13 +58,8 @@ class Mixture(Combined[CombinedState]):
 
     def needs(self) -> Needs:
         parts = zip(super().needs().parts.items(), self._in_use({}), strict=True)
-        # A part of weight 0 never draws, so nothing waits for it to warm up.
-        return Needs(
-            parts={
-                name: x._replace(warm_up=None) if checks.is_concrete(is_used) and not is_used else x
-                for (name, x), is_used in parts
-            }
-        )
+        own = {k: while_unused(x) if checks.plain(used) is False else x for (k, x), used in parts}
+        return Needs(parts=own)
 
     def _in_use(self, values: Mapping[str, Any]) -> list[Any]:
         assert self.weights is not None

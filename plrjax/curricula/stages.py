@@ -13,7 +13,7 @@ from plrjax._core.arrays import reaches
 from plrjax._core.config import Config, static
 from plrjax._core.control import select
 from plrjax._core.counters import Counter
-from plrjax._core.description import Needs
+from plrjax._core.description import Needs, while_unused
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, Private, Scalar
 from plrjax.curricula.attribution import owner_of
@@ -48,6 +48,7 @@ class Until(Config):
     success: rules.Fraction | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         given = {name: value for name, value in vars(self).items() if value is not None}
         if not given:
             raise ValueError("Until needs one of steps, episodes, mean_return and success")
@@ -197,12 +198,12 @@ class Stages(Combined[StagesState]):
         return shared | {"stage": state.stage} | {f"stage_{k}": x for k, x in reached.items()}
 
     def needs(self) -> Needs:
-        # How far a later stage has warmed up cannot be judged by the number of updates.
+        # A later stage cannot be judged by the run's updates and returns so far.
         parts = enumerate(super().needs().parts.items())
         counts_steps = any(condition.steps is not None for condition in self.until)
         return Needs(
             rollouts="Until(steps=...) counts a rollout's steps" if counts_steps else "",
-            parts={name: x._replace(warm_up=None) if i else x for i, (name, x) in parts},
+            parts={name: while_unused(x) if i else x for i, (name, x) in parts},
         )
 
     def _reached(self, state: StagesState) -> Metrics:

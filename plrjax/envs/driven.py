@@ -63,6 +63,7 @@ class Driven(Config):
     update_every: rules.Size = static(default=32)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_env("env", self.env)
 
     def reset(self, key: Key, num_envs: int) -> tuple[PyTree, DrivenState]:

@@ -58,6 +58,7 @@ class BalancedReplay(PlainReplay[Groups]):
     _index_type = Groups
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.size("capacity", self.capacity, maximum=MAX_CAPACITY)
         checks.size("num_modes times capacity", self.num_modes * self.capacity, maximum=2**34)
 

@@ -48,6 +48,7 @@ class Layer(Replay[Any], Config):
     _like, _read = _forwarded("_like"), _forwarded("_read")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_has_streams(self.replay)
 
     def init(

@@ -1,5 +1,7 @@
 """Replay that draws as often from its better half as from the rest (after arXiv 1611.05397)."""
 
+from typing import Annotated
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -10,7 +12,7 @@ from plrjax._core.config import static
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key
 from plrjax.replay.base import Entries, PlainReplay
-from plrjax.replay.groups import Groups
+from plrjax.replay.groups import MAX_CAPACITY, Groups
 from plrjax.replay.odds import Odds
 from plrjax.replay.reranking import due_next, rerank_if_due
 from plrjax.replay.ring import Ring
@@ -65,6 +67,7 @@ class UnrealReplay(PlainReplay[_Index]):
         arXiv 1611.05397.
     """
 
+    capacity: Annotated[int, rules.size(maximum=MAX_CAPACITY)] = static()
     rerank_every: rules.Size = static(default=1, kw_only=True)
 
     _index_type = _Index

@@ -109,6 +109,7 @@ class PAIRED(Learner[PAIREDState]):
     mesh: Mesh | None = static(default=None)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name in ("env", "designer"):
             check_env(name, getattr(self, name))
         checks.function("designer.level", getattr(self.designer, "level", None), "state -> level")

@@ -108,6 +108,7 @@ class Trainer(Learner[TrainState]):
     max_scout_steps: rules.Size | None = static(default=None)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.mesh is not None:
             sharding.check(self.mesh, self.num_actors)
         self.agent.check_rollout_shape(self.num_steps, self.num_actors)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import struct
@@ -19,6 +20,7 @@ from plrjax.runs.methods.fields import options_of
 from plrjax.runs.options import dotted
 from plrjax.runs.options.config_files import to_toml
 from plrjax.runs.reporting.sheet import level_figure
+from tests.helpers import KEY
 from tests.runs.helpers import BOX, TINY, traced
 from tests.runs.widening import Widening
 
@@ -173,3 +175,34 @@ def test_the_curricula_for_lists_of_tasks_have_options_like_the_rest(name, kind,
     assert getattr(experiment.learners[0].curriculum, field) == 0.25
     with pytest.raises(ValueError, match="num_tasks must be at least 1"):
         Experiment(config.replace(num_tasks=0))
+
+
+class Loose(plrjax.Uniform):
+    space: plrjax.Space = plrjax.Seeds()
+    rate: float | Literal["auto"] = "auto"
+    noise: float | tuple[float, float] = (0.1, 0.2)
+    decay: int = 0.9
+    mode: str | None = struct.field(pytree_node=False, default="none")
+
+
+def test_a_default_that_no_flag_could_give_is_kept_and_the_runs_space_is_always_given():
+    config = TINY.replace(curriculum="tests.runs.test_described:Loose")
+    assert vars(Experiment(config).learners[0].curriculum) == vars(Loose(BOX))
+
+
+def test_a_combination_shows_the_forecast_of_the_part_in_use():
+    parts = [plrjax.Forecast(plrjax.Box({"x": (low, low + 1.0)})) for low in (0.0, 5.0)]
+    stages = plrjax.Stages(parts, [plrjax.Until(episodes=1)])
+    state = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: stages.init(KEY, 2)))
+    show = jax.jit(stages.snapshot)
+    for stage, low in enumerate((0, 5)):
+        (forecast,) = show(state.replace(stage=jnp.int32(stage))).values()
+        assert set(np.floor(forecast["levels"]["x"]).tolist()) == {low}
+
+
+def test_a_stored_sweep_of_an_option_with_no_effect_goes_on_as_a_sweep():
+    config = TINY.replace(num_tasks=4, sweep={"plr.capacity": [4, 8]})
+    for begun in (["plr.capacity=4"], []):
+        with pytest.warns(UserWarning, match="is not swept"):
+            programs = plan(config, begun, config.sweep).programs
+        assert list(programs) == ["plr.capacity=4", "plr.capacity=8"]

@@ -201,7 +201,7 @@ def test_what_the_first_updates_show_is_said_once(changes, rows, warning):
             "no bound has moved",
         ),
         ({"curriculum": "doraemon"}, {"num_rounds": 0}, "not moved yet; lower doraemon.round_size"),
-        ({}, {}, "diagnose failed with KeyError: 'num_offers'"),
+        ({}, {}, "diagnose failed with KeyError: 'size'"),
     ],
 )
 def test_what_never_happened_is_said_at_the_end(changes, row, message):
@@ -215,3 +215,16 @@ def test_a_warning_from_a_mixture_names_the_option_of_its_own_part():
     row = {f"curriculum/{part}/{k}": x for part in ("plr", "sfl") for k, x in SCORED.items()}
     (found,) = said(config, *[row | {"curriculum/sfl/scouted_steps": 1}] * 10)
     assert found == "seed 0: in its part sfl, no level is ever replayed, as sfl.replay_prob is 0"
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"curriculum": "stages", "stages": {"curricula": ["uniform", "sfl"], "until": ["steps=9"]}},
+        {"curriculum": "stages", "stages": {"curricula": ["uniform", "adr"], "until": ["steps=9"]}},
+        {"curriculum": "mixture", "mixture": {"curricula": ["uniform", "sfl"], "weights": [1, 0]}},
+    ],
+)
+def test_a_part_that_is_not_in_use_gets_no_warning_of_the_others_returns(changes):
+    row = {"stage": 0, "train/success": 1.0, "train/return": 70.0}
+    assert said(ONE.replace(return_range=(0, 1), **changes), *[row] * 10) == []

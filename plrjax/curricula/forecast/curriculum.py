@@ -14,7 +14,7 @@ from plrjax._core.control import put
 from plrjax._core.description import Causes, Numbers, row_by_row
 from plrjax._core.types import THREEFRY, Key, Metrics, PyTree
 from plrjax.curricula.base import Curriculum, ScoredLevels, check_rollout
-from plrjax.curricula.diagnosis import equal_scores, no_replays
+from plrjax.curricula.diagnosis import why_uniform
 from plrjax.curricula.forecast.model import Model, ModelState
 from plrjax.curricula.forecast.proposer import Forecaster
 from plrjax.curricula.forecast.settings import LevelSettings
@@ -106,7 +106,7 @@ class Forecast(LevelSettings, Curriculum[PLRState, LevelTicket]):
         return self._plr().scored_levels(state)
 
     def diagnose(self, metrics: Numbers) -> Causes:
-        return equal_scores(metrics, metrics["size"], "outcome") or no_replays(metrics)
+        return why_uniform(metrics, metrics["size"], "outcome")
 
     def snapshot(self, state: PLRState) -> dict[str, PyTree]:
         """Shows what the model expects on some typical levels.

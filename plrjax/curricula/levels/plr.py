@@ -19,7 +19,7 @@ from plrjax._core.description import Causes, Needs, Numbers, WarmUp
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula.attribution import attribute, owner_of
 from plrjax.curricula.base import Curriculum, ScoredLevels, check_rollout
-from plrjax.curricula.diagnosis import equal_scores, no_replays
+from plrjax.curricula.diagnosis import why_uniform
 from plrjax.curricula.levels.buffer import BufferSettings, LevelBuffer
 from plrjax.curricula.levels.proposers import Feedback, Proposal, Proposer, completed
 from plrjax.curricula.levels.scoring import LevelTicket, ScoringRule, blank_tickets, tickets_for_new
@@ -247,11 +247,8 @@ class PLR(ScoreSettings, ReplaySettings, BufferSettings, Curriculum[PLRState, Le
         )
 
     def diagnose(self, metrics: Numbers) -> Causes:
-        return (
-            super().diagnose(metrics)
-            or no_replays(metrics, self.replay_prob)
-            or equal_scores(metrics, metrics["size"], "score")
-        )
+        own = why_uniform(metrics, metrics["size"], "score", self.replay_prob)
+        return super().diagnose(metrics) or own
 
     def _advance(
         self, state: PLRState, drawn: LevelTicket, trajectory: Trajectory, scouts: bool = False

@@ -16,7 +16,7 @@ from plrjax._core.counters import tally
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
 from plrjax._core.types import Key, Metrics, Private, PyTree
 from plrjax.curricula.base import Curriculum, ScoredLevels, Ticket
-from plrjax.curricula.diagnosis import equal_scores, no_replays
+from plrjax.curricula.diagnosis import why_uniform
 from plrjax.curricula.levels.buffer import LevelBuffer
 from plrjax.curricula.levels.state import LevelBufferState
 from plrjax.curricula.scouting import OnHost, Play, play_without_gradient, scout_while
@@ -179,11 +179,8 @@ class SFL(RangeSettings, Curriculum[SFLState, Ticket]):
 
     def diagnose(self, metrics: Numbers) -> Causes:
         unlearnable = 0 if metrics["top_score"] else metrics["size"]  # The best may well tie.
-        return (
-            super().diagnose(metrics)
-            or no_replays(metrics, self.replay_prob)
-            or equal_scores(metrics, unlearnable, "search_steps")
-        )
+        own = why_uniform(metrics, unlearnable, "search_steps", self.replay_prob)
+        return super().diagnose(metrics) or own
 
     def _search(self, key: Key, state: SFLState, play: Play) -> SFLState:
         """Plays the candidates chunk by chunk, and keeps the most learnable in a new buffer."""

@@ -29,6 +29,7 @@ class FiniteCurriculum(Curriculum[State, TaskTicket]):
                 f"{type(self.space).__name__}; make one with Finite(levels), "
                 "Finite(box.grid(n)) or Finite(space.sample_batch(key, n))"
             )
+        super().__post_init__()
 
     def _issue(
         self, state: State, tasks: Int[Array, "B"], where: Bool[Array, "B"]

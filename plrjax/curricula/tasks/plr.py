@@ -14,7 +14,7 @@ from plrjax._core.description import Causes, Needs, Numbers, WarmUp
 from plrjax._core.types import Key, Metrics, Scalar
 from plrjax.curricula.attribution import owner_of
 from plrjax.curricula.base import ScoredLevels, check_rollout
-from plrjax.curricula.diagnosis import equal_scores, no_replays
+from plrjax.curricula.diagnosis import why_uniform
 from plrjax.curricula.scouting import Play, play_without_gradient, scout_while, warm_up_size
 from plrjax.curricula.settings import ScoreSettings
 from plrjax.curricula.states import ScoutingState
@@ -210,11 +210,8 @@ class TaskPLR(ScoreSettings, ReplaySettings, FiniteCurriculum[TaskPLRState]):
         return Needs(self.score, scouting=True, warm_up=warm_up)
 
     def diagnose(self, metrics: Numbers) -> Causes:
-        return (
-            super().diagnose(metrics)
-            or no_replays(metrics)
-            or equal_scores(metrics, round(metrics["share_seen"] * len(self.space)), "score")
-        )
+        num_seen = round(metrics["share_seen"] * len(self.space))
+        return super().diagnose(metrics) or why_uniform(metrics, num_seen, "score")
 
     def _sampler(self, num_actors: int) -> TaskSampler:
         """Builds the sampler, with the defaults that depend on the number of actors filled in."""

@@ -16,7 +16,7 @@ from plrjax._core.control import put, repeated, strongly_typed
 from plrjax._core.counters import tally
 from plrjax._core.description import Causes, Needs, Numbers, WarmUp
 from plrjax._core.types import Key, Metrics, Scalar
-from plrjax.curricula.diagnosis import equal_scores
+from plrjax.curricula.diagnosis import why_uniform
 from plrjax.curricula.settings import ScoreSettings
 from plrjax.curricula.tasks.draws import SCHEDULES, DrawRule, share_seen
 from plrjax.curricula.tasks.state import TaskSamplerState as State
@@ -79,6 +79,7 @@ class TaskSampler(ScoreSettings, ReplaySettings):
     staleness_coef: Scalar = 0.1
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_score("strategy", self.strategy, _UNSCORED)
 
     def init(self) -> State:
@@ -327,7 +328,7 @@ class TaskSampler(ScoreSettings, ReplaySettings):
 
     def diagnose(self, metrics: Numbers) -> Causes:
         num_scores = 0 if self.strategy in _UNSCORED else self._num_seen(metrics)
-        return super().diagnose(metrics) or equal_scores(metrics, num_scores, "strategy")
+        return super().diagnose(metrics) or why_uniform(metrics, num_scores, "strategy")
 
     def _num_seen(self, metrics: Numbers) -> int:
         return round(metrics["share_seen"] * self.num_tasks)

@@ -30,6 +30,7 @@ class RandomMazes(Space):
     num_walls: rules.Count = static(default=25)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.size("height * width", self.height * self.width, minimum=2)
 
     def sample(self, key: Key) -> MazeLevel:

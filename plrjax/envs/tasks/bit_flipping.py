@@ -146,6 +146,7 @@ class RandomBits(Space):
     max_distance: int | None = static(default=None)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.max_distance is not None:
             checks.size("max_distance", self.max_distance, maximum=self.num_bits)
 

@@ -268,8 +268,7 @@ class Experiment:
 
 
 def _check(config: RunConfig) -> None:
-    for name, value in vars(config).items():
-        rules.checked(RunConfig, name, value)
+    rules.apply(config)
     checks.size("eval_levels times eval_episodes", config.eval_levels * config.eval_episodes)
     checks.one_of("measure", config.measure, ("auto", *TITLES))
     budgets.check(config)

@@ -69,7 +69,7 @@ def train(
             if resume and out is None:
                 raise ValueError("resume needs out, the folder to go on in")
             config = changed(config, dotted.values(config), merge_tables=False)  # Checks the types.
-            begun = folder.Begun(config)
+            begun: tuple[Any, ...] = (config,)
             if resume and out:
                 begun = processes.from_leader(lambda: folder.as_begun(files.local(out), config))
         config, programs = plan(*begun)

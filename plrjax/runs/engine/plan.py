@@ -43,6 +43,8 @@ def plan(config: RunConfig, begun: Collection[str] = (), swept: Collection[str] 
         if named is None:
             ignores = program.experiment.ignores
             named = {k: x for k, x in setting.items() if not (ignores(k) and config.sweep[k][1:])}
+            if not named and setting.keys() & swept:  # A stored sweep must stay a sweep.
+                named = setting
         programs[sweeps.folder_name(named)] = program
 
     with refusing():

@@ -77,13 +77,7 @@ def at_evaluation(snapshot: Snapshot) -> tuple[PyTree | None, dict[str, jax.Arra
     """Returns a snapshot's forecast, if it has one, and its other arrays by their dotted names."""
     taught = {x + name for x in _teachers(snapshot) for name in ("draws", "box", "mixture")}
     rest = {name: x for name, x in snapshot.items() if name not in taught}
-    forecasts = [
-        name
-        for name, x in rest.items()
-        if name.rpartition("/")[2] == "forecast"
-        if isinstance(x, dict) and x.keys() == {"levels", "outcomes"}
-    ]
-    forecast = rest.pop(forecasts[-1]) if forecasts else None
+    forecast = rest.pop("forecast") if isinstance(rest.get("forecast"), dict) else None
     arrays = {name: jnp.asarray(x) for name, x in by_name(without_keys(rest)).items()}
     for name, x in arrays.items():
         if x.size > _MAX_NUMBERS:

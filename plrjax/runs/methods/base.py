@@ -123,6 +123,8 @@ def of_class(cls: type, options: type[Options] | None = None, range_of: Any = No
         range_of: A function from the setup to a curriculum's ``return_range``, if not the setup's.
     """
 
+    takes_first = issubclass(cls, Curriculum) or _needs_an_argument(cls)
+
     def build(setup: Setup, *own: Any) -> Any:
         first = [setup.env.action_space if issubclass(cls, Agent) else space_for(cls, setup)]
         given = changed_fields(*own, cls) if own else {}  # type: ignore[call-arg]
@@ -130,7 +132,7 @@ def of_class(cls: type, options: type[Options] | None = None, range_of: Any = No
         if issubclass(cls, Curriculum) and takes_range and takes_range.default is None:
             given["return_range"] = range_of(setup) if range_of else setup.return_range
         with refusing(f"{options._section}." if options else ""):
-            return cls(*first * _needs_an_argument(cls), **given)
+            return cls(*first * takes_first, **given)
 
     return entry(build, options) if options and dataclasses.fields(options) else Method(build)  # type: ignore[arg-type]
 

@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from plrjax._core import checks, docstrings
+from plrjax.runs.options import dotted
 from plrjax.saving import old_options
 
 _PLAIN = (float, int, bool, str)  # A union that has several of them is read as the first.
@@ -114,11 +115,17 @@ def _options_in(cls: type) -> dict[str, tuple[Any, Any, dict[str, Any]]]:
         kind = _option_type(hints[name]) or _option_type(type(default))
         if (container := typing.get_origin(kind)) in (tuple, dict) and default is None:
             default = container()
-        is_typeable = type(default) in (*_PLAIN, tuple, dict, type(None))
-        if kind and is_typeable and re.fullmatch(r"[a-z][a-z\d_]*", name):
-            metadata = {"help": texts.get(name, ""), **field.metadata}
-            found[name] = kind | None if default is None else kind, default, metadata
+        kind = kind | None if kind and default is None else kind
+        if kind and re.fullmatch(r"[a-z][a-z\d_]*", name) and _is_typeable(default, kind):
+            found[name] = kind, default, {"help": texts.get(name, ""), **field.metadata}
     return found
+
+
+def _is_typeable(default: Any, kind: Any) -> bool:
+    """Returns whether an option of this type can hold a field's default as it is."""
+    with contextlib.suppress(TypeError, ValueError):
+        return not hasattr(default, "shape") and dotted.convert("", default, kind) == default
+    return False
 
 
 def _option_type(hint: Any) -> Any:

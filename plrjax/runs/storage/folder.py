@@ -4,9 +4,8 @@ import contextlib
 import itertools
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from plrjax._core.errors import ConfigError
 from plrjax.runs.options import config_files, dotted
@@ -69,26 +68,16 @@ def stored_config(path: Path, imports: bool = True) -> RunConfig:
     return config_files.read_stored(path / CONFIG, imports)
 
 
-class Begun(NamedTuple):
-    """A config, and what the folder that it is to resume in has so far.
-
-    Attributes:
-        members: The names of the folders of a sweep's runs.
-        swept: The options that the stored config sweeps.
-    """
-
-    config: RunConfig
-    members: Collection[str] = ()
-    swept: Collection[str] = ()
-
-
-def as_begun(path: Path, config: RunConfig) -> Begun:
+def as_begun(path: Path, config: RunConfig) -> tuple[RunConfig, list[str], list[str]]:
     """Gives the run's stored values to the options that are newer than it, or now automatic.
 
     So the call that began a run also resumes it, under any later release.
+
+    Returns:
+        That config, the folders of any sweep that has begun, and the options that it sweeps.
     """
     if not (path / CONFIG).is_file():
-        return Begun(config)
+        return config, [], []
     stored = stored_config(path)
     if config_files.is_as_written(path / CONFIG):
         given, then, now = map(
@@ -97,7 +86,7 @@ def as_begun(path: Path, config: RunConfig) -> Begun:
         newer = {k: x for k, x in then.items() if x != now[k] == given.get(k)}
         automatic = {k: then[k] for k, x in given.items() if x is None and k in then}
         config = dotted.assign(config, newer | automatic)
-    return Begun(config, [x.name for x in members(path) if x != path], stored.sweep)
+    return config, [x.name for x in members(path) if x != path], list(stored.sweep)
 
 
 def members(path: Path) -> list[Path]:
