@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import jax
+
+from plrjax._core.errors import blaming
 from plrjax._core.types import PyTree, Scalar
 
 Numbers: TypeAlias = Mapping[str, Any]
@@ -123,6 +126,24 @@ def row_by_row(method: Function) -> Function:
     """
     vars(method)["is_row_by_row"] = True
     return method
+
+
+def causes_of(method: Described, metrics: Numbers) -> Causes:
+    """Calls ``diagnose``. A fault in that becomes a cause, since it must not end the training."""
+    try:
+        causes = method.diagnose(metrics) or {}
+        if isinstance(causes, Mapping):
+            return dict(causes)
+        fault = f"must return a dict of messages by their causes, got a {type(causes).__name__}"
+    except Exception as error:
+        fault = f"failed with {type(error).__name__}: {error}"
+    return {"diagnose": f"{type(method).__name__}.diagnose {fault}"}
+
+
+def arrays_of(method: Described, state: PyTree) -> dict[str, PyTree]:
+    """Calls ``snapshot``, and names it in the error if it gives no dict of arrays."""
+    with blaming(f"{type(method).__name__}.snapshot", "must give a dict of arrays, under jit"):
+        return jax.tree.map(jax.numpy.asarray, {**method.snapshot(state)})
 
 
 def all_needs(needs: Needs, path: str = "") -> Iterator[tuple[str, Needs]]:

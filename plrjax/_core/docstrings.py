@@ -4,6 +4,7 @@ import inspect
 import re
 from typing import Any
 
+_NUMPY = re.compile(r"^(\w+) : .*\n((?: .*\n)+)", re.MULTILINE)
 _SECTION = re.compile(r"^(?:Attributes|Args):\n((?:(?: .*)?\n)+)", re.MULTILINE)
 _ENTRY = re.compile(r"^(\w+)(?: \(.*?\))?:(.*(?:\n .*)*)", re.MULTILINE)
 
@@ -12,7 +13,8 @@ def attributes(owner: Any) -> dict[str, str]:
     """Returns the entries under ``Attributes:`` or ``Args:``, also of a class's bases, as text."""
     found = {}
     for each in reversed(getattr(owner, "__mro__", [owner])):
-        for section in _SECTION.findall(inspect.cleandoc(each.__doc__ or "") + "\n"):
-            for name, text in _ENTRY.findall(inspect.cleandoc("\n" + section)):
-                found[name] = " ".join(text.replace("`", "").split())
+        text = inspect.cleandoc(each.__doc__ or "") + "\n"
+        entries = [_ENTRY.findall(inspect.cleandoc("\n" + x)) for x in _SECTION.findall(text)]
+        for name, about in sum(entries, _NUMPY.findall(text)):
+            found[name] = " ".join(about.replace("`", "").split())
     return found

@@ -77,7 +77,7 @@ class PPO(AdamAgent[PPOState]):
         value_coef: The weight of the value loss, which is half the squared error.
         num_epochs: The number of passes over each rollout.
         num_minibatches: The number of gradient steps in each pass. This must divide the number of
-            steps in a rollout or, for a recurrent network, the number of actors.
+            actors times their steps or, for a recurrent network, the number of actors.
         scale_rewards: Whether the network learns values in units of the running root mean square of
             the discounted return.
         beta_action: The greedy action of a ``Beta`` policy: its ``"mode"`` or its ``"mean"``.

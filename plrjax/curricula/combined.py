@@ -15,7 +15,7 @@ from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.control import select, when
 from plrjax._core.counters import Counter, tally
-from plrjax._core.description import Causes, Needs, Numbers, prefixed, under
+from plrjax._core.description import Causes, Needs, Numbers, arrays_of, causes_of, prefixed, under
 from plrjax._core.types import Key, Metrics, Private, PyTree
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket, check_rollout
 from plrjax.curricula.scouting import Play
@@ -137,7 +137,7 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
 
     def snapshot(self, state: State) -> dict[str, PyTree]:
         parts = zip(self._names, self.curricula, self._own(state).parts, strict=True)
-        shown, chosen = {name: dict(part.snapshot(own)) for name, part, own in parts}, None
+        shown, chosen = {name: arrays_of(part, own) for name, part, own in parts}, None
         for own, is_used in reversed(
             [*zip(shown.values(), self._in_use(vars(state)), strict=True)]
         ):
@@ -156,7 +156,7 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
             f"{name}/{cause}": f"in its part {name}, {message}"
             for name, part, is_used in parts
             if is_used
-            for cause, message in part.diagnose(under(f"{name}/", metrics)).items()
+            for cause, message in causes_of(part, under(f"{name}/", metrics)).items()
         }
 
     def scored_levels(self, state: State) -> ScoredLevels | None:

@@ -5,7 +5,15 @@ This is plain Python, and reads metrics as numbers.
 
 import math
 
-from plrjax._core.description import WARM_UP, Causes, Described, Numbers, all_needs, under
+from plrjax._core.description import (
+    WARM_UP,
+    Causes,
+    Described,
+    Numbers,
+    all_needs,
+    causes_of,
+    under,
+)
 from plrjax._core.types import Scalar
 
 EQUAL_SCORES = "scores"
@@ -57,7 +65,7 @@ def worth_a_warning(
         in_play: Levels that are being played, and so may be scored at any moment.
         smallest: A warm-up of fewer levels than this is never too slow.
     """
-    causes = method.diagnose(metrics)
+    causes = causes_of(method, metrics)
     due = {cause: message for cause, message in causes.items() if kind_of(cause) != WARM_UP}
     for path, needs in all_needs(method.needs()):
         if (warm_up := needs.warm_up) and warm_up.size >= smallest and path + WARM_UP in causes:

@@ -45,7 +45,8 @@ class BalancedReplay(PlainReplay[Groups]):
     [0.25, 0.25, 0.5, 0.0]
 
     Attributes:
-        num_modes: The number of modes to balance. A mode is an integer from 0 to ``num_modes - 1``.
+        num_modes: The number of modes to balance. A step's mode is an integer from 0 to ``num_modes
+            - 1``, such as the region that the environment reports.
         weighting: ``"equal"`` gives every mode that is present the same share. ``"complement"``
             draws an item in proportion to the number of items in other modes.
     """

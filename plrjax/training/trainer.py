@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool
 
-from plrjax._core import checks, rules
+from plrjax._core import checks, description, rules
 from plrjax._core.config import static
 from plrjax._core.control import take
 from plrjax._core.counters import Counter
-from plrjax._core.description import Causes, Described, Needs, Numbers, all_needs, prefixed, under
+from plrjax._core.description import Causes, Described, Needs, Numbers, prefixed, under
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState
@@ -217,15 +217,19 @@ class Trainer(Learner[TrainState]):
 
     def diagnose(self, metrics: Numbers) -> Causes:
         parts: dict[str, Described] = {"curriculum": self.curriculum, "agent": self.agent}
-        return prefixed({k: part.diagnose(under(f"{k}/", metrics)) for k, part in parts.items()})
+        return prefixed(
+            {k: description.causes_of(x, under(f"{k}/", metrics)) for k, x in parts.items()}
+        )
 
     def snapshot(self, state: TrainState) -> dict[str, PyTree]:
-        shown = self.curriculum.snapshot(state.curriculum)
-        return shown | prefixed({"agent": self.agent.snapshot(state.agent)})
+        shown = description.arrays_of(self.curriculum, state.curriculum)
+        return shown | prefixed({"agent": description.arrays_of(self.agent, state.agent)})
 
     def _check_scores(self, policy: Policy, actors: Actors) -> None:
         """Raises if rollouts lack a field that a score reads, long before ``step`` is traced."""
-        if scores := [x.score for _, x in all_needs(self.curriculum.needs()) if x.score]:
+        if scores := [
+            x.score for _, x in description.all_needs(self.curriculum.needs()) if x.score
+        ]:
             _, trajectory, _ = rollout(jax.random.key(0), self.env, policy, actors, 1)
             for score in scores:
                 signal(score, self.agent.add_advantages(trajectory))

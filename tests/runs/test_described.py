@@ -61,7 +61,8 @@ def test_help_comes_from_the_docstring(naming, capsys):
     with pytest.raises(SystemExit, match="0"):
         cli.main(["train", "pendulum", *naming.split(), "--help"])
     assert (
-        "[widening]: --widening.rate X How much the corner grows in an update, as a share of the "
+        "[widening]: Draws from a corner of a box that grows with every update. "
+        "--widening.rate X How much the corner grows in an update, as a share of the "
         "space. (default: 0.125) --widening.num-bins N The bins of the histogram of draws. "
         "(default: 8) --widening.label NAME (default: 'Mixed Case')"
     ) in " ".join(capsys.readouterr().out.split())
@@ -87,6 +88,9 @@ class Kinds(plrjax.Scorer):
     size: float = struct.field(pytree_node=False, default=0.25)
     mode: Literal["a", "b"] = "a"
     layers: Sequence[int] = (1, 2)
+    pair: tuple[float, float] = (0.0, 1.0)
+    listed: list[int] = dataclasses.field(default_factory=lambda: [1])
+    name: str = "mine"
     table: Mapping[str, float] | None = None
     function: Callable | str = np.sum
     array: jax.Array | None = None
@@ -104,13 +108,20 @@ def test_the_options_are_the_fields_that_a_flag_can_set():
         "either": float,
         "untyped": float,
         "size": float,
-        "mode": str,
+        "mode": Literal["a", "b"],
+        "pair": tuple[float, ...],
+        "listed": tuple[int, ...],
+        "name": str,
         "layers": tuple[int, ...],
         "table": dict[str, float],
     }
     config = TINY.replace(plr={"score": "tests.runs.test_described:Kinds"}, kinds={"layers": [3]})
     score = Experiment(config).learner({}, None).curriculum.score
     assert (score.layers, score.table, score.function) == ((3,), None, np.sum)
+    with pytest.raises(ValueError, match=r"kinds\.mode must be one of a, b; got 'c'"):
+        config.replace(kinds={"mode": "c"})
+    with pytest.raises(ValueError, match=r"'kinds\.clip'; did you mean '(?!ppo)"):
+        config.replace(kinds={"clip": 1})
     static = plan(config.replace(sweep={"kinds.size": [1, 2], "kinds.whole": [1, 2]}))
     assert list(static.programs) == ["kinds.size=1", "kinds.size=2"]
 
@@ -206,3 +217,49 @@ def test_a_stored_sweep_of_an_option_with_no_effect_goes_on_as_a_sweep():
         with pytest.warns(UserWarning, match="is not swept"):
             programs = plan(config, begun, config.sweep).programs
         assert list(programs) == ["plr.capacity=4", "plr.capacity=8"]
+
+
+class Faulty(plrjax.Uniform):
+    """Makes the mistakes that people make.
+
+    Parameters
+    ----------
+    result : str
+        What it does
+        wrong.
+    """
+
+    result: str = struct.field(pytree_node=False, default="list")
+
+    def diagnose(self, metrics):
+        return {"list": ["stuck"], "nothing": None}[self.result]
+
+    def snapshot(self, state):
+        return state.num_draws.low
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        ("list", "Faulty.diagnose must return a dict of messages by their causes, got a list"),
+        ("error", "Faulty.diagnose failed with KeyError: 'error'"),
+        ("nothing", None),
+    ],
+)
+def test_a_faulty_diagnose_is_named_and_hides_no_other_parts_warning(result, message):
+    mixture = plrjax.Mixture([Faulty(BOX, result), Widening(BOX)])
+    causes = mixture.diagnose(mixture.metrics(mixture.init(KEY, 4)))
+    assert causes.pop("faulty/diagnose", None) == (message and f"in its part faulty, {message}")
+    assert list(causes) == ["widening/stuck"]
+
+
+def test_a_faulty_snapshot_is_named_and_a_docstring_may_be_in_numpys_style():
+    config = QUICK.replace(curriculum="tests.runs.test_described:Faulty")
+    assert dotted.options(config)["faulty.result"].metadata["help"] == "What it does wrong."
+    with pytest.raises(runs.ConfigError, match=r"Faulty\.snapshot must give a dict of arrays"):
+        traced(Experiment(config))
+
+
+def test_the_options_of_plr_are_said_to_miss_a_subclass():
+    experiment = Experiment(TINY.replace(curriculum=f"{FILE}:PLR"))
+    assert experiment.without_effect()["unused"].startswith("plr.capacity can have no effect")

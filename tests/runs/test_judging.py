@@ -201,7 +201,6 @@ def test_what_the_first_updates_show_is_said_once(changes, rows, warning):
             "no bound has moved",
         ),
         ({"curriculum": "doraemon"}, {"num_rounds": 0}, "not moved yet; lower doraemon.round_size"),
-        ({}, {}, "diagnose failed with KeyError: 'size'"),
     ],
 )
 def test_what_never_happened_is_said_at_the_end(changes, row, message):

@@ -29,7 +29,7 @@ from tests.runs.helpers import TINY, arrays, traced
 OWN = "tests.runs.own_methods"
 HASTY = TINY.replace(agent=f"{OWN}:hasty", network="", updates=4, plr={"score": f"{OWN}:seven"})
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(ended early|uniform until|scores are equal)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(run's end|uniform until|scores are equal)")
 
 
 def command(config, folder, *flags):

@@ -54,7 +54,7 @@ class LevelSettings(Settings):
     """The fields that ``Forecast`` and ``Forecaster`` share.
 
     Attributes:
-        num_edits: The most calls of ``mutate`` between a replayed level and a candidate that is
+        num_edits: The most random edits between a replayed level and a candidate that is
             made from it. With 0, or a space that cannot mutate, all candidates are fresh.
     """
 

@@ -38,7 +38,7 @@ class EditSettings(Config):
     Attributes:
         edit_prob: The share of children among the draws that are not replays. It applies only if
             the curriculum is not robust.
-        num_edits: The number of calls of ``mutate`` between a parent and its child.
+        num_edits: The number of random edits between a parent and its child.
         num_parents: How many of the levels just replayed have children: the distinct ones with the
             highest scores after the replay. With ``None``, all of them do.
     """

@@ -47,7 +47,8 @@ class MoPPS(OutcomeCurriculum):
     Attributes:
         space: The tasks, as a ``Finite`` space.
         target: The success rate that the drawn tasks should be near.
-        decay: The share of a task's earlier outcomes that remains after each new group of outcomes.
+        decay: The share of a task's earlier outcomes that remains after each update in which the
+            task is played.
         num_candidates: The number of candidates for each task that is drawn.
 
     References:

@@ -56,7 +56,8 @@ class LearningProgress(OutcomeCurriculum):
     Attributes:
         space: The tasks, as a ``Finite`` space.
         rate: The step size of the fast and the slow average of a task's outcomes.
-        theta: The reweighting of success rates. Below 0.5, progress counts for more at low rates.
+        theta: How much progress on rarely solved tasks is favoured. A lower value favours it more,
+            and 0.5 not at all.
         uniform_prob: The share of draws that are uniform, so that a task that has only failed is
             tried again.
 

@@ -78,7 +78,8 @@ class ADR(Widening[ADRState]):
             one for each dimension by its name.
         queue_size: The fewest draws that a bound is judged on.
         boundary_prob: The share of draws that are pinned to a bound.
-        patience: How many episodes per actor a bound waits for a slow episode.
+        patience: How long a bound waits for a slow episode before it is judged without it: until
+            this many later episodes for each actor have ended.
         start: The task that the bounds start at, and never move in past, as a value for each
             dimension by its name. A dimension that is left out, or with ``None`` every dimension,
             starts at its middle.

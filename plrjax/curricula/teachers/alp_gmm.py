@@ -71,7 +71,7 @@ class ALPGMM(Teacher[ALPGMMState]):
     ((4,), [-2, -2, -2, -2])
 
     Attributes:
-        fit_rate: The number of outcomes between two fits, and the number of rows that a fit takes.
+        fit_rate: How many draws are scored between two fits. Each fit takes that many.
         history_size: The number of tasks from earlier updates that a task's nearest neighbour is
             sought among.
         uniform_prob: The share of draws that are uniform over the box.

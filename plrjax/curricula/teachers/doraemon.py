@@ -81,7 +81,8 @@ class DORAEMON(Widening[DORAEMONState]):
         success_return: The lowest outcome that counts as a success.
         success_rate: The share of successes to keep, the paper's alpha.
         max_kl: How far one round may move the distribution, in nats; the paper's epsilon.
-        concentration: The sum a + b of the first Betas. A higher value makes them narrower.
+        concentration: How narrow the first distributions are: the sum a + b of each Beta. A higher
+            value is narrower.
         round_size: The number of outcomes that each step of the distribution is based on.
         start: The task at which the first distribution peaks, as a value for each dimension by its
             name. A dimension that is left out, or with ``None`` every dimension, starts at its

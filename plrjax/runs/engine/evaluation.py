@@ -53,8 +53,9 @@ def evaluate(
 
     Args:
         run_folder: The folder of a run or a sweep.
-        level_files: Mazes as text, or for any space JSON: a list of levels, or one on each line.
-        num_episodes: How many episodes to play on each level, in each pass.
+        level_files: Files of levels: mazes as text, or for any space JSON, as a list or one on each
+            line.
+        num_episodes: How many episodes to play on each level.
         random_levels: How many new solvable levels to draw from the training space.
         worst_share: The share of the random levels that count as the worst. They are chosen on one
             pass, and scored on a second.
@@ -64,9 +65,9 @@ def evaluate(
         out: A folder for ``results.jsonl``, with each level and its results; ``failed.jsonl``, with
             the failed levels, worst first; and over a ``Box``, ``heat_map.png``. Only files that an
             earlier evaluation wrote are replaced. By default nothing is written.
-        fail_below: A level has failed if its mean over episodes and agents is below this. ``None``
-            means 0.5 for success, and for returns that the ``worst_share`` have failed. A level
-            whose result is NaN or infinite has always failed.
+        fail_below: A level has failed if its mean over episodes and agents is below this. By
+            default that is 0.5 for success, and for returns the ``worst_share`` count as failed. A
+            level whose result is NaN or infinite has always failed.
 
     Returns:
         A dict for each set of levels: its ``group`` and ``name``, ``num_levels``,

@@ -124,7 +124,10 @@ class Experiment:
         usual = dotted.values(defaults(config.preset, config.env))
         in_use = tuple({k.partition(".")[0] + "." for k in self._read})
         own = (k for k, x in dotted.values(config).items() if x != usual.get(k))
-        if unused := [k for k in own if k.startswith(in_use) and self.ignores(k)]:
+        # A user's subclass has a section of its own, with the same fields as plrjax's.
+        twins = tuple(k[k.index(".") :] for k in self._read if k not in usual)
+        meant = (k for k in own if k.startswith(in_use) or k.endswith(twins))
+        if unused := list(filter(self.ignores, meant)):
             methods = f"{name} and {config.agent}"
             kind = "endless levels" if self.level_shapes[1] is None else "a fixed set of tasks"
             found["unused"] = f"{', '.join(unused)} can have no effect on {methods} with {kind}"

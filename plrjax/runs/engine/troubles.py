@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterable
 
-from plrjax._core.description import WARM_UP, Causes, Needs, all_needs
+from plrjax._core.description import WARM_UP, Causes, Needs, all_needs, causes_of
 from plrjax.curricula.diagnosis import EQUAL_SCORES, kind_of, scores_differ, worth_a_warning
 from plrjax.runs.engine.experiment import Experiment
 from plrjax.runs.options import sweeps
@@ -134,14 +134,11 @@ class Watch:
         setting = row.get("setting", 0)
         learner = self._experiment.learners[setting]
         metrics = {name: logs.number(value) for name, value in row.items()}
-        try:
-            if is_last:
-                causes = learner.diagnose(metrics).items()
-                return {k: f"the run ended early: {x}" for k, x in causes if kind_of(k) == WARM_UP}
-            pace = row["update"], self._num_updates / 2, self._config.num_actors
-            found = worth_a_warning(learner, metrics, *pace)
-        except Exception as error:  # A fault in a user's warnings must not end the training.
-            return {"diagnose": f"diagnose failed with {type(error).__name__}: {error}"}
+        if is_last:
+            causes = causes_of(learner, metrics).items()
+            return {k: f"at the run's end, {x}" for k, x in causes if kind_of(k) == WARM_UP}
+        pace = row["update"], self._num_updates / 2, self._config.num_actors
+        found = worth_a_warning(learner, metrics, *pace)
         is_mastered = self._history[setting].scores_have_differed
         return {k: x for k, x in found.items() if not (is_mastered and kind_of(k) == EQUAL_SCORES)}
 

@@ -58,12 +58,12 @@ def watch(
 
     Args:
         run_folder: The folder of the run whose last checkpoint has the agent.
-        levels: ``"random"`` for new solvable levels; ``"worst"`` for the worst of 128 of those; or
-            level files, as ``evaluate`` takes.
-        out: A ``.gif`` file, or with the extra ``video`` an ``.mp4``. By default ``watch.gif`` in
-            the run's folder. No file is replaced but a film that ``watch`` made.
+        levels: ``"random"`` for new solvable levels, ``"worst"`` for the worst of 128 of those, or
+            files of levels, as for an evaluation.
+        out: A ``.gif`` file, or an ``.mp4`` if ``plrjax[video]`` is installed. By default
+            ``watch.gif`` in the run's folder. No file is replaced but a film that ``watch`` made.
         num_levels: How many levels to show. Level files give their first ones.
-        index: Which of the run's agents to film, along the leading axis of ``Run.state``.
+        index: Which agent to film, from 0. All the seeds of a sweep's first setting come first.
         greedy: Whether the agent takes the action that it rates highest, and does not sample one.
         seed: The seed of the random levels and of the episodes.
         max_steps: The time limit of an episode. 0 keeps the run's.

@@ -131,7 +131,8 @@ def of_class(cls: type, options: type[Options] | None = None, range_of: Any = No
         takes_range = inspect.signature(cls).parameters.get("return_range")
         if issubclass(cls, Curriculum) and takes_range and takes_range.default is None:
             given["return_range"] = range_of(setup) if range_of else setup.return_range
-        with refusing(f"{options._section}." if options else ""):
+        is_ours = cls.__module__.startswith("plrjax.")  # Our errors start with a field.
+        with refusing(f"{options._section}." if options and is_ours else f"{cls.__name__}: "):
             return cls(*first * takes_first, **given)
 
     return entry(build, options) if options and dataclasses.fields(options) else Method(build)  # type: ignore[arg-type]

@@ -13,7 +13,7 @@ from plrjax.runs.methods.fields import Options, option
 
 
 class MixtureOptions(Options, section="mixture", of=[Mixture], without=["names"]):
-    """The options of ``plrjax.Mixture``.
+    """The options of the curriculum mixture, which draws from several others at once.
 
     Attributes:
         curricula: The parts, each named as for the option curriculum. They read their own sections.
@@ -25,7 +25,7 @@ class MixtureOptions(Options, section="mixture", of=[Mixture], without=["names"]
 
 
 class StagesOptions(Options, section="stages", of=[Stages], without=["names"]):
-    """The options of ``plrjax.Stages``.
+    """The options of the curriculum stages, which draws from several others in turn.
 
     Attributes:
         curricula: The parts, each named as for the option curriculum. They read their own sections.

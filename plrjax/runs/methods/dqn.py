@@ -26,8 +26,8 @@ BUFFERS: dict[str, Any] = {
 _NOT_OPTIONS = ("num_streams", "demo_bonus", "stratified", "eps", "axis")
 
 
-class DQNOptions(Options, section="dqn", of=[QNetwork, agents.DQN], without=["final_beta"]):
-    """The options of ``plrjax.agents.DQN`` and its ``QNetwork``."""
+class DQNOptions(Options, section="dqn", of=[QNetwork, agents.DQN], without=["final_beta", "name"]):
+    """The options of the agent dqn and its network."""
 
 
 class ReplayOptions(
@@ -46,7 +46,8 @@ class ReplayOptions(
     Attributes:
         capacity: The steps that the buffer holds.
         buffer: The kind of buffer: uniform, prioritized, ranked, unreal or balanced.
-        final_beta: What beta has risen to by the end of the run.
+        final_beta: The value that replay.beta, the exponent of the importance weights, rises to by
+            the run's end.
         num_frames: If observations are stacks of this many frames, each frame is stored only once.
         hindsight: Which reached goals to relabel steps with: none, final, future or episode.
         hindsight_share: The share of drawn steps that hindsight relabels.

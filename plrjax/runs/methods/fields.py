@@ -15,7 +15,6 @@ from plrjax.runs.options import dotted
 from plrjax.saving import old_options
 
 _PLAIN = (float, int, bool, str)  # A union that has several of them is read as the first.
-_FROM_THE_RUN = {"return_range", "name"}  # The second is every linen module's.
 
 
 def option(default: Any, **metadata: Any) -> Any:
@@ -78,7 +77,8 @@ def options_of(cls: Any, section: str) -> type[Options]:
     def reduce(options: Options) -> tuple[Any, ...]:  # A pickle could not find the class by name.
         return _blank_options, (cls, section), vars(options)
 
-    body = {"__reduce__": reduce, "__module__": cls.__module__}
+    summary = (inspect.getdoc(cls) or "").partition("\n")[0]
+    body = {"__reduce__": reduce, "__module__": cls.__module__, "__doc__": summary}
     keywords = {"section": section, "of": [cls]}
     return types.new_class(f"{cls.__name__}Options", (Options,), keywords, lambda x: x.update(body))
 
@@ -109,12 +109,13 @@ def field_types(cls: type) -> dict[str, Any]:
 def _options_in(cls: type) -> dict[str, tuple[Any, Any, dict[str, Any]]]:
     """Returns the type, the default and the metadata of each field that a flag could set."""
     found, texts, hints = {}, docstrings.attributes(cls), field_types(cls)
-    parameters = inspect.signature(cls).parameters.keys() - _FROM_THE_RUN
+    parameters = inspect.signature(cls).parameters.keys() - {"return_range"}  # The run gives that.
     for field in (x for x in dataclasses.fields(cls) if x.name in parameters):
         name, default = field.name, checks.plain(field.default)
         kind = _option_type(hints[name]) or _option_type(type(default))
-        if (container := typing.get_origin(kind)) in (tuple, dict) and default is None:
-            default = container()
+        if (container := typing.get_origin(kind)) in (tuple, dict):
+            given = field.default_factory() if callable(field.default_factory) else default
+            default = container(given or ()) if isinstance(given, list | Mapping | None) else given
         kind = kind | None if kind and default is None else kind
         if kind and re.fullmatch(r"[a-z][a-z\d_]*", name) and _is_typeable(default, kind):
             found[name] = kind, default, {"help": texts.get(name, ""), **field.metadata}
@@ -136,8 +137,8 @@ def _option_type(hint: Any) -> Any:
         return plain | None if type(None) in members else plain
     for origin, parts in ((typing.get_origin(x), typing.get_args(x)) for x in members):
         if origin is typing.Literal:
-            return type(parts[0])
-        is_list = origin is Sequence or (origin is tuple and parts[1:] == (...,))
+            return hint if all(isinstance(x, str) for x in parts) and not is_union else None
+        is_list = origin in (Sequence, list, tuple) and len({*parts} - {...}) == 1
         if is_list and (item := _option_type(parts[0])):
             return types.GenericAlias(tuple, (item, ...))
         if origin in (dict, Mapping) and parts[0] is str and (item := _option_type(parts[1])):

@@ -12,7 +12,7 @@ from plrjax.runs.methods.fields import Options
 
 
 class ForecastOptions(Options, section="forecast", of=[Forecast]):
-    """The options of ``plrjax.Forecast``.
+    """The options of the curriculum forecast.
 
     Attributes:
         features: What the model sees of a level: preset (the preset's features, if it has any),
@@ -23,7 +23,7 @@ class ForecastOptions(Options, section="forecast", of=[Forecast]):
 
 
 class TaskForecastOptions(Options, section="task_forecast", of=[TaskForecast]):
-    """The options of ``plrjax.TaskForecast``.
+    """The options of the curriculum task-forecast.
 
     Attributes:
         features: What the model sees of a level: preset (the preset's features, if it has any),

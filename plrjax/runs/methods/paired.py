@@ -10,11 +10,11 @@ from plrjax.runs.methods.base import Setup, entry
 from plrjax.runs.methods.fields import Options
 
 
-class PAIREDOptions(Options, section="paired", of=[MazeTeacherNetwork]):
-    """The options of ``plrjax.training.PAIRED`` and its teacher. Both students are ``agent``.
+class PAIREDOptions(Options, section="paired", of=[MazeTeacherNetwork], without=["name"]):
+    """The options of the curriculum paired and its teacher. Both students are ``agent``.
 
     Attributes:
-        num_episodes: The actors of each student that play the same maze.
+        num_episodes: How many times each of the two students plays each maze.
         learning_rate: The teacher's first learning rate, which falls to 0.
         entropy_coef: The weight of the teacher's entropy bonus.
         noise_size: The random numbers that the teacher is shown for each maze.

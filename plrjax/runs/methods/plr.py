@@ -17,15 +17,15 @@ _OF_PLR = {field.name for field in dataclasses.fields(plrjax.PLR)} - {"robust"}
 class PLROptions(
     Options,
     section="plr",
-    of={plrjax.PLR: "endless levels", plrjax.TaskPLR: "fixed tasks"},
+    of={plrjax.PLR: "if num_tasks is 0", plrjax.TaskPLR: "if num_tasks is above 0"},
     without=["robust"],
 ):
-    """The options of ``plrjax.PLR``, or with ``num_tasks`` of ``plrjax.TaskPLR``.
+    """The options of plr, robust-plr and accel, which are fields of ``PLR`` or ``TaskPLR``.
 
     Attributes:
         score: How a level is scored.
-        robust_rho: The share of fixed tasks that robust-plr scouts before it trains, in place of
-            rho. By default it scouts a few batches.
+        robust_rho: The share of the fixed tasks that robust-plr scouts before it trains. It takes
+            the place of plr.rho. By default a few batches are scouted.
     """
 
     score: str = option("value_l1", names="score")
@@ -34,7 +34,7 @@ class PLROptions(
 
 
 class ACCELOptions(Options, section="accel", of=[plrjax.ACCEL], without=_OF_PLR):
-    """The options that ``plrjax.ACCEL`` has beyond ``PLROptions``.
+    """The options of the curriculum accel, beyond those of plr.
 
     Attributes:
         num_parents: How many of the best levels just replayed get children. With 0, all of them do.

@@ -14,8 +14,8 @@ from plrjax.runs.methods.base import Setup, entry
 from plrjax.runs.methods.fields import Options
 
 
-class PPOOptions(Options, section="ppo", of=[ActorCritic, agents.PPO]):
-    """The options of ``plrjax.agents.PPO`` and its ``ActorCritic``.
+class PPOOptions(Options, section="ppo", of=[ActorCritic, agents.PPO], without=["name"]):
+    """The options of the agent ppo and its network.
 
     Attributes:
         cell: The recurrent cell: none, gru, lstm or module:attribute.
@@ -28,7 +28,7 @@ class PPOOptions(Options, section="ppo", of=[ActorCritic, agents.PPO]):
 
 
 class MultiTaskOptions(Options, section="multi_task"):
-    """The options of ``plrjax.agents.MultiTaskPPO`` and its network, beyond ``PPOOptions``.
+    """The options of ppo for several tasks, as in the preset multi-task.
 
     Attributes:
         sharing: How tasks share the network: trunk, splitting, or shared, which never splits. With

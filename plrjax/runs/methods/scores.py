@@ -10,7 +10,7 @@ MNAOptions, SpreadOptions = options_of(MNA, "mna"), options_of(Spread, "spread")
 
 
 class RegretOptions(Options, section="regret"):
-    """The options of ``plrjax.Regret``.
+    """The options of the score regret, which ``plr.score`` can name.
 
     Attributes:
         solver: A function from a level to its best return, as module:attribute. By default it is

@@ -9,7 +9,13 @@ from plrjax.runs.methods.fields import Options
 
 
 class SFLOptions(Options, section="sfl", of=[plrjax.SFL]):
-    """The options of ``plrjax.SFL``. The defaults suit a run far shorter than its paper's."""
+    """The options of the curriculum sfl. The defaults suit a run far shorter than its paper's.
+
+    Attributes:
+        search_every: The updates from one search to the next. The first update searches.
+        search_steps: How many steps each candidate level is played for.
+        num_scouts: How many candidates are played at a time, which bounds a search's memory.
+    """
 
     num_candidates = 256
     capacity = 32

@@ -12,10 +12,10 @@ from plrjax.spaces import by_dimension
 
 
 class ALPGMMOptions(Options, section="alp_gmm", of=[plrjax.ALPGMM]):
-    """The options of ``plrjax.ALPGMM``.
+    """The options of the curriculum alp-gmm.
 
     Attributes:
-        num_bootstrap: The outcomes before the first fit. With 0, it is fit_rate.
+        num_bootstrap: How many draws are scored before the first fit. 0 takes fit_rate.
         bootstrap_mean: Until the first fit, draws are Gaussian in these dimensions, around these
             means.
         bootstrap_std: The standard deviation of those Gaussian draws, as a share of each
@@ -28,9 +28,10 @@ class ALPGMMOptions(Options, section="alp_gmm", of=[plrjax.ALPGMM]):
 
 
 class ADROptions(Options, section="adr", of=[plrjax.ADR]):
-    """The options of ``plrjax.ADR``.
+    """The options of the curriculum adr. An outcome is a scaled return, or a success flag.
 
     Attributes:
+        step_size: How far a bound moves at a time, as a share of the box's width.
         start: The task that the bounds start at. A dimension that it lacks starts at its middle.
     """
 
@@ -38,7 +39,7 @@ class ADROptions(Options, section="adr", of=[plrjax.ADR]):
 
 
 class DORAEMONOptions(Options, section="doraemon", of=[plrjax.DORAEMON]):
-    """The options of ``plrjax.DORAEMON``."""
+    """The options of the curriculum doraemon. An outcome is a scaled return, or a success flag."""
 
 
 def _alp_gmm(setup: Setup, options: ALPGMMOptions) -> plrjax.ALPGMM:

@@ -145,7 +145,11 @@ def _option(name: str, value: Any, known: dict[str, Option]) -> Option:
     sections = sorted({x.partition(".")[0] for x in known if "." in x})
     if name in sections:
         raise TypeError(f"{name} is a section, and takes a table of options; got {value!r}")
-    hint = dotted.nearest(name, [*known, *sections])
+    if (section := name.rpartition(".")[0]) and section not in sections:
+        hint = f"no method of this run has that section, and {dotted.nearest(section, sections)!r}"
+        raise ValueError(f"unknown option {name!r}; {hint} is the nearest")
+    near = [x for x in (*known, *sections) if not section or x.partition(".")[0] in (section, x)]
+    hint = dotted.nearest(name, near)
     raise ValueError(f"unknown option {name!r}; did you mean {hint!r}?")
 
 

@@ -60,8 +60,8 @@ class RunConfig:
         network: Your network, as module:attribute.
         encoder: The network's first layers, if not the preset's: flat, conv or module:attribute.
         level_measures: A function from a level to named numbers, as module:attribute.
-        return_range: A useless and a perfect agent's returns, if not the preset's or the
-            environment's.
+        return_range: The returns of a useless and of a perfect agent, as LOW HIGH, if not the
+            preset's or the environment's.
         curriculum: The curriculum that chooses the levels.
         agent: The agent that learns from them.
         init_from: A run folder whose trained agents to start from.
@@ -69,13 +69,14 @@ class RunConfig:
         first_seed: The seeds count up from this one.
         sweep: Values of options to combine, as in ppo.gamma=0.9,0.99 curriculum=uniform,plr.
         updates: The budget in rollouts to learn from. 0 sets no limit.
-        env_steps: The budget in steps, scouted ones included. 0 sets no limit.
+        env_steps: The budget in environment steps, including those that are played only to score
+            levels. 0 sets no limit.
         num_actors: The environments that each agent plays at once.
         num_steps: The steps of each actor in a rollout.
         pool_size: How many levels to draw for each update, of which an actor takes one whenever its
             episode ends. With 0, each actor keeps one level for the whole rollout.
-        num_tasks: How many fixed levels to train on. With 0, and for accel and teachers, all are
-            new.
+        num_tasks: How many fixed levels to train on. With 0, every level is drawn anew. accel,
+            alp-gmm, adr and doraemon always draw them anew.
         level_seed: The seed of the held-out and the fixed levels. Tune on another.
         eval_levels: How many held-out levels to evaluate on.
         eval_episodes: How many episodes to play on each held-out level.

@@ -121,6 +121,9 @@ def convert(name: str, value: Any, kind: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         value = value.tolist()
     container, parts = typing.get_origin(kind), typing.get_args(kind)
+    if container is typing.Literal:
+        checks.one_of(name, word := convert(name, value, str), parts)
+        return word
     if container in (types.UnionType, typing.Union) and parts[1:] == (type(None),):
         word = value[0] if isinstance(value, Words) and len(value) == 1 else value
         return None if tidy(word) == "none" else convert(name, value, parts[0])

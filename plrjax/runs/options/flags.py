@@ -14,6 +14,7 @@ from plrjax.runs.options import dotted
 from plrjax.runs.options.presets import PRESETS
 
 _METAVARS: dict[Any, str] = {int: "N", float: "X", str: "NAME", bool: "true|false", dict: "NAME=X"}
+_METAVARS |= {"init_from": "DIR", "out": "PATH", "coordinator": "HOST:PORT", "box": "NAME=LOW,HIGH"}
 
 
 def flag(name: str) -> str:
@@ -39,6 +40,7 @@ def add(parser: Any, name: str, kind: Any, description: str, may_be_empty: bool 
         may_be_empty: Whether the word ``none`` stands for an empty string.
     """
     container, parts = typing.get_origin(kind), typing.get_args(kind)
+    hints = map(_METAVARS.get, (name, container or kind, *parts))
     parser.add_argument(
         flag(name),
         dest=name,
@@ -46,7 +48,7 @@ def add(parser: Any, name: str, kind: Any, description: str, may_be_empty: bool 
         const=(container is dict, may_be_empty),
         nargs="*" if container in (tuple, dict) or kind is Any else "?" if kind is bool else 1,
         default=argparse.SUPPRESS,
-        metavar=_METAVARS.get(container or kind) or _METAVARS.get(parts and parts[0]),
+        metavar="|".join(parts) if container is typing.Literal else next(filter(None, hints), None),
         help=description.replace("%", "%%"),
     )
 
@@ -58,21 +60,21 @@ def add_run_options(parser: argparse.ArgumentParser, words: Sequence[str] = ()) 
     of a run have met. So any other ``--section.name`` among the words is taken on trust.
     """
     versions = [dotted.options(x.config) for x in PRESETS.values()]
-    usual = versions[0].keys()
+    usual, named = versions[0].keys(), PRESETS["custom"].config
     if {"-h", "--help"} & {*words}:
-        naming = _naming_flags(words, versions[0])
-        named = dotted.options(PRESETS["custom"].config.replace(**naming))
-        own = {name: option for name, option in named.items() if name not in usual}
+        named = named.replace(**_naming_flags(words, versions[0]))
+        own = {name: option for name, option in dotted.options(named).items() if name not in usual}
         versions = [version | own for version in versions]
     groups: dict[str, Any] = {"": parser}
     for name, option in versions[0].items():
         if (section := name.rpartition(".")[0]) not in groups:
-            groups[section] = parser.add_argument_group(f"[{section}]")
+            about = (named.sections[section].__doc__ or "").partition("\n")[0].replace("`", "")
+            groups[section] = parser.add_argument_group(f"[{section}]", about.replace("%", "%%"))
         if name not in ("preset", "earlier_budgets"):
             values = [version[name].value for version in versions]
             may_be_empty = name in usual and "" in values  # A user's flag is read without its type.
             defaults = _defaults([None if may_be_empty and x == "" else x for x in values])
-            table = entries.TABLES.get(option.metadata.get("names", ""))
+            table = option.kind is str and entries.TABLES.get(option.metadata.get("names", ""))
             names = f" The names are {', '.join(table)}, or module:attribute." if table else ""
             description = f"{option.metadata['help']}{names} (default: {defaults})"
             add(groups[section], name, option.kind, description, may_be_empty)

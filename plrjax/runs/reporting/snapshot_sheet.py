@@ -7,7 +7,7 @@ import numpy as np
 from plrjax.runs.reporting.curves import new_figure, of_first_seed, style_against_steps
 from plrjax.runs.storage.logs import Logs, Row, thinned
 
-_MAX_TIMES, _MAX_ARRAYS, _MAX_LINES, _NUM_COLUMNS = 50, 12, 6, 4
+_MAX_TIMES, _MAX_ARRAYS, _MAX_LINES, _NUM_COLUMNS = 50, 12, 6, 3
 _HEIGHT = 2.8  # Of a row of panels, in inches.
 
 
@@ -17,7 +17,7 @@ def new_sheet(run: Logs, setting: int, subject: str, heights: list[float]) -> tu
     Below those strips, the figure has a panel for each array in the first seed's snapshots.
     """
     rows = thinned(of_first_seed(run, setting, run.snapshots()), _MAX_TIMES)
-    names = list(rows[-1]["arrays"])[:_MAX_ARRAYS] if rows else []
+    names = [k for row in rows[-1:] for k, x in row["arrays"].items() if np.size(x)][:_MAX_ARRAYS]
     groups = [names[i : i + _NUM_COLUMNS] for i in range(0, len(names), _NUM_COLUMNS)]
     all_heights = heights + [_HEIGHT] * len(groups)
     figure = new_figure(11, sum(all_heights) + 0.6)
@@ -37,6 +37,7 @@ def _draw(axis: Any, name: str, rows: list[Row]) -> None:
     values = np.array([row["arrays"][name] for row in rows], float)
     if values[0].size <= _MAX_LINES:
         axis.plot(steps, values.reshape(len(rows), -1), marker="o", markersize=3)
+        axis.legend(range(values[0].size), frameon=False).set_visible(values[0].size > 1)
         style_against_steps(axis, name)
     elif values.ndim == 2:
         entries = np.arange(values.shape[1])
@@ -47,3 +48,4 @@ def _draw(axis: Any, name: str, rows: list[Row]) -> None:
         image = axis.imshow(values[-1].reshape(values.shape[1], -1), aspect="auto")
         axis.figure.colorbar(image)
         axis.set_title(f"{name}, at update {rows[-1]['update']:,}", fontsize=9, parse_math=False)
+    axis.locator_params("y", integer=values[0].size > _MAX_LINES)
