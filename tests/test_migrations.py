@@ -227,6 +227,7 @@ def test_the_call_that_began_a_run_of_format_2_resumes_it_with_a_notice(tmp_path
         run = runs.train(config, path, progress=False, resume=True)
     assert run.state.agent.num_updates.tolist() == [3, 3]
     assert run.config.plr.robust_rho == 1
+    assert runs.load(path).config.plrjax_version == ""  # Resuming does not claim its start.
 
 
 @pytest.mark.default_compiler

@@ -27,6 +27,7 @@ class ActionHead:
     The head says how many outputs the network needs. It has no parameters, so it serves any network
     library. Outputs of zero give a broad, centred policy.
 
+    >>> from plrjax.envs import Continuous, Discrete
     >>> head = ActionHead({"gear": Discrete(3), "steer": Continuous((2,), -1, 1)}, "squashed")
     >>> head.num_outputs, head.log_std_shape
     (5, (2,))

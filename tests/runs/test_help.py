@@ -31,7 +31,7 @@ def test_each_presets_defaults_mean_the_same_when_typed(capsys, monkeypatch):
             own = (value for value, _, names in others if preset in names.split(", "))
             words += [flag, *shlex.split(next(own, usual[0]))]
         typed = {k: x for k, x in vars(parser.parse_args(["train", *words])).items() if k in wanted}
-        assert wanted.keys() - typed.keys() == {"preset", "earlier_budgets"}
+        assert wanted.keys() - typed.keys() == {"preset", "earlier_budgets", "plrjax_version"}
         assert dotted.values(config.replace(**typed)) == wanted
 
 

@@ -88,7 +88,7 @@ def test_every_option_has_a_flag_that_sets_it():
         alp_gmm={"bootstrap_mean": {"x": 2}},
     )
     options, words = dotted.values(config), []
-    del options["preset"], options["earlier_budgets"]
+    del options["preset"], options["earlier_budgets"], options["plrjax_version"]
     for name, value in options.items():
         if isinstance(value, dict):
             value = tuple(f"{k}={str(x).strip('()')}" for k, x in value.items())
@@ -134,14 +134,9 @@ def test_only_a_stored_config_gets_the_old_defaults(tmp_path):
 
 
 def test_a_run_records_the_version_that_began_it_before_it_trains(tmp_path):
-    def version():
-        return tomllib.loads((tmp_path / "config.toml").read_text())["plrjax_version"]
-
-    with folder.claimed(TINY, tmp_path, resume=False):
-        assert version() == plrjax.__version__ == "0.2.0"
-    (tmp_path / "config.toml").write_text(to_toml(TINY, "0.1.5"))
-    folder.write_config(tmp_path, TINY.replace(updates=99))
-    assert (version(), folder.stored_config(tmp_path).updates) == ("0.1.5", 99)
+    with folder.claimed(TINY.replace(plrjax_version="0.0.9"), tmp_path, resume=False):
+        stored = tomllib.loads((tmp_path / "config.toml").read_text())
+    assert stored["plrjax_version"] == plrjax.__version__ == "0.2.0"
 
 
 def test_a_config_made_by_hand_is_checked():

@@ -327,9 +327,12 @@ def test_a_box_in_a_file_has_names_with_dots_and_keeps_a_start_that_fits(tmp_pat
 
 
 def test_a_config_that_was_pickled_without_the_newer_options_has_their_defaults():
-    old = pickle.loads(pickle.dumps(runs.preset("cartpole")))
+    fields = dict(vars(runs.preset("cartpole")))
+    fields |= {name: fields["sections"][name] for name in ("ppo", "sfl")}  # They were fields.
     for name in ("box", "encoder", "max_steps", "level_measures", "sections"):
-        del vars(old)[name]
+        del fields[name]
+    vars(old := object.__new__(runs.RunConfig)).update(fields)
+    old = pickle.loads(pickle.dumps(old))
     assert old.replace(seeds=2) == runs.preset("cartpole").replace(seeds=2)
 
 

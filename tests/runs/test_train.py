@@ -117,7 +117,7 @@ def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp
         ("train cartpole-dqn --replay.capacity 10", "dqn.min_size must be at most 10"),
         ("train cartpole-dqn --dqn.scale-rewards 2", "must be true or false, got '2'"),
         ("train cartpole --plr.score given", "needs trajectory.score"),
-        ("train maze --curriculum adr", "adr needs levels from a Box"),
+        ("train maze --curriculum adr", "ADR needs levels from a Box"),
         (
             "train pendulum --curriculum adr --adr.start mass=1",
             "key of start must be one of l, m; got 'mass'",
@@ -162,7 +162,7 @@ def test_each_buffer_can_be_chosen(buffer):
 def test_help_has_the_options_and_their_defaults(capsys):
     with pytest.raises(SystemExit, match="0"):
         cli.main(["train", "--help"])
-    assert "--ppo.gamma X discount (default: 0.99; 0.995 for maze," in " ".join(
+    assert "--ppo.gamma X The discount factor. (default: 0.99; 0.995 for maze," in " ".join(
         capsys.readouterr().out.split()
     )
 

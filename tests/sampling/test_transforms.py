@@ -11,13 +11,20 @@ from tests.reference import task_sampler as reference
 weights = jax.jit(Prioritization.weights)
 
 
+def prioritization(*values):
+    names = "score_transform temperature eps staleness_coef staleness_transform"
+    return Prioritization(
+        top_k=3, **dict(zip([*names.split(), "staleness_temperature"], values, strict=True))
+    )
+
+
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @given(rng=rngs)
 def test_agrees_with_the_reference(transform, rng):
     temperatures = rng.uniform(0.1, 2, 2).tolist()
     eps, coef = rng.choice([0, 0.3, 1], 2).tolist()
     other = TRANSFORMS[TRANSFORMS.index(transform) - 1]
-    config = Prioritization(transform, temperatures[0], eps, coef, other, temperatures[1], 3)
+    config = prioritization(transform, temperatures[0], eps, coef, other, temperatures[1])
     scores = np.float32(rng.integers(-3, rng.integers(-1, 6), 12) / 2)
     staleness = np.float32(rng.integers(0, rng.integers(1, 9), 12))
     present = rng.random(12) < rng.choice([0, 0.2, 0.7, 1])
@@ -30,7 +37,7 @@ def test_agrees_with_the_reference(transform, rng):
 @given(rng=rngs)
 def test_stays_a_distribution_at_the_extremes(transform, rng):
     other = TRANSFORMS[TRANSFORMS.index(transform) - 1]
-    config = Prioritization(transform, 0.01, 0.05, float(rng.choice([0, 0.5])), other, 0.01, 3)
+    config = prioritization(transform, 0.01, 0.05, float(rng.choice([0, 0.5])), other, 0.01)
     scores = np.float32(rng.choice([1e-8, 1e8, -1e8, 3e-8, 0], 12))
     present = (rng.random(12) < 0.5) | (np.arange(12) == 3)
     result = np.asarray(

@@ -76,7 +76,7 @@ def train(
         if "" in programs:
             return _train(programs[""], config, out, progress, resume, signals, began=began)
         with _claimed(config, out, resume) as (path, stored):
-            _check_same(path, stored, config)
+            config = _continuing(path, stored, config)
             keeps_budget = (stored.updates, stored.env_steps) == (config.updates, config.env_steps)
             parts = {}
             for name, program in programs.items():
@@ -222,15 +222,17 @@ def _trained(config: RunConfig) -> snapshots.Snapshot:
     return snapshots.take(take(params, seeds % source.config.seeds))
 
 
-def _check_same(path: Path, stored: RunConfig, config: RunConfig) -> None:
+def _continuing(path: Path, stored: RunConfig, config: RunConfig) -> RunConfig:
+    """Checks that a config is of a folder's run, and gives it the version that began that run."""
     with refusing(f"{path} has another run: "):
         run.check_same_run(run.identity(stored), config)
+    return dataclasses.replace(config, plrjax_version=stored.plrjax_version)
 
 
 def _starting_point(
     path: Path, stored: RunConfig, config: RunConfig
 ) -> tuple[RunConfig, Checkpoint | None]:
-    _check_same(path, stored, config)
+    config = _continuing(path, stored, config)
     checkpoint = run.last_checkpoint(path, config)
     if checkpoint is not None:
         used = budgets.Budget(*checkpoint.notes["budget"])

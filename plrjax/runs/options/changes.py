@@ -20,7 +20,7 @@ Config: TypeAlias = Any  # A RunConfig, whose own `replace` calls `changed`.
 BUDGETS = ("updates", "env_steps", "earlier_budgets")
 HOUSEKEEPING = (
     *("checkpoint_seconds", "checkpoint_every", "devices", "shard"),
-    *("tensorboard", "wandb", "wandb_project", "measure"),
+    *("tensorboard", "wandb", "wandb_project", "measure", "plrjax_version"),
 )
 
 

@@ -94,6 +94,8 @@ class RunConfig:
         wandb_project: The Weights & Biases project.
         earlier_budgets: For a run that was extended, each [last update, updates, env_steps] that
             held before.
+        plrjax_version: For a run's own config, the version of plrjax that began the run. A run
+            sets this itself. It is empty for a run of 0.1.0.
         sections: The options of each method, by its section's name. A section is also an attribute
             and a keyword of the constructor, such as ``config.ppo`` and ``ppo=PPOOptions()``.
     """
@@ -134,6 +136,7 @@ class RunConfig:
     tensorboard: bool = False
     wandb: Annotated[str, rules.one_of(("off", "offline", "online"))] = "off"
     wandb_project: str = option("plrjax", caseless=False)
+    plrjax_version: str = dataclasses.field(default="", compare=False)
     sections: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
     def __getattr__(self, name: str) -> Any:

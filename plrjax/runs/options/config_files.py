@@ -10,7 +10,6 @@ from typing import Any
 
 import tomli_w
 
-import plrjax
 from plrjax._core.checks import describe_character
 from plrjax._core.errors import ConfigError, refusing
 from plrjax.runs.options import dotted
@@ -20,7 +19,6 @@ from plrjax.runs.options.presets import defaults, preset
 from plrjax.saving import files, old_options
 
 FORMAT_VERSION = 1  # Of config.toml and the logs. Checkpoints have a number of their own.
-_VERSION = "plrjax_version"
 _OLD = RunConfig(preset="").replace(**old_options.DEFAULTS)
 
 
@@ -65,25 +63,14 @@ def _read(path: files.PathName, start: Callable[[str, str], RunConfig], **how: A
             raise ValueError(f"{error}{_odd_character(text, str(error))}") from None
         if (version := _pop(options, "format_version", FORMAT_VERSION)) != FORMAT_VERSION:
             raise ValueError(f"format_version is {version!r}; this plrjax reads {FORMAT_VERSION}")
-        _pop(options, _VERSION, None)
         name = dotted.convert("preset", _pop(options, "preset", "custom"), str)
         env = next((str(x) for key, x in options.items() if dotted.tidy(key) == "env"), "")
         return changed(start(name.lower(), env), options, merge_tables=False, **how)
 
 
-def to_toml(config: RunConfig, version: str | None = plrjax.__version__) -> str:
-    """Returns every option as TOML, so that it means the same whatever becomes of the preset.
-
-    Args:
-        version: The plrjax that began the run, if that is known.
-    """
-    header = {"format_version": FORMAT_VERSION} | ({_VERSION: version} if version else {})
-    return tomli_w.dumps(header | dotted.tables(config))
-
-
-def version_in(path: Path) -> str | None:
-    """Returns the version of plrjax that a run's file records, if it records one."""
-    return tomllib.loads(read_text(path, max_megabytes=1)).get(_VERSION)
+def to_toml(config: RunConfig) -> str:
+    """Returns every option as TOML, so that it means the same whatever becomes of the preset."""
+    return tomli_w.dumps({"format_version": FORMAT_VERSION, **dotted.tables(config)})
 
 
 def is_as_written(path: Path) -> bool:

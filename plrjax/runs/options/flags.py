@@ -70,7 +70,7 @@ def add_run_options(parser: argparse.ArgumentParser, words: Sequence[str] = ()) 
         if (section := name.rpartition(".")[0]) not in groups:
             about = (named.sections[section].__doc__ or "").partition("\n")[0].replace("`", "")
             groups[section] = parser.add_argument_group(f"[{section}]", about.replace("%", "%%"))
-        if name not in ("preset", "earlier_budgets"):
+        if name not in ("preset", "earlier_budgets", "plrjax_version"):
             values = [version[name].value for version in versions]
             may_be_empty = name in usual and "" in values  # A user's flag is read without its type.
             defaults = _defaults([None if may_be_empty and x == "" else x for x in values])

@@ -1,12 +1,14 @@
 """Claims a run folder, so that a run has it to itself and writes over nothing."""
 
 import contextlib
+import dataclasses
 import itertools
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import plrjax
 from plrjax._core.errors import ConfigError
 from plrjax.runs.options import config_files, dotted
 from plrjax.runs.options.config import RunConfig
@@ -44,7 +46,8 @@ def claimed(config: RunConfig, out: PathName | None, resume: bool) -> Iterator[C
                 _make(path, made)
                 stack.enter_context(files.locked(path))
                 if is_new := _is_new(path, config, resume):
-                    _remove(path, (*_RECORDS, CONFIG))
+                    _remove(path, _RECORDS)
+                    config = dataclasses.replace(config, plrjax_version=plrjax.__version__)
                     write_config(path, config)
             except OSError as error:
                 raise ConfigError(f"cannot write to {path}: {error.strerror}") from error
@@ -95,14 +98,7 @@ def members(path: Path) -> list[Path]:
 
 
 def write_config(path: Path, config: RunConfig) -> None:
-    """Writes a run's options. The file goes on naming the version of plrjax that began the run."""
-    file = path / CONFIG
-    text = (
-        config_files.to_toml(config, config_files.version_in(file))
-        if file.exists()
-        else config_files.to_toml(config)
-    )
-    files.replace(file, text.encode())
+    files.replace(path / CONFIG, config_files.to_toml(config).encode())
 
 
 def _is_new(path: Path, config: RunConfig, resume: bool) -> bool:
