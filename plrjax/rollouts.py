@@ -129,8 +129,7 @@ def start(key: Key, env: Env, policy: Policy, levels: PyTree) -> Actors:
     Returns:
         B actors just after a reset, each with the policy's initial memory.
     """
-    if not isinstance(policy, Policy):
-        raise TypeError(f"policy must be a plrjax.Policy(act), got {type(policy).__name__}")
+    checks.instance("policy", policy, Policy, "Policy(act) makes one of a function")
     n = checks.batch_size("levels", levels)
     reset = functools.partial(settled_reset, env)
     observation, env_state = jax.vmap(reset)(jax.random.split(key, n), levels)

@@ -89,6 +89,7 @@ def test_the_commands_pass_every_check_before_compiling(page, monkeypatch):
     monkeypatch.setattr(runs, "resume", resume)
     monkeypatch.setattr(launch.Program, "compile", stop)
     monkeypatch.setattr(run, "begun", stop)
+    monkeypatch.setattr(run, "agents", stop)
     monkeypatch.setattr(sys.modules[runs.report.__module__], "compare", stop)
     for words in commands(page):
         if "--help" not in words and not words[1].endswith("config.toml"):

@@ -74,7 +74,7 @@ def test_restart_touches_only_the_unmasked_actors_and_nothing_traces_twice():
 @pytest.mark.parametrize(
     ("policy", "error", "message"),
     [
-        (lambda key, memory, x: x, TypeError, "policy must be a plrjax.Policy"),
+        (lambda key, memory, x: x, TypeError, "policy must be a plrjax Policy"),
         (Policy(lambda key, memory, x: (memory, x)), TypeError, r"\(memory, plrjax.Decision\)"),
         (constant_policy(value=lambda x: x[:, :1]), ValueError, r"value must .* got \(2, 1\)"),
     ],

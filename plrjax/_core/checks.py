@@ -5,7 +5,7 @@ import math
 import numbers
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import jax
 import jax.numpy as jnp
@@ -142,11 +142,12 @@ def function(name: str, value: Any, signature: str) -> None:
         raise TypeError(f"{name} must be a function {signature}, got {value!r}")
 
 
-def instance(name: str, value: Any, kind: type) -> None:
-    """Requires an instance of one of the library's classes."""
+def instance(name: str, value: Any, kind: Any, advice: str = "") -> None:
+    """Requires an instance of one of the library's classes, or of a union of them."""
     if not isinstance(value, kind):
         got = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
-        raise TypeError(f"{name} must be a plrjax {kind.__name__}, got {got}")
+        kinds = " or ".join(x.__name__ for x in get_args(kind) or [kind])
+        raise TypeError(f"{name} must be a plrjax {kinds}, got {got}{advice and '; '}{advice}")
 
 
 def state(value: Any, kind: type[Kind], owner: str) -> Kind:

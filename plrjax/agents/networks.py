@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Annotated
 
 import flax.linen as nn
 import jax
@@ -146,16 +147,9 @@ class QNetwork(rules.Checked, nn.Module):
             ``ObservationEncoder`` for images. ``None`` flattens and concatenates the arrays.
     """
 
-    action_space: ActionSpace
+    action_space: Annotated[Discrete, rules.instance(Discrete)]
     hidden_sizes: rules.Sizes = (64, 64)
     encoder: Callable[[PyTree], jax.Array] | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not isinstance(self.action_space, Discrete):
-            raise TypeError(
-                f"action_space must be a plrjax.envs.Discrete, got {self.action_space!r}"
-            )
 
     @nn.compact
     def __call__(self, observation: PyTree) -> Float[Array, "n actions"]:
@@ -167,7 +161,6 @@ class QNetwork(rules.Checked, nn.Module):
         Returns:
             [n, actions] Q-values.
         """
-        assert isinstance(self.action_space, Discrete)
         features = (self.encoder or nests.as_matrix)(without_privileged(observation))
         return _mlp("q", features, (*self.hidden_sizes, self.action_space.n), nn.relu, 0.01)
 

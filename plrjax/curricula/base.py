@@ -1,14 +1,14 @@
 """The protocol that every curriculum follows."""
 
 import abc
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Annotated, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, UInt32
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.config import Config
 from plrjax._core.control import select
 from plrjax._core.counters import Counter
@@ -122,15 +122,7 @@ class Curriculum(Config, Described, abc.ABC, Generic[State, Drawn]):
         space: Where levels come from. A level is any pytree of arrays.
     """
 
-    space: Space
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.space, Space):
-            raise TypeError(
-                "space must be a plrjax.Finite, Box, Generated or Nested, "
-                f"got {type(self.space).__name__}; Finite(levels) wraps stacked levels"
-            )
-        super().__post_init__()
+    space: Annotated[Space, rules.instance(Space, "Finite(levels) makes one of stacked levels")]
 
     @abc.abstractmethod
     def init(self, key: Key, num_actors: int) -> State:

@@ -121,21 +121,20 @@ class EpisodeTracker(Config):
             ended, *jax.tree.map(lambda x: jnp.where(ended, x[1:], 0), fields)
         )
 
-    def outcomes(self, state: EpisodeTrackerState, returns: ArrayLike) -> jax.Array:
+    def outcomes(
+        self, state: EpisodeTrackerState, returns: ArrayLike, success: jax.Array | None = None
+    ) -> jax.Array:
         """Computes the outcomes that some returns would have now, without recording the returns.
 
         Args:
             state: The tracker's state.
             returns: An array of returns, of any shape.
+            success: The episodes' success flags, in the same shape, if the environment has any.
 
         Returns:
             The outcomes, from 0 to 1, in the same shape.
         """
-        return self._outcomes(state, jnp.asarray(returns, jnp.float32))
-
-    def _outcomes(
-        self, state: EpisodeTrackerState, returns: jax.Array, success: jax.Array | None = None
-    ) -> jax.Array:
+        returns = jnp.asarray(returns, jnp.float32)
         if self.return_range is None:
             return state.recent.place(returns, success)
         return outcomes.within(returns, self.return_range)
@@ -179,10 +178,10 @@ class EpisodeTracker(Config):
             recent = state.recent.add(closed.episode_return.ravel(), closed.sound.ravel())
             state = state.replace(recent=recent)
         if has_success:
-            outcome = self._outcomes(state, closed.episode_return, closed.success)
+            outcome = self.outcomes(state, closed.episode_return, closed.success)
             return state, closed.replace(outcome=outcome)
         returns = jnp.concatenate([closed.episode_return, state.ongoing.episode_return[None]])
-        places = self._outcomes(state, returns)
+        places = self.outcomes(state, returns)
         outcome = places[:-1]
         closed = closed.replace(outcome=outcome, success=outcome, grading=outcome * (1 - outcome))
         return state.replace(ongoing=state.ongoing.replace(success=places[-1])), closed

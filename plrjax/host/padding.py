@@ -101,8 +101,7 @@ def items(given: Arguments, replay: Replay, stored: PyTree) -> None:
 
 def trajectory(given: Trajectory, width: int = 0) -> Trajectory:
     """Returns a trajectory in NumPy, padded in time and to ``width`` with steps not ``valid``."""
-    if not isinstance(given, Trajectory):
-        raise TypeError(f"expected a plrjax.Trajectory, got {type(given).__name__}")
+    checks.instance("trajectory", given, Trajectory)
     fields = present_fields(jax.tree.map(from_tensor, given))
     fields = {name: np.asarray(x) for name, x in fields.items()}
     shape = fields["reward"].shape

@@ -57,10 +57,7 @@ def env(name: str, max_steps: int = 0) -> Env:
 
 def space(name: str) -> Space:
     found = _made("space", name)
-    if not isinstance(found, Space):
-        raise TypeError(
-            f"space {name} must be a plrjax Space, such as a Box, got a {type(found).__name__}"
-        )
+    checks.instance(f"space {name}", found, Space, "a Box is one")
     return found
 
 

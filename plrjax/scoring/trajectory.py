@@ -125,8 +125,7 @@ def present_fields(trajectory: Trajectory) -> dict[str, Any]:
 
 def checked(trajectory: Trajectory) -> Trajectory:
     """Checks that a trajectory's shapes agree, and returns it with JAX arrays as its fields."""
-    if not isinstance(trajectory, Trajectory):
-        raise TypeError(f"expected a plrjax.Trajectory, got {type(trajectory).__name__}")
+    checks.instance("trajectory", trajectory, Trajectory)
     fields = {name: jnp.asarray(x) for name, x in present_fields(trajectory).items()}
     for name in ("reward", "terminated", "truncated"):
         require(trajectory, name, "every score")

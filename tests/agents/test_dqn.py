@@ -237,7 +237,7 @@ def test_a_buffer_that_is_short_of_frames_still_reaches_min_size():
 
 def test_bad_arguments():
     for call, message in (
-        (lambda: QNetwork(Continuous((1,))), "must be a plrjax.envs.Discrete"),
+        (lambda: QNetwork(Continuous((1,))), "must be a plrjax Discrete, got Continuous"),
         (lambda: TABULAR.replace(replay=UniformReplay(8)), "replay needs num_streams"),
         (lambda: TABULAR.replace(min_size=9), "min_size must be at most 8"),
         (

@@ -261,7 +261,7 @@ def test_a_task_out_of_range_gives_zeros_and_no_gradient(network):
         (lambda v: TrunkNetwork(0, 1), "num_tasks must be at least 1"),
         (lambda v: TrunkNetwork(1, 1, head_sizes=8), "head_sizes must be a tuple"),
         (lambda v: SplittingNetwork(2, 1, max_copies=0), "max_copies must be at least 1"),
-        (lambda v: MetaSplittingNetwork(TRUNK, 1), "network must be a SplittingNetwork"),
+        (lambda v: MetaSplittingNetwork(TRUNK, 1), "network must be a plrjax SplittingNetwork"),
         (lambda v: NETWORK.apply(v, X, TASKS[:, None]), r"tasks must have shape \(8,\)"),
         (lambda v: NETWORK.apply(v, X, 1.0), "tasks must hold integers"),
         (lambda v: NETWORK.apply({"params": v["params"]}, X, 0), "must have routes"),

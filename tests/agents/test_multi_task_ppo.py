@@ -140,7 +140,7 @@ def test_a_step_keeps_the_states_shapes_and_dtypes(kind, x64):
 
 
 def test_bad_arguments_are_named():
-    with pytest.raises(TypeError, match="network must be a TrunkNetwork"):
+    with pytest.raises(TypeError, match="network must be a plrjax TrunkNetwork or Split"):
         MultiTaskPPO(None)
     with pytest.raises(ValueError, match="split_threshold must be finite"):
         MultiTaskPPO(NETWORK, split_threshold=-1.0)

@@ -25,7 +25,7 @@ def test_sequential_goes_round_and_masked_rows_take_no_turn():
 
 @pytest.mark.parametrize("cls", [Sequential, TaskPLR])
 def test_a_space_that_is_not_finite_is_refused(cls):
-    with pytest.raises(TypeError, match=f"{cls.__name__} needs a plrjax.Finite space, got Box"):
+    with pytest.raises(TypeError, match="space must be a plrjax Finite, got Box; Finite"):
         cls(Box({"x": (0, 1)}))
 
 

@@ -67,7 +67,7 @@ def test_bad_config(arguments, error, message):
             ValueError,
             "2 columns but num_actors is 1",
         ),
-        (lambda s: SAMPLER.update_with_rollouts(s, [0], {}), TypeError, "expected a plrjax.Traj"),
+        (lambda s: SAMPLER.update_with_rollouts(s, [0], {}), TypeError, "a plrjax Trajectory"),
         (
             lambda s: SAMPLER.sample(KEY, s, 2, exclude=[0, 1]),
             TypeError,

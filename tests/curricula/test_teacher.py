@@ -93,7 +93,7 @@ def test_returns_are_scaled_and_clipped():
     ("make", "error", "message"),
     [
         (lambda: ADR(Box({"x": (2.0, 1.0)})), ValueError, r"bounds\['x'\] .* low <= high"),
-        (lambda: ADR(Finite(np.arange(3))), TypeError, "ADR needs a plrjax.Box .* got Finite"),
+        (lambda: ADR(Finite(np.arange(3))), TypeError, "space must be a plrjax Box, got Finite"),
         (lambda: ADR(BOX, {"xx": 1.0}), ValueError, "key of start .*did you mean 'x'"),
         (lambda: ADR(BOX, [1.0]), TypeError, "start must be a dict"),
         (lambda: ADR(BOX, {"x": 11.0}), ValueError, r"start\['x'\] must be at most 10"),

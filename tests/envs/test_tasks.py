@@ -168,7 +168,7 @@ def test_a_bad_prediction_ends_the_episode_and_is_reported(mean, variance, rewar
             lambda: BitFlipping(3).reset(KEY, RandomBits(4).sample(KEY)),
             r"start must have shape \(3,",
         ),
-        (lambda: BitFlipping(3).reset(KEY, {}), "must be a BitLevel"),
+        (lambda: BitFlipping(3).reset(KEY, {}), "must be a plrjax BitLevel"),
         (lambda: RandomBits(3, 4), "max_distance must be at most 3"),
         (lambda: ContinuousGrid(noise_prob=2), "noise_prob must be between"),
         (lambda: ContinuousGrid().reset(KEY, {"sigm": 1.0}), "did you mean 'sigma'"),

@@ -206,7 +206,7 @@ MANY = list(np.linspace(0.1, 0.9, 33).tolist())
         (OWN.replace("Walk", "Wlak"), "there is no 'Wlak'; did you mean 'Walk'?"),
         (OWN.replace("Walk", "broken"), "broken: KeyError: 'oops'"),
         (OWN.replace("Walk", "BOX"), "must be an Env, got a Box without 'reset'"),
-        (OWN.replace("BOX", "Walk"), "must be a plrjax Space, such as a Box, got a Walk"),
+        (OWN.replace("BOX", "Walk"), "must be a plrjax Space, got Walk; a Box is one"),
         (OWN.replace("helpers", "none"), "No module named 'tests.runs.none'"),
         (OWN + "network = 'linear'", "network must be written as module:attribute"),
         (OWN + "network = 'builtins:str'", "must give a linen module, got a str"),

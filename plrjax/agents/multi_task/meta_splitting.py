@@ -1,5 +1,7 @@
 """A network that learns new tasks by mixing the layers of a frozen splitting network."""
 
+from typing import Annotated
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -27,14 +29,8 @@ class MetaSplittingNetwork(rules.Checked, nn.Module):
         num_tasks: The number of new tasks, whose indices start from 0 again.
     """
 
-    network: SplittingNetwork
+    network: Annotated[SplittingNetwork, rules.instance(SplittingNetwork)]
     num_tasks: rules.Size
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not isinstance(self.network, SplittingNetwork):
-            got = type(self.network).__name__
-            raise TypeError(f"network must be a SplittingNetwork, got {got}")
 
     @property
     def num_outputs(self) -> int:

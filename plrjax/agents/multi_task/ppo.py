@@ -61,11 +61,7 @@ class MultiTaskPPO(PPO):
     split_threshold: rules.NonNegative = 5.0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.network, Network):
-            raise TypeError(
-                "network must be a TrunkNetwork, SplittingNetwork or MetaSplittingNetwork, "
-                f"got {type(self.network).__name__}"
-            )
+        checks.instance("network", self.network, Network)
         checks.size("network.num_outputs (the actions and the value)", self.network.num_outputs, 2)
         if self.normalize_observations or self.scale_rewards:
             raise ValueError(

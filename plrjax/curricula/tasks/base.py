@@ -1,8 +1,11 @@
 """What the curricula over a fixed set of tasks have in common."""
 
+from typing import Annotated
+
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+from plrjax._core import rules
 from plrjax.curricula.base import Curriculum, State, Ticket
 from plrjax.spaces import Finite
 
@@ -20,16 +23,7 @@ class TaskTicket(Ticket):
 class FiniteCurriculum(Curriculum[State, TaskTicket]):
     """A curriculum that chooses among the tasks of a ``Finite`` space."""
 
-    space: Finite
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.space, Finite):
-            raise TypeError(
-                f"{type(self).__name__} needs a plrjax.Finite space, got "
-                f"{type(self.space).__name__}; make one with Finite(levels), "
-                "Finite(box.grid(n)) or Finite(space.sample_batch(key, n))"
-            )
-        super().__post_init__()
+    space: Annotated[Finite, rules.instance(Finite, "Finite(space.sample_batch(key, n)) makes one")]
 
     def _issue(
         self, state: State, tasks: Int[Array, "B"], where: Bool[Array, "B"]

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from plrjax._core import checks
+from plrjax._core import checks, rules
 from plrjax._core.arrays import broadcasting
 from plrjax._core.counters import Counter, tally
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
@@ -103,7 +103,7 @@ class Teacher(RangeSettings, Curriculum[State, TeacherTicket], Generic[State]):
             ``None``, ALP-GMM goes by the recent returns, and ADR and DORAEMON by success flags.
     """
 
-    space: Box
+    space: Annotated[Box, rules.instance(Box)]
     _thresholds_are_returns: bool = dataclasses.field(
         default=False, init=False, repr=False, metadata={"pytree_node": False}
     )
@@ -112,11 +112,6 @@ class Teacher(RangeSettings, Curriculum[State, TeacherTicket], Generic[State]):
     _thresholds: ClassVar[tuple[str, ...]] = ()  # The fields that outcomes are compared with.
 
     def __post_init__(self) -> None:
-        if not isinstance(self.space, Box):
-            raise TypeError(
-                f"{type(self).__name__} needs a plrjax.Box as its space, "
-                f"got {type(self.space).__name__}"
-            )
         super().__post_init__()
         for name in self._thresholds:
             if self.return_range is None:

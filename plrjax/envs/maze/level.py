@@ -48,8 +48,7 @@ class MazeLevel(Node):
 
 def checked(level: MazeLevel, single: bool = False) -> MazeLevel:
     """Checks that a level's shapes agree, and returns it in its usual dtypes."""
-    if not isinstance(level, MazeLevel):
-        raise TypeError(f"level must be a MazeLevel, got {type(level).__name__}")
+    checks.instance("level", level, MazeLevel)
     shape = np.shape(level.walls)
     if len(shape) < 2 or 0 in shape[-2:]:
         raise ValueError(f"level.walls must be a grid [height, width], got shape {shape}")

@@ -170,8 +170,7 @@ class RandomBits(Space):
 
 
 def _bits(level: BitLevel, num_bits: int) -> tuple[jax.Array, jax.Array]:
-    if not isinstance(level, BitLevel):
-        raise TypeError(f"a level must be a BitLevel(start, goal), got {type(level).__name__}")
+    checks.instance("a level", level, BitLevel)
     checks.shape("level.start", level.start, (num_bits,))
     checks.shape("level.goal", level.goal, (num_bits,))
     return jnp.asarray(level.start, bool), jnp.asarray(level.goal, bool)

@@ -23,7 +23,7 @@ BUFFERS: dict[str, Any] = {
 
 
 # The run sets the first, and has no demonstrations. The buffers differ in the others' defaults.
-_NOT_OPTIONS = ("num_streams", "demo_bonus", "stratified", "eps", "axis")
+_NOT_OPTIONS = ("fields", "num_streams", "demo_bonus", "stratified", "eps", "axis")
 
 
 class DQNOptions(Options, section="dqn", of=[QNetwork, agents.DQN], without=["final_beta", "name"]):
@@ -79,7 +79,7 @@ def _build(setup: Setup, options: DQNOptions, replay: ReplayOptions) -> agents.D
         if replay.hindsight != "none":
             buffer = _in_hindsight(buffer, setup.env, replay)
     with refusing("dqn."):
-        actions = setup.env.action_space
+        actions: Any = setup.env.action_space
         network = setup.network or QNetwork(actions, options.hidden_sizes, setup.encoder)
         return part(options, agents.DQN, network=network, replay=buffer, final_beta=final_beta)
 

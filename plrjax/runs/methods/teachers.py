@@ -11,7 +11,7 @@ from plrjax.runs.methods.fields import Options, option
 from plrjax.spaces import by_dimension
 
 
-class ALPGMMOptions(Options, section="alp_gmm", of=[plrjax.ALPGMM]):
+class ALPGMMOptions(Options, section="alp_gmm", of=[plrjax.ALPGMM], without=["bootstrap"]):
     """The options of the curriculum alp-gmm.
 
     Attributes:

@@ -89,5 +89,5 @@ def test_a_bad_level_is_named():
         maze.Maze().reset(KEY, stack)
     with pytest.raises(TypeError, match=r"level\.goal must hold integers"):
         maze.shortest_path(stack.replace(goal=stack.goal / 2))
-    with pytest.raises(TypeError, match="must be a MazeLevel, got dict"):
+    with pytest.raises(TypeError, match="must be a plrjax MazeLevel, got dict"):
         maze.render({"seed": 0})
