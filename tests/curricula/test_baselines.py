@@ -30,5 +30,5 @@ def test_a_space_that_is_not_finite_is_refused(cls):
 
 
 def test_bare_levels_are_not_a_space():
-    with pytest.raises(TypeError, match=r"Finite\(levels\) wraps"):
+    with pytest.raises(TypeError, match=r"Finite\(levels\) makes one"):
         Uniform({"x": jnp.arange(3)})
