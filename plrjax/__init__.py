@@ -21,6 +21,7 @@ from plrjax.curricula.levels.scoring import LevelTicket
 from plrjax.curricula.levels.sfl import SFL, SFLState
 from plrjax.curricula.levels.state import LevelBufferState
 from plrjax.curricula.mixture import Mixture
+from plrjax.curricula.restarts import Restarts, Visits
 from plrjax.curricula.scouting import Play
 from plrjax.curricula.stages import Stages, StagesState, Until
 from plrjax.curricula.tasks.base import TaskTicket
@@ -50,6 +51,7 @@ from plrjax.replay.returns import NStep, n_step
 from plrjax.replay.sequences import SequenceBatch, SequenceReplay
 from plrjax.replay.uniform import UniformReplay
 from plrjax.replay.unreal import UnrealReplay
+from plrjax.rewind.curriculum import Rewind, RewindState
 from plrjax.rollouts import Actors, Decision, Policy, Steps, play_episodes, restart, rollout, start
 from plrjax.sampling.handles import Handle
 from plrjax.sampling.trees import MaxTree, MinTree, SumTree
@@ -129,8 +131,11 @@ __all__ = [
     "Replay",
     "ReplayBatch",
     "ReplayState",
+    "Restarts",
     "RewardScaler",
     "RewardScalerState",
+    "Rewind",
+    "RewindState",
     "SFLState",
     "Score",
     "ScoredLevels",
@@ -162,6 +167,7 @@ __all__ = [
     "UniformReplay",
     "UnrealReplay",
     "Until",
+    "Visits",
     "WarmUp",
     "add_advantages",
     "envs",

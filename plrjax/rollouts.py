@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +12,15 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from plrjax._core import checks
-from plrjax._core.arrays import gather, gather_rows
+from plrjax._core.arrays import gather, gather_rows, pick_short
 from plrjax._core.control import repeated, select, strongly_typed, take, when, when_or_masked
 from plrjax._core.nodes import Node
 from plrjax._core.platforms import by_platform, long_scan
 from plrjax._core.types import Key, PyTree
+from plrjax.curricula.restarts import Progress, Restarts, Visits, cuts, next_start
 from plrjax.envs.adapters.gymnax import TIME_LIMITS
 from plrjax.envs.base import Env, EnvStep, settled_reset, success_of, time_limit_of
+from plrjax.sampling import noise
 from plrjax.scoring.trajectory import Trajectory
 
 # An actor's memory is recorded at every step, if it has at most this many bytes. The values at
@@ -26,6 +28,7 @@ from plrjax.scoring.trajectory import Trajectory
 _MAX_KEPT_MEMORY = 4096
 _DEFAULT_LIMIT = 1000  # The most steps to play in an environment that states no time limit.
 _MAX_RECORDED = 2**23  # The most steps of all actors together, as memory is set aside for all.
+_FORBIDDEN = -1e7  # A logit below this stands for minus infinity.
 
 
 class Decision(NamedTuple):
@@ -93,6 +96,7 @@ class Steps(Node):
         next_observation: [T, B, ...] the observation after each step, before any reset.
         at_start: [B] whether step 0 began an episode, and so does not follow on from the last
             rollout.
+        visits: The states that the actors were in, if the rollout was given ``restarts``.
     """
 
     observation: PyTree
@@ -104,6 +108,7 @@ class Steps(Node):
     first_memory: PyTree
     next_observation: PyTree = None
     at_start: Bool[Array, "B"] | None = None
+    visits: Visits | None = None
 
 
 class _Spares(NamedTuple):
@@ -115,6 +120,9 @@ class _Spares(NamedTuple):
 
     actors: Actors
     ready: Bool[Array, "B"]
+
+
+_Carry: TypeAlias = tuple[Actors, _Spares, Any]  # The last is a `Progress`, if actors restart.
 
 
 def start(key: Key, env: Env, policy: Policy, levels: PyTree) -> Actors:
@@ -171,6 +179,7 @@ def rollout(
     actors: Actors,
     num_steps: int,
     next_level: Callable[[Key], PyTree] | None = None,
+    restarts: Restarts | None = None,
 ) -> tuple[Actors, Trajectory, Steps]:
     """Plays every actor for ``num_steps`` steps.
 
@@ -194,6 +203,8 @@ def rollout(
         num_steps: The number T of steps, which must be static under ``jit``.
         next_level: A function ``key -> level``, which draws one actor's level after its episode
             ends. ``None`` keeps each actor on its level.
+        restarts: What ``curriculum.restarts`` gave. The actors that it names play from visited
+            states, with the policy's initial memory, and end the rollout at a true start.
 
     Returns:
         The actors after the last step, the [T, B] ``Trajectory`` that a curriculum learns from, and
@@ -219,16 +230,20 @@ def rollout(
         return _Spares(start(key, env, policy, levels), ready=jnp.ones(n, bool))
 
     def one_step(
-        carry: tuple[Actors, _Spares], row: tuple[jax.Array, jax.Array, jax.Array]
-    ) -> tuple[tuple[Actors, _Spares], tuple[Trajectory, Steps, PyTree]]:
-        actors, spares = carry
+        carry: _Carry, row: tuple[jax.Array, jax.Array, jax.Array]
+    ) -> tuple[_Carry, tuple[Trajectory, Steps, PyTree]]:
+        actors, spares, progress = carry
         (act_key, reset_key), env_keys, is_last = row
         memory, decision = act(act_key, actors.memory, actors.observation)
         if not isinstance(decision, Decision):
             got = type(decision).__name__
             raise TypeError(f"policy.act must return (memory, plrjax.Decision), got (_, {got})")
+        if restarts is not None and restarts.random_first:
+            decision = _at_random(reset_key, decision, restarts.where & (progress.steps == 0))
         step = EnvStep(*jax.vmap(env.step)(env_keys, actors.env_state, decision.action))
         record = _record(decision, step, n)
+        if restarts is not None:
+            record = record.replace(truncated=record.truncated | cuts(restarts, progress, is_last))
         total = actors.episode_return + record.reward
         steps = Steps(
             actors.observation,
@@ -253,6 +268,11 @@ def rollout(
             )
             record = record.replace(next_value=next_value)
 
+        if restarts is not None:
+            progress = progress.after(done)
+            goes_back = done & restarts.where & ~is_last
+            actors = _rewound(actors, policy, restarts, progress, goes_back)
+            done &= ~goes_back
         if fixed_start is not None:
             fresh = fixed_start
         else:
@@ -262,15 +282,27 @@ def rollout(
         restarted = select(done, fresh, actors)
         if next_level is None:
             restarted = restarted.replace(levels=actors.levels)
-        return (restarted, spares), (record, steps, kept)
+        return (restarted, spares, progress), (record, steps, kept)
 
     # All keys at once: on CPU a split inside the loop costs as much as a small environment's step.
     # The environments' keys have their own split, so that XLA drops it if no step reads a key.
     own_key, env_key = jax.random.split(key)
     keys = jax.random.split(own_key, (num_steps, 2)), jax.random.split(env_key, (num_steps, n))
     value_key, is_last = keys[0][-1, 0], jnp.arange(num_steps) == num_steps - 1
-    first = actors, _Spares(actors, ready=jnp.zeros(n, bool))
-    (last, _), (trajectory, steps, memories) = long_scan(one_step, first, (*keys, is_last))
+    spares, rows = _Spares(actors, ready=jnp.zeros(n, bool)), (*keys, is_last)
+    if restarts is None:
+        (last, *_), (trajectory, steps, memories) = long_scan(
+            one_step, (actors, spares, None), rows
+        )
+    else:
+        checks.shape("restarts.where", restarts.where, (n,))
+        progress, stride = Progress.start(n), restarts.stride(num_steps)
+        actors = _rewound(actors, policy, restarts, progress, restarts.where)
+        (last, *_), (trajectory, steps, memories), states = _scan_keeping_states(
+            one_step, (actors, spares, progress), rows, stride
+        )
+        seen = take(steps.observation, slice(None, None, stride))
+        steps = steps.replace(visits=Visits(seen, states, actors.at_start))
     if trajectory.value is not None:
         needed, next_value = _needs_next_value(trajectory, is_last[:, None]), trajectory.next_value
         if next_value is None:
@@ -338,6 +370,52 @@ def play_episodes(
     first = actors, jnp.zeros_like(actors.at_start)
     chunks = jax.lax.scan(chunk, first, jax.random.split(key, num_chunks))[1]
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), chunks)
+
+
+def _rewound(
+    actors: Actors, policy: Policy, restarts: Restarts, progress: Progress, where: jax.Array
+) -> Actors:
+    """Puts some actors on the visited states from which their next episodes start."""
+    states, n = next_start(restarts, progress), len(where)
+    own = actors.observation, actors.env_state
+    observation, env_state = checks.rows_like("restarts", states, own, n)
+    memory, total = repeated(policy.initial_memory, n), jnp.zeros(n, jnp.float32)
+    moved = Actors(None, env_state, observation, memory, total, where)
+    return select(where, moved, actors.replace(levels=None)).replace(levels=actors.levels)
+
+
+def _at_random(key: Key, decision: Decision, where: Bool[Array, "B"]) -> Decision:
+    """Replaces some discrete actions by uniform draws from those that the logits allow.
+
+    The log-probability is the policy's own, so that a learner such as PPO gives full weight to an
+    action that it had all but ruled out.
+    """
+    logits, old = decision.logits, decision.action
+    if logits is None or getattr(old, "shape", None) != where.shape:
+        return decision
+    ranks = jnp.where(logits > _FORBIDDEN, noise.uniform(key, logits.shape), -1)
+    action = jnp.where(where, ranks.argmax(axis=1), old).astype(old.dtype)
+    if decision.log_prob is None:
+        return decision._replace(action=action)
+    log_prob = pick_short(jax.nn.log_softmax(logits), jnp.int32(action))
+    return decision._replace(action=action, log_prob=jnp.where(where, log_prob, decision.log_prob))
+
+
+def _scan_keeping_states(
+    step: Callable, first: _Carry, rows: PyTree, stride: int
+) -> tuple[_Carry, PyTree, PyTree]:
+    """Scans the steps, and also returns the environments' states before every stride-th."""
+
+    def chunk(carry: _Carry, rows: PyTree) -> tuple[_Carry, PyTree]:
+        after, records = step(carry, rows) if stride == 1 else long_scan(step, carry, rows)
+        return after, (records, carry[0].env_state)
+
+    if stride > 1:
+        rows = jax.tree.map(lambda x: x.reshape(-1, stride, *x.shape[1:]), rows)
+    last, (records, states) = long_scan(chunk, first, rows)
+    if stride > 1:
+        records = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), records)
+    return last, records, states
 
 
 def _default_max_steps(env: Env, levels: PyTree) -> int:

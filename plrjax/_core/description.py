@@ -53,6 +53,8 @@ class Needs(NamedTuple):
         scout_steps: The length that a scouting rollout should have, if any.
         warm_up: What must happen before the method does its work, if anything.
         parts: The needs of the methods inside this one, by the names that their metrics have.
+        restarts_in: If ``restarts`` and ``visit`` must be called, the environment whose states
+            the method keeps.
     """
 
     score: Any = None
@@ -62,6 +64,7 @@ class Needs(NamedTuple):
     scout_steps: int | None = None
     warm_up: WarmUp | None = None
     parts: Mapping[str, "Needs"] = MappingProxyType({})
+    restarts_in: Any = None
 
 
 class Described:

@@ -1,7 +1,7 @@
 """The protocol that every curriculum follows."""
 
 import abc
-from typing import Annotated, Generic, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from plrjax._core.counters import Counter
 from plrjax._core.description import Described
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree
+from plrjax.curricula.restarts import Restarts, Visits
 from plrjax.curricula.scouting import Play
 from plrjax.scoring.trajectory import Trajectory, checked
 from plrjax.spaces import Space
@@ -185,6 +186,38 @@ class Curriculum(Config, Described, abc.ABC, Generic[State, Drawn]):
             The new state. An episode with a NaN is skipped, and counted in its ``num_rejected``.
         """
         check_rollout(drawn, trajectory)
+        return state
+
+    def restarts(self, key: Key, state: State) -> Restarts | None:
+        """Names the actors that are to play the next rollout from visited states, if any are.
+
+        A loop passes the result to ``rollout``, and then shows the rollout to ``visit``. Those
+        actors need no draw, and their episodes must not count in a logged return.
+
+        Args:
+            key: A random key.
+            state: The curriculum's state.
+
+        Returns:
+            The restarts, or by default ``None``: every episode begins with a reset.
+        """
+        return None
+
+    def visit(
+        self, key: Key, state: State, trajectory: Trajectory, visits: Visits, policy: Any = None
+    ) -> State:
+        """Learns which states a rollout was in. Call it after ``update``, if there were restarts.
+
+        Args:
+            key: A random key.
+            state: The curriculum's state.
+            trajectory: [T, B] the rollout.
+            visits: [S, B] the states of that rollout, which ``rollout`` gives as ``steps.visits``.
+            policy: The agent's ``Policy``, for its values, if the loop has one.
+
+        Returns:
+            The new state.
+        """
         return state
 
     def metrics(self, state: State) -> Metrics:

@@ -18,6 +18,7 @@ from plrjax._core.counters import Counter, tally
 from plrjax._core.description import Causes, Needs, Numbers, arrays_of, causes_of, prefixed, under
 from plrjax._core.types import Key, Metrics, Private, PyTree
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket, check_rollout
+from plrjax.curricula.restarts import refuse_restarting
 from plrjax.curricula.scouting import Play
 from plrjax.scoring.trajectory import Trajectory
 from plrjax.spaces import Space
@@ -84,6 +85,7 @@ class Combined(Curriculum[State, PartTicket], Generic[State]):
         object.__setattr__(self, "curricula", tuple(self.curricula))
         for i, curriculum in enumerate(self.curricula):
             checks.instance(f"curricula[{i}]", curriculum, Curriculum)
+            refuse_restarting(curriculum, type(self).__name__)
         if self.names is not None:
             object.__setattr__(self, "names", tuple(self.names))
             is_plain = all(isinstance(x, str) and re.fullmatch(r"[^/]+", x) for x in self.names)

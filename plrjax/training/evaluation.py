@@ -13,7 +13,7 @@ from plrjax._core.control import select, take, when
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree
 from plrjax.envs.base import Env
-from plrjax.envs.wrappers import Wrapper
+from plrjax.envs.wrappers import FixedStart
 from plrjax.rollouts import Actors, Policy, Steps, rollout, start
 from plrjax.scoring.trajectory import Trajectory
 
@@ -117,19 +117,6 @@ def evaluate(
     return jax.tree.map(per_level, jax.lax.map(turn, turns))
 
 
-class _FixedStart(Wrapper):
-    """An environment whose levels are its first observations and states.
-
-    Its reset only returns the level, so the real environment's reset is not compiled a second time.
-    """
-
-    def __post_init__(self) -> None:
-        """Skips the check of the environment, since a user's own policy needs no action space."""
-
-    def reset(self, key: Key, level: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-        return level
-
-
 def _play_first_episodes(
     key: Key, env: Env, policy: Policy, actors: Actors, max_steps: int
 ) -> Evaluation:
@@ -139,7 +126,7 @@ def _play_first_episodes(
 
     def play(key: Key, actors: Actors, steps_left: ArrayLike) -> tuple[Actors, Evaluation]:
         actors = actors.replace(levels=starts)
-        actors, trajectory, steps = rollout(key, _FixedStart(env), policy, actors, length)
+        actors, trajectory, steps = rollout(key, FixedStart(env), policy, actors, length)
         return actors.replace(levels=None), first_episodes(trajectory, steps, steps_left)
 
     if num_chunks == 1:
@@ -241,14 +228,17 @@ def first_episodes(
     return Evaluation(*(jnp.take_along_axis(x, last, axis=0)[0] for x in outcomes))
 
 
-def episode_metrics(trajectory: Trajectory, steps: Steps) -> Metrics:
+def episode_metrics(
+    trajectory: Trajectory, steps: Steps, where: Bool[Array, "B"] | None = None
+) -> Metrics:
     """Returns the mean return and success of a rollout's finished episodes, or NaN if none ended.
 
     Episodes are averaged for each actor first, so that a level with short episodes counts only
     once. Success is NaN if the environment flags none. ``num_rejected`` counts the episodes that
     are left out because their return is NaN or infinite.
     """
-    kept = trajectory.done & jnp.isfinite(steps.episode_return)
+    done = trajectory.done if where is None else trajectory.done & where[None]
+    kept = done & jnp.isfinite(steps.episode_return)
 
     def mean(values: jax.Array) -> jax.Array:
         known = kept & jnp.isfinite(values)
@@ -257,8 +247,8 @@ def episode_metrics(trajectory: Trajectory, steps: Steps) -> Metrics:
         return (total / jnp.maximum(count, 1)).sum() / (count > 0).sum(dtype=jnp.float32)
 
     return {
-        "episodes": trajectory.done.sum(dtype=jnp.float32),
-        "num_rejected": jnp.sum(trajectory.done & ~kept),
+        "episodes": done.sum(dtype=jnp.float32),
+        "num_rejected": jnp.sum(done & ~kept),
         "return": mean(steps.episode_return),
         "success": mean(_success(trajectory)),
     }

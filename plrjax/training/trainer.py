@@ -18,6 +18,7 @@ from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.agents.base import Agent, AgentState
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket
+from plrjax.curricula.restarts import Restarts, check_same_env
 from plrjax.envs.base import Env
 from plrjax.envs.wrappers import Wrapper
 from plrjax.rollouts import Actors, Policy, Steps, play_episodes, restart, rollout, start
@@ -111,6 +112,7 @@ class Trainer(Learner[TrainState]):
         super().__post_init__()
         if self.mesh is not None:
             sharding.check(self.mesh, self.num_actors)
+        check_same_env(self.curriculum, self.env)
         self.agent.check_rollout_shape(self.num_steps, self.num_actors)
 
     def init(self, key: Key) -> TrainState:
@@ -160,15 +162,23 @@ class Trainer(Learner[TrainState]):
         state = state.replace(curriculum=self.curriculum.scout(scout_key, state.curriculum, play))
         pooled = self.pool_size is not None and not self.curriculum.is_fixed
         play_on = self._play_on_pool if pooled else self._play_on_own_draws
-        state, played, trajectory, steps = play_on(play_key, state, policy)
+        restart_key, visit_key = jax.random.split(jax.random.fold_in(key, 3))
+        restarts = self.curriculum.restarts(restart_key, state.curriculum)
+        state, played, trajectory, steps = play_on(play_key, state, policy, restarts)
         trajectory = self.agent.add_advantages(trajectory)
         curriculum = self.curriculum.update(state.curriculum, played, trajectory)
+        if steps.visits is not None:
+            curriculum = self.curriculum.visit(
+                visit_key, curriculum, trajectory, steps.visits, policy
+            )
         agent, agent_metrics = self.agent.update(
             learn_key, state.agent, trajectory, steps, self._progress(state.agent, curriculum)
         )
 
         groups = {
-            "train": episode_metrics(trajectory, steps),
+            "train": episode_metrics(
+                trajectory, steps, None if restarts is None else ~restarts.where
+            ),
             "agent": agent_metrics,
             "curriculum": self.curriculum.metrics(curriculum),
         }
@@ -234,20 +244,28 @@ class Trainer(Learner[TrainState]):
             for score in scores:
                 signal(score, self.agent.add_advantages(trajectory))
 
-    def _play_on_own_draws(self, key: Key, state: TrainState, policy: Policy) -> _Played:
+    def _play_on_own_draws(
+        self, key: Key, state: TrainState, policy: Policy, restarts: Restarts | None
+    ) -> _Played:
         draw_key, restart_key, key = jax.random.split(key, 3)
         moving, n = state.needs_level, self.num_actors
+        if restarts is not None:
+            moving &= ~restarts.where
         curriculum, new = self.curriculum.sample(draw_key, state.curriculum, n, moving)
         drawn = state.drawn.merge(new, moving)
         actors = restart(restart_key, self.env, policy, state.actors, drawn.levels, moving)
         fresh = self.curriculum.space.sample if self.curriculum.is_fixed else None
         if fresh is None:  # These levels are equal already. XLA can now merge two resets on them.
             actors = actors.replace(levels=drawn.levels)
-        actors, trajectory, steps = rollout(key, self.env, policy, actors, self.num_steps, fresh)
+        actors, trajectory, steps = rollout(
+            key, self.env, policy, actors, self.num_steps, fresh, restarts
+        )
         moving = trajectory.done.any(axis=0) & (fresh is None)
         return TrainState(state.agent, curriculum, actors, drawn, moving), drawn, trajectory, steps
 
-    def _play_on_pool(self, key: Key, state: TrainState, policy: Policy) -> _Played:
+    def _play_on_pool(
+        self, key: Key, state: TrainState, policy: Policy, restarts: Restarts | None
+    ) -> _Played:
         """Plays a rollout in which actors carry whole tickets, so each step records its own."""
         draw_key, restart_key, key = jax.random.split(key, 3)
         assert self.pool_size is not None
@@ -262,6 +280,7 @@ class Trainer(Learner[TrainState]):
             actors.replace(levels=drawn),
             self.num_steps,
             lambda key: take(pool, noise.below(key, (), size)),
+            restarts,
         )
         drawn, played = actors.levels, steps.level
         actors, steps = actors.replace(levels=drawn.levels), steps.replace(level=played.levels)

@@ -179,3 +179,16 @@ class SuccessAtAnyStep(Wrapper):
         return step._replace(
             state=SuccessState(step.state, best), info=step.info | {"success": best}
         )
+
+
+class FixedStart(Wrapper):
+    """An environment whose levels are its first observations and states.
+
+    Its reset only returns the level, so the real environment's reset is not compiled a second time.
+    """
+
+    def __post_init__(self) -> None:
+        """Skips the check of the environment, since a user's own policy needs no action space."""
+
+    def reset(self, key: Key, level: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        return level

@@ -44,6 +44,8 @@ def _parts(setup: Setup, options: Options, section: str) -> dict[str, Any]:
     spaces = options.spaces or ("-",) * len(options.curricula)
     if not options.curricula or {section, "stages"} & {*options.curricula}:
         raise ValueError(f"{section}.curricula must name curricula other than stages and itself")
+    if "rewind" in options.curricula:
+        raise ValueError(f"rewind goes around the whole; use rewind.curriculum {section}")
     if len(spaces) != len(options.curricula):
         raise ValueError(f"{section}.spaces must have one for each curriculum, or be empty")
     parts = []

@@ -10,7 +10,18 @@ from plrjax._core.config import Config
 from plrjax._core.errors import blaming
 from plrjax.agents import Agent
 from plrjax.runs import imports
-from plrjax.runs.methods import combined, dqn, forecast, paired, plr, ppo, scores, sfl, teachers
+from plrjax.runs.methods import (
+    combined,
+    dqn,
+    forecast,
+    paired,
+    plr,
+    ppo,
+    rewind,
+    scores,
+    sfl,
+    teachers,
+)
 from plrjax.runs.methods.base import Method, Setup, of_class
 from plrjax.runs.methods.fields import options_of, section_name
 from plrjax.scoring.scores import SCORES
@@ -19,6 +30,7 @@ from plrjax.training import Learner
 CURRICULA = {
     "uniform": of_class(Uniform),
     "sequential": of_class(Sequential),
+    "rewind": rewind.REWIND,
     "forecast": forecast.FORECAST,
     "plr": plr.PLR,
     "robust-plr": plr.ROBUST_PLR,

@@ -1,0 +1,1 @@
+"""Rewind: a curriculum over the states that the agent has visited."""

@@ -1,0 +1,457 @@
+"""Rewind, which restarts actors from the states where they have most to learn."""
+
+import dataclasses
+import functools
+from typing import Annotated, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int
+
+from plrjax._core import checks, rules
+from plrjax._core.config import static
+from plrjax._core.control import in_any_row, repeated, strongly_typed, take
+from plrjax._core.counters import Counter
+from plrjax._core.description import Causes, Needs, Numbers, arrays_of, causes_of
+from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
+from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket, check_rollout
+from plrjax.curricula.restarts import Restarts, Visits, checked_visits, refuse_restarting
+from plrjax.curricula.scouting import Play
+from plrjax.envs.base import Env, check_env, settled_reset, time_limit_of
+from plrjax.rewind import randomness, scouts
+from plrjax.rewind.archive import Archive, ValueOf, draw
+from plrjax.rewind.need import Recent
+from plrjax.rewind.trails import History, Marks, Place, follow
+from plrjax.rollouts import Policy
+from plrjax.scoring.trajectory import Trajectory, add_advantages, checked, require
+from plrjax.spaces import Space
+
+_NUM_STARTS = 8  # For each actor and rollout. An actor with more episodes goes through them again.
+_SCOUT_STEPS = 32
+_MIN_TRAIL_SIZE, _MAX_STRIDE, _NUM_PARTS = 4, 8, 16
+_USUAL_LIMIT = 1000  # For an environment that states none.
+
+
+class RewindState(CurriculumState):
+    """The state of ``Rewind``. Its counts include those of the inner curriculum.
+
+    Attributes:
+        inner: The state of the curriculum that chooses the true starts.
+        random_steps: The steps that Rewind's own scouts have played.
+        restarted: [B] a mask of the actors that play the next rollout from kept states.
+    """
+
+    inner: CurriculumState
+    random_steps: Counter
+    restarted: Bool[Array, "B"]
+    archive: Private[Archive]
+    starts: Private[Place]  # [J, B] where the actors restart in the next rollout.
+    recent: Private[Recent]
+    scout_batches_due: Private[Float[Array, ""]]
+    changing_keys: Private[Bool[Array, "keys"]]
+    num_visits: Private[Int[Array, ""]]
+
+    @property
+    def num_rejected(self) -> jax.Array:
+        """The episodes that the inner curriculum skipped for a bad value."""
+        return self.inner.num_rejected
+
+    def _with_inner(self, inner: CurriculumState) -> "RewindState":
+        counts = inner.num_draws + 0, inner.scouted_steps + self.random_steps
+        return self.replace(inner=inner, num_draws=counts[0], scouted_steps=counts[1])
+
+
+class Rewind(Curriculum[RewindState, Ticket]):
+    """Restarts some actors from visited states, just before the agent would go wrong.
+
+    A trail is an episode from its true start, across any restarts. Rewind keeps the trails that
+    went better than the agent expects, and those that reached rare observations. With V the agent's
+    present values, and r the reward between two kept states that are s steps apart::
+
+        best[k] = r[k] + gamma ** s * max(best[k + 1], V[k + 1])
+        regret[k] = max(best[k] - V[k], 0)
+
+    The regret vanishes where the agent has caught up, so restarts move back along a trail by
+    themselves. Scouts play random actions from the rare states, to find the first rewards. The
+    task's rewards stay as they are, and the inner curriculum never sees a restarted episode.
+
+    >>> import plrjax
+    >>> from plrjax.agents import PPO, ActorCritic
+    >>> from plrjax.training import Trainer
+    >>> env, key = plrjax.envs.BitFlipping(3), jax.random.key(0)
+    >>> rewind = Rewind(env, plrjax.Uniform(plrjax.envs.RandomBits(3)))
+    >>> trainer = Trainer(env, rewind, PPO(ActorCritic(env.action_space)), 8, num_steps=4)
+    >>> state, metrics = jax.jit(Trainer.step)(trainer, key, trainer.init(key))
+    >>> bool(state.curriculum.restarted.any())
+    True
+
+    Attributes:
+        env: The environment, which must be the very one that the loop plays.
+        curriculum: What chooses the levels of the true starts.
+        gamma: The agent's discount.
+        share: The share of the actors that restart, at full need. The need is low where the
+            returns from true starts differ, or most of them succeed.
+        explore: The scouts' steps for each step of training, at full need.
+        rare_share: The share of restarts that are drawn by rarity, and not by regret.
+        capacity: The number of trails that are kept by regret, and again by rarity.
+        trail_size: The most states on a trail.
+        restart_steps: The most steps of a restarted episode, which also ends with the rollout. By
+            default an eighth of the time limit, and at least 32.
+        random_first: Whether a restarted episode begins with a uniformly random action, if the
+            actions are discrete. A policy that has lost its entropy then still tries them all.
+        max_megabytes: The most memory for kept states. If they need more, trails get fewer states.
+
+    References:
+        Salimans and Chen 2018, Learning Montezuma's Revenge from a Single Demonstration, arXiv
+        1812.03381. Ecoffet et al. 2021, First return, then explore, arXiv 2004.12919.
+    """
+
+    space: ClassVar[Space] = property(lambda self: self.curriculum.space)  # type: ignore[misc, assignment]
+    env: Env = static()
+    curriculum: Curriculum
+    _: dataclasses.KW_ONLY
+    gamma: rules.Fraction = 0.99
+    share: rules.Fraction = 0.4
+    explore: rules.NonNegative = 0.1
+    rare_share: rules.Fraction = 0.25
+    capacity: rules.Size = static(default=32)
+    trail_size: Annotated[int, rules.size(minimum=_MIN_TRAIL_SIZE)] = static(default=64)
+    restart_steps: rules.Size | None = static(default=None)
+    max_megabytes: rules.Size = static(default=1024)
+    random_first: rules.Flag = static(default=True)
+    time_cost: float = 0.75
+    min_need: float = 0.25
+    gain: float = 2.0
+
+    def __post_init__(self) -> None:
+        check_env("env", self.env)
+        checks.instance("curriculum", self.curriculum, Curriculum, "Uniform(space) is one")
+        refuse_restarting(self.curriculum, "Rewind")
+        super().__post_init__()
+
+    def init(self, key: Key, num_actors: int) -> RewindState:
+        inner, n = self.curriculum.init(key, num_actors), checks.count("num_actors", num_actors)
+
+        def first_state() -> PyTree:
+            level = take(self.curriculum.sample(key, inner, 1)[1].levels, 0)
+            return strongly_typed(settled_reset(self.env, key, level))
+
+        example = jax.tree.map(jnp.zeros_like, jax.eval_shape(first_state))
+        per_slot = (2 * self.capacity + n) * _num_bytes(example) / 2**20
+        if (size := min(self.trail_size, int(self.max_megabytes / per_slot))) < _MIN_TRAIL_SIZE:
+            raise ValueError(
+                f"max_megabytes must be at least {per_slot * _MIN_TRAIL_SIZE + 1:.0f} to keep "
+                f"states of {_num_bytes(example):,} bytes for {n:,} actors and a capacity of "
+                f"{self.capacity:,}, got {self.max_megabytes}"
+            )
+        return RewindState.start(
+            inner=inner,
+            random_steps=Counter.zeros(),
+            restarted=jnp.zeros(n, bool),
+            archive=Archive.empty(example, self.capacity, n, size),
+            starts=Place(*(jnp.zeros((_NUM_STARTS, n), jnp.int32) for _ in Place._fields)),
+            recent=Recent.empty(),
+            scout_batches_due=jnp.float32(0),
+            changing_keys=jnp.zeros(len(randomness.keys_in(example[1])), bool),
+            num_visits=jnp.int32(0),
+        )._with_inner(inner)
+
+    def scout(self, key: Key, state: RewindState, play: Play) -> RewindState:
+        return _own(state)._with_inner(self.curriculum.scout(key, state.inner, play))
+
+    def sample(
+        self, key: Key, state: RewindState, n: int, where: ArrayLike | None = None
+    ) -> tuple[RewindState, Ticket]:
+        inner, drawn = self.curriculum.sample(key, _own(state).inner, n, where)
+        return state._with_inner(inner), drawn
+
+    def update(self, state: RewindState, drawn: Ticket, trajectory: Trajectory) -> RewindState:
+        check_rollout(drawn, trajectory, num_actors=len(_own(state).restarted))
+        valid = drawn.valid & ~jnp.broadcast_to(state.restarted, drawn.valid.shape)
+        drawn = drawn.replace(valid=valid)
+        return state._with_inner(self.curriculum.update(state.inner, drawn, trajectory))
+
+    def restarts(self, key: Key, state: RewindState) -> Restarts:
+        steps = self.restart_steps or max(self._limit // 8, 32)
+        return self._restarts(key, _own(state), state.starts, state.restarted, steps)
+
+    def visit(
+        self,
+        key: Key,
+        state: RewindState,
+        trajectory: Trajectory,
+        visits: Visits,
+        policy: Policy | None = None,
+    ) -> RewindState:
+        trajectory, n = checked(trajectory), len(_own(state).restarted)
+        checks.shape("trajectory (with init's num_actors)", trajectory.reward[0], (n,))
+        visits = checked_visits(visits, trajectory.reward.shape, state.archive.states)
+        stride = len(trajectory.reward) // len(jax.tree.leaves(visits.observation)[0])
+        value_key, scout_key, key = jax.random.split(key, 3)
+        archive, value_of = state.archive, None
+        if policy is not None and trajectory.value is not None:
+            value_of = functools.partial(_value_at_start, value_key, policy)
+
+        resumed = archive.resumed(visits.at_start)
+        starts = jax.tree.map(
+            lambda a, b: jnp.where(state.restarted[None], a, b[None]), state.starts, resumed
+        )
+        history = follow(trajectory, archive.trails, archive.marks, starts, state.restarted)
+        archive = self._offer(archive, trajectory, history, visits, value_of, is_training=True)
+        follows = history.first[stride::stride] == history.first[:-stride:stride]
+        ended = trajectory.done & ~state.restarted[None]
+        state = state.replace(
+            archive=archive,
+            recent=state.recent.add(history.total + history.reward, trajectory.success, ended),
+            changing_keys=state.changing_keys | randomness.changing(visits.env_state, follows),
+        )
+
+        need = self._need(state)
+        state = self._explore(scout_key, state, value_of, need * float(trajectory.reward.size))
+        chances = state.archive.chances(self.gamma, self.rare_share)
+        wanted = jnp.arange(n) < jnp.minimum(jnp.round(n * self.share * need), n - 1)
+        # Taking actors from long episodes would leave mostly the short ones to be counted.
+        is_free = state.restarted | trajectory.done.any(axis=0) | (state.num_visits == 0)
+        return state.replace(
+            restarted=wanted & is_free & chances.any(),
+            starts=draw(key, chances, (_NUM_STARTS, n)),
+            num_visits=state.num_visits + 1,
+        )._with_inner(state.inner)
+
+    def add_states(
+        self,
+        state: RewindState,
+        observation: PyTree,
+        env_state: PyTree,
+        reward: ArrayLike,
+        terminated: ArrayLike = True,
+    ) -> RewindState:
+        """Puts a demonstration into the archive, as one trail.
+
+        Args:
+            state: The curriculum's state.
+            observation: [T] what was seen before each step of one episode, from its true start.
+            env_state: [T] the environment's state before each step.
+            reward: [T] the reward of each step.
+            terminated: Whether the last step terminated the episode.
+
+        Returns:
+            The new state. The demonstration's steps are not counted as scouted.
+        """
+        length = checks.batch_size("observation", observation)
+        checks.shape("reward", reward, (length,))
+        is_last, ended = jnp.arange(length) == length - 1, checks.mask("terminated", terminated, ())
+        played = Trajectory(jnp.asarray(reward, jnp.float32), is_last & ended, is_last & ~ended)
+        return self._demonstrate(state, observation, env_state, played)
+
+    def add_actions(
+        self, key: Key, state: RewindState, level: PyTree, actions: PyTree
+    ) -> RewindState:
+        """Plays a demonstration's actions from a reset, and puts that trail into the archive.
+
+        Args:
+            key: A random key, for the reset and the steps.
+            state: The curriculum's state.
+            level: One level.
+            actions: [T] the actions. Any after the episode's end, such as padding, are ignored.
+
+        Returns:
+            The new state. The demonstration's steps are not counted as scouted.
+        """
+        checks.batch_size("actions", actions)
+        actions = jax.tree.map(jnp.asarray, actions)
+        return self._demonstrate(state, *scouts.replay(key, self.env, level, actions))
+
+    def metrics(self, state: RewindState) -> Metrics:
+        """Summarises the state for a log.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            The inner curriculum's metrics, and these: the ``need``; the share of the actors that
+            are ``restarted``; the mean ``restart_time``, in steps from the true start; the highest
+            ``regret`` and the ``best_return`` of a kept trail; the ``random_steps`` of the scouts;
+            and the calls of ``visit``, as ``num_visits``.
+        """
+        archive = _own(state).archive
+        trails = archive.promising
+        times = archive.marks.time[archive.trails.nodes[state.starts]]
+        own = {
+            "need": self._need(state),
+            "restarted": state.restarted.mean(dtype=jnp.float32),
+            "restart_time": times.mean(dtype=jnp.float32),
+            "regret": trails.regrets(archive.marks, self.gamma).max(),
+            "best_return": jnp.where(trails.present.any(), archive.best_return, 0),
+            "random_steps": state.random_steps.as_float(),
+            "num_visits": state.num_visits,
+        }
+        return self.curriculum.metrics(state.inner) | super().metrics(state) | own
+
+    def snapshot(self, state: RewindState) -> dict[str, PyTree]:
+        """Shows where on their trails the restarts by regret happen.
+
+        Args:
+            state: The curriculum's state.
+
+        Returns:
+            The inner curriculum's arrays, and ``restarts_by_part_of_trail``: [16] the chance of a
+            restart in each sixteenth of a trail, from the true start to the end.
+        """
+        chances = _own(state).archive.chances(self.gamma, 0.0)[: self.capacity].sum(axis=0)
+        parts = np.arange(len(chances), dtype=np.int32) * _NUM_PARTS // len(chances)
+        shares = jnp.zeros(_NUM_PARTS, jnp.float32).at[parts].add(chances)
+        return arrays_of(self.curriculum, state.inner) | {"restarts_by_part_of_trail": shares}
+
+    def needs(self) -> Needs:
+        reason = "it restarts actors from the states of a JAX environment"
+        return self.curriculum.needs()._replace(restarts_in=self.env, rollouts=reason)
+
+    def diagnose(self, metrics: Numbers) -> Causes:
+        scouted = {"scouted_steps": metrics["scouted_steps"] - metrics["random_steps"]}
+        causes = causes_of(self.curriculum, {**metrics, **scouted})
+        if metrics["num_draws"] and not metrics["num_visits"]:
+            causes["visit"] = "visit has not been called, so no actor is restarted"
+        return causes
+
+    def scored_levels(self, state: RewindState) -> ScoredLevels | None:
+        return self.curriculum.scored_levels(_own(state).inner)
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.curriculum.is_fixed
+
+    @property
+    def _limit(self) -> int:
+        return time_limit_of(self.env) or _USUAL_LIMIT
+
+    def _need(self, state: RewindState) -> jax.Array:
+        return jnp.clip(self.gain * state.recent.need(state.archive.best_return), self.min_need, 1)
+
+    def _earliness(self, time: jax.Array) -> jax.Array:
+        """Returns a factor on rarity, since a state late in its episode leaves little time."""
+        return 1 - self.time_cost * jnp.minimum(jnp.float32(time) / self._limit, 1)
+
+    def _restarts(
+        self, key: Key, state: RewindState, starts: Place, where: jax.Array, max_steps: int
+    ) -> Restarts:
+        archive = state.archive
+        nodes = archive.trails.nodes[starts]
+        observation, env_state = take(archive.states, nodes)
+        env_state = randomness.rekeyed(key, env_state, state.changing_keys)
+        # States are kept twice as densely as the longest trail needs them, and the larger they are
+        # beside the two observations that a rollout records for each step, the less often.
+        dense = self._limit // (2 * archive.rare.nodes.shape[1])
+        cheap = _num_bytes(env_state) // (2 * _num_bytes(observation) + 1024 * nodes.size)
+        every = min(max(dense, cheap, 1), _MAX_STRIDE)
+        return Restarts(
+            where,
+            observation,
+            env_state,
+            archive.marks.time[nodes],
+            max_steps,
+            every,
+            self.random_first,
+        )
+
+    def _offer(
+        self,
+        archive: Archive,
+        trajectory: Trajectory,
+        history: History,
+        visits: Visits,
+        value_of: ValueOf | None,
+        is_training: bool = False,
+    ) -> Archive:
+        """Counts and scores the states of a rollout, and offers its trails to the archive."""
+        stride = len(trajectory.reward) // len(jax.tree.leaves(visits.observation)[0])
+        valid = checks.mask("trajectory.valid", trajectory.valid, trajectory.reward.shape)
+        states = visits.observation, visits.env_state
+        states, time, total, valid = jax.tree.map(
+            lambda x: jax.lax.collapse(x, 0, 2),
+            (states, history.time[::stride], history.total[::stride], valid[::stride]),
+        )
+        table, cells = archive.cells.add(states[0], valid)
+        if value_of is None:
+            if is_training:
+                table = table.fit(cells, _errors(trajectory, table.value(cells), self.gamma))
+            value, value_of = table.value(cells), lambda x: table.value(table.of(x))
+        elif is_training and trajectory.value is not None:
+            value = jnp.float32(trajectory.value[::stride].ravel())
+        else:
+            value = value_of(states[0])
+        found = Marks(time, total, value, table.rarity(cells) * self._earliness(time))
+        archive = archive.replace(cells=table)
+        if is_training:
+            archive = archive.refreshed(value_of, self._earliness)
+        return archive.offer(trajectory, history, states, found, self.gamma, is_training)
+
+    def _explore(
+        self, key: Key, state: RewindState, value_of: ValueOf | None, steps: jax.Array
+    ) -> RewindState:
+        """Plays the batches of scouts that are due after some steps of training."""
+        everyone = jnp.ones(max(len(state.restarted) // 2, 1), bool)
+        cost = len(everyone) * _SCOUT_STEPS
+
+        def one_batch(carry: tuple[Key, RewindState]) -> tuple[Key, RewindState]:
+            (key, draw_key, start_key, play_key), state = jax.random.split(carry[0], 4), carry[1]
+            archive, is_due = state.archive, state.scout_batches_due >= 1  # False only under vmap.
+            chances = archive.chances(self.gamma, 1.0)
+            starts = draw(draw_key, chances, (_NUM_STARTS, len(everyone)))
+            restarts = self._restarts(start_key, state, starts, everyone, _SCOUT_STEPS)
+            played, visits = scouts.wander(play_key, self.env, restarts)
+            played = played.replace(valid=jnp.full(played.reward.shape, is_due & chances.any()))
+            history = follow(played, archive.trails, archive.marks, starts, everyone)
+            return key, state.replace(
+                archive=self._offer(archive, played, history, visits, value_of),
+                scout_batches_due=state.scout_batches_due - is_due,
+                random_steps=state.random_steps + jnp.uint32(is_due) * cost,
+            )
+
+        due = state.scout_batches_due + jnp.float32(self.explore * steps / cost)
+        first = key, state.replace(scout_batches_due=due)
+        return jax.lax.while_loop(
+            lambda carry: in_any_row(carry[1].scout_batches_due >= 1), one_batch, first
+        )[1]
+
+    def _demonstrate(
+        self, state: RewindState, observation: PyTree, env_state: PyTree, played: Trajectory
+    ) -> RewindState:
+        """Offers the first episode of [T] steps. The next ``visit`` puts values on its states."""
+        archive, length = _own(state).archive, len(played.reward)
+        observation = checks.rows_like("observation", observation, archive.states[0], length)
+        env_state = checks.rows_like("env_state", env_state, archive.states[1], length)
+        played = played.replace(valid=jnp.cumsum(played.done) == played.done)
+        played, *states = jax.tree.map(lambda x: x[:, None], (played, observation, env_state))
+        nowhere, no = Place(*-jnp.ones((2, 1, 1), jnp.int32)), jnp.zeros(1, bool)
+        history = follow(played, archive.trails, archive.marks, nowhere, no)
+        archive = self._offer(archive, played, history, Visits(*states, ~no), None)
+        # The places that were drawn may now be on other trails.
+        chances = archive.chances(self.gamma, self.rare_share)
+        starts = draw(jax.random.key(archive.next_root), chances, state.starts.trail.shape)
+        return state.replace(archive=archive, starts=starts)
+
+
+def _own(state: RewindState) -> RewindState:
+    return checks.state(state, RewindState, "Rewind")
+
+
+def _num_bytes(tree: PyTree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def _value_at_start(key: Key, policy: Policy, observations: PyTree) -> jax.Array:
+    """Returns the values of states to an agent that is restarted there, with a blank memory."""
+    memory = repeated(policy.initial_memory, len(jax.tree.leaves(observations)[0]))
+    return jnp.float32(policy.act(key, memory, observations)[1].value)
+
+
+def _errors(trajectory: Trajectory, values: Float[Array, "S*B"], gamma: Scalar) -> jax.Array:
+    """Returns the lambda-returns minus the values of the visited states, which hold in between."""
+    stride = trajectory.reward.size // len(values)
+    value = jnp.repeat(values.reshape(-1, trajectory.reward.shape[1]), stride, axis=0)
+    next_value = jnp.where(trajectory.done, value, jnp.concatenate([value[1:], value[-1:]]))
+    trajectory = trajectory.replace(value=value, next_value=next_value)
+    return require(add_advantages(trajectory, gamma, 0.95), "advantage", "")[::stride].ravel()

@@ -1,0 +1,34 @@
+"""The entry of Rewind, around any other curriculum."""
+
+from plrjax import Curriculum, Rewind
+from plrjax._core.config import part
+from plrjax._core.errors import refusing
+from plrjax.runs.methods.base import Setup, entry
+from plrjax.runs.methods.fields import Options, option
+
+
+class RewindOptions(Options, section="rewind", of=[Rewind], without=["gamma"]):
+    """The options of the curriculum rewind, which restarts actors from visited states.
+
+    Attributes:
+        curriculum: What chooses the true starts, named as for the option curriculum. It reads its
+            own section.
+        gamma: The discount of the regrets. By default it is the agent's.
+    """
+
+    curriculum: str = option("uniform", names="curriculum")
+    gamma: float | None = None
+
+
+def _build(setup: Setup, options: RewindOptions) -> Rewind:
+    if options.curriculum == "rewind":
+        raise ValueError("rewind.curriculum must name a curriculum other than rewind")
+    if not isinstance(inner := setup.make("curriculum", options.curriculum), Curriculum):
+        raise ValueError(f"rewind.curriculum cannot be {options.curriculum}, which is a whole loop")
+    if (gamma := options.gamma) is None:
+        gamma = getattr(setup.make("agent"), "gamma", Rewind.gamma)
+    with refusing("rewind."):
+        return part(options, Rewind, env=setup.env, curriculum=inner, gamma=gamma)
+
+
+REWIND = entry(_build, RewindOptions)
