@@ -387,8 +387,9 @@ def _rewound(
 def _at_random(key: Key, decision: Decision, where: Bool[Array, "B"]) -> Decision:
     """Replaces some discrete actions by uniform draws from those that the logits allow.
 
-    The log-probability is the policy's own, so that a learner such as PPO gives full weight to an
-    action that it had all but ruled out.
+    The recorded probability is that of the uniform draw, kept between the policy's own and twice
+    that. So PPO's ratio starts at 1/2 for an action that the policy has all but ruled out: a good
+    one is taken up quickly, and a bad one is clipped, and not pushed further down without end.
     """
     logits, old = decision.logits, decision.action
     if logits is None or getattr(old, "shape", None) != where.shape:
@@ -397,7 +398,9 @@ def _at_random(key: Key, decision: Decision, where: Bool[Array, "B"]) -> Decisio
     action = jnp.where(where, ranks.argmax(axis=1), old).astype(old.dtype)
     if decision.log_prob is None:
         return decision._replace(action=action)
-    log_prob = pick_short(jax.nn.log_softmax(logits), jnp.int32(action))
+    own = pick_short(jax.nn.log_softmax(logits), jnp.int32(action))
+    uniform = -jnp.log((logits > _FORBIDDEN).sum(axis=1, dtype=own.dtype))
+    log_prob = uniform.clip(own, own + math.log(2))
     return decision._replace(action=action, log_prob=jnp.where(where, log_prob, decision.log_prob))
 
 

@@ -1,5 +1,6 @@
 """A batch of environments with a curriculum inside, for a training loop that has no curricula."""
 
+import functools
 from typing import Annotated, Any, NoReturn
 
 import jax
@@ -8,15 +9,24 @@ from jaxtyping import Array, Bool, Int
 
 from plrjax._core import checks, rules
 from plrjax._core.config import Config, static
-from plrjax._core.control import put, repeated, strongly_typed, when
+from plrjax._core.control import put, repeated, select, strongly_typed, when
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, Private, PyTree
+from plrjax.curricula import restarts as seam
 from plrjax.curricula.base import Curriculum, CurriculumState, Ticket
 from plrjax.envs.actions import random_action
 from plrjax.envs.base import Env, EnvStep, check_env, settled_reset, success_of
 from plrjax.scoring.trajectory import Trajectory
 
 _LEAST_RESETS, _RESETS_PER_BATCH = 8, 16
+
+
+class _Window(Node):
+    """The restarts that hold until the curriculum's next update, and the states visited so far."""
+
+    restarts: seam.Restarts
+    progress: seam.Progress
+    visits: seam.Visits
 
 
 class DrivenState(Node):
@@ -33,6 +43,7 @@ class DrivenState(Node):
     inner: PyTree
     unseen: Private[tuple[Ticket, Trajectory]]  # [T, B] the steps since the last update.
     num_unseen: Private[Int[Array, ""]]
+    window: Private[_Window | None] = None  # For a curriculum that restarts actors.
 
 
 class Driven(Config):
@@ -41,7 +52,7 @@ class Driven(Config):
     The curriculum's state is carried inside the environments' state, and the curriculum learns from
     their rewards. So a loop that steps a batch with automatic resets gets a curriculum, and needs
     no other change. The curriculum sees no value estimates and cannot scout. That suits
-    ``Uniform``, the teachers, ``Forecast``, and PLR with a score of outcomes, such as
+    ``Uniform``, the teachers, ``Forecast``, ``Rewind``, and PLR with a score of outcomes, such as
     ``"learnability"``.
 
     >>> import plrjax
@@ -55,7 +66,8 @@ class Driven(Config):
     Attributes:
         env: The environment, of which a batch of copies is played.
         curriculum: The curriculum that draws the levels.
-        update_every: The number of steps between two updates of the curriculum.
+        update_every: The number of steps between two updates of the curriculum. A restarted
+            episode of ``Rewind`` is truncated at the next update.
     """
 
     env: Env = static()
@@ -65,6 +77,7 @@ class Driven(Config):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_env("env", self.env)
+        seam.check_same_env(self.curriculum, self.env)
 
     def reset(self, key: Key, num_envs: int) -> tuple[PyTree, DrivenState]:
         """Starts the curriculum afresh, and an episode in every environment. Call this only once.
@@ -90,7 +103,12 @@ class Driven(Config):
             return drawn, _record(self._step_all(key, inner, action))
 
         unseen = repeated(jax.tree.map(jnp.zeros_like, jax.eval_shape(one_row)), self.update_every)
-        return observation, DrivenState(curriculum, drawn, inner, unseen, jnp.int32(0))
+        window = None
+        if (restarts := self.curriculum.restarts(key, curriculum)) is not None:
+            rows = self.update_every // restarts.stride(self.update_every)
+            visits = seam.Visits(*repeated((observation, inner), rows), jnp.ones(n, bool))
+            window = _Window(restarts, seam.Progress.start(n), visits)
+        return observation, DrivenState(curriculum, drawn, inner, unseen, jnp.int32(0), window)
 
     def step(self, key: Key, state: DrivenState, action: PyTree) -> EnvStep:
         """Steps every environment, and resets those whose episodes end.
@@ -102,23 +120,42 @@ class Driven(Config):
 
         Returns:
             An ``EnvStep`` of [B]. Where an episode has ended, the observation is the first of the
-            next episode, and ``info["final_observation"]`` is the last of the old one.
+            next episode, and ``info["final_observation"]`` is the last of the old one. Under
+            ``Rewind``, an episode that ends where ``info["restarted"]`` is true was not played
+            whole from a true start. Learn from it, but leave it out of every logged return.
         """
         checks.state(state, DrivenState, "Driven")
         step_key, reset_key = jax.random.split(key)
         step = self._step_all(step_key, state.inner, action)
+        window, num_unseen = state.window, (state.num_unseen + 1) % self.update_every
+        if window is not None:
+            step = _cut(step, seam.cuts(window.restarts, window.progress, num_unseen == 0))
+            step = step._replace(info=step.info | {"restarted": window.restarts.where})
+            window = window.replace(progress=window.progress.after(step.done))
         unseen = put(state.unseen, state.num_unseen, (state.drawn, _record(step)))
-        num_unseen = (state.num_unseen + 1) % self.update_every
-        curriculum = when(
-            num_unseen == 0, lambda old: self.curriculum.update(old, *unseen), state.curriculum
-        )
-        episodes = state.drawn, step.observation, step.state
+        update = functools.partial(self._update, jax.random.fold_in(key, 2), unseen)
+        curriculum, window = when(num_unseen == 0, update, (state.curriculum, window))
+
+        states, needs_level = (step.observation, step.state), step.done
+        if window is not None:
+            where, starts = window.restarts.where, (window.restarts, window.progress)
+            dropped = where & ~step.done & (num_unseen == 0)
+            step = _cut(step, dropped)
+            step = step._replace(info=step.info | {"restarted": step.info["restarted"] | dropped})
+            goes_back, needs_level = step.done & where, step.done & ~where
+            states = when(
+                goes_back.any(),
+                lambda old: select(goes_back, seam.next_start(*starts), old),
+                states,
+            )
         curriculum, (drawn, observation, inner) = self._restart(
-            reset_key, curriculum, episodes, step.done
+            reset_key, curriculum, (state.drawn, *states), needs_level
         )
+        if window is not None:
+            window = self._visited(window, num_unseen, (observation, inner), step.done)
         return step._replace(
             observation=observation,
-            state=DrivenState(curriculum, drawn, inner, unseen, num_unseen),
+            state=DrivenState(curriculum, drawn, inner, unseen, num_unseen, window),
             info=step.info | {"final_observation": step.observation},
         )
 
@@ -132,6 +169,27 @@ class Driven(Config):
             Scalars by name, as from ``curriculum.metrics``.
         """
         return self.curriculum.metrics(state.curriculum)
+
+    def _update(
+        self, key: Key, unseen: tuple[Ticket, Trajectory], old: tuple[CurriculumState, Any]
+    ) -> tuple[CurriculumState, _Window | None]:
+        """Shows the curriculum the steps since its last update, and asks for the next restarts."""
+        state, window = self.curriculum.update(old[0], *unseen), old[1]
+        if window is None:
+            return state, None
+        visit_key, key = jax.random.split(key)
+        state = self.curriculum.visit(visit_key, state, unseen[1], window.visits)
+        progress = seam.Progress.start(len(window.restarts.where))
+        return state, window.replace(
+            restarts=self.curriculum.restarts(key, state), progress=progress
+        )
+
+    def _visited(self, window: _Window, t: jax.Array, states: PyTree, begins: jax.Array) -> _Window:
+        """Keeps the states before step ``t`` of the window, if the curriculum wants to see them."""
+        visits, stride = window.visits, window.restarts.stride(self.update_every)
+        old = visits.observation, visits.env_state
+        kept = when(t % stride == 0, lambda old: put(old, t // stride, states), old)
+        return window.replace(visits=seam.Visits(*kept, jnp.where(t == 0, begins, visits.at_start)))
 
     def _step_all(self, key: Key, inner: PyTree, action: PyTree) -> EnvStep:
         keys = jax.random.split(key, checks.batch_size("action", action))
@@ -174,6 +232,10 @@ class Driven(Config):
             f"this {type(self.curriculum).__name__} plays levels of its own to score them, which "
             "needs the policy; use one that does not, such as PLR with robust=False"
         )
+
+
+def _cut(step: EnvStep, where: Bool[Array, "B"]) -> EnvStep:
+    return step._replace(truncated=step.truncated | (where & ~step.terminated))
 
 
 def _record(step: EnvStep) -> Trajectory:

@@ -55,9 +55,8 @@ class Cells(Node):
         bits = jax.lax.bitcast_convert_type(rounded, jnp.uint32)
         odd = np.random.default_rng(0).integers(0, 2**32, (2, 1, size), np.uint32) | 1
         terms = (bits ^ (bits >> 16)) * odd[0] + odd[1]  # A round float's low bits are all 0.
-        width = math.ceil(size / _MAX_GROUPS)
-        groups = jnp.pad(terms, ((0, 0), (0, -size % width))).reshape(len(terms), -1, width)
-        cells = noise.mix(groups.sum(axis=2, dtype=jnp.uint32)) >> (32 - _TABLE_BITS)
+        sums = _window_sums(terms, math.ceil(size / _MAX_GROUPS))
+        cells = noise.mix(sums) >> (32 - _TABLE_BITS)
         return jnp.where(jnp.isfinite(numbers.sum(axis=1, keepdims=True)), jnp.int32(cells), -1)
 
     def aged(self) -> Self:
@@ -78,8 +77,8 @@ class Cells(Node):
 
     def rarity(self, cells: Int[Array, "n G"]) -> Float[Array, "n"]:
         """Returns the sum of 1 / (1 + count) over each row, or 0 if it is not finite."""
-        total = (1 / (1 + gather(self.counts, jnp.maximum(cells, 0)))).sum(axis=1)
-        return jnp.where((cells >= 0).all(axis=1), total, 0)
+        terms = jnp.where(cells >= 0, 1 / (1 + gather(self.counts, cells)), 0)
+        return _window_sums(terms, cells.shape[1])[:, 0]
 
     def value(self, cells: Int[Array, "n G"]) -> Float[Array, "n"]:
         """Returns the sum of the weights of each row, or NaN if it is not finite."""
@@ -95,3 +94,9 @@ class Cells(Node):
         errors = jnp.where(jnp.isfinite(errors), errors, 0) / ownership.sum(axis=1)
         steps = _FIT_RATE * errors[:, None] * ownership**2
         return self.replace(weights=self.weights.at[cells].add(steps))
+
+
+def _window_sums(terms: jax.Array, width: int) -> jax.Array:
+    """Sums each ``width`` neighbouring columns. On a CPU, a plain sum is several times slower."""
+    window, padding = (1, width), ((0, 0), (0, -terms.shape[1] % width))
+    return jax.lax.reduce_window(terms, terms.dtype.type(0), jax.lax.add, window, window, padding)

@@ -31,6 +31,8 @@ from plrjax.spaces import Space
 _NUM_STARTS = 8  # For each actor and rollout. An actor with more episodes goes through them again.
 _SCOUT_STEPS = 32
 _MIN_TRAIL_SIZE, _MAX_STRIDE, _NUM_PARTS = 4, 8, 16
+_MIN_NEED = 0.25
+_TIME_COST = 0.75  # Below 1, since the last states of an episode may be the ones that matter.
 _USUAL_LIMIT = 1000  # For an environment that states none.
 
 
@@ -121,9 +123,6 @@ class Rewind(Curriculum[RewindState, Ticket]):
     restart_steps: rules.Size | None = static(default=None)
     max_megabytes: rules.Size = static(default=1024)
     random_first: rules.Flag = static(default=True)
-    time_cost: float = 0.75
-    min_need: float = 0.25
-    gain: float = 2.0
 
     def __post_init__(self) -> None:
         check_env("env", self.env)
@@ -328,11 +327,11 @@ class Rewind(Curriculum[RewindState, Ticket]):
         return time_limit_of(self.env) or _USUAL_LIMIT
 
     def _need(self, state: RewindState) -> jax.Array:
-        return jnp.clip(self.gain * state.recent.need(state.archive.best_return), self.min_need, 1)
+        return jnp.clip(2 * state.recent.need(state.archive.best_return), _MIN_NEED, 1)
 
     def _earliness(self, time: jax.Array) -> jax.Array:
         """Returns a factor on rarity, since a state late in its episode leaves little time."""
-        return 1 - self.time_cost * jnp.minimum(jnp.float32(time) / self._limit, 1)
+        return 1 - _TIME_COST * jnp.minimum(jnp.float32(time) / self._limit, 1)
 
     def _restarts(
         self, key: Key, state: RewindState, starts: Place, where: jax.Array, max_steps: int

@@ -8,6 +8,7 @@ from plrjax._core.counters import Counter
 from plrjax._core.description import Described
 from plrjax._core.types import Key, Metrics, PyTree, Scalar
 from plrjax.curricula.base import ScoredLevels
+from plrjax.curricula.restarts import Restarts
 from plrjax.rollouts import Policy
 
 State = TypeVar("State")
@@ -118,6 +119,18 @@ class Learner(Config, Described, abc.ABC, Generic[State]):
 
         Returns:
             [N] levels with their scores, or by default ``None``.
+        """
+        return None
+
+    def restarts(self, key: Key, state: State) -> Restarts | None:
+        """Lists visited states that the learner restarts actors from now, for ``plrjax watch``.
+
+        Args:
+            key: A random key.
+            state: The learner's state.
+
+        Returns:
+            The restarts, or by default ``None``.
         """
         return None
 

@@ -163,7 +163,7 @@ class Trainer(Learner[TrainState]):
         pooled = self.pool_size is not None and not self.curriculum.is_fixed
         play_on = self._play_on_pool if pooled else self._play_on_own_draws
         restart_key, visit_key = jax.random.split(jax.random.fold_in(key, 3))
-        restarts = self.curriculum.restarts(restart_key, state.curriculum)
+        restarts = self.restarts(restart_key, state)
         state, played, trajectory, steps = play_on(play_key, state, policy, restarts)
         trajectory = self.agent.add_advantages(trajectory)
         curriculum = self.curriculum.update(state.curriculum, played, trajectory)
@@ -218,6 +218,9 @@ class Trainer(Learner[TrainState]):
         kept, n = self.curriculum.scored_levels(state.curriculum), self.num_actors
         in_play = ScoredLevels(state.actors.levels, jnp.full(n, jnp.nan), jnp.ones(n, bool))
         return in_play if kept is None else kept
+
+    def restarts(self, key: Key, state: TrainState) -> Restarts | None:
+        return self.curriculum.restarts(key, state.curriculum)
 
     def over_actors(self) -> PyTree:
         return TrainState(False, False, True, False, False)  # type: ignore[arg-type]

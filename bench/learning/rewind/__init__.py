@@ -1,0 +1,1 @@
+"""Rewind against uniform starts and an exploration bonus, on tasks with sparse rewards."""

@@ -1,4 +1,4 @@
-"""The tasks, each with the learner that its preset gives it."""
+"""The tasks, each with the learner that its preset gives it, and the methods."""
 
 import dataclasses
 
@@ -16,48 +16,88 @@ def deep_sea(size):
 
 
 deep_sea_20, deep_sea_50 = deep_sea(20), deep_sea(50)
-deep_sea_30 = deep_sea(30)
+
+BONUS_SIZES = 0.03, 0.3, 3.0
+_REWIND = {"curriculum": "rewind"}
+_BONUS = {"curriculum": "uniform", "agent": f"{__package__}.bonus:BONUS"}
+METHODS = {
+    "uniform": {"curriculum": "uniform"},
+    "rewind": _REWIND,
+    **{f"bonus-{size:g}": _BONUS | {"bonus": {"size": size}} for size in BONUS_SIZES},
+    "no-scouts": _REWIND | {"rewind": {"explore": 0.0}},
+    "no-rarity": _REWIND | {"rewind": {"explore": 0.0, "rare_share": 0.0}},
+    "no-regret": _REWIND | {"rewind": {"rare_share": 1.0}},
+    "no-random-first": _REWIND | {"rewind": {"random_first": False}},
+    "forecast": {"curriculum": "forecast"},
+    "rewind-forecast": _REWIND | {"rewind": {"curriculum": "forecast"}},
+}
+_COMPARED = "uniform", "bonus", "rewind"
+_ABLATED = "no-scouts", "no-rarity", "no-regret", "no-random-first"
+_AROUND = "forecast", "rewind-forecast"
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """A preset with some options, a budget of steps, and the field of an evaluation to report."""
+    """A preset with some options, and a budget of steps.
+
+    Attributes:
+        bonus_from: The task whose tuning seeds choose the size of the bonus.
+        measure: The field of an ``Evaluation`` to report.
+    """
 
     preset: str
     options: dict
     env_steps: int
+    bonus_from: str
     measure: str = "success"
+    num_seeds: int = 10
+    methods: tuple[str, ...] = _COMPARED
 
     def config(self, options):
-        own = {"num_tasks": 0, "env_steps": self.env_steps} | self.options
-        return preset(self.preset).replace(**own).replace(**options)
+        config = preset(self.preset)
+        own = {"num_tasks": 0, "env_steps": self.env_steps}
+        own["eval_levels"] = max(config.eval_levels, 128)
+        return config.replace(**own, **self.options).replace(**options)
 
 
-def _xland(name, env_steps):
-    return Task(
-        "xminigrid", {"env": f"xminigrid:MiniGrid-{name}", "ppo": {"cell": "gru"}}, env_steps
-    )
+def _sea(size, **given):
+    return Task("custom", {"env": f"{__name__}:deep_sea_{size}"}, 2_000_000, "deep-sea-20", **given)
 
 
-def _scored(suite, env, env_steps):
-    return Task(suite, {"env": env}, env_steps, "episode_return")
+def _xland(name, env_steps, **given):
+    options = {"env": f"xminigrid:MiniGrid-{name}", "ppo": {"cell": "gru"}}
+    return Task("xminigrid", options, env_steps, "unlock-pick-up", **given)
 
 
-_FAR = {"goal_position": (0.0, 0.55), "force": (0.0004, 0.0012)}
+def _robot(name, env_steps, ppo=(), **given):
+    options = {"env": f"playground:{name}", "ppo": dict(ppo)}
+    return Task("playground", options, env_steps, "swing-up", "episode_return", **given)
+
+
+def _game(suite, env):
+    return Task(suite, {"env": env}, 1_000_000, "breakout", "episode_return")
+
+
+_FAR = {"box": {"goal_position": (0.0, 0.55), "force": (0.0004, 0.0012)}}
+_RAW = {"normalize_observations": False}
+_BITS = {"ppo": {"entropy_coef": 0.2}}
 
 TASKS = {
-    "far-car": Task("mountain-car", {"box": _FAR}, 500_000),
-    "deep-sea-20": Task("custom", {"env": f"{__name__}:deep_sea_20"}, 2_000_000),
-    "deep-sea-50": Task("custom", {"env": f"{__name__}:deep_sea_50"}, 2_000_000),
-    "deep-sea-30": Task("custom", {"env": f"{__name__}:deep_sea_30"}, 2_000_000),
-    "door-key-8": _xland("DoorKey-8x8", 250_000),
-    "unlock-pick-up": _xland("UnlockPickUp", 2_000_000),
+    "far-car": Task("mountain-car", _FAR, 500_000, "far-car", methods=_COMPARED + _ABLATED),
+    "deep-sea-20": _sea(20, methods=_COMPARED + _ABLATED),
+    "deep-sea-50": _sea(50),
+    "door-key-8": _xland("DoorKey-8x8", 250_000, num_seeds=20),
+    "unlock-pick-up": _xland("UnlockPickUp", 2_000_000, num_seeds=20),
     "door-key-16": _xland("DoorKey-16x16", 4_000_000),
     "blocked": _xland("BlockedUnlockPickUp", 8_000_000),
-    "swing-up": _scored("playground", "playground:CartpoleSwingupSparse", 2_000_000),
-    "acrobot": _scored("playground", "playground:AcrobotSwingupSparse", 10_000_000),
-    "breakout": _scored("custom", "Breakout-MinAtar", 1_000_000),
-    "freeway": _scored("custom", "Freeway-MinAtar", 1_000_000),
-    "snake": _scored("jumanji", "jumanji:Snake-v1", 1_000_000),
-    "mazes": Task("maze", {}, 8_000_000),
+    "swing-up": _robot("CartpoleSwingupSparse", 2_000_000, num_seeds=20),
+    "swing-up-raw": _robot("CartpoleSwingupSparse", 2_000_000, _RAW, num_seeds=20),
+    "acrobot": _robot("AcrobotSwingupSparse", 10_000_000),
+    "breakout": _game("custom", "Breakout-MinAtar"),
+    "freeway": _game("custom", "Freeway-MinAtar"),
+    "snake": _game("jumanji", "jumanji:Snake-v1"),
+    "mazes": Task("maze", {}, 8_000_000, "unlock-pick-up", methods=_COMPARED + _AROUND),
+    "bits": Task(
+        "bit-flipping", _BITS, 1_500_000, "", "success", 20, ("uniform", "rewind", *_AROUND)
+    ),
 }

@@ -18,12 +18,14 @@ from plrjax._core import checks
 from plrjax._core.control import select, strongly_typed, take
 from plrjax._core.errors import ConfigError, blaming, refusing
 from plrjax._core.types import Key, PyTree
-from plrjax.envs import EnvStep, maze
+from plrjax.envs import Env, EnvStep, maze
+from plrjax.envs.wrappers import FixedStart
 from plrjax.runs import imports
 from plrjax.runs.engine import evaluation
 from plrjax.runs.problems import Problem
 from plrjax.runs.reporting import film
 from plrjax.runs.reporting.measures import Judging
+from plrjax.runs.storage import run
 from plrjax.runs.storage.level_files import read_levels
 from plrjax.saving.files import PathName, listed, local
 from plrjax.training.evaluation import is_rejected, worst_first
@@ -58,8 +60,9 @@ def watch(
 
     Args:
         run_folder: The folder of the run whose last checkpoint has the agent.
-        levels: ``"random"`` for new solvable levels, ``"worst"`` for the worst of 128 of those, or
-            files of levels, as for an evaluation.
+        levels: ``"random"`` for new solvable levels, ``"worst"`` for the worst of 128 of those,
+            ``"restarts"`` for the states that Rewind restarts from, or files of levels, as for an
+            evaluation.
         out: A ``.gif`` file, or an ``.mp4`` if ``plrjax[video]`` is installed. By default
             ``watch.gif`` in the run's folder. No file is replaced but a film that ``watch`` made.
         num_levels: How many levels to show. Level files give their first ones.
@@ -92,7 +95,13 @@ def watch(
     level_key, key = evaluation.fresh_keys(seed)
     names = listed(levels)
     word = " ".join(map(str, names)).strip().lower()
-    if word in ("random", ""):
+    env, first_steps = problem.eval_env, np.zeros(num_levels, np.int32)
+    if word == "restarts":
+        env, (chosen, first_steps) = (
+            FixedStart(problem.env),
+            _restarts(level_key, run_folder, index, num_levels),
+        )
+    elif word in ("random", ""):
         chosen = evaluation.solvable_levels(level_key, problem, num_levels)
     elif word == "worst":
         by = Judging.of(experiment.config.measure, problem.has_success).base
@@ -103,7 +112,7 @@ def watch(
             chosen = maze.concatenate(parts)
         else:
             chosen = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
-    play = _player(key, problem, policy, take(chosen, slice(num_levels)))
+    play = _player(key, env, policy, take(chosen, slice(num_levels)))
     length = problem.max_steps
     if length >= max_frames:  # Playing twice is cheaper than keeping the states.
         length = sum(1 for _ in play(length)) - 1
@@ -115,11 +124,13 @@ def watch(
     )
     console, total = Console(stderr=True), math.ceil(length / stride) + 1
     shown = track(moments, "drawing", total, console=console, disable=not console.is_terminal)
-    film.write(path, _pictures(shown, draw), fps)
+    film.write(path, _pictures(shown, draw, first_steps), fps)
     return path
 
 
-def _pictures(moments: Iterable[_Moment], draw: Callable[[PyTree], Any]) -> Iterator[list[Any]]:
+def _pictures(
+    moments: Iterable[_Moment], draw: Callable[[PyTree], Any], first_steps: np.ndarray
+) -> Iterator[list[Any]]:
     """Yields each episode's picture at each moment. An episode that has ended keeps its last."""
     latest: dict[int, Any] = {}
     ended: set[int] = set()
@@ -127,7 +138,9 @@ def _pictures(moments: Iterable[_Moment], draw: Callable[[PyTree], Any]) -> Iter
         for i in (i for i in range(len(now.done)) if i not in ended):
             state, steps, total, _ = take(now, i)
             with blaming("the renderer", "failed" + _mujoco_hint()):
-                latest[i] = film.picture(draw(state), f"step {steps}, return {total:.4g}")
+                latest[i] = film.picture(
+                    draw(state), f"step {first_steps[i] + steps}, return {total:.4g}"
+                )
         ended = set(np.flatnonzero(now.done).tolist())
         yield list(latest.values())
 
@@ -151,6 +164,18 @@ def _mujoco_hint() -> str:
     return " (without a screen, MuJoCo needs MUJOCO_GL=egl or osmesa)" * lacks_screen
 
 
+def _restarts(key: Key, folder: PathName, index: int, count: int) -> tuple[PyTree, np.ndarray]:
+    """Returns some of a replica's next restarts, from early to late, and their steps so far."""
+    experiment, states = run.last_states(folder)
+    restarts = experiment.learners[0].restarts(key, jax.tree.map(jnp.asarray, take(states, index)))
+    if restarts is None or not restarts.where.any():
+        raise ConfigError(f"{folder} restarts no actor; train with --curriculum rewind")
+    time = np.asarray(restarts.time)
+    ranks = ((np.arange(count) + 0.5) / count * time.size).astype(int)
+    places = np.unravel_index(np.argsort(time, axis=None)[ranks], time.shape)
+    return take((restarts.observation, restarts.env_state), places), time[places]  # type: ignore[arg-type]
+
+
 def _worst_first(key: Key, problem: Problem, policy: Policy, by: str) -> PyTree:
     """Plays some random solvable levels, and returns them sorted from worst to best."""
     level_key, key = jax.random.split(key)
@@ -162,10 +187,10 @@ def _worst_first(key: Key, problem: Problem, policy: Policy, by: str) -> PyTree:
 
 
 def _player(
-    key: Key, problem: Problem, policy: Policy, levels: PyTree
+    key: Key, env: Env, policy: Policy, levels: PyTree
 ) -> Callable[[int], Iterator[_Moment]]:
     """Returns a function that yields the start and then each step, the same at every call."""
-    env, (start_key, key) = problem.eval_env, jax.random.split(key)
+    start_key, key = jax.random.split(key)
     actors = jax.jit(lambda levels: start(start_key, env, policy, levels))(levels)
     n = len(actors.episode_return)
 

@@ -119,13 +119,18 @@ def begun(path: Path, config: RunConfig | None = None) -> dict[Path, sweeps.Sett
     return parts
 
 
-def agents(run_folder: files.PathName) -> tuple[Experiment, PyTree]:
-    """Returns a run's experiment, and the parameters of its replicas in its last checkpoint."""
+def last_states(run_folder: files.PathName) -> tuple[Experiment, PyTree]:
+    """Returns a run's experiment, and the states of its replicas in its last checkpoint."""
     config = folder.stored_config(path := files.local(run_folder))
     if parts := begun(path, config):
         raise ConfigError(f"{path} has several runs; name one, such as {next(iter(parts))}")
     experiment, checkpoint = _opened(path, config)
-    states = state_of(path, checkpoint, experiment.state_shapes())
+    return experiment, state_of(path, checkpoint, experiment.state_shapes())
+
+
+def agents(run_folder: files.PathName) -> tuple[Experiment, PyTree]:
+    """Returns a run's experiment, and the parameters of its replicas in its last checkpoint."""
+    experiment, states = last_states(run_folder)
     return experiment, experiment.params(states, experiment.levels[1])
 
 
