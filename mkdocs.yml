@@ -60,6 +60,7 @@ nav:
       - guides/devices.md
       - guides/add-a-method.md
   - Methods:
+      - methods/rewind.md
       - methods/forecast.md
       - methods/plr.md
       - methods/samplers.md

@@ -33,6 +33,7 @@ def lines():
         plrjax.DORAEMON(box),
         plrjax.Sequential(tasks),
         plrjax.Forecast(box),
+        plrjax.Rewind(plrjax.envs.BitFlipping(3), plrjax.Uniform(plrjax.envs.RandomBits(3))),
         *(kind(tasks) for kind in (plrjax.TaskForecast, plrjax.MoPPS, plrjax.LearningProgress)),
         *(plrjax.TaskPLR(tasks, score=score) for score in ("max_mc", "learnability")),
     ):

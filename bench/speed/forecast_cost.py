@@ -24,7 +24,7 @@ def contenders(features):
 
     def record(state, key):
         policy = trainer.agent.behavior(state.agent)
-        state, played, trajectory, _ = trainer._play_on_pool(key, state, policy)
+        state, played, trajectory, _ = trainer._play_on_pool(key, state, policy, None)
         return state, (played, trajectory)
 
     _, recorded = jax.lax.scan(record, whole.state, keys())

@@ -25,7 +25,7 @@ class Progress(NamedTuple):
         return cls(jnp.zeros(num_actors, jnp.int32), jnp.zeros(num_actors, jnp.int32))
 
     def after(self, done: Bool[Array, "B"]) -> Self:
-        return type(self)(self.episodes + done, jnp.where(done, 0, self.steps + 1))
+        return type(self)(self.episodes + jnp.int32(done), jnp.where(done, 0, self.steps + 1))
 
 
 class Restarts(Node):
@@ -90,6 +90,17 @@ class Visits(Node):
     observation: PyTree
     env_state: PyTree
     at_start: Bool[Array, "B"]
+
+    def stride(self, num_steps: int) -> int:
+        """Says how many steps apart the states are.
+
+        Args:
+            num_steps: The rollout's length T.
+
+        Returns:
+            T / S.
+        """
+        return num_steps // len(jax.tree.leaves(self.observation)[0])
 
 
 def checked_visits(visits: Visits, shape: tuple[int, ...], store: PyTree) -> Visits:

@@ -50,7 +50,9 @@ class Archive(Node):
         return cls(
             repeated(example, size),
             Marks(*(jnp.zeros(size, x) for x in (jnp.int32, *[jnp.float32] * 3))),
-            *(Trails.empty(count, trail_size) for count in (capacity, capacity, num_actors)),
+            Trails.empty(capacity, trail_size),
+            Trails.empty(capacity, trail_size),
+            Trails.empty(num_actors, trail_size),
             Cells.empty(example[0]),
             jnp.int32(0),
         )
@@ -140,10 +142,10 @@ class Archive(Node):
     def _with_states(self, states: PyTree, found: Marks) -> Self:
         """Moves the new states that some trail has, numbered from N, into slots that none has."""
         size, count, nodes = len(self.marks.time), len(found.time), self.trails.nodes.ravel()
-        is_used = put(
+        is_used: jax.Array = put(
             jnp.zeros(size + count, bool), jnp.where(nodes < 0, size + count, nodes), True
         )
-        (free,) = jnp.nonzero(~is_used[:size], size=count, fill_value=size)
+        free = jnp.flatnonzero(~is_used[:size], size=count, fill_value=size)
         slots = jnp.int32(jnp.where(is_used[size:], free[jnp.cumsum(is_used[size:]) - 1], size))
 
         def renumbered(trails: Trails) -> Trails:

@@ -15,24 +15,24 @@ from plrjax._core.config import static
 from plrjax._core.control import in_any_row, repeated, strongly_typed, take
 from plrjax._core.counters import Counter
 from plrjax._core.description import Causes, Needs, Numbers, arrays_of, causes_of
-from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
+from plrjax._core.types import Key, Metrics, Private, PyTree
 from plrjax.curricula.base import Curriculum, CurriculumState, ScoredLevels, Ticket, check_rollout
 from plrjax.curricula.restarts import Restarts, Visits, checked_visits, refuse_restarting
 from plrjax.curricula.scouting import Play
 from plrjax.envs.base import Env, check_env, settled_reset, time_limit_of
 from plrjax.rewind import randomness, scouts
-from plrjax.rewind.archive import Archive, ValueOf, draw
+from plrjax.rewind.archive import Archive, draw
 from plrjax.rewind.need import Recent
-from plrjax.rewind.trails import History, Marks, Place, follow
+from plrjax.rewind.scoring import StateScorer, value_at_start
+from plrjax.rewind.trails import Place, follow
 from plrjax.rollouts import Policy
-from plrjax.scoring.trajectory import Trajectory, add_advantages, checked, require
+from plrjax.scoring.trajectory import Trajectory, checked
 from plrjax.spaces import Space
 
 _NUM_STARTS = 8  # For each actor and rollout. An actor with more episodes goes through them again.
 _SCOUT_STEPS = 32
 _MIN_TRAIL_SIZE, _MAX_STRIDE, _NUM_PARTS = 4, 8, 16
 _MIN_NEED = 0.25
-_TIME_COST = 0.75  # Below 1, since the last states of an episode may be the ones that matter.
 _USUAL_LIMIT = 1000  # For an environment that states none.
 
 
@@ -187,18 +187,18 @@ class Rewind(Curriculum[RewindState, Ticket]):
         trajectory, n = checked(trajectory), len(_own(state).restarted)
         checks.shape("trajectory (with init's num_actors)", trajectory.reward[0], (n,))
         visits = checked_visits(visits, trajectory.reward.shape, state.archive.states)
-        stride = len(trajectory.reward) // len(jax.tree.leaves(visits.observation)[0])
+        stride = visits.stride(len(trajectory.reward))
         value_key, scout_key, key = jax.random.split(key, 3)
-        archive, value_of = state.archive, None
+        archive, scorer = state.archive, StateScorer(self.gamma, self._limit)
         if policy is not None and trajectory.value is not None:
-            value_of = functools.partial(_value_at_start, value_key, policy)
+            scorer = scorer._replace(value_of=functools.partial(value_at_start, value_key, policy))
 
         resumed = archive.resumed(visits.at_start)
         starts = jax.tree.map(
             lambda a, b: jnp.where(state.restarted[None], a, b[None]), state.starts, resumed
         )
         history = follow(trajectory, archive.trails, archive.marks, starts, state.restarted)
-        archive = self._offer(archive, trajectory, history, visits, value_of, is_training=True)
+        archive = scorer.offer(archive, trajectory, history, visits, is_training=True)
         follows = history.first[stride::stride] == history.first[:-stride:stride]
         ended = trajectory.done & ~state.restarted[None]
         state = state.replace(
@@ -208,9 +208,11 @@ class Rewind(Curriculum[RewindState, Ticket]):
         )
 
         need = self._need(state)
-        state = self._explore(scout_key, state, value_of, need * float(trajectory.reward.size))
+        state = self._explore(scout_key, state, scorer, need * float(trajectory.reward.size))
         chances = state.archive.chances(self.gamma, self.rare_share)
-        wanted = jnp.arange(n) < jnp.minimum(jnp.round(n * self.share * need), n - 1)
+        wanted = jnp.arange(n, dtype=jnp.float32) < jnp.minimum(
+            jnp.round(n * self.share * need), n - 1
+        )
         # Taking actors from long episodes would leave mostly the short ones to be counted.
         is_free = state.restarted | trajectory.done.any(axis=0) | (state.num_visits == 0)
         return state.replace(
@@ -253,15 +255,18 @@ class Rewind(Curriculum[RewindState, Ticket]):
         Args:
             key: A random key, for the reset and the steps.
             state: The curriculum's state.
-            level: One level.
+            level: One level, like those of the curriculum's space.
             actions: [T] the actions. Any after the episode's end, such as padding, are ignored.
 
         Returns:
             The new state. The demonstration's steps are not counted as scouted.
         """
         checks.batch_size("actions", actions)
+        like = jax.eval_shape(lambda: self.space.sample_batch(key, 1))
+        level = jax.tree.map(lambda x: np.asarray(x) if isinstance(x, int) else x, level)
+        levels = repeated(checks.rows_like("level", level, like), 1)
         actions = jax.tree.map(jnp.asarray, actions)
-        return self._demonstrate(state, *scouts.replay(key, self.env, level, actions))
+        return self._demonstrate(state, *scouts.replay(key, self.env, levels, actions))
 
     def metrics(self, state: RewindState) -> Metrics:
         """Summarises the state for a log.
@@ -329,10 +334,6 @@ class Rewind(Curriculum[RewindState, Ticket]):
     def _need(self, state: RewindState) -> jax.Array:
         return jnp.clip(2 * state.recent.need(state.archive.best_return), _MIN_NEED, 1)
 
-    def _earliness(self, time: jax.Array) -> jax.Array:
-        """Returns a factor on rarity, since a state late in its episode leaves little time."""
-        return 1 - _TIME_COST * jnp.minimum(jnp.float32(time) / self._limit, 1)
-
     def _restarts(
         self, key: Key, state: RewindState, starts: Place, where: jax.Array, max_steps: int
     ) -> Restarts:
@@ -345,50 +346,11 @@ class Rewind(Curriculum[RewindState, Ticket]):
         dense = self._limit // (2 * archive.rare.nodes.shape[1])
         cheap = _num_bytes(env_state) // (2 * _num_bytes(observation) + 1024 * nodes.size)
         every = min(max(dense, cheap, 1), _MAX_STRIDE)
-        return Restarts(
-            where,
-            observation,
-            env_state,
-            archive.marks.time[nodes],
-            max_steps,
-            every,
-            self.random_first,
-        )
-
-    def _offer(
-        self,
-        archive: Archive,
-        trajectory: Trajectory,
-        history: History,
-        visits: Visits,
-        value_of: ValueOf | None,
-        is_training: bool = False,
-    ) -> Archive:
-        """Counts and scores the states of a rollout, and offers its trails to the archive."""
-        stride = len(trajectory.reward) // len(jax.tree.leaves(visits.observation)[0])
-        valid = checks.mask("trajectory.valid", trajectory.valid, trajectory.reward.shape)
-        states = visits.observation, visits.env_state
-        states, time, total, valid = jax.tree.map(
-            lambda x: jax.lax.collapse(x, 0, 2),
-            (states, history.time[::stride], history.total[::stride], valid[::stride]),
-        )
-        table, cells = archive.cells.add(states[0], valid)
-        if value_of is None:
-            if is_training:
-                table = table.fit(cells, _errors(trajectory, table.value(cells), self.gamma))
-            value, value_of = table.value(cells), lambda x: table.value(table.of(x))
-        elif is_training and trajectory.value is not None:
-            value = jnp.float32(trajectory.value[::stride].ravel())
-        else:
-            value = value_of(states[0])
-        found = Marks(time, total, value, table.rarity(cells) * self._earliness(time))
-        archive = archive.replace(cells=table)
-        if is_training:
-            archive = archive.refreshed(value_of, self._earliness)
-        return archive.offer(trajectory, history, states, found, self.gamma, is_training)
+        time = archive.marks.time[nodes]
+        return Restarts(where, observation, env_state, time, max_steps, every, self.random_first)
 
     def _explore(
-        self, key: Key, state: RewindState, value_of: ValueOf | None, steps: jax.Array
+        self, key: Key, state: RewindState, scorer: StateScorer, steps: jax.Array
     ) -> RewindState:
         """Plays the batches of scouts that are due after some steps of training."""
         everyone = jnp.ones(max(len(state.restarted) // 2, 1), bool)
@@ -404,8 +366,8 @@ class Rewind(Curriculum[RewindState, Ticket]):
             played = played.replace(valid=jnp.full(played.reward.shape, is_due & chances.any()))
             history = follow(played, archive.trails, archive.marks, starts, everyone)
             return key, state.replace(
-                archive=self._offer(archive, played, history, visits, value_of),
-                scout_batches_due=state.scout_batches_due - is_due,
+                archive=scorer.offer(archive, played, history, visits),
+                scout_batches_due=state.scout_batches_due - jnp.float32(is_due),
                 random_steps=state.random_steps + jnp.uint32(is_due) * cost,
             )
 
@@ -422,11 +384,12 @@ class Rewind(Curriculum[RewindState, Ticket]):
         archive, length = _own(state).archive, len(played.reward)
         observation = checks.rows_like("observation", observation, archive.states[0], length)
         env_state = checks.rows_like("env_state", env_state, archive.states[1], length)
-        played = played.replace(valid=jnp.cumsum(played.done) == played.done)
+        played = played.replace(valid=jnp.cumsum(played.done) == jnp.int32(played.done))
         played, *states = jax.tree.map(lambda x: x[:, None], (played, observation, env_state))
         nowhere, no = Place(*-jnp.ones((2, 1, 1), jnp.int32)), jnp.zeros(1, bool)
         history = follow(played, archive.trails, archive.marks, nowhere, no)
-        archive = self._offer(archive, played, history, Visits(*states, ~no), None)
+        visits = Visits(states[0], states[1], ~no)
+        archive = StateScorer(self.gamma, self._limit).offer(archive, played, history, visits)
         # The places that were drawn may now be on other trails.
         chances = archive.chances(self.gamma, self.rare_share)
         starts = draw(jax.random.key(archive.next_root), chances, state.starts.trail.shape)
@@ -439,18 +402,3 @@ def _own(state: RewindState) -> RewindState:
 
 def _num_bytes(tree: PyTree) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
-
-
-def _value_at_start(key: Key, policy: Policy, observations: PyTree) -> jax.Array:
-    """Returns the values of states to an agent that is restarted there, with a blank memory."""
-    memory = repeated(policy.initial_memory, len(jax.tree.leaves(observations)[0]))
-    return jnp.float32(policy.act(key, memory, observations)[1].value)
-
-
-def _errors(trajectory: Trajectory, values: Float[Array, "S*B"], gamma: Scalar) -> jax.Array:
-    """Returns the lambda-returns minus the values of the visited states, which hold in between."""
-    stride = trajectory.reward.size // len(values)
-    value = jnp.repeat(values.reshape(-1, trajectory.reward.shape[1]), stride, axis=0)
-    next_value = jnp.where(trajectory.done, value, jnp.concatenate([value[1:], value[-1:]]))
-    trajectory = trajectory.replace(value=value, next_value=next_value)
-    return require(add_advantages(trajectory, gamma, 0.95), "advantage", "")[::stride].ravel()

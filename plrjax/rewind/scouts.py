@@ -41,11 +41,13 @@ def wander(key: Key, env: Env, restarts: Restarts) -> tuple[Trajectory, Visits]:
     return trajectory, steps.visits
 
 
-def replay(key: Key, env: Env, level: PyTree, actions: PyTree) -> tuple[PyTree, PyTree, Trajectory]:
-    """Plays [T] actions on a level. Returns the [T] observations, states and results."""
+def replay(
+    key: Key, env: Env, levels: PyTree, actions: PyTree
+) -> tuple[PyTree, PyTree, Trajectory]:
+    """Plays [T] actions on [1] levels. Returns the [T] observations, states and results."""
     policy = Policy(lambda _, t, seen: (t + 1, Decision(take(actions, t))), jnp.int32(0))
     start_key, key = jax.random.split(key)
-    actors = start(start_key, env, policy, repeated(level, 1))
+    actors = start(start_key, env, policy, levels)
     first = repeated((actors.observation, actors.env_state), 1)
     nobody = Restarts(jnp.zeros(1, bool), *first, jnp.zeros((1, 1), jnp.int32), 1, keep_every=1)
     length = len(jax.tree.leaves(actions)[0])

@@ -25,6 +25,7 @@ from plrjax import (
     LearningProgress,
     Mixture,
     MoPPS,
+    Rewind,
     Sequential,
     Stages,
     TaskForecast,
@@ -35,6 +36,7 @@ from plrjax import (
     Until,
 )
 from tests.helpers import KEY, assert_lowers_for_accelerators
+from tests.rewind.envs import Lock
 
 NUM_STEPS, NUM_ACTORS = 6, 4
 FINITE = Finite({"x": np.linspace(0, 1, 10, dtype=np.float32)})
@@ -74,9 +76,11 @@ CURRICULA = {
         BOX, success_return=0.4, max_kl=x / 2, round_size=3, return_range=(0, 1)
     ),
     "mixture": lambda x: Mixture([CURRICULA["robust-plr"](1.0), Uniform(BOX)], weights=[x, 0.5]),
+    # This loop plays no environment, so Rewind only passes it on. tests/rewind has the rest.
+    "rewind": lambda x: Rewind(Lock(2), CURRICULA["robust-plr"](x), capacity=1, trail_size=4),
     "stages": lambda x: Stages([Uniform(BOX), CURRICULA["sfl"](1.0)], [Until(steps=100 * x)]),
 }
-SCOUTS = {"robust-task-plr", "robust-plr", "accel", "sfl", "mixture", "stages"}
+SCOUTS = {"robust-task-plr", "robust-plr", "accel", "sfl", "mixture", "rewind", "stages"}
 BASELINES = {"uniform-box", "uniform-finite", "uniform-generated", "sequential"}
 
 

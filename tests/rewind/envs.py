@@ -55,7 +55,7 @@ class Lock:
 
     def step(self, key, state, action):
         is_right = action == self.code[state]
-        state = state + is_right
+        state = state + jnp.int32(is_right)
         won = state == self.max_steps
         return EnvStep(self.observe(state), state, won, won | ~is_right, False, {"success": won})
 
@@ -64,3 +64,6 @@ class Lock:
 
     def render(self, state):
         return jnp.tile(jnp.arange(self.max_steps) < state, (4, 1))
+
+
+SHORT_LOCK = Lock(7)

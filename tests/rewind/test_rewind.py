@@ -17,8 +17,12 @@ from plrjax.saving.snapshots import without_keys
 from plrjax.training import Trainer, evaluate
 from tests.helpers import KEY, assert_lowers_for_accelerators
 from tests.rewind.envs import Ledger, Lock
+from tests.test_jax_settings import strictly
+
+pytestmark = pytest.mark.slow
 
 LEDGER, LOCK, N, T = Ledger(), Lock(), 8, 12
+LEVEL = {"seed": np.uint32(0)}
 SMALL = {"capacity": 4, "trail_size": 5, "restart_steps": 5, "explore": 0.5}
 
 
@@ -85,7 +89,6 @@ def test_a_trainers_trails_are_true_to_the_environment():
     assert_true_to_the_ledger(trained()[0].curriculum)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -118,13 +121,13 @@ def test_restarted_episodes_are_left_out_of_the_logged_return():
     rewind = Rewind(LOCK, Uniform(Seeds()), explore=0)
     trainer = Trainer(LOCK, rewind, PPO(ActorCritic(LOCK.action_space, ()), num_epochs=1), N, T)
     state = trainer.init(KEY)
-    state = state.replace(curriculum=rewind.add_actions(KEY, state.curriculum, 0, LOCK.code))
+    state = state.replace(curriculum=rewind.add_actions(KEY, state.curriculum, LEVEL, LOCK.code))
     step = jax.jit(trainer.step)
     for key in jax.random.split(KEY, 4):
         state, metrics = step(key, state)
         assert metrics["train/return"] == metrics["train/success"] == 0
-    assert (state.curriculum.archive.promising.total == 1).sum() == 1
-    assert metrics["curriculum/restarted"] > 0
+    given = trainer.agent.behavior(state.agent), state.actors, T, None, trainer.restarts(KEY, state)
+    assert plrjax.rollout(KEY, LOCK, *given)[1].reward.any()
 
 
 def test_a_restored_state_has_new_chance_and_its_old_level_and_clock():
@@ -162,7 +165,7 @@ def test_demonstrations_by_actions_and_by_states_agree():
     rewind = Rewind(LOCK, Uniform(Seeds()), trail_size=20, gamma=0.5)
     state, positions = rewind.init(KEY, N), jnp.arange(20, dtype=jnp.int32)
     padded = jnp.append(LOCK.code, jnp.ones(5, jnp.int32))
-    by_actions = jax.jit(rewind.add_actions)(KEY, state, 0, padded)
+    by_actions = jax.jit(rewind.add_actions)(KEY, state, LEVEL, padded)
     given = LOCK.observe(positions), positions, positions == 19
     for after in (by_actions, jax.jit(rewind.add_states)(state, *given)):
         archive = after.archive
@@ -180,7 +183,7 @@ def success_on_the_lock(curriculum, agent, num_updates, demonstrate=False):
     def run(key):
         state = trainer.init(key)
         if demonstrate:
-            shown = curriculum.add_actions(key, state.curriculum, 0, LOCK.code)
+            shown = curriculum.add_actions(key, state.curriculum, LEVEL, LOCK.code)
             state = state.replace(curriculum=shown)
         keys = jax.random.split(key, num_updates)
         state, metrics = jax.lax.scan(lambda x, key: trainer.step(key, x), state, keys)
@@ -193,24 +196,45 @@ def success_on_the_lock(curriculum, agent, num_updates, demonstrate=False):
 PPO_ON_LOCK = PPO(ActorCritic(LOCK.action_space, (32,)), learning_rate=0.01, gamma=0.9)
 
 
-@pytest.mark.slow
 def test_ppo_opens_a_lock_that_uniform_starts_never_do():
     assert not success_on_the_lock(Uniform(Seeds()), PPO_ON_LOCK, 100)[0].any()
     assert success_on_the_lock(Rewind(LOCK, Uniform(Seeds()), gamma=0.9), PPO_ON_LOCK, 100)[0].all()
 
 
-@pytest.mark.slow
 def test_dqn_opens_the_lock():
     agent = DQN(
         QNetwork(LOCK.action_space, (32,)),
-        plrjax.UniformReplay(20_000),
+        plrjax.UniformReplay(20_480, num_streams=32),
         learning_rate=0.01,
         gamma=0.9,
     )
     assert success_on_the_lock(Rewind(LOCK, Uniform(Seeds()), gamma=0.9), agent, 150)[0].all()
 
 
-@pytest.mark.slow
+def test_q_learning_under_driven_opens_the_lock_only_with_rewind():
+    """The loop gives Rewind no values, so it fits its own."""
+
+    def opens(curriculum, key):
+        envs, n = Driven(LOCK, curriculum), 32
+
+        def one(carry, key):
+            q, seen, state = carry
+            at, (greedy_key, key) = seen.argmax(axis=1), jax.random.split(key)
+            action = jax.random.categorical(greedy_key, 50 * q[at])
+            step = envs.step(key, state, action)
+            later = step.info["final_observation"] @ q.max(axis=1)
+            q = q.at[at, action].set(step.reward + 0.99 * later * ~step.terminated)
+            return (q, step.observation, step.state), None
+
+        first = jnp.zeros((20, 2)), *envs.reset(key, n)
+        q = jax.lax.scan(one, first, jax.random.split(key, 2000))[0][0]
+        return q[0].max() > 0
+
+    keys, uniform = jax.random.split(KEY, 4), Uniform(Seeds())
+    for curriculum, expected in ((uniform, False), (Rewind(LOCK, uniform), True)):
+        assert jax.jit(jax.vmap(opens, (None, 0)))(curriculum, keys).tolist() == [expected] * 4
+
+
 def test_restarts_move_back_along_a_demonstration():
     rewind = Rewind(LOCK, Uniform(Seeds()), gamma=0.9, explore=0, rare_share=0)
     success, metrics = success_on_the_lock(rewind, PPO_ON_LOCK, 40, demonstrate=True)
@@ -220,7 +244,6 @@ def test_restarts_move_back_along_a_demonstration():
     assert (times.min(axis=1) < 7).all()
 
 
-@pytest.mark.slow
 def test_a_vmap_over_seeds_and_a_float_equals_separate_runs():
     def run(key, explore):
         trainer = on_ledger()
@@ -234,12 +257,27 @@ def test_a_vmap_over_seeds_and_a_float_equals_separate_runs():
         chex.assert_trees_all_close(take(together, i), alone, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_it_lowers_for_accelerators_and_keeps_its_dtypes_in_64_bit_mode():
     assert_lowers_for_accelerators(lambda key: without_keys(train(on_ledger(), key, 2)))
     with jax.enable_x64():
         wide = jax.eval_shape(lambda: train(on_ledger(), KEY, 2)[0].curriculum)
     chex.assert_trees_all_equal_shapes_and_dtypes(wide, trained()[0].curriculum)
+
+
+@pytest.mark.parametrize("with_values", [True, False])
+def test_it_needs_no_promotion(with_values):
+    rewind = Rewind(LOCK, Uniform(Seeds()))
+
+    def use():
+        state = rewind.add_actions(KEY, rewind.init(KEY, N), LEVEL, LOCK.code)
+        if with_values:
+            trainer = Trainer(LOCK, rewind, PPO_ON_LOCK, N, T)
+            return trainer.step(KEY, trainer.init(KEY))[1]["curriculum/regret"]
+        envs = Driven(LOCK, rewind)
+        state = envs.reset(KEY, N)[1].replace(curriculum=state)
+        return envs.metrics(envs.step(KEY, state, jnp.zeros(N, jnp.int32)).state)["regret"]
+
+    assert strictly(use).dtype == jnp.float32
 
 
 def test_large_states_are_kept_less_often_and_the_archive_is_shrunk_or_refused():

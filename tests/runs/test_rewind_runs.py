@@ -9,7 +9,11 @@ from plrjax.runs.storage import logs
 from tests.runs.helpers import TINY, arrays
 
 LOCKS = TINY.replace(
-    env="tests.rewind.envs:Lock", space="", eval_max_steps=0, curriculum="rewind", num_actors=8
+    env="tests.rewind.envs:SHORT_LOCK",
+    space="",
+    eval_max_steps=0,
+    curriculum="rewind",
+    num_actors=8,
 ).replace(plr={"capacity": runs.preset("custom").plr.capacity})
 
 
@@ -71,4 +75,4 @@ def test_watch_and_the_report_show_the_restarts(run, tmp_path):
     shares = [row["arrays"]["restarts_by_part_of_trail"] for row in run.snapshots()]
     np.testing.assert_allclose(np.sum(shares[-1]), 1, rtol=1e-3)
     assert cli.main(["report", str(run.folder), f"--out={tmp_path}"]) == 0
-    assert list(tmp_path.rglob("*levels*.png"))
+    assert list(tmp_path.rglob("*taught*.png"))

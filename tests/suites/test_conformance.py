@@ -146,6 +146,33 @@ def test_steps_as_the_package_does_and_tells_endings_apart(name):
 
 
 @pytest.mark.parametrize("name", SUITES)
+def test_rewind_takes_its_states(name):
+    adapter = pair(name).adapter
+    driven = envs.Driven(adapter, plrjax.Rewind(adapter, plrjax.Uniform(plrjax.Seeds())))
+    state = jax.eval_shape(lambda: driven.reset(KEY, 4)[1])
+    actions = jax.vmap(envs.random_action, (0, None))(
+        jax.random.split(KEY, 4), adapter.action_space
+    )
+    after = jax.eval_shape(driven.step, KEY, state, actions).state
+    chex.assert_trees_all_equal_shapes_and_dtypes(after, state)
+
+
+def test_brax_is_told_of_no_restarted_episode_to_log():
+    env = envs.from_brax("inverted_pendulum", backend="spring", max_steps=4)
+    rewind = plrjax.Rewind(env, plrjax.Uniform(plrjax.Seeds()), share=1.0, explore=0.0)
+    for_brax = envs.to_brax(env, rewind, update_every=6)
+
+    def one(state, _):
+        state = for_brax.step(state, jnp.zeros((8, 1)))
+        return state, (state.done, state.info["episode_done"], state.info["steps"])
+
+    first = jax.jit(for_brax.reset)(jax.random.split(KEY, 8))
+    done, logged, length = jax.lax.scan(one, first, length=24)[1]
+    assert set(length[logged > 0].tolist()) == {4}
+    assert length[done > 0].min() < 4
+
+
+@pytest.mark.parametrize("name", SUITES)
 def test_a_seed_fixes_the_reset_and_other_fields_are_refused(name):
     adapter = pair(name).adapter
     traced = jax.make_jaxpr(adapter.reset)(KEY, {"seed": 7}).jaxpr

@@ -1,5 +1,7 @@
 """The entry of Rewind, around any other curriculum."""
 
+from typing import Any
+
 from plrjax import Curriculum, Rewind
 from plrjax._core.config import part
 from plrjax._core.errors import refusing
@@ -25,7 +27,8 @@ def _build(setup: Setup, options: RewindOptions) -> Rewind:
         raise ValueError("rewind.curriculum must name a curriculum other than rewind")
     if not isinstance(inner := setup.make("curriculum", options.curriculum), Curriculum):
         raise ValueError(f"rewind.curriculum cannot be {options.curriculum}, which is a whole loop")
-    if (gamma := options.gamma) is None:
+    gamma: Any = options.gamma
+    if gamma is None:
         gamma = getattr(setup.make("agent"), "gamma", Rewind.gamma)
     with refusing("rewind."):
         return part(options, Rewind, env=setup.env, curriculum=inner, gamma=gamma)

@@ -63,6 +63,7 @@ def level_figure(run: Logs, setting: int) -> Any:
     names = [name for name in measures if not is_seed(name)][:_MAX_MEASURES]
     if snapshots and not (names or drawable):
         subject = "its levels are seeds, which say nothing of what it taught"
+        subject = "its method's own arrays" if next(run.snapshots(), None) else subject
         return new_sheet(run, setting, subject, [])[0]
     forecasts = [x for x in snapshots if "forecast" in x and x["seed"] == run.config.first_seed]
     heights = [1.45] * len(times) + [2.8] * (1 + bool(forecasts))

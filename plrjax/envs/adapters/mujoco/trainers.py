@@ -26,7 +26,8 @@ def to_brax(env: Env, curriculum: Curriculum, *, update_every: int = 32) -> Any:
     curriculum of its own.
 
     ``state.info["plrjax"]`` is the ``DrivenState``. With ``log_training_metrics=True``, Brax
-    reports the curriculum's metrics as ``episode/curriculum/NAME``.
+    reports the curriculum's metrics as ``episode/curriculum/NAME``, and leaves out the episodes
+    that ``Rewind`` restarted.
 
     Args:
         env: An ``Env`` whose action is a continuous vector, as ``from_playground`` and
@@ -82,7 +83,7 @@ class _ForBrax:
         info = {
             "steps": steps,
             "truncation": timed_out,
-            "episode_done": done,
+            "episode_done": jnp.where(step.info.get("restarted", False), 0, done),  # For the logs.
             "episode_metrics": totals
             | {"sum_reward": totals["sum_reward"] * going_on + step.reward, "length": steps},
             "rng": key,
