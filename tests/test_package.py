@@ -13,7 +13,7 @@ import plrjax
 from tests import public_api, stored_layouts
 
 LAYERS = (
-    "_core sampling scoring spaces replay curricula envs rollouts rewind agents training "
+    "_core sampling scoring spaces replay curricula envs rollouts agents rewind training "
     "saving host runs cli __main__"
 )
 ROOT = Path(plrjax.__file__).parent

@@ -44,6 +44,9 @@ class Episodes:
         checks.one_of("success_at", success_at, SUCCESS_RULES)
         if not (isinstance(curriculum, Stateful) and isinstance(curriculum.config, Curriculum)):
             raise TypeError("curriculum must be a Stateful of a curriculum, such as plrjax.PLR")
+        if curriculum.config.needs().restarts_in is not None:
+            name = type(curriculum.config).__name__
+            raise ValueError(f"{name} restarts from an environment's states, so it needs a JAX Env")
         if (num_actors := curriculum._num_actors or num_envs) < num_envs:
             raise ValueError(f"the curriculum has {num_actors} actors, and needs {num_envs}")
         self.curriculum, self.report, self._send = curriculum, report, send

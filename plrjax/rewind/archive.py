@@ -100,6 +100,7 @@ class Archive(Node):
         found: Marks,
         gamma: Scalar,
         tracks: bool,
+        must_keep: bool = False,
     ) -> Self:
         """Lets each actor offer two trails, and keeps the states of those that are taken.
 
@@ -111,6 +112,7 @@ class Archive(Node):
             states: [S * B] the visited observations and states, in time-major order.
             found: [S * B] their marks.
             tracks: Whether these are the loop's own actors, whose episodes go on.
+            must_keep: Whether the promising trails that are offered are kept whatever their regret.
         """
         (num_steps, n), size = trajectory.reward.shape, len(self.marks.time)
         valid = checks.mask("trajectory.valid", trajectory.valid, (num_steps, n))
@@ -132,8 +134,10 @@ class Archive(Node):
         capacity = len(self.rare.nodes)
         promising, rare = joined(self.promising, take(made, 0)), joined(self.rare, take(made, 1))
         rarities = jnp.append(self.rare.rarities(marks).max(axis=1), rarity.max(axis=0))
+        regrets = promising.regrets(marks, gamma).max(axis=1)
+        regrets = regrets.at[capacity:].set(jnp.inf) if must_keep else regrets
         return self.replace(
-            promising=promising.best(promising.regrets(marks, gamma).max(axis=1), capacity),
+            promising=promising.best(regrets, capacity),
             rare=rare.best(rarities, capacity),
             ongoing=take(made, 2).only(~trajectory.done[-1]) if tracks else self.ongoing,
             next_root=self.next_root + num_steps * n,

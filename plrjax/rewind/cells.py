@@ -46,7 +46,10 @@ class Cells(Node):
         return cls(*(jnp.zeros(size, jnp.float32) for size in sizes))
 
     def of(self, observations: PyTree) -> Int[Array, "n G"]:
-        """Returns the cells of each observation, which are all -1 if it is not finite."""
+        """Returns the cells of each observation, which are all -1 if it holds NaN or +inf.
+
+        Minus infinity is an ordinary value, since an action mask may have it.
+        """
         numbers = nests.as_matrix(observations)
         size = numbers.shape[1]
         exponent = jnp.frexp(jnp.maximum(self.span / (_NUM_BINS * math.sqrt(2)), 1e-12))[1]
@@ -57,7 +60,8 @@ class Cells(Node):
         terms = (bits ^ (bits >> 16)) * odd[0] + odd[1]  # A round float's low bits are all 0.
         sums = _window_sums(terms, math.ceil(size / _MAX_GROUPS))
         cells = noise.mix(sums) >> (32 - _TABLE_BITS)
-        return jnp.where(jnp.isfinite(numbers.sum(axis=1, keepdims=True)), jnp.int32(cells), -1)
+        is_sound = jnp.isfinite(jnp.maximum(numbers, 0).sum(axis=1, keepdims=True))
+        return jnp.where(is_sound, jnp.int32(cells), -1)
 
     def aged(self) -> Self:
         """Lets the counts and the spans forget a little, as they do once in each update."""
@@ -76,12 +80,12 @@ class Cells(Node):
         return self.replace(counts=self.counts.at[cells].add(counted)), cells
 
     def rarity(self, cells: Int[Array, "n G"]) -> Float[Array, "n"]:
-        """Returns the sum of 1 / (1 + count) over each row, or 0 if it is not finite."""
+        """Returns the sum of 1 / (1 + count) over each row, or 0 for a row of -1."""
         terms = jnp.where(cells >= 0, 1 / (1 + gather(self.counts, cells)), 0)
         return _window_sums(terms, cells.shape[1])[:, 0]
 
     def value(self, cells: Int[Array, "n G"]) -> Float[Array, "n"]:
-        """Returns the sum of the weights of each row, or NaN if it is not finite."""
+        """Returns the sum of the weights of each row, or NaN for a row of -1."""
         return jnp.where(cells >= 0, self.weights[cells], jnp.nan).sum(axis=1)
 
     def fit(self, cells: Int[Array, "n G"], errors: Float[Array, "n"]) -> Self:

@@ -24,7 +24,7 @@ from plrjax.rewind import randomness, scouts
 from plrjax.rewind.archive import Archive, draw
 from plrjax.rewind.need import Recent
 from plrjax.rewind.scoring import StateScorer, value_at_start
-from plrjax.rewind.trails import Place, follow
+from plrjax.rewind.trails import Place, follow, joined
 from plrjax.rollouts import Policy
 from plrjax.scoring.trajectory import Trajectory, checked
 from plrjax.spaces import Space
@@ -50,6 +50,7 @@ class RewindState(CurriculumState):
     restarted: Bool[Array, "B"]
     archive: Private[Archive]
     starts: Private[Place]  # [J, B] where the actors restart in the next rollout.
+    is_redrawn: Private[Bool[Array, ""]]  # Whether `starts` has changed since the last visit.
     recent: Private[Recent]
     scout_batches_due: Private[Float[Array, ""]]
     changing_keys: Private[Bool[Array, "keys"]]
@@ -131,7 +132,7 @@ class Rewind(Curriculum[RewindState, Ticket]):
         super().__post_init__()
 
     def init(self, key: Key, num_actors: int) -> RewindState:
-        inner, n = self.curriculum.init(key, num_actors), checks.count("num_actors", num_actors)
+        inner, n = self.curriculum.init(key, num_actors), checks.count("num_actors", num_actors, 2)
 
         def first_state() -> PyTree:
             level = take(self.curriculum.sample(key, inner, 1)[1].levels, 0)
@@ -151,6 +152,7 @@ class Rewind(Curriculum[RewindState, Ticket]):
             restarted=jnp.zeros(n, bool),
             archive=Archive.empty(example, self.capacity, n, size),
             starts=Place(*(jnp.zeros((_NUM_STARTS, n), jnp.int32) for _ in Place._fields)),
+            is_redrawn=jnp.bool_(False),
             recent=Recent.empty(),
             scout_batches_due=jnp.float32(0),
             changing_keys=jnp.zeros(len(randomness.keys_in(example[1])), bool),
@@ -198,21 +200,24 @@ class Rewind(Curriculum[RewindState, Ticket]):
             lambda a, b: jnp.where(state.restarted[None], a, b[None]), state.starts, resumed
         )
         history = follow(trajectory, archive.trails, archive.marks, starts, state.restarted)
-        archive = scorer.offer(archive, trajectory, history, visits, is_training=True)
-        follows = history.first[stride::stride] == history.first[:-stride:stride]
+        # After a demonstration, the loop may have played restarts that `starts` no longer names.
+        valid = checks.mask("trajectory.valid", trajectory.valid, trajectory.reward.shape)
+        placed = trajectory.replace(valid=valid & ~(state.restarted & state.is_redrawn)[None])
+        changing = _changing_keys(archive, visits, history.first[::stride], state.restarted)
+        archive = scorer.offer(archive, placed, history, visits, is_training=True)
         ended = trajectory.done & ~state.restarted[None]
         state = state.replace(
             archive=archive,
             recent=state.recent.add(history.total + history.reward, trajectory.success, ended),
-            changing_keys=state.changing_keys | randomness.changing(visits.env_state, follows),
+            changing_keys=state.changing_keys | changing,
+            is_redrawn=jnp.bool_(False),
         )
 
         need = self._need(state)
         state = self._explore(scout_key, state, scorer, need * float(trajectory.reward.size))
         chances = state.archive.chances(self.gamma, self.rare_share)
-        wanted = jnp.arange(n, dtype=jnp.float32) < jnp.minimum(
-            jnp.round(n * self.share * need), n - 1
-        )
+        count = jnp.round(n * self.share * need).clip(jnp.sign(self.share), n - 1)
+        wanted = jnp.arange(n, dtype=jnp.float32) < count
         # Taking actors from long episodes would leave mostly the short ones to be counted.
         is_free = state.restarted | trajectory.done.any(axis=0) | (state.num_visits == 0)
         return state.replace(
@@ -389,15 +394,27 @@ class Rewind(Curriculum[RewindState, Ticket]):
         nowhere, no = Place(*-jnp.ones((2, 1, 1), jnp.int32)), jnp.zeros(1, bool)
         history = follow(played, archive.trails, archive.marks, nowhere, no)
         visits = Visits(states[0], states[1], ~no)
-        archive = StateScorer(self.gamma, self._limit).offer(archive, played, history, visits)
+        archive = StateScorer(self.gamma, self._limit).offer(
+            archive, played, history, visits, must_keep=True
+        )
         # The places that were drawn may now be on other trails.
         chances = archive.chances(self.gamma, self.rare_share)
         starts = draw(jax.random.key(archive.next_root), chances, state.starts.trail.shape)
-        return state.replace(archive=archive, starts=starts)
+        return state.replace(archive=archive, starts=starts, is_redrawn=jnp.bool_(True))
 
 
 def _own(state: RewindState) -> RewindState:
     return checks.state(state, RewindState, "Rewind")
+
+
+def _changing_keys(
+    archive: Archive, visits: Visits, first: Int[Array, "S B"], restarted: Bool[Array, "B"]
+) -> Bool[Array, "keys"]:
+    """Compares each visit with the one before, which for the first ends the actor's kept trail."""
+    before = take(archive.states[1], archive.ongoing.nodes[None, :, -1])
+    goes_on = archive.ongoing.present & ~visits.at_start & ~restarted
+    follows = jnp.concatenate([goes_on[None], first[1:] == first[:-1]])
+    return randomness.changing(joined(before, visits.env_state), follows)
 
 
 def _num_bytes(tree: PyTree) -> int:

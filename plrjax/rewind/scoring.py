@@ -39,10 +39,12 @@ class StateScorer(NamedTuple):
         history: History,
         visits: Visits,
         is_training: bool = False,
+        must_keep: bool = False,
     ) -> Archive:
         """Counts and scores the states of a rollout, and offers its trails to the archive.
 
         A rollout of training also ages the archive by one update, and teaches the table's values.
+        With ``must_keep``, the trails enter the archive whatever their regret.
         """
         stride, value_of = visits.stride(len(trajectory.reward)), self.value_of
         valid = checks.mask("trajectory.valid", trajectory.valid, trajectory.reward.shape)
@@ -64,7 +66,7 @@ class StateScorer(NamedTuple):
         archive = archive.replace(cells=table)
         if is_training:
             archive = archive.refreshed(value_of, self._earliness)
-        return archive.offer(trajectory, history, states, found, self.gamma, is_training)
+        return archive.offer(trajectory, history, states, found, self.gamma, is_training, must_keep)
 
     def _earliness(self, time: jax.Array) -> jax.Array:
         """Returns a factor on rarity, since a state late in its episode leaves little time."""

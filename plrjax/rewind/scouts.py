@@ -3,10 +3,11 @@
 import jax
 import jax.numpy as jnp
 
+from plrjax._core import checks
 from plrjax._core.control import repeated, select, take
 from plrjax._core.types import Key, PyTree
 from plrjax.curricula.restarts import Restarts, Visits
-from plrjax.envs.actions import random_action
+from plrjax.envs.actions import ActionSpace, random_action
 from plrjax.envs.base import Env
 from plrjax.envs.wrappers import FixedStart
 from plrjax.rollouts import Decision, Policy, rollout, start
@@ -27,6 +28,7 @@ def wander(key: Key, env: Env, restarts: Restarts) -> tuple[Trajectory, Visits]:
         held, steps_left = memory
         pick, chance = noise.uniform(key, (2, len(steps_left)))
         action = select(steps_left > 0, held, take(pool, jnp.int32(pick * size)))
+        action = _allowed(jax.random.fold_in(key, 1), env.action_space, observations, action)
         repeats = 1 / jnp.maximum(chance, 1 / _MAX_REPEATS)
         steps_left = jnp.where(steps_left > 0, steps_left, jnp.int32(repeats)) - 1
         return (action, steps_left), Decision(action)
@@ -39,6 +41,22 @@ def wander(key: Key, env: Env, restarts: Restarts) -> tuple[Trajectory, Visits]:
     _, trajectory, steps = rollout(key, env, policy, actors, restarts.max_steps, None, restarts)
     assert steps.visits is not None
     return trajectory, steps.visits
+
+
+def _allowed(key: Key, space: ActionSpace, observations: PyTree, actions: PyTree) -> PyTree:
+    """Replaces each action that its observation's mask forbids by a random one that it allows."""
+    from plrjax.agents import heads, masks  # Loaded late, as the agents load optax.
+
+    if (mask := masks.mask_of(observations)) is None:
+        return actions
+    head, n = heads.ActionHead(space), checks.batch_size("actions", actions)
+    log_std = None if head.log_std_shape is None else jnp.zeros(head.log_std_shape, jnp.float32)
+    uniform = head.distribution(jnp.zeros((n, head.num_outputs), jnp.float32), log_std)
+    try:
+        allowed = masks.masked(uniform, mask)
+    except ValueError:  # The mask does not fit the actions, so no agent can obey it either.
+        return actions
+    return select(allowed.log_prob(actions) == -jnp.inf, allowed.sample(key), actions)
 
 
 def replay(

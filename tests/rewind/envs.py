@@ -66,4 +66,23 @@ class Lock:
         return jnp.tile(jnp.arange(self.max_steps) < state, (4, 1))
 
 
+@dataclasses.dataclass(frozen=True)
+class Masked:
+    """Counts the forbidden actions taken. The mask, of 0 and -inf, forbids one of three in turn."""
+
+    max_steps = 30
+    action_space = Discrete(3)
+
+    def reset(self, key, level):
+        return self._observe(0), jnp.zeros(2, jnp.int32)
+
+    def step(self, key, state, action):
+        state += jnp.array([1, action == state[0] % 3], jnp.int32)
+        return EnvStep(self._observe(state[0]), state, 0.0, False, state[0] >= 30, {})
+
+    def _observe(self, time):
+        mask = jnp.where(jnp.arange(3) == time % 3, -jnp.inf, 0)
+        return {"time": jnp.float32(time), "action_mask": mask}
+
+
 SHORT_LOCK = Lock(7)

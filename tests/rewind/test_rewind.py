@@ -12,11 +12,12 @@ from plrjax._core.control import take
 from plrjax.agents import DQN, PPO, ActorCritic, QNetwork
 from plrjax.envs import Driven
 from plrjax.host import Stateful
-from plrjax.host.episodes import check_learns_from_returns
+from plrjax.host.episodes import Episodes, check_learns_from_returns
+from plrjax.rewind import scouts
 from plrjax.saving.snapshots import without_keys
 from plrjax.training import Trainer, evaluate
 from tests.helpers import KEY, assert_lowers_for_accelerators
-from tests.rewind.envs import Ledger, Lock
+from tests.rewind.envs import Ledger, Lock, Masked
 from tests.test_jax_settings import strictly
 
 pytestmark = pytest.mark.slow
@@ -177,6 +178,53 @@ def test_demonstrations_by_actions_and_by_states_agree():
         assert int(after.scouted_steps) == 0
 
 
+def stepped(envs, state, act, length):
+    def one(state, key):
+        return envs.step(key, state, act(key, state)).state, None
+
+    return jax.lax.scan(one, state, jax.random.split(KEY, length))[0]
+
+
+def coins(key, state):
+    return jnp.int32(jax.random.bernoulli(key, shape=(N,)))
+
+
+def test_a_demonstration_in_the_middle_of_a_window_is_kept_and_spoils_no_trail():
+    rewind = Rewind(LEDGER, Uniform(Seeds()), **SMALL | {"share": 1.0, "explore": 0.0})
+    envs = Driven(LEDGER, rewind, update_every=T)
+    play = jax.jit(lambda state: stepped(envs, state, coins, T // 2))
+    show = jax.jit(lambda state: rewind.add_actions(KEY, state, LEVEL, jnp.zeros(24, jnp.int32)))
+    state = play(play(envs.reset(KEY, N)[1]))
+    for _ in range(6):
+        state = play(state)
+        state = state.replace(curriculum=show(state.curriculum))
+        first = take(state.curriculum.archive.promising, 0)
+        assert (first.length, first.total) == (24, 0)  # It pays nothing, so it has no regret.
+        state = play(state)
+        assert_true_to_the_ledger(state.curriculum)
+
+
+def test_a_changing_key_is_found_even_if_a_rollout_is_one_step():
+    envs = Driven(LEDGER, Rewind(LEDGER, Uniform(Seeds()), **SMALL | {"explore": 0.0}), 1)
+    state = jax.jit(lambda: stepped(envs, envs.reset(KEY, N)[1], coins, 60))()
+    assert state.curriculum.changing_keys.tolist() == [False, True]
+    assert_true_to_the_ledger(state.curriculum)
+
+
+def test_scouts_obey_a_mask_and_its_infinities_hide_no_state():
+    envs = Driven(Masked(), Rewind(Masked(), Uniform(Seeds()), **SMALL | {"explore": 4.0}), 4)
+
+    def allowed(key, state):
+        return (state.inner[:, 0] + 1) % 3
+
+    state = jax.jit(lambda: stepped(envs, envs.reset(KEY, N)[1], allowed, 8))().curriculum
+    assert state.archive.chances(0.99, 1.0).any()
+    restarts = envs.curriculum.restarts(KEY, state).replace(where=jnp.ones(N, bool), max_steps=24)
+    time, num_forbidden = scouts.wander(KEY, Masked(), restarts)[1].env_state.T
+    assert time.max() > 20
+    assert not num_forbidden.any()
+
+
 def success_on_the_lock(curriculum, agent, num_updates, demonstrate=False):
     trainer = Trainer(LOCK, curriculum, agent, 32, 32)
 
@@ -311,6 +359,8 @@ def test_misuse_is_refused_with_its_cause():
         (lambda: Rewind(LOCK, rewind), "Rewind cannot be a part of Rewind"),
         (lambda: Rewind(LOCK, Seeds()), r"curriculum must be .*Uniform\(space\)"),
         (lambda: Rewind(LOCK, Uniform(Seeds()), share=2), "share"),
+        (lambda: rewind.init(KEY, 1), "num_actors must be .*2"),
+        (lambda: Episodes(Stateful(rewind, state), 2, print, False, "last", True), "a JAX Env"),
         (lambda: rewind.visit(KEY, state, played, None), "rollout gives them"),
         (lambda: rewind.add_states(state, jnp.zeros((3, 7)), jnp.zeros(3, int), [0] * 3), "obser"),
         (

@@ -6,7 +6,7 @@ from plrjax import PLR, cli, runs
 from plrjax.runs.engine.experiment import Experiment
 from plrjax.runs.engine.program import Program
 from plrjax.runs.storage import logs
-from tests.runs.helpers import TINY, arrays
+from tests.runs.helpers import TINY, Walk, arrays
 
 LOCKS = TINY.replace(
     env="tests.rewind.envs:SHORT_LOCK",
@@ -15,6 +15,11 @@ LOCKS = TINY.replace(
     curriculum="rewind",
     num_actors=8,
 ).replace(plr={"capacity": runs.preset("custom").plr.capacity})
+
+
+class Hopeless(Walk):
+    def step(self, key, state, action):
+        return super().step(key, state, 0 * action)
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +46,15 @@ def test_rewind_takes_the_agents_discount_and_any_inner_curriculum():
 def test_what_cannot_be_built_is_refused(config, cause):
     with pytest.raises(ValueError, match=cause):
         Experiment(config)
+
+
+@pytest.mark.slow
+def test_a_teacher_inside_rewind_logs_its_draws_among_many_restarted_actors(tmp_path):
+    config = TINY.replace(curriculum="rewind", seeds=1, updates=3, num_actors=64)
+    config = config.replace(rewind={"curriculum": "alp-gmm", "share": 1.0})
+    config = config.replace(env=f"{__name__}:Hopeless", alp_gmm={"num_bootstrap": 16})
+    lessons = list(runs.train(config, tmp_path, progress=False).lessons())
+    assert [len(row["origin"]) > 0 for row in lessons] == [True] * 3
 
 
 @pytest.mark.slow

@@ -56,7 +56,8 @@ def lesson(snapshot: Callable[[PyTree], Snapshot], before: PyTree, after: PyTree
         return None
     old, draws, mixture = snapshot(before), [], None
     for prefix in teachers:
-        then, now = old[prefix + "draws"], take(new[prefix + "draws"], slice(_NUM_ACTORS))
+        then, now = old[prefix + "draws"], new[prefix + "draws"]
+        now = take(now, jnp.argsort(~now.valid)[:_NUM_ACTORS])  # Restarted actors have no draw.
         was_held = (now.serial[:, None] == then.serial[None]) & then.valid[None]
         is_repeat = jnp.tril((now.serial[:, None] == now.serial[None]) & now.valid[None], -1)
         is_new = now.valid & ~was_held.any(axis=1) & ~is_repeat.any(axis=1)

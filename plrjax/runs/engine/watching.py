@@ -169,7 +169,7 @@ def _restarts(key: Key, folder: PathName, index: int, count: int) -> tuple[PyTre
     experiment, states = run.last_states(folder)
     restarts = experiment.learners[0].restarts(key, jax.tree.map(jnp.asarray, take(states, index)))
     if restarts is None or not restarts.where.any():
-        raise ConfigError(f"{folder} restarts no actor; train with --curriculum rewind")
+        raise ConfigError(f"{folder} restarts no actor now; only the curriculum rewind does")
     time = np.asarray(restarts.time)
     ranks = ((np.arange(count) + 0.5) / count * time.size).astype(int)
     places = np.unravel_index(np.argsort(time, axis=None)[ranks], time.shape)
