@@ -17,7 +17,7 @@ from plrjax._core.control import repeated, select, strongly_typed, take, when, w
 from plrjax._core.nodes import Node
 from plrjax._core.platforms import by_platform, long_scan
 from plrjax._core.types import Key, PyTree
-from plrjax.curricula.restarts import Progress, Restarts, Visits, cuts, next_start
+from plrjax.curricula.restarts import Progress, Restarts, Sights, Visits, cuts, next_start
 from plrjax.envs.adapters.gymnax import TIME_LIMITS
 from plrjax.envs.base import Env, EnvStep, settled_reset, success_of, time_limit_of
 from plrjax.sampling import noise
@@ -204,7 +204,8 @@ def rollout(
         next_level: A function ``key -> level``, which draws one actor's level after its episode
             ends. ``None`` keeps each actor on its level.
         restarts: What ``curriculum.restarts`` gave. The actors that it names play from visited
-            states, with the policy's initial memory, and end the rollout at a true start.
+            states, and end the rollout at a true start. Their first episode begins with a memory of
+            ``restarts.lead_in``, and any later one with the initial memory.
 
     Returns:
         The actors after the last step, the [T, B] ``Trajectory`` that a curriculum learns from, and
@@ -298,6 +299,9 @@ def rollout(
         checks.shape("restarts.where", restarts.where, (n,))
         progress, stride = Progress.start(n), restarts.stride(num_steps)
         actors = _rewound(actors, policy, restarts, progress, restarts.where)
+        if restarts.lead_in is not None and policy.initial_memory is not None:
+            memory = recall(value_key, policy._replace(act=act), restarts.lead_in)[0]
+            actors = actors.replace(memory=select(restarts.where, memory, actors.memory))
         (last, *_), (trajectory, steps, memories), states = _scan_keeping_states(
             one_step, (actors, spares, progress), rows, stride
         )
@@ -370,6 +374,17 @@ def play_episodes(
     first = actors, jnp.zeros_like(actors.at_start)
     chunks = jax.lax.scan(chunk, first, jax.random.split(key, num_chunks))[1]
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), chunks)
+
+
+def recall(key: Key, policy: Policy, sights: Sights) -> tuple[PyTree, Decision]:
+    """Shows a policy [L, B] observations. Returns its last memory, and its [L, B] decisions."""
+
+    def look(memory: PyTree, sight: Sights) -> tuple[PyTree, Decision]:
+        after, decision = policy.act(key, memory, sight.observation)
+        return strongly_typed(select(sight.is_new, after, memory)), decision
+
+    first = strongly_typed(repeated(policy.initial_memory, sights.is_new.shape[1]))
+    return jax.lax.scan(look, first, sights)
 
 
 def _rewound(

@@ -28,6 +28,18 @@ class Progress(NamedTuple):
         return type(self)(self.episodes + jnp.int32(done), jnp.where(done, 0, self.steps + 1))
 
 
+class Sights(NamedTuple):
+    """B sequences of L observations each, for an agent with a memory to look at in order.
+
+    Attributes:
+        observation: [L, B] the observations.
+        is_new: [L, B] a mask of the observations to remember. The others are repeats or padding.
+    """
+
+    observation: PyTree
+    is_new: Bool[Array, "L B"]
+
+
 class Restarts(Node):
     """The states that some actors are to start their episodes from, during one rollout.
 
@@ -44,6 +56,8 @@ class Restarts(Node):
         keep_every: The curriculum wants to see every actor's state once in this many steps.
         random_first: Whether a restarted episode should begin with a uniformly random action.
             ``rollout`` does that for a policy that gives the logits of discrete actions.
+        lead_in: Some of what was seen on the way to each state of row 0. ``rollout`` shows it to a
+            policy that has a memory, before the first step.
     """
 
     where: Bool[Array, "B"]
@@ -53,6 +67,7 @@ class Restarts(Node):
     max_steps: int = static()
     keep_every: int = static()
     random_first: bool = static(default=False)
+    lead_in: Sights | None = None
 
     def stride(self, num_steps: int) -> int:
         """Says how far apart the states are that a rollout should record.

@@ -12,14 +12,17 @@ from plrjax._core import checks
 from plrjax._core.control import put, repeated, take
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, PyTree, Scalar
+from plrjax.curricula.restarts import Sights
 from plrjax.rewind.cells import Cells
 from plrjax.rewind.trails import History, Marks, Place, Trails, extend, joined
 from plrjax.sampling.trees import SumTree
 from plrjax.scoring.trajectory import Trajectory
 
-ValueOf = Callable[[PyTree], jax.Array]
+ValueOf = Callable[[Sights], Float[Array, "L n"]]
 
 _FADE = 0.99  # Of a trail's regrets in each update, so that a lucky trail does not stay for ever.
+_USUAL_DECAY = 0.9
+_LEAD_IN = 16
 
 
 class Archive(Node):
@@ -33,6 +36,8 @@ class Archive(Node):
         ongoing: [B] each actor's episode so far, if it outlasted the last rollout.
         cells: The counts of observations.
         next_root: The number that the next true start gets.
+        usual: Two decaying sums over the steps from true starts: of the rewards, and of the shares
+            of the future that each step discounts away.
     """
 
     states: tuple[PyTree, PyTree]
@@ -42,6 +47,7 @@ class Archive(Node):
     ongoing: Trails
     cells: Cells
     next_root: Int[Array, ""]
+    usual: Float[Array, "2"]
 
     @classmethod
     def empty(cls, example: PyTree, capacity: int, num_actors: int, trail_size: int) -> Self:
@@ -55,6 +61,7 @@ class Archive(Node):
             Trails.empty(num_actors, trail_size),
             Cells.empty(example[0]),
             jnp.int32(0),
+            jnp.zeros(2, jnp.float32),
         )
 
     @property
@@ -67,6 +74,30 @@ class Archive(Node):
         """The highest return of a promising trail, or minus infinity."""
         return self.promising.total.max(initial=-jnp.inf, where=self.promising.present)
 
+    @property
+    def usual_value(self) -> jax.Array:
+        """The mean value of a state from a true start, going by the rewards alone; at first 0."""
+        return self.usual[0] / jnp.maximum(self.usual[1], 1e-3)
+
+    def regrets(self, gamma: Scalar) -> Float[Array, "K L"]:
+        return self.promising.regrets(self.marks, gamma, self.usual_value)
+
+    def with_usual(
+        self, reward: jax.Array, terminated: jax.Array, where: Bool[Array, "T B"], gamma: Scalar
+    ) -> Self:
+        """Adds the steps in a mask to the sums behind ``usual_value``."""
+        lost = jnp.where(terminated, 1, jnp.maximum(1 - jnp.float32(gamma), 1e-3))
+        sums = jnp.stack([reward.sum(where=where), lost.sum(where=where)])
+        return self.replace(usual=_USUAL_DECAY * self.usual + sums)
+
+    def lead_in(self, places: Place) -> Sights:
+        """Returns some evenly spaced observations of the way from the true start to [B] places."""
+        slots = jnp.arange(_LEAD_IN + 1, dtype=jnp.int32)[:, None] * places.slot[None] // _LEAD_IN
+        return take(self._sights(self.trails.nodes[places.trail[None], slots]), slice(-1))
+
+    def _sights(self, nodes: Int[Array, "L n"]) -> Sights:
+        return Sights(take(self.states[0], nodes), nodes != jnp.roll(nodes, -1, axis=0))
+
     def resumed(self, at_start: Bool[Array, "B"]) -> Place:
         """Returns the place that each actor goes on from, if it is not restarted."""
         n, size = self.ongoing.nodes.shape
@@ -76,16 +107,14 @@ class Archive(Node):
     def refreshed(self, value_of: ValueOf, weigh: Callable[[jax.Array], jax.Array]) -> Self:
         """Ages the archive by one update, and scores its kept states afresh."""
 
-        def renew(old: jax.Array, trails: Trails, score: Callable) -> jax.Array:
-            nodes = trails.nodes.ravel()
-            new = score(take(self.states[0], nodes), self.marks.time[nodes])
-            return put(old, jnp.where(nodes >= 0, nodes, len(old)), new)
+        def renew(old: jax.Array, nodes: jax.Array, new: jax.Array) -> jax.Array:
+            return put(old, jnp.where(nodes >= 0, nodes, len(old)).ravel(), new.ravel())
 
-        def rarity_of(observations: PyTree, time: jax.Array) -> jax.Array:
-            return self.cells.rarity(self.cells.of(observations)) * weigh(time)
-
-        value = renew(self.marks.value, self.promising, lambda x, _: value_of(x))
-        rarity = renew(self.marks.rarity, self.rare, rarity_of)
+        nodes = self.promising.nodes.T
+        value = renew(self.marks.value, nodes, value_of(self._sights(nodes)))
+        nodes = self.rare.nodes.ravel()
+        rarity = self.cells.rarity(self.cells.of(take(self.states[0], nodes)))
+        rarity = renew(self.marks.rarity, nodes, rarity * weigh(self.marks.time[nodes]))
         return self.replace(
             marks=self.marks.replace(value=value, rarity=rarity),
             promising=self.promising.replace(weight=self.promising.weight * _FADE),
@@ -134,7 +163,7 @@ class Archive(Node):
         capacity = len(self.rare.nodes)
         promising, rare = joined(self.promising, take(made, 0)), joined(self.rare, take(made, 1))
         rarities = jnp.append(self.rare.rarities(marks).max(axis=1), rarity.max(axis=0))
-        regrets = promising.regrets(marks, gamma).max(axis=1)
+        regrets = promising.regrets(marks, gamma, self.usual_value).max(axis=1)
         regrets = regrets.at[capacity:].set(jnp.inf) if must_keep else regrets
         return self.replace(
             promising=promising.best(regrets, capacity),
@@ -166,7 +195,7 @@ class Archive(Node):
 
     def chances(self, gamma: Scalar, rare_share: Scalar) -> Float[Array, "2K L"]:
         """Returns each place's chance of being drawn. They are all 0 in an empty archive."""
-        by_regret = _shares(self.promising.regrets(self.marks, gamma), 2)
+        by_regret = _shares(self.regrets(gamma), 2)
         by_rarity = _shares(self.rare.rarities(self.marks), 4)
         rare_share = jnp.where(by_regret.any(), rare_share, 1)
         return jnp.concatenate([by_regret * (1 - rare_share), by_rarity * rare_share])

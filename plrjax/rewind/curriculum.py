@@ -23,7 +23,7 @@ from plrjax.envs.base import Env, check_env, settled_reset, time_limit_of
 from plrjax.rewind import randomness, scouts
 from plrjax.rewind.archive import Archive, draw
 from plrjax.rewind.need import Recent
-from plrjax.rewind.scoring import StateScorer, value_at_start
+from plrjax.rewind.scoring import StateScorer, values_along
 from plrjax.rewind.trails import Place, follow, joined
 from plrjax.rollouts import Policy
 from plrjax.scoring.trajectory import Trajectory, checked
@@ -73,10 +73,11 @@ class Rewind(Curriculum[RewindState, Ticket]):
     went better than the agent expects, and those that reached rare observations. With V the agent's
     present values, and r the reward between two kept states that are s steps apart::
 
-        best[k] = r[k] + gamma ** s * max(best[k + 1], V[k + 1])
+        best[k] = r[k] + gamma ** s * max(best[k + 1], min(V[k + 1], most[k + 1]))
         regret[k] = max(best[k] - V[k], 0)
 
-    The regret vanishes where the agent has caught up, so restarts move back along a trail by
+    Here most[k] is the highest return that the trail earned from any of its states from k on. The
+    regret vanishes where the agent has caught up, so restarts move back along a trail by
     themselves. Scouts play random actions from the rare states, to find the first rewards. The
     task's rewards stay as they are, and the inner curriculum never sees a restarted episode.
 
@@ -176,7 +177,8 @@ class Rewind(Curriculum[RewindState, Ticket]):
 
     def restarts(self, key: Key, state: RewindState) -> Restarts:
         steps = self.restart_steps or max(self._limit // 8, 32)
-        return self._restarts(key, _own(state), state.starts, state.restarted, steps)
+        restarts = self._restarts(key, _own(state), state.starts, state.restarted, steps)
+        return restarts.replace(lead_in=state.archive.lead_in(take(state.starts, 0)))
 
     def visit(
         self,
@@ -193,7 +195,7 @@ class Rewind(Curriculum[RewindState, Ticket]):
         value_key, scout_key, key = jax.random.split(key, 3)
         archive, scorer = state.archive, StateScorer(self.gamma, self._limit)
         if policy is not None and trajectory.value is not None:
-            scorer = scorer._replace(value_of=functools.partial(value_at_start, value_key, policy))
+            scorer = scorer._replace(value_of=functools.partial(values_along, value_key, policy))
 
         resumed = archive.resumed(visits.at_start)
         starts = jax.tree.map(
@@ -204,6 +206,9 @@ class Rewind(Curriculum[RewindState, Ticket]):
         valid = checks.mask("trajectory.valid", trajectory.valid, trajectory.reward.shape)
         placed = trajectory.replace(valid=valid & ~(state.restarted & state.is_redrawn)[None])
         changing = _changing_keys(archive, visits, history.first[::stride], state.restarted)
+        archive = archive.with_usual(
+            history.reward, trajectory.terminated, valid & ~state.restarted[None], self.gamma
+        )
         archive = scorer.offer(archive, placed, history, visits, is_training=True)
         ended = trajectory.done & ~state.restarted[None]
         state = state.replace(
@@ -286,14 +291,13 @@ class Rewind(Curriculum[RewindState, Ticket]):
             and the calls of ``visit``, as ``num_visits``.
         """
         archive = _own(state).archive
-        trails = archive.promising
         times = archive.marks.time[archive.trails.nodes[state.starts]]
         own = {
             "need": self._need(state),
             "restarted": state.restarted.mean(dtype=jnp.float32),
             "restart_time": times.mean(dtype=jnp.float32),
-            "regret": trails.regrets(archive.marks, self.gamma).max(),
-            "best_return": jnp.where(trails.present.any(), archive.best_return, 0),
+            "regret": archive.regrets(self.gamma).max(),
+            "best_return": jnp.where(archive.promising.present.any(), archive.best_return, 0),
             "random_steps": state.random_steps.as_float(),
             "num_visits": state.num_visits,
         }

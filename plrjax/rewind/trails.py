@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from plrjax._core.control import take
 from plrjax._core.nodes import Node
 from plrjax._core.segments import accumulate
-from plrjax._core.types import Scalar
+from plrjax._core.types import PyTree, Scalar
 from plrjax.scoring.trajectory import Trajectory
 
 Tree = TypeVar("Tree")
@@ -65,19 +65,29 @@ class Trails(Node):
     def only(self, where: Bool[Array, "K"]) -> Self:
         return self.replace(nodes=jnp.where(where[:, None], self.nodes, -1))
 
-    def regrets(self, marks: Marks, gamma: Scalar) -> Float[Array, "K L"]:
-        """Returns how much more than its value each node is known to be worth."""
+    def regrets(self, marks: Marks, gamma: Scalar, usual: Scalar) -> Float[Array, "K L"]:
+        """Returns how much more than its value each node is known to be worth.
+
+        A later node's value is believed only up to the most that the trail went on to earn from
+        any node. Otherwise the archive would fill with the states that the agent most overrates.
+
+        Args:
+            usual: The usual value of a state, which a trail is taken to earn after its end.
+        """
         time, total, value = (x[self.nodes].T for x in (marks.time, marks.total, marks.value))
         reward = jnp.diff(total, axis=0, append=self.total[None])
         discount = gamma ** jnp.float32(jnp.diff(time, axis=0, append=self.length[None]))
 
-        def earlier(later: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-            reward, discount, value = row
-            best = reward + discount * later
-            return jnp.fmax(best, value), best - value
+        def earlier(later: PyTree, row: tuple[jax.Array, ...]) -> tuple[PyTree, jax.Array]:
+            (best, earned, most), (reward, discount, value) = later, row
+            best, earned = reward + discount * best, reward + discount * earned
+            most = jnp.maximum(most, earned)
+            return (jnp.fmax(best, jnp.minimum(value, most)), earned, most), best - value
 
-        last = jnp.where(self.terminated, 0, value[-1])
-        regrets = jax.lax.scan(earlier, last, (reward, discount, value), reverse=True)[1].T
+        after = jnp.where(self.terminated, 0, jnp.float32(usual))
+        last = jnp.where(self.terminated, 0, jnp.minimum(value[-1], after))
+        first = last, after, jnp.full_like(last, -jnp.inf)
+        regrets = jax.lax.scan(earlier, first, (reward, discount, value), reverse=True)[1].T
         known = self.present[:, None] & jnp.isfinite(regrets)
         return jnp.where(known, jnp.maximum(regrets, 0), 0) * self.weight[:, None]
 
