@@ -1,13 +1,15 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given
 
-from plrjax import Trajectory
+from plrjax import Decision, Policy, Sights, Trajectory
 from plrjax.rewind import randomness
-from plrjax.rewind.archive import draw
+from plrjax.rewind.archive import Archive, draw
 from plrjax.rewind.cells import Cells
 from plrjax.rewind.need import Recent
+from plrjax.rewind.scoring import values_along
 from plrjax.rewind.trails import Marks, Place, Trails, follow
 from tests.helpers import KEY, assert_drawn_from, rngs
 
@@ -21,19 +23,48 @@ def one_trail(times, totals, values, length, total, terminated=True):
 def test_the_regret_peaks_where_the_agent_has_not_caught_up():
     """The reward of 8 comes on the last step, and the agent expects it from the third state on."""
     trail, marks = one_trail([0, 2, 3, 4], [0, 0, 0, 0], [0, 0, 4, 8], length=5, total=8.0)
-    np.testing.assert_allclose(trail.regrets(marks, 0.5)[0], [0.5, 2, 0, 0])
+    np.testing.assert_allclose(trail.regrets(marks, 0.5, 0.0)[0], [0.5, 2, 0, 0])
 
 
-def test_a_high_value_on_the_way_counts_as_a_return_does():
-    trail, marks = one_trail([0, 1, 2], [0, 1, 1], [0, 6, 0], length=3, total=1.0)
-    np.testing.assert_allclose(trail.regrets(marks, 0.5)[0], [4, 0, 0])
+@pytest.mark.parametrize(("prize", "expected"), [(8, [4, 0, 8]), (4, [3, 0, 4]), (0, [1, 0, 0])])
+def test_a_value_on_the_way_is_believed_up_to_what_the_trail_then_earned(prize, expected):
+    trail, marks = one_trail([0, 1, 2], [0, 1, 1], [0, 6, 0], length=3, total=1.0 + prize)
+    np.testing.assert_allclose(trail.regrets(marks, 0.5, 0.0)[0], expected)
 
 
-def test_a_trail_that_was_cut_off_goes_on_at_its_last_value():
-    given = [0, 1], [0, -1], [-9, -4], 2, -2.0
-    for terminated, expected in ((True, [7, 3]), (False, [4, 0])):
-        trail, marks = one_trail(*given, terminated)
-        np.testing.assert_allclose(trail.regrets(marks, 1.0)[0], expected)
+@pytest.mark.parametrize(
+    ("terminated", "usual", "expected"),
+    [(True, -7, [7, 3]), (False, 0, [4, 0]), (False, -6, [1, 0])],
+)
+def test_a_cut_off_trail_goes_on_at_its_last_value_or_the_usual(terminated, usual, expected):
+    trail, marks = one_trail([0, 1], [0, -1], [-9, -4], 2, -2.0, terminated)
+    np.testing.assert_allclose(trail.regrets(marks, 1.0, usual)[0], expected)
+
+
+def test_the_usual_value_is_that_of_a_steady_reward_with_the_same_endings():
+    archive = Archive.empty((jnp.zeros(1), jnp.zeros(1)), 1, 2, 4)
+    reward, counted = jnp.tile(jnp.array([-1.0, 50]), (4, 1)), jnp.tile(jnp.arange(2) == 0, (4, 1))
+    never, once = jnp.zeros((4, 2), bool), jnp.zeros((4, 2), bool).at[3].set(True)
+    assert archive.usual_value == 0
+    for terminated, gamma, expected in ((never, 0.9, -10), (once, 0.5, -1.6), (never, 1.0, -1000)):
+        found = archive.with_usual(reward, terminated, counted, gamma).usual_value
+        np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_a_lead_in_has_each_state_before_the_restart_once():
+    archive = Archive.empty((jnp.float32(0), jnp.float32(0)), 1, 2, 6)
+    trails = archive.promising.replace(nodes=jnp.array([[5, 5, 3, 3, 8, 2]]))
+    archive = archive.replace(states=(jnp.arange(24.0), jnp.zeros(24)), promising=trails)
+    seen, is_new = jax.device_get(archive.lead_in(Place(jnp.zeros(3, int), jnp.array([5, 3, 1]))))
+    assert [seen[is_new[:, i], i].tolist() for i in range(3)] == [[5, 3, 8], [5], []]
+
+
+def test_a_value_is_that_of_an_agent_that_has_seen_the_trail_so_far():
+    def summing(key, memory, observation):
+        return memory + observation, Decision(memory, value=memory + observation)
+
+    sights = Sights(jnp.array([[1.0], [1], [2], [4]]), jnp.array([[False], [True], [True], [True]]))
+    assert values_along(KEY, Policy(summing, 0.0), sights)[:, 0].tolist() == [1, 1, 3, 7]
 
 
 def test_only_the_best_trail_of_each_true_start_is_kept():

@@ -173,7 +173,7 @@ def test_demonstrations_by_actions_and_by_states_agree():
         trail = take(archive.promising, 0)
         assert (trail.length, trail.total, trail.terminated) == (20, 1, True)
         np.testing.assert_array_equal(archive.states[1][trail.nodes], positions)
-        regrets = archive.promising.regrets(archive.marks, 0.5)
+        regrets = archive.regrets(0.5)
         np.testing.assert_allclose(regrets[0], 0.5 ** (19 - positions), rtol=1e-5)
         assert int(after.scouted_steps) == 0
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import plrjax
-from plrjax import Decision, Policy, Restarts
+from plrjax import Decision, Policy, Restarts, Sights
 from tests.helpers import KEY, Countdown, countdowns
 
 
@@ -34,6 +34,13 @@ def test_a_restarted_actor_goes_through_its_states_and_ends_at_a_true_start():
     assert trajectory.next_value[np.array([3, 5]), 1].tolist() == [6, 4]
     assert trajectory.reward[:, 1].tolist() == [5, 0, 0, 0, 5, 0]
     assert actors.observation[:, 0].tolist() == [2, 0]
+
+
+def test_the_first_restarted_episode_remembers_its_lead_in():
+    lead_in = Sights(jnp.zeros((3, 2, 3)), jnp.array([[True] * 2, [False] * 2, [True] * 2]))
+    _, _, steps = played(Policy(counting, jnp.int32(0)), lead_in=lead_in)
+    assert steps.action.T.tolist() == [[0, 1, 2, 3, 0, 1], [2, 0, 1, 2, 0, 0]]  # The memory.
+    assert steps.first_memory.tolist() == [0, 2]
 
 
 def test_states_are_kept_at_a_stride_that_divides_the_rollout():
