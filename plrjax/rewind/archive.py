@@ -175,9 +175,8 @@ class Archive(Node):
     def _with_states(self, states: PyTree, found: Marks) -> Self:
         """Moves the new states that some trail has, numbered from N, into slots that none has."""
         size, count, nodes = len(self.marks.time), len(found.time), self.trails.nodes.ravel()
-        is_used: jax.Array = put(
-            jnp.zeros(size + count, bool), jnp.where(nodes < 0, size + count, nodes), True
-        )
+        is_used, yes = jnp.zeros(size + count, bool), jnp.bool_(True)
+        is_used = put(is_used, jnp.where(nodes < 0, size + count, nodes), yes)
         free = jnp.flatnonzero(~is_used[:size], size=count, fill_value=size)
         slots = jnp.int32(jnp.where(is_used[size:], free[jnp.cumsum(is_used[size:]) - 1], size))
 

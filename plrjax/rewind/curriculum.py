@@ -272,7 +272,7 @@ class Rewind(Curriculum[RewindState, Ticket]):
             The new state. The demonstration's steps are not counted as scouted.
         """
         checks.batch_size("actions", actions)
-        like = jax.eval_shape(lambda: self.space.sample_batch(key, 1))
+        like = jax.eval_shape(lambda: self.curriculum.space.sample_batch(key, 1))
         level = jax.tree.map(lambda x: np.asarray(x) if isinstance(x, int) else x, level)
         levels = repeated(checks.rows_like("level", level, like), 1)
         actions = jax.tree.map(jnp.asarray, actions)
