@@ -16,7 +16,7 @@ def train(task, options, seeds):
     """Yields each seed with its curve of [steps, score], where the steps include the scouts'."""
     level_seed = int(min(seeds) >= FIRST_TUNING_SEED)
     experiment = Experiment(task.config(options | {"level_seed": level_seed}))
-    problem, (levels, _) = experiment.problem, experiment.levels
+    problem, levels = experiment.problem, task.levels() if task.levels else experiment.levels[0]
     trainer = experiment.learner({}, None, trains=True).replace(decay_steps=task.env_steps)
 
     @functools.partial(jax.jit, donate_argnums=2)

@@ -1,10 +1,13 @@
 """The tasks, each with the learner that its preset gives it, and the methods."""
 
 import dataclasses
+from collections.abc import Callable
 
+import jax
 from gymnax.environments.bsuite import DeepSea
 
 from plrjax import envs
+from plrjax.envs import maze
 from plrjax.runs import preset
 
 
@@ -17,17 +20,26 @@ def deep_sea(size):
 
 deep_sea_20, deep_sea_50 = deep_sea(20), deep_sea(50)
 
-BONUS_SIZES = 0.03, 0.3, 3.0
-_REWIND = {"curriculum": "rewind"}
-_BONUS = {"curriculum": "uniform", "agent": f"{__package__}.bonus:BONUS"}
+
+def published_mazes():
+    """Returns jaxued's eight test mazes, 32 times each."""
+    from bench.peers.libraries.jaxued_peer import published_text
+
+    return jax.tree.map(lambda x: x.repeat(32, axis=0), maze.from_text(published_text()))
+
+
+BONUS_SIZES = 0.3, 0.03, 3.0  # A tie goes to the first.
+_UNIFORM = {"curriculum": "uniform"}
+_REWIND = {"curriculum": "rewind", "rewind": _UNIFORM}
+_BONUS = _UNIFORM | {"agent": f"{__package__}.bonus:BONUS"}
 METHODS = {
-    "uniform": {"curriculum": "uniform"},
+    "uniform": _UNIFORM,
     "rewind": _REWIND,
     **{f"bonus-{size:g}": _BONUS | {"bonus": {"size": size}} for size in BONUS_SIZES},
-    "no-scouts": _REWIND | {"rewind": {"explore": 0.0}},
-    "no-rarity": _REWIND | {"rewind": {"explore": 0.0, "rare_share": 0.0}},
-    "no-regret": _REWIND | {"rewind": {"rare_share": 1.0}},
-    "no-random-first": _REWIND | {"rewind": {"random_first": False}},
+    "no-scouts": _REWIND | {"rewind": _UNIFORM | {"explore": 0.0}},
+    "no-rarity": _REWIND | {"rewind": _UNIFORM | {"explore": 0.0, "rare_share": 0.0}},
+    "no-regret": _REWIND | {"rewind": _UNIFORM | {"rare_share": 1.0}},
+    "no-random-first": _REWIND | {"rewind": _UNIFORM | {"random_first": False}},
     "forecast": {"curriculum": "forecast"},
     "rewind-forecast": _REWIND | {"rewind": {"curriculum": "forecast"}},
 }
@@ -43,6 +55,7 @@ class Task:
     Attributes:
         bonus_from: The task whose tuning seeds choose the size of the bonus.
         measure: The field of an ``Evaluation`` to report.
+        levels: Makes the levels to evaluate on, if they are not the preset's held-out ones.
     """
 
     preset: str
@@ -52,6 +65,7 @@ class Task:
     measure: str = "success"
     num_seeds: int = 10
     methods: tuple[str, ...] = _COMPARED
+    levels: Callable | None = None
 
     def config(self, options):
         config = preset(self.preset)
@@ -61,7 +75,9 @@ class Task:
 
 
 def _sea(size, **given):
-    return Task("custom", {"env": f"{__name__}:deep_sea_{size}"}, 2_000_000, "deep-sea-20", **given)
+    return Task(
+        "custom", {"env": f"{__name__}:deep_sea_{size}"}, 2_000_000, f"deep-sea-{size}", **given
+    )
 
 
 def _xland(name, env_steps, **given):
@@ -85,7 +101,7 @@ _BITS = {"ppo": {"entropy_coef": 0.2}}
 TASKS = {
     "far-car": Task("mountain-car", _FAR, 500_000, "far-car", methods=_COMPARED + _ABLATED),
     "deep-sea-20": _sea(20, methods=_COMPARED + _ABLATED),
-    "deep-sea-50": _sea(50),
+    "deep-sea-50": _sea(50, num_seeds=20),
     "door-key-8": _xland("DoorKey-8x8", 250_000, num_seeds=20),
     "unlock-pick-up": _xland("UnlockPickUp", 2_000_000, num_seeds=20),
     "door-key-16": _xland("DoorKey-16x16", 4_000_000),
@@ -97,6 +113,9 @@ TASKS = {
     "freeway": _game("custom", "Freeway-MinAtar"),
     "snake": _game("jumanji", "jumanji:Snake-v1"),
     "mazes": Task("maze", {}, 8_000_000, "unlock-pick-up", methods=_COMPARED + _AROUND),
+    "published-mazes": Task(
+        "maze", {}, 64_000_000, "", num_seeds=3, methods=_AROUND, levels=published_mazes
+    ),
     "bits": Task(
         "bit-flipping", _BITS, 1_500_000, "", "success", 20, ("uniform", "rewind", *_AROUND)
     ),
