@@ -103,8 +103,8 @@ def test_choose_prompts(tmp_path, monkeypatch, capsys):
 @pytest.mark.slow
 def test_compare_curricula(tmp_path):
     printed = run("compare_curricula.py", tmp_path, "seeds=2", "updates=3", "num_actors=32")
-    for name in ("uniform", "robust-plr"):
-        summary = json.loads((tmp_path / f"runs/bit-flipping-{name}/summary.json").read_text())
+    for name in ("uniform", "rewind"):
+        summary = json.loads((tmp_path / f"runs/mountain-car-{name}/summary.json").read_text())
         assert [seed["seed"] for seed in summary["by_seed"]] == [0, 1]
         assert re.search(rf"{name} .*\) +{summary['mean']['eval/success']:.2f}±", printed)
-    assert (tmp_path / "runs/bit-flipping-robust-plr/comparison.png").exists()
+    assert (tmp_path / "runs/mountain-car-rewind/comparison.png").exists()

@@ -133,7 +133,8 @@ class Rewind(Curriculum[RewindState, Ticket]):
         super().__post_init__()
 
     def init(self, key: Key, num_actors: int) -> RewindState:
-        inner, n = self.curriculum.init(key, num_actors), checks.count("num_actors", num_actors, 2)
+        inner = self.curriculum.init(key, num_actors)
+        n = checks.count("under Rewind, num_actors", num_actors, 2)
 
         def first_state() -> PyTree:
             level = take(self.curriculum.sample(key, inner, 1)[1].levels, 0)

@@ -30,14 +30,13 @@ class Suite:
 _SCALED = {"normalize_observations": True, "scale_rewards": True}
 _COMMON = {"seeds": 1, "num_actors": 64, "eval_levels": 64, "eval_episodes": 1, "eval_every": 25}
 _ROBOTS = _COMMON | {
-    "curriculum": "uniform",
     # A short run has few of the robots' long episodes.
     "adr": {"step_size": 0.2},
     "doraemon": {"round_size": 64, "max_kl": 0.2},
     "alp_gmm": {"fit_rate": 64},
     "ppo": _SCALED | {"hidden_sizes": (64, 64), "entropy_coef": 0.0, "num_epochs": 4},
 }
-_GAMES = _COMMON | {"curriculum": "plr", "plr": {"capacity": 1000, "replay_prob": 0.5}}
+_GAMES = _COMMON | {"plr": {"capacity": 1000, "replay_prob": 0.5}}
 _ONE_HOT = {"hidden_sizes": (64,), "scale_rewards": True}
 
 SUITES = {

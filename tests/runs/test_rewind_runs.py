@@ -2,7 +2,7 @@ import chex
 import numpy as np
 import pytest
 
-from plrjax import PLR, cli, runs
+from plrjax import PLR, Forecast, Rewind, Uniform, cli, runs
 from plrjax.runs.engine.experiment import Experiment
 from plrjax.runs.engine.program import Program
 from plrjax.runs.storage import logs
@@ -25,6 +25,23 @@ class Hopeless(Walk):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return runs.train(LOCKS, tmp_path_factory.mktemp("rewind"), progress=False)
+
+
+@pytest.mark.parametrize(
+    ("options", "inner"),
+    [({}, Uniform), ({"box": {"length": (0.3, 1.0)}}, Forecast), ({"num_tasks": 8}, Uniform)],
+)
+def test_an_environment_of_ones_own_trains_under_rewind(options, inner):
+    config = runs.preset("custom").replace(env="CartPole-v1", **options)
+    rewind = Experiment(config).learners[0].curriculum
+    assert (type(rewind), type(rewind.curriculum)) == (Rewind, inner)
+
+
+def test_the_options_of_a_curriculum_that_was_not_named_get_a_warning():
+    config = runs.preset("custom").replace(env="CartPole-v1", plr={"temperature": 0.123})
+    found = Experiment(config).without_effect()
+    assert found["unused"].startswith("plr.temperature can have no effect on rewind")
+    assert not Experiment(config.replace(curriculum="uniform")).without_effect()
 
 
 def test_rewind_takes_the_agents_discount_and_any_inner_curriculum():

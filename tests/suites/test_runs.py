@@ -31,6 +31,7 @@ def test_each_suite_trains_and_is_filmed(name, tmp_path):
     run = runs.load(tmp_path)
     assert np.isfinite(run.summary["mean"]["eval/return"])
     assert run.config.ppo == runs.preset(name).ppo  # With a suite, custom is as that preset.
+    assert run.config.curriculum == ("doraemon" if name == "playground" else "rewind")
     assert isinstance(run.space, plrjax.Box if name == "playground" else plrjax.Seeds)
     if SUITES[name].has_physics and not ctypes.util.find_library("OSMesa"):
         pytest.skip("MuJoCo needs libosmesa6 to draw without a screen")

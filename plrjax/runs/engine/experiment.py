@@ -123,6 +123,8 @@ class Experiment:
         config, name, found = self.config, self.config.curriculum, {}
         usual = dotted.values(defaults(config.preset, config.env))
         in_use = tuple({k.partition(".")[0] + "." for k in self._read})
+        if name == usual["curriculum"]:  # The user may have forgotten to name another.
+            in_use += tuple(f"{section}." for section in config.sections)
         own = (k for k, x in dotted.values(config).items() if x != usual.get(k))
         # A user's subclass has a section of its own, with the same fields as plrjax's.
         twins = tuple(k[k.index(".") :] for k in self._read if k not in usual)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from plrjax import Curriculum, Rewind
+from plrjax import Curriculum, Rewind, Seeds
 from plrjax._core.config import part
 from plrjax._core.errors import refusing
 from plrjax.runs.methods.base import Setup, entry
@@ -14,19 +14,20 @@ class RewindOptions(Options, section="rewind", of=[Rewind], without=["gamma"]):
 
     Attributes:
         curriculum: What chooses the true starts, named as for the option curriculum. It reads its
-            own section.
+            own section. By default it is forecast, or uniform where a level is only a seed.
         gamma: The discount of the regrets. By default it is the agent's.
     """
 
-    curriculum: str = option("uniform", names="curriculum")
+    curriculum: str | None = option(None, names="curriculum")
     gamma: float | None = None
 
 
 def _build(setup: Setup, options: RewindOptions) -> Rewind:
-    if options.curriculum == "rewind":
+    name = options.curriculum or ("uniform" if isinstance(setup.endless, Seeds) else "forecast")
+    if name == "rewind":
         raise ValueError("rewind.curriculum must name a curriculum other than rewind")
-    if not isinstance(inner := setup.make("curriculum", options.curriculum), Curriculum):
-        raise ValueError(f"rewind.curriculum cannot be {options.curriculum}, which is a whole loop")
+    if not isinstance(inner := setup.make("curriculum", name), Curriculum):
+        raise ValueError(f"rewind.curriculum cannot be {name}, which is a whole loop")
     gamma: Any = options.gamma
     if gamma is None:
         gamma = getattr(setup.make("agent"), "gamma", Rewind.gamma)

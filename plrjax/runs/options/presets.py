@@ -155,7 +155,7 @@ _MULTI_TASK = RunConfig(preset="multi-task").replace(
     multi_task={"sharing": "splitting"},
 )
 
-_CUSTOM = RunConfig(preset="custom").replace(num_tasks=0)
+_CUSTOM = RunConfig(preset="custom").replace(curriculum="rewind", num_tasks=0)
 
 
 def _on_suite(name: str, suite: suites.Suite) -> RunConfig:
