@@ -97,9 +97,10 @@ def step_costs(suite):
 def seconds_to_compile(suite, what):
     """Tracing is counted, and importing the suite is not. It runs in a process of its own."""
     adapter = environment(suite)
-    if what == "run":
+    if what != "bare":
+        config = runs.preset(suite).replace(updates=1, curriculum=what)
         with tempfile.TemporaryDirectory() as folder:
-            run = runs.train(runs.preset(suite).replace(updates=1), folder, progress=False)
+            run = runs.train(config, folder, progress=False)
         return run.summary["seconds"]["compile"]
     given, began = inputs(adapter), time.perf_counter()
     rollout(*bare(suite, adapter)).lower(*given).compile()
@@ -115,13 +116,12 @@ def in_new_process(suite, what):
 
 def main(suites):
     print(timing.machine())
-    columns = "Steps a second", "Adapter", "With physics", "Bare compiles in", "A run in", "Ratio"
+    columns = "Steps a second", "Adapter", "With physics", "Bare compiles in", "Uniform", "Rewind"
     timing.heading("Suite", *columns)
     for suite in suites:
         own, *ours = step_costs(suite)
         costs = [f"{1 - own / x:+.1%}" for x in ours] + [""] * (2 - len(ours))
-        alone, whole = (in_new_process(suite, what) for what in ("bare", "run"))
-        times = f"{alone:.1f} s", f"{whole:.1f} s", f"{whole / alone:.1f}"
+        times = (f"{in_new_process(suite, what):.1f} s" for what in ("bare", "uniform", "rewind"))
         timing.row(suite, f"{NUM_ACTORS * NUM_STEPS / own:,.0f}", *costs, *times)
 
 
