@@ -113,9 +113,7 @@ TASKS = {
     "freeway": _game("custom", "Freeway-MinAtar"),
     "snake": _game("jumanji", "jumanji:Snake-v1"),
     "mazes": Task("maze", {}, 8_000_000, "unlock-pick-up", methods=_COMPARED + _AROUND),
-    "published-mazes": Task(
-        "maze", {}, 64_000_000, "", num_seeds=3, methods=_AROUND, levels=published_mazes
-    ),
+    "published-mazes": Task("maze", {}, 64_000_000, "", methods=_AROUND, levels=published_mazes),
     "bits": Task(
         "bit-flipping", _BITS, 1_500_000, "", "success", 20, ("uniform", "rewind", *_AROUND)
     ),
