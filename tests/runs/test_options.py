@@ -217,7 +217,10 @@ MANY = list(np.linspace(0.1, 0.9, 33).tolist())
         (OWN + "agent = 'dqn'\ndqn.batch_size = 1e9", "dqn.batch_size must be at most"),
         (OWN + "curriculum = 'sfl'\nsfl.search_steps = 1e9", "sfl.search_steps times sfl.num_"),
         (OWN + "ppo.hidden_sizes = [1e9]\nseeds = 1e3", "lower hidden_sizes, memory_size,"),
-        (OWN + "curriculum = 'plr'\nplr.temperature = 1e-38", "temperature must be at least 1.2e"),
+        (
+            OWN + "curriculum = 'plr'\nplr.temperature = 1e-38",
+            "plr.temperature must be at least 1.2e-38",
+        ),
         (OWN + "ppo.learning_rate = 1e39", "ppo.learning_rate must fit a float32"),
         (OWN + "measure = 'reward'", "measure must be one of auto, success,"),
         (OWN + "success_at = 'any'", "the environment must give info['success']"),
