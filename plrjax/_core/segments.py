@@ -71,13 +71,18 @@ def decayed(
 
 def add_at(table: jax.Array, index: jax.Array, values: jax.Array) -> jax.Array:
     """Does ``table.at[index].add(values)`` for floats, in an order that a GPU repeats."""
+    return by_platform(
+        lambda table: table.at[index].add(values),
+        lambda table: combine_at(jnp.add, table, index.ravel() % len(table), values.ravel()),
+        table,
+    )
 
-    def in_order(table: jax.Array) -> jax.Array:
-        grouped = Grouped.of(index.ravel() % len(table))
-        sums = accumulate(jnp.add, values.ravel()[grouped.rows], grouped.follows)
-        return put(table, grouped.at_ends(len(table)), table[grouped.labels] + sums)
 
-    return by_platform(lambda table: table.at[index].add(values), in_order, table)
+def combine_at(combine: Combine, table: Tree, index: Int[Array, "K"], rows: Tree) -> Tree:
+    """Combines rows into ``table[index]`` in a fixed order. An index past the end is dropped."""
+    grouped, size = Grouped.of(index), len(jax.tree.leaves(table)[0])
+    totals = accumulate(combine, take(rows, grouped.rows), grouped.follows)
+    return put(table, grouped.at_ends(size), combine(take(table, grouped.labels), totals))
 
 
 class Grouped(NamedTuple):

@@ -75,11 +75,11 @@ def as_rows(name: str, given: PyTree, store: PyTree) -> PyTree:
     Any mapping serves for a dict, any sequence for an array, and a list of items for a batch. A
     batch that does not fit the store is passed on, so that the method can say how the two differ.
     """
+    if _is_ready(given, store):
+        return given
     if type(given) is dict is type(store) and given.keys() == store.keys():
-        return {  # The usual batch, for which the general way below would take five times as long.
-            key: x if _is_ready(x, store[key]) else as_rows(f"{name}[{key!r}]", x, store[key])
-            for key, x in given.items()
-        }
+        # The usual batch, for which the general way below would take five times as long.
+        return {key: as_rows(f"{name}[{key!r}]", x, store[key]) for key, x in given.items()}
     given = _listed(name, given)
     if isinstance(store, jax.ShapeDtypeStruct):
         if isinstance(given, Mapping | None):
@@ -102,9 +102,13 @@ def as_rows(name: str, given: PyTree, store: PyTree) -> PyTree:
 
 
 def _is_ready(given: Any, store: PyTree) -> bool:
-    """Returns whether a batch is already a NumPy array of the store's dtype."""
-    is_array = type(given) is np.ndarray and type(store) is jax.ShapeDtypeStruct
-    return is_array and given.dtype == store.dtype and given.size > 0
+    """Returns whether a batch has the store's containers, and NumPy arrays of its dtypes."""
+    if type(given) is np.ndarray:
+        return type(store) is jax.ShapeDtypeStruct and given.dtype == store.dtype and given.size > 0
+    if type(given) is dict is type(store) and given.keys() == store.keys():
+        return all(map(_is_ready, given.values(), map(store.get, given)))
+    is_like = isinstance(given, tuple) and type(given) is type(store) and len(given) == len(store)
+    return is_like and all(map(_is_ready, given, store))
 
 
 class _Items(list):

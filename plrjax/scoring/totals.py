@@ -6,11 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from plrjax._core.arrays import gather_rows
-from plrjax._core.control import put
 from plrjax._core.nodes import Node
 from plrjax._core.platforms import by_platform
-from plrjax._core.segments import Grouped, accumulate
+from plrjax._core.segments import accumulate, combine_at
 from plrjax.scoring.episodes import Episodes
 
 
@@ -106,10 +104,5 @@ class Totals(Node):
                 self,
             )
 
-        def in_order() -> Totals:
-            """Sorts the rows first: a GPU's scatter adds in any order, so runs would not repeat."""
-            grouped = Grouped.of(group)
-            sums = accumulate(Totals._plus, gather_rows(self, grouped.rows), grouped.follows)
-            return put(nothing, grouped.at_ends(len(group)), sums)
-
-        return by_platform(scattered, in_order)
+        # A GPU's scatter adds in any order, so runs would not repeat.
+        return by_platform(scattered, lambda: combine_at(Totals._plus, nothing, group, self))
