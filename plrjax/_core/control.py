@@ -107,9 +107,13 @@ def when(needed: jax.Array, change: Callable[[Tree], Tree], value: Tree) -> Tree
     """
     if checks.is_concrete(needed) and not needed:
         return value  # Outside jit, the branch would be compiled for nothing.
-    return jax.lax.cond(
-        in_any_row(needed), lambda old: select(needed, change(old), old), lambda old: old, value
-    )
+
+    def changed(old: Tree) -> Tree:
+        # JAX leaves a leaf out of the branches, and so does not copy it, if both pass it through.
+        mask = functools.partial(select, _in_own_row(needed))
+        return jax.tree.map(lambda a, b: b if a is b else mask(a, b), change(old), old)
+
+    return jax.lax.cond(in_any_row(needed), changed, lambda old: old, value)
 
 
 def when_or_masked(needed: jax.Array, change: Callable[[Tree], Tree], value: Tree) -> Tree:
@@ -136,3 +140,14 @@ def in_any_row(flag: jax.Array) -> jax.Array:
 @in_any_row.def_vmap
 def _across_rows(size: int, is_batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
     return in_any_row(flags.any()), False
+
+
+@custom_vmap
+def _in_own_row(flag: jax.Array) -> jax.Array:
+    """Returns a flag that is true in some row. Outside vmap that is a constant, which XLA folds."""
+    return jnp.ones_like(flag)
+
+
+@_in_own_row.def_vmap
+def _by_row(size: int, is_batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return flags, is_batched[0]

@@ -72,3 +72,19 @@ def test_when_skips_work_that_no_lane_needs():
     np.testing.assert_array_equal(run(jnp.eye(2, dtype=bool), jnp.zeros((2, 2))), np.eye(2))
     jax.effects_barrier()
     assert calls
+
+
+@pytest.mark.parametrize("inner", [0, None])
+@pytest.mark.parametrize("outer", [0, None])
+def test_when_changes_only_the_needed_rows_whichever_axes_the_flag_has(outer, inner):
+    needed = np.array([[True, False], [False, True]])
+    needed = needed[tuple(slice(None) if axis == 0 else 0 for axis in (outer, inner))]
+
+    def run(needed, x):
+        return when(needed, lambda old: (old[0] + 1, old[1]), (x, x))
+
+    for flags in (needed, ~needed):
+        changed, same = jax.vmap(jax.vmap(run, (inner, 0)), (outer, 0))(flags, jnp.zeros((2, 2)))
+        expected = np.reshape(flags, [2 if axis == 0 else 1 for axis in (outer, inner)])
+        np.testing.assert_array_equal(changed, np.broadcast_to(expected, (2, 2)))
+        assert not same.any()
