@@ -15,9 +15,15 @@ from jax.interpreters import partial_eval
 
 from plrjax import rollout, start
 from plrjax.envs import Continuous, Discrete, Transformed, from_gymnax
+from plrjax.envs.adapters.quirks import IS_GYMNAX_0
 from tests.helpers import KEY, constant_policy
 
 NAMES = [name for name in gymnax.registered_envs if "MNIST" not in name]  # MNIST downloads.
+WRAPPERS = [wrappers.FlattenObservationWrapper]
+if IS_GYMNAX_0:  # `.ci/installs` runs this file on gymnax 0.0.9, whose bandit cannot take a step.
+    NAMES.remove("SimpleBandit-bsuite")
+else:
+    WRAPPERS.append(wrappers.LegacyStepAPIWrapper)
 
 
 def any_action(env):
@@ -42,10 +48,15 @@ def test_every_environment_rolls_out_as_gymnax_steps(name):
         _, trajectory, steps = play(env, levels, 4)
         _, state = env.reset(KEY, jax.tree.map(lambda x: x[0], levels))
         first, raw_state = raw.reset(jax.random.key(7), params)
-        _, _, *outcome, info = raw.step(KEY, raw_state, any_action(env), params)
         step = env.step(KEY, state, any_action(env))
-        ours = steps.observation[0, 0], step.observation, *step[2:5]
-        return trajectory, ours, (first, info["final_observation"], *outcome)
+        if IS_GYMNAX_0:
+            last = raw.step_env(jax.random.split(KEY)[0], raw_state, any_action(env), params)[0]
+            outcome, flags = raw.step(KEY, raw_state, any_action(env), params)[2:4], [step.done]
+        else:
+            _, _, *outcome, info = raw.step(KEY, raw_state, any_action(env), params)
+            last, flags = info["final_observation"], step[3:5]
+        ours = steps.observation[0, 0], step.observation, step.reward, *flags
+        return trajectory, ours, (first, last, *outcome)
 
     trajectory, ours, theirs = both()
     assert trajectory.done.any()
@@ -118,6 +129,18 @@ def test_derived_parameters_are_recomputed(route):
     )
 
 
+def test_a_fall_at_the_time_limit_is_both_endings():
+    env = from_gymnax("CartPole-v1")
+    _, free, _ = play(env, {"seed": jnp.array([1])}, 16)
+    fall = int(free.terminated.argmax()) + 1
+    limits = fall + jnp.arange(-1, 2)
+    _, limited, _ = play(env, {"seed": jnp.ones(3, int), "max_steps_in_episode": limits}, fall)
+    first = limited.done.argmax(axis=0), np.arange(3)
+    assert (first[0] + 1).tolist() == [fall - 1, fall, fall]
+    assert limited.terminated[first].tolist() == [False, True, True]
+    assert limited.truncated[first].tolist() == [True, True, False]
+
+
 def test_a_seed_freezes_the_start_and_nothing_else_does():
     env, level = from_gymnax("CartPole-v1"), {"max_steps_in_episode": jnp.array([1.2])}
     for extra, distinct in (({}, 3), ({"seed": jnp.array([5])}, 1)):
@@ -129,9 +152,7 @@ def test_a_seed_freezes_the_start_and_nothing_else_does():
 @pytest.mark.device
 @pytest.mark.slow
 @pytest.mark.both_platforms
-@pytest.mark.parametrize(
-    "wrap", [wrappers.FlattenObservationWrapper, wrappers.LegacyStepAPIWrapper]
-)
+@pytest.mark.parametrize("wrap", WRAPPERS)
 def test_wrappers_are_used_and_a_time_out_keeps_its_last_observation(wrap):
     raw, _ = gymnax.make("Catch-bsuite")
     level = {"max_steps_in_episode": 1}
@@ -160,7 +181,7 @@ class FoldedLimit(gymnax.environments.CartPole):
 
     def step_env(self, key, state, action, params):
         observation, state, reward, done, info = super().step_env(key, state, action, params)
-        return observation, state, reward, done | self.is_truncated(state, params), info
+        return observation, state, reward, done | (state.time >= params.max_steps_in_episode), info
 
 
 @pytest.mark.slow
@@ -303,7 +324,7 @@ class Repeated(wrappers.purerl.GymnaxWrapper):
     def step(self, key, state, action, params):
         def once(state):
             observation, state, reward, *flags, _ = self._env.step(key, state, action, params)
-            return observation, state, reward, flags[0] | flags[1]
+            return observation, state, reward, flags[0] | flags[-1]
 
         first = once(state)
         return *jax.tree.map(lambda a, b: jnp.where(first[3], a, b), first, once(first[1])), {}
@@ -333,7 +354,7 @@ class RepeatedAndShifted(Shifted):
         last = super().step(key, state, action, params)
         for _ in range(3):
             following = super().step(key, last[1], action, params)
-            last = jax.tree.map(functools.partial(jnp.where, last[4]), last, following)
+            last = jax.tree.map(functools.partial(jnp.where, last[-2]), last, following)
         return last
 
 

@@ -17,6 +17,7 @@ from plrjax.envs.actions import ActionSpace
 from plrjax.envs.adapters import gymnax_params
 from plrjax.envs.adapters import spaces as foreign_spaces
 from plrjax.envs.adapters.base import as_flag, require, standardized
+from plrjax.envs.adapters.quirks import IS_GYMNAX_0
 from plrjax.envs.adapters.wrapping import KnownWrappers
 from plrjax.envs.base import Env, EnvStep, fields_except, key_of_seed
 
@@ -159,16 +160,8 @@ class _GymnaxEnv:
             key = key_of_seed(key)  # A state may hold keys, which must be of the reset's kind.
         state = state.replace(time=state.time + 1)
 
-        if self.is_builtin:
-            step_key = jax.random.split(key)[0]  # The key that gymnax's `step` would pass on.
-            observation, inner, reward, terminated, info = self.env.step_env(
-                step_key, state.inner, action, params
-            )
-            truncated = self.env.is_truncated(inner, params)
-            step = EnvStep(observation, inner, reward, terminated, truncated, info)
-        else:
-            step = self._step_from_outside(key, state, action, params)
-
+        take_step = self._step_from_inside if self.is_builtin else self._step_from_outside
+        step = take_step(key, state, action, params)
         step = standardized(step, state)  # gymnax's own reset would have kept the state's dtypes.
         info = {name: value for name, value in step.info.items() if name not in _STEP_KEYS}
         return step._replace(reward=step.reward.reshape(()), info=info)
@@ -186,6 +179,21 @@ class _GymnaxEnv:
         values = fields_except(level, "seed", advice)
         params = gymnax_params.override(self.params, values)
         return gymnax_params.recompute_derived(params, defaults, given=values)
+
+    def _step_from_inside(
+        self, key: Key, state: GymnaxState, action: PyTree, params: Any
+    ) -> EnvStep:
+        """Steps through gymnax's own ``step_env``, which computes no reset."""
+        key = jax.random.split(key)[0]  # The key that gymnax's `step` would pass on.
+        step_env = functools.partial(self.env.step_env, key, state.inner, action)
+        observation, inner, reward, ended, info = step_env(params)
+        if not IS_GYMNAX_0:
+            truncated = self.env.is_truncated(inner, params)
+            return EnvStep(observation, inner, reward, ended, truncated, info)
+        # The two steps differ only in their test of the limit, so XLA computes the rest once.
+        limit = params.max_steps_in_episode
+        terminated = step_env(params.replace(max_steps_in_episode=limit + 1))[3]
+        return EnvStep(observation, inner, reward, terminated, ended & (state.time >= limit), info)
 
     def _step_from_outside(
         self, key: Key, state: GymnaxState, action: PyTree, params: Any

@@ -4,9 +4,13 @@ Unless the adapters know of them, a level that sets such a parameter, or one tha
 has no effect or only a part of its effect.
 """
 
+import importlib.metadata
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
+
+IS_GYMNAX_0 = importlib.metadata.version("gymnax").startswith("0.")
+"""Whether gymnax is older than 1.0, and so counts a time-out in the one flag of its steps."""
 
 
 class Derived(NamedTuple):
@@ -55,6 +59,8 @@ _BY_MODULE = {
     "gymnasium.envs.classic_control.cartpole": _CARTPOLE,
     "gymnasium.envs.classic_control.acrobot": _acrobot("LINK_LENGTH", "LINK_COM_POS"),
 }
+if IS_GYMNAX_0:
+    _BY_MODULE["gymnax.environments.bsuite.deep_sea"] = Quirks(unread=("randomize_actions",))
 
 
 def quirks_of(owner: object) -> Quirks:
