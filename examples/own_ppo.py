@@ -1,9 +1,8 @@
-"""PLR in a PPO of your own, on plain gymnax, flax and optax. The lines marked PLR are all it takes.
+"""Rewind in a PPO of your own, on plain gymnax, flax and optax.
 
-Each actor draws a new task whenever its episode ends, in the middle of a rollout. Episodes last up
-to 200 steps and rollouts 32, so a task's score is put together over several updates.
-
-This is plain PLR. With robust=True, also call curriculum.scout before each rollout's draws.
+The lines marked + are all that it takes, and the comments marked - are the lines that they replace.
+The car is paid only at a goal which random driving hardly ever reaches, so the plain PPO learns
+nothing. Episodes last up to 200 steps, and rollouts 64.
 """
 
 from typing import Any, NamedTuple
@@ -13,14 +12,22 @@ import gymnax
 import jax
 import jax.numpy as jnp
 import optax
+from gymnax.wrappers import LogWrapper
 
-import plrjax
+import plrjax  # +
 
-NUM_ACTORS, NUM_STEPS, NUM_UPDATES, NUM_EPOCHS = 64, 32, 125, 4
+NUM_ENVS, NUM_STEPS, NUM_UPDATES, NUM_EPOCHS, GAMMA, LAMBDA = 64, 64, 200, 4, 0.99, 0.95
 
-env, default_params = gymnax.make("MountainCar-v0")
-tasks = plrjax.Box({"goal_position": (-0.4, 0.5), "force": (0.0007, 0.0015)}).grid(12)
-curriculum = plrjax.TaskPLR(plrjax.Finite(tasks), temperature=1.0, rho=0.5)  # PLR
+
+class PaidAtTheGoal(gymnax.environments.MountainCar):
+    def step_env(self, key, state, action, params):
+        obs, state, _, ended, info = super().step_env(key, state, action, params)
+        return obs, state, jnp.float32(state.position >= params.goal_position), ended, info
+
+
+env = LogWrapper(PaidAtTheGoal())
+task = plrjax.envs.from_gymnax(env)  # +
+envs = plrjax.DropIn(task, plrjax.Rewind(task, plrjax.Uniform(plrjax.Seeds())))  # +
 
 
 class Network(nn.Module):
@@ -41,83 +48,68 @@ class Carry(NamedTuple):
     opt_state: Any
     obs: jax.Array
     env_state: Any
-    plr: plrjax.TaskPLRState
-    drawn: plrjax.Ticket
 
 
-@jax.vmap
-def reset(key, level):
-    return env.reset(key, default_params.replace(**level))
-
-
-@jax.vmap
-def step(key, env_state, action, level):
-    return env.step(key, env_state, action, default_params.replace(**level))
+def act(params, key, obs):
+    log_probs, value = network.apply(params, obs)
+    return jax.random.categorical(key, log_probs), value
 
 
 def play_step(carry, keys):
-    log_probs, value = network.apply(carry.params, carry.obs)
-    action = jax.random.categorical(keys[0], log_probs)
-    # gymnax resets a finished episode by itself. That is enough here, since MountainCar starts
-    # alike on every task. If your starts depend on the task, reset again on the new task.
-    obs, env_state, _, terminated, truncated, info = step(
-        keys[2:], carry.env_state, action, carry.drawn.levels
-    )
-    record = plrjax.Trajectory(
-        reward=terminated.astype(float),
-        terminated=terminated,
-        truncated=truncated,
-        value=value,
-        next_value=network.apply(carry.params, info["final_observation"])[1],
-        logits=log_probs,
-    )
-    plr, new = curriculum.sample(keys[1], carry.plr, NUM_ACTORS, where=record.done)  # PLR
-    drawn = carry.drawn.merge(new, where=record.done)  # PLR
-    after = carry._replace(obs=obs, env_state=env_state, plr=plr, drawn=drawn)
-    return after, (carry.obs, action, record, carry.drawn)  # The ticket this step was played on.
+    action, value = act(carry.params, keys[0], carry.obs)
+    policy = jax.tree_util.Partial(act, carry.params)  # +
+    # - obs, env_state, reward, *flags, info = jax.vmap(env.step)(keys[1:], carry.env_state, action)
+    obs, env_state, reward, *flags, info = envs.step(keys[1:], carry.env_state, action, policy)  # +
+    done = flags[0] | flags[-1]  # gymnax had one flag before 1.0, and has two now.
+    record = carry.obs, action, value, reward, done, info
+    return carry._replace(obs=obs, env_state=env_state), record
 
 
-def loss(params, obs, action, trajectory):
+def advantages(value, reward, done, last_value):
+    def back(later, step):
+        (advantage, next_value), (value, reward, done) = later, step
+        advantage = reward - value + GAMMA * ~done * (next_value + LAMBDA * advantage)
+        return (advantage, value), advantage
+
+    last = jnp.zeros_like(last_value), last_value
+    return jax.lax.scan(back, last, (value, reward, done), reverse=True)[1]
+
+
+def loss(params, obs, action, old_log_probs, advantage, target):
     log_probs, value = network.apply(params, obs)
-    ratio = jnp.exp(((log_probs - trajectory.logits) * nn.one_hot(action, 3)).sum(-1))
-    advantage = nn.standardize(trajectory.advantage, axis=(0, 1))
+    ratio = jnp.exp(((log_probs - old_log_probs) * nn.one_hot(action, 3)).sum(-1))
+    advantage = nn.standardize(advantage, axis=(0, 1))
     gain = jnp.minimum(ratio * advantage, ratio.clip(0.8, 1.2) * advantage)
-    value_error = optax.l2_loss(value, trajectory.value + trajectory.advantage)
     entropy = -(jnp.exp(log_probs) * log_probs).sum(-1)
-    return (0.5 * value_error - gain - 0.01 * entropy).mean()
+    return (0.5 * optax.l2_loss(value, target) - gain - 0.01 * entropy).mean()
 
 
-@jax.jit
 def update(carry, key):
-    keys = jax.random.split(key, (NUM_STEPS, 2 + NUM_ACTORS))
-    carry, (obs, action, trajectory, tickets) = jax.lax.scan(play_step, carry, keys)
-    trajectory = plrjax.add_advantages(trajectory, gamma=0.99, gae_lambda=0.95)
-    carry = carry._replace(plr=curriculum.update(carry.plr, tickets, trajectory))  # PLR
+    keys = jax.random.split(key, (NUM_STEPS, 1 + NUM_ENVS))
+    carry, (obs, action, value, reward, done, info) = jax.lax.scan(play_step, carry, keys)
+    advantage = advantages(value, reward, done, network.apply(carry.params, carry.obs)[1])
+    batch = obs, action, network.apply(carry.params, obs)[0], advantage, value + advantage
 
     def epoch(_, carry):
-        gradient = jax.grad(loss)(carry.params, obs, action, trajectory)
+        gradient = jax.grad(loss)(carry.params, *batch)
         change, opt_state = optimizer.update(gradient, carry.opt_state)
         return carry._replace(params=optax.apply_updates(carry.params, change), opt_state=opt_state)
 
-    counts = jnp.array([trajectory.terminated.sum(), trajectory.done.sum()])
-    return jax.lax.fori_loop(0, NUM_EPOCHS, epoch, carry), counts
+    ended = info["returned_episode"]
+    totals = jnp.array([info["returned_episode_returns"].sum(where=ended), ended.sum()])
+    return jax.lax.fori_loop(0, NUM_EPOCHS, epoch, carry), totals
 
 
-@jax.jit
-def init(key):
-    network_key, plr_key, draw_key, reset_key = jax.random.split(key, 4)
-    plr = curriculum.init(plr_key, NUM_ACTORS)  # PLR
-    plr, drawn = curriculum.sample(draw_key, plr, NUM_ACTORS)  # PLR
-    obs, env_state = reset(jax.random.split(reset_key, NUM_ACTORS), drawn.levels)
+def train(key):
+    network_key, reset_key, key = jax.random.split(key, 3)
+    # - obs, env_state = jax.vmap(env.reset)(jax.random.split(reset_key, NUM_ENVS))
+    obs, env_state = envs.reset(jax.random.split(reset_key, NUM_ENVS))  # +
     params = network.init(network_key, obs)
-    return Carry(params, optimizer.init(params), obs, env_state, plr, drawn)
+    first = Carry(params, optimizer.init(params), obs, env_state)
+    return jax.lax.scan(update, first, jax.random.split(key, NUM_UPDATES))
 
 
-carry, totals = init(jax.random.key(0)), 0
-for i, key in enumerate(jax.random.split(jax.random.key(1), NUM_UPDATES), start=1):
-    carry, counts = update(carry, key)
-    totals += counts
-    if i % 25 == 0:
-        seen = 1 - carry.plr.sampler.unseen.mean()
-        print(f"update {i}: {seen:.0%} of tasks seen, {totals[0] / totals[1]:.0%} of episodes won")
-        totals = 0
+if __name__ == "__main__":
+    _, totals = jax.jit(jax.vmap(train))(jax.random.split(jax.random.key(0), 4))
+    for seed, (won, played) in enumerate(totals[:, -25:].sum(axis=1)):
+        print(f"seed {seed}: {won / played:.0%} of the last episodes reached the goal")

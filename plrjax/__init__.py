@@ -40,6 +40,7 @@ from plrjax.curricula.teachers.doraemon import DORAEMON, DORAEMONState
 from plrjax.curricula.teachers.gmm.gaussians import GaussianMixture
 from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState, FinishedEpisodes
 from plrjax.curricula.uniform import Uniform
+from plrjax.drop_in import DropIn, DropInState
 from plrjax.replay.balanced import BalancedReplay
 from plrjax.replay.base import Replay, ReplayBatch, ReplayState
 from plrjax.replay.frames import FrameReplay
@@ -89,6 +90,8 @@ __all__ = [
     "CurriculumState",
     "DORAEMONState",
     "Decision",
+    "DropIn",
+    "DropInState",
     "Edits",
     "EpisodeTracker",
     "EpisodeTrackerState",

@@ -307,12 +307,7 @@ def rollout(
         )
         seen = take(steps.observation, slice(None, None, stride))
         steps = steps.replace(visits=Visits(seen, states, actors.at_start))
-    if trajectory.value is not None:
-        needed, next_value = _needs_next_value(trajectory, is_last[:, None]), trajectory.next_value
-        if next_value is None:
-            next_value = _where_needed(value_of, (memories, steps.next_observation), needed)
-        next_value = jnp.where(needed, next_value, jnp.roll(trajectory.value, -1, axis=0))
-        trajectory = trajectory.replace(next_value=jnp.where(trajectory.terminated, 0, next_value))
+    trajectory = with_next_values(trajectory, value_of, (memories, steps.next_observation))
     return last, trajectory, steps.replace(first_memory=actors.memory, at_start=actors.at_start)
 
 
@@ -374,6 +369,24 @@ def play_episodes(
     first = actors, jnp.zeros_like(actors.at_start)
     chunks = jax.lax.scan(chunk, first, jax.random.split(key, num_chunks))[1]
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), chunks)
+
+
+def with_next_values(
+    trajectory: Trajectory, value_of: Callable[..., jax.Array], after: tuple[PyTree, ...]
+) -> Trajectory:
+    """Completes ``next_value``, if there are values.
+
+    At time-outs and the last step it is ``value_of`` the [T, B] inputs ``after`` each step, unless
+    the trajectory has it already.
+    """
+    if trajectory.value is None:
+        return trajectory
+    is_last = jnp.arange(len(trajectory.value)) == len(trajectory.value) - 1
+    needed, next_value = _needs_next_value(trajectory, is_last[:, None]), trajectory.next_value
+    if next_value is None:
+        next_value = _where_needed(value_of, after, needed)
+    next_value = jnp.where(needed, next_value, jnp.roll(trajectory.value, -1, axis=0))
+    return trajectory.replace(next_value=jnp.where(trajectory.terminated, 0, next_value))
 
 
 def recall(key: Key, policy: Policy, sights: Sights) -> tuple[PyTree, Decision]:

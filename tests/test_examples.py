@@ -53,9 +53,17 @@ def test_robust_plr(tmp_path):
 
 @pytest.mark.slow
 def test_own_ppo(tmp_path):
-    _, won_first, *_, seen, won_last = percentages(run("own_ppo.py", tmp_path))
-    assert seen == 100
-    assert won_last > max(75, won_first + 10)
+    assert min(percentages(run("own_ppo.py", tmp_path))) > 90
+
+
+@pytest.mark.slow
+def test_own_ppo_is_a_plain_ppo_without_its_marked_lines(tmp_path):
+    lines = (ROOT / "examples/own_ppo.py").read_text().splitlines()
+    kept = [line.replace("# - ", "") for line in lines if not line.endswith("  # +")]
+    assert len(lines) - len(kept) == 6  # Five, and one for the policy.
+    assert not any("plrjax" in line for line in kept)
+    (tmp_path / "plain.py").write_text("\n".join(kept))
+    assert np.median(percentages(run(tmp_path / "plain.py", tmp_path))) < 10
 
 
 @pytest.mark.slow

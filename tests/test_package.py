@@ -13,8 +13,8 @@ import plrjax
 from tests import public_api, stored_layouts
 
 LAYERS = (
-    "_core sampling scoring spaces replay curricula envs rollouts agents rewind training "
-    "saving host runs cli __main__"
+    "_core sampling scoring spaces replay curricula envs rollouts drop_in agents rewind "
+    "training saving host runs cli __main__"
 )
 ROOT = Path(plrjax.__file__).parent
 SOURCES = {

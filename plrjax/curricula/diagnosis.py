@@ -4,6 +4,7 @@ This is plain Python, and reads metrics as numbers.
 """
 
 import math
+import warnings
 
 from plrjax._core.description import (
     WARM_UP,
@@ -18,6 +19,13 @@ from plrjax._core.types import Scalar
 
 EQUAL_SCORES = "scores"
 """The cause of uniform draws in a curriculum whose levels all have the same score."""
+
+CHECK_AT = (10, 30, 100, 300, 1000)
+"""The counts of updates after which a loop that is not a run calls ``warn_if_idle``."""
+
+_PATIENCE = 100  # Updates that a warm-up may take without a warning.
+_MANY_LEVELS = 1000  # A warm-up of fewer levels never gets a warning, however slow it is.
+_FEW_DRAWS = 100  # After fewer draws, the scores may well be equal by chance.
 
 
 def why_uniform(metrics: Numbers, num_scores: float, field: str, replay_prob: Scalar = 1) -> Causes:
@@ -75,3 +83,15 @@ def worth_a_warning(
                 pace = f"At this pace that takes {total:,} updates"
                 due[path + WARM_UP] = f"{causes[path + WARM_UP]}. {pace}"
     return due
+
+
+def warn_if_idle(method: Described, metrics: Numbers, num_updates: int, warned: set[str]) -> None:
+    """Warns of each cause that ``diagnose`` finds and ``warned`` lacks, and adds it to that set."""
+    if scores_differ(metrics):  # If they are equal later, all levels have been mastered.
+        warned.add(EQUAL_SCORES)
+    excused = EQUAL_SCORES in warned or metrics.get("num_draws", _FEW_DRAWS) < _FEW_DRAWS
+    due = worth_a_warning(method, metrics, num_updates, _PATIENCE, 0, _MANY_LEVELS)
+    for cause, message in due.items():
+        if cause not in warned and not (excused and kind_of(cause) == EQUAL_SCORES):
+            warned.add(cause)
+            warnings.warn(f"{type(method).__name__}: {message}", stacklevel=5)

@@ -1,7 +1,8 @@
 """A batch of environments with a curriculum inside, for a training loop that has no curricula."""
 
 import functools
-from typing import Annotated, Any, NoReturn
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +30,31 @@ class _Window(Node):
     visits: seam.Visits
 
 
+class Lesson(NamedTuple):
+    """What the curriculum is to learn from at an update.
+
+    Attributes:
+        state: The curriculum's state.
+        drawn: [T, B] the ticket of each step since the last update.
+        trajectory: [T, B] those steps.
+        visits: The states that the actors were in, if the curriculum restarts actors.
+        last_observation: [B] the observations after the last step, before any reset.
+    """
+
+    state: CurriculumState
+    drawn: Ticket
+    trajectory: Trajectory
+    visits: seam.Visits | None
+    last_observation: PyTree
+
+    def teach(self, key: Key, curriculum: Curriculum, policy: Any = None) -> CurriculumState:
+        """Returns the curriculum's state once it has seen the steps and the visits."""
+        state = curriculum.update(self.state, self.drawn, self.trajectory)
+        if self.visits is None:
+            return state
+        return curriculum.visit(key, state, self.trajectory, self.visits, policy)
+
+
 class DrivenState(Node):
     """The state of a ``Driven``. Only ``drawn`` and ``inner`` have a batch axis.
 
@@ -46,6 +72,9 @@ class DrivenState(Node):
     window: Private[_Window | None] = None  # For a curriculum that restarts actors.
 
 
+_Learn = Callable[[Key, Lesson], CurriculumState]
+
+
 class Driven(Config):
     """Environments that reset themselves, each time to a level that a curriculum draws.
 
@@ -53,7 +82,7 @@ class Driven(Config):
     their rewards. So a loop that steps a batch with automatic resets gets a curriculum, and needs
     no other change. The curriculum sees no value estimates and cannot scout. That suits
     ``Uniform``, the teachers, ``Forecast``, ``Rewind``, and PLR with a score of outcomes, such as
-    ``"learnability"``.
+    ``"learnability"``. ``plrjax.DropIn`` takes a policy too, and so any curriculum.
 
     >>> import plrjax
     >>> teacher = plrjax.ADR(plrjax.Box({"length": (0.2, 2.0)}), return_range=(20, 500))
@@ -92,23 +121,9 @@ class Driven(Config):
         Raises:
             ValueError: If the curriculum scouts, for which it would need the policy.
         """
-        n = checks.count("num_envs", num_envs)
-        init_key, key = jax.random.split(key)
-        curriculum = self.curriculum.init(init_key, n)
-        jax.eval_shape(lambda: self.curriculum.scout(key, curriculum, self._refuse_to_scout))
-        curriculum, (drawn, observation, inner) = self._start(key, curriculum, jnp.ones(n, bool))
-
-        def one_row() -> tuple[Ticket, Trajectory]:
-            action = jax.vmap(lambda: random_action(key, self.env.action_space), axis_size=n)()
-            return drawn, _record(self._step_all(key, inner, action))
-
-        unseen = repeated(jax.tree.map(jnp.zeros_like, jax.eval_shape(one_row)), self.update_every)
-        window = None
-        if (restarts := self.curriculum.restarts(key, curriculum)) is not None:
-            rows = self.update_every // restarts.stride(self.update_every)
-            visits = seam.Visits(*repeated((observation, inner), rows), jnp.ones(n, bool))
-            window = _Window(restarts, seam.Progress.start(n), visits)
-        return observation, DrivenState(curriculum, drawn, inner, unseen, jnp.int32(0), window)
+        observation, state = self._reset(key, num_envs)
+        jax.eval_shape(lambda: self.curriculum.scout(key, state.curriculum, self._refuse_to_scout))
+        return observation, state
 
     def step(self, key: Key, state: DrivenState, action: PyTree) -> EnvStep:
         """Steps every environment, and resets those whose episodes end.
@@ -125,6 +140,34 @@ class Driven(Config):
             whole from a true start. Learn from it, but leave it out of every logged return.
         """
         checks.state(state, DrivenState, "Driven")
+        return self._step(key, state, action, lambda key, x: x.teach(key, self.curriculum))
+
+    def metrics(self, state: DrivenState) -> Metrics:
+        """Returns the curriculum's metrics.
+
+        Args:
+            state: The state from ``reset`` or ``step``.
+
+        Returns:
+            Scalars by name, as from ``curriculum.metrics``.
+        """
+        return self.curriculum.metrics(state.curriculum)
+
+    def _reset(self, key: Key, num_envs: int) -> tuple[PyTree, DrivenState]:
+        n = checks.count("num_envs", num_envs)
+        init_key, key = jax.random.split(key)
+        curriculum = self.curriculum.init(init_key, n)
+        curriculum, (drawn, observation, inner) = self._start(key, curriculum, jnp.ones(n, bool))
+        row = jax.tree.map(jnp.zeros_like, drawn), _record(self._blank_step(inner))
+        unseen = repeated(row, self.update_every)
+        window = None
+        if (restarts := self.curriculum.restarts(key, curriculum)) is not None:
+            rows = self.update_every // restarts.stride(self.update_every)
+            visits = seam.Visits(*repeated((observation, inner), rows), jnp.ones(n, bool))
+            window = _Window(restarts, seam.Progress.start(n), visits)
+        return observation, DrivenState(curriculum, drawn, inner, unseen, jnp.int32(0), window)
+
+    def _step(self, key: Key, state: DrivenState, action: PyTree, learn: _Learn) -> EnvStep:
         step_key, reset_key = jax.random.split(key)
         step = self._step_all(step_key, state.inner, action)
         window, num_unseen = state.window, (state.num_unseen + 1) % self.update_every
@@ -133,7 +176,9 @@ class Driven(Config):
             step = step._replace(info=step.info | {"restarted": window.restarts.where})
             window = window.replace(progress=window.progress.after(step.done))
         unseen = put(state.unseen, state.num_unseen, (state.drawn, _record(step)))
-        update = functools.partial(self._update, jax.random.fold_in(key, 2), unseen)
+        update = functools.partial(
+            self._update, jax.random.fold_in(key, 2), learn, unseen, step.observation
+        )
         curriculum, window = when(num_unseen == 0, update, (state.curriculum, window))
 
         states, needs_level = (step.observation, step.state), step.done
@@ -159,26 +204,20 @@ class Driven(Config):
             info=step.info | {"final_observation": step.observation},
         )
 
-    def metrics(self, state: DrivenState) -> Metrics:
-        """Returns the curriculum's metrics.
-
-        Args:
-            state: The state from ``reset`` or ``step``.
-
-        Returns:
-            Scalars by name, as from ``curriculum.metrics``.
-        """
-        return self.curriculum.metrics(state.curriculum)
-
     def _update(
-        self, key: Key, unseen: tuple[Ticket, Trajectory], old: tuple[CurriculumState, Any]
+        self,
+        key: Key,
+        learn: _Learn,
+        unseen: tuple[Ticket, Trajectory],
+        observation: PyTree,
+        old: tuple[CurriculumState, Any],
     ) -> tuple[CurriculumState, _Window | None]:
         """Shows the curriculum the steps since its last update, and asks for the next restarts."""
-        state, window = self.curriculum.update(old[0], *unseen), old[1]
+        (learn_key, key), (state, window) = jax.random.split(key), old
+        visits = None if window is None else window.visits
+        state = learn(learn_key, Lesson(state, *unseen, visits, observation))
         if window is None:
             return state, None
-        visit_key, key = jax.random.split(key)
-        state = self.curriculum.visit(visit_key, state, unseen[1], window.visits)
         progress = seam.Progress.start(len(window.restarts.where))
         return state, window.replace(
             restarts=self.curriculum.restarts(key, state), progress=progress
@@ -190,6 +229,15 @@ class Driven(Config):
         old = visits.observation, visits.env_state
         kept = when(t % stride == 0, lambda old: put(old, t // stride, states), old)
         return window.replace(visits=seam.Visits(*kept, jnp.where(t == 0, begins, visits.at_start)))
+
+    def _blank_step(self, inner: PyTree) -> EnvStep:
+        """Returns zeros in the shapes of a step from [B] states."""
+
+        def step(key: Key) -> EnvStep:
+            action = random_action(key, self.env.action_space)
+            return self._step_all(key, inner, repeated(action, checks.batch_size("inner", inner)))
+
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(step, jax.random.key(0)))
 
     def _step_all(self, key: Key, inner: PyTree, action: PyTree) -> EnvStep:
         keys = jax.random.split(key, checks.batch_size("action", action))

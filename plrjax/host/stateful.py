@@ -15,7 +15,7 @@ from plrjax import Curriculum, Replay, Trajectory
 from plrjax._core import checks
 from plrjax._core.description import Causes, Described, Numbers
 from plrjax._core.types import Key, PyTree
-from plrjax.curricula.diagnosis import EQUAL_SCORES, kind_of, scores_differ, worth_a_warning
+from plrjax.curricula.diagnosis import CHECK_AT, warn_if_idle
 from plrjax.curricula.scouting import OnHost
 from plrjax.envs.adapters.wrapping import layers
 from plrjax.host import loans, padding, signals
@@ -27,11 +27,6 @@ from plrjax.host.padding import Arguments
 from plrjax.host.saved import Saved
 from plrjax.saving import old_features
 from plrjax.saving.snapshots import is_key
-
-_CHECK_AT = (10, 30, 100, 300, 1000)  # The counts of updates after which `diagnose` is called.
-_PATIENCE = 100  # Updates that a warm-up may take without a warning.
-_MANY_LEVELS = 1000  # A warm-up of fewer levels never gets a warning, however slow it is.
-_FEW_DRAWS = 100  # After fewer draws, the scores may well be equal by chance.
 
 
 class Stateful:
@@ -267,17 +262,8 @@ class Stateful:
     def _warn_if_idle(self) -> None:
         """Warns, once for each cause, of what the config's ``diagnose`` finds."""
         self._num_updates += 1
-        if self._num_updates not in _CHECK_AT or not isinstance(self.config, Described):
-            return
-        metrics = self._numbers()
-        if scores_differ(metrics):  # If they are equal later, all levels have been mastered.
-            self._warned.add(EQUAL_SCORES)
-        excused = EQUAL_SCORES in self._warned or metrics.get("num_draws", _FEW_DRAWS) < _FEW_DRAWS
-        due = worth_a_warning(self.config, metrics, self._num_updates, _PATIENCE, 0, _MANY_LEVELS)
-        for cause, message in due.items():
-            if cause not in self._warned and not (excused and kind_of(cause) == EQUAL_SCORES):
-                self._warned.add(cause)
-                warnings.warn(f"{type(self.config).__name__}: {message}", stacklevel=4)
+        if self._num_updates in CHECK_AT and isinstance(self.config, Described):
+            warn_if_idle(self.config, self._numbers(), self._num_updates, self._warned)
 
     def _check_rejected(self, name: str, count: int) -> None:
         if self._strict and count > 0:

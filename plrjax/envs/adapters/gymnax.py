@@ -13,12 +13,12 @@ from plrjax._core.control import select, strongly_typed, when_or_masked
 from plrjax._core.errors import needing
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, PyTree
-from plrjax.envs.actions import ActionSpace
+from plrjax.envs.actions import ActionSpace, random_action
 from plrjax.envs.adapters import gymnax_params
 from plrjax.envs.adapters import spaces as foreign_spaces
 from plrjax.envs.adapters.base import as_flag, require, standardized
 from plrjax.envs.adapters.quirks import IS_GYMNAX_0
-from plrjax.envs.adapters.wrapping import KnownWrappers
+from plrjax.envs.adapters.wrapping import KnownWrappers, layers
 from plrjax.envs.base import Env, EnvStep, fields_except, key_of_seed
 
 TIME_LIMITS = ("max_steps_in_episode", "max_timesteps")  # gymnax's name, and Craftax's.
@@ -93,6 +93,16 @@ def from_gymnax(
     return _GymnaxEnv(env, params, to_params, time_limit or None, is_builtin, time_limit is False)
 
 
+def num_step_values(env: Env) -> int:
+    """Returns how many values the ``step`` of the gymnax environment inside an ``Env`` gives.
+
+    If there is none inside, that is as many as the installed gymnax's own environments give.
+    """
+    for adapter in (x for x in layers(env, "env") if isinstance(x, _GymnaxEnv)):
+        return len(jax.eval_shape(adapter._raw_step, jax.random.key(0)))
+    return 5 if IS_GYMNAX_0 else 6
+
+
 class GymnaxState(Node):
     """The gymnax environment's own state, ``inner``, with the level and the steps so far."""
 
@@ -165,6 +175,10 @@ class _GymnaxEnv:
         step = standardized(step, state)  # gymnax's own reset would have kept the state's dtypes.
         info = {name: value for name, value in step.info.items() if name not in _STEP_KEYS}
         return step._replace(reward=step.reward.reshape(()), info=info)
+
+    def _raw_step(self, key: Key) -> tuple:
+        action = self._foreign(random_action(key, self.action_space), self.params)
+        return self.env.step(key, self.env.reset(key, self.params)[1], action, self.params)
 
     def _foreign(self, action: PyTree, params: Any) -> PyTree:
         with jax.ensure_compile_time_eval():  # So that only what depends on the level is traced.
