@@ -8,10 +8,13 @@ import jax
 
 from bench.accelerator.results import emit
 
-PACKAGES = "plrjax", "jax", "jaxlib", "flax", "optax", "gymnax", "jaxued", "flashbax"
+PACKAGES = "plrjax jax jaxlib flax optax orbax-checkpoint gymnax jaxued flashbax"
 
 if __name__ == "__main__":
-    installed = {each.name: each.version for each in importlib.metadata.distributions()}
+    # Of two versions on the path, the first is the one that is imported.
+    installed = {
+        x.name.replace("_", "-"): x.version for x in reversed([*importlib.metadata.distributions()])
+    }
     emit(
         "device",
         "passed",
@@ -19,6 +22,6 @@ if __name__ == "__main__":
         kind=jax.devices()[0].device_kind,
         count=jax.device_count(),
         host=f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}",
-        versions={name: installed.get(name) for name in PACKAGES},
+        versions={name: installed.get(name) for name in PACKAGES.split()},
         xla_flags=os.environ.get("XLA_FLAGS", ""),
     )

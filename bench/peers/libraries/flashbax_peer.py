@@ -26,7 +26,7 @@ def tree(scores, batch, length, device):
 def buffer(scores, batch, length, device):
     """Its weights are over the batch's largest, which is cheaper, as it has no min tree."""
     buffer = make_prioritised_item_buffer(
-        len(scores), 1, batch, add_batches=True, priority_exponent=ALPHA
+        len(scores), 1, batch, add_batches=True, priority_exponent=ALPHA, device=device
     )
     update = prioritised_trajectory_buffer.set_priorities
     state = buffer.init(jax.tree.map(jnp.asarray, transitions()))
