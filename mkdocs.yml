@@ -49,6 +49,7 @@ nav:
   - Guides:
       - guides/curricula.md
       - guides/environments.md
+      - guides/your-trainer.md
       - guides/suites.md
       - guides/physics.md
       - guides/trl.md
