@@ -10,12 +10,14 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from plrjax._core import checks
+from plrjax._core.arrays import TrueIndex, gather_rows, positions
 from plrjax._core.control import put, repeated, select, when
 from plrjax._core.description import all_needs
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula import diagnosis
 from plrjax.curricula.base import Curriculum, CurriculumState
+from plrjax.envs.actions import Discrete
 from plrjax.envs.adapters.gymnax import num_step_values
 from plrjax.envs.base import Env, EnvStep
 from plrjax.envs.driven import Driven, DrivenState, Lesson
@@ -126,6 +128,10 @@ class DropIn:
         if policy is None and self._restarts:
             self._refuse("restarts episodes, and cuts them short at the agent's values")
         key, value_key = jax.random.split(_first(keys))
+        rows = state.driven.drawn.serial.shape
+        checks.shape("the batch of actions", np.empty(checks.batch_size("action", action)), rows)
+        if isinstance(self._driven.env.action_space, Discrete):
+            checks.shape("action", action, rows)
         agent, row = None if policy is None else _as_policy(policy), state.driven.num_unseen
         learn = functools.partial(self._learn, agent, state)
         step = self._driven._step(key, state.driven, action, learn)
@@ -202,9 +208,11 @@ class DropIn:
             return reward + jnp.where(is_cut, rest, 0)
 
         reward = when(is_cut.any(), paid, step.reward.astype(jnp.float32))
-        return step._replace(
-            reward=reward, terminated=step.terminated | is_cut, truncated=step.truncated & ~is_cut
-        )
+        flags = step.terminated | is_cut, step.truncated & ~is_cut
+        info = dict(step.info)
+        if "discount" in info:  # gymnax's is 0 at a termination.
+            info["discount"] = select(is_cut, jnp.zeros_like(info["discount"]), info["discount"])
+        return EnvStep(step.observation, step.state, reward, *flags, info)
 
     def _watch(self, state: CurriculumState, num_updates: jax.Array) -> None:
         """Has the host diagnose the curriculum, a few times in a run."""
@@ -283,6 +291,11 @@ def _logs(state: DropInState, step: EnvStep) -> tuple[dict[str, jax.Array], dict
         return state.logged, step.info
     is_whole = step.done & ~step.info.get("restarted", jnp.bool_(False))
     logged = select(is_whole, {name: step.info[name] for name in state.logged}, state.logged)
+    if (restarted := step.info.get("restarted")) is not None:
+        # These environments may never finish a whole episode, and would skew a mean over all.
+        others = TrueIndex.of(~restarted)
+        lent = gather_rows(logged, others.nth(positions(restarted) % others.count.clip(1)))
+        logged = select(restarted & (others.count > 0), lent, logged)
     info = step.info | logged | {_LOGGED: is_whole}
     if "timestep" in info:  # purejaxrl's count of all an environment's steps.
         info["timestep"] = jnp.full_like(info["timestep"], state.num_steps + 1)

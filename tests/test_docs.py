@@ -5,7 +5,10 @@ import shlex
 import sys
 from pathlib import Path
 
+import gymnax
+import jax
 import pytest
+from gymnax import wrappers
 
 from plrjax import cli, runs
 from plrjax.runs.engine import launch
@@ -61,6 +64,20 @@ def test_the_python_runs(page, tmp_path, monkeypatch):
     found = blocks(page, "python")  # They hold their own assertions.
     for code in found if page.name == "README.md" else ["\n".join(found)]:
         exec(code, {})
+
+
+@pytest.mark.slow
+@pages_with(lambda page: blocks(page, "diff"))
+@pytest.mark.parametrize("left_out", "+-")
+def test_both_sides_of_a_diff_run_in_a_loop_that_unpacks_five_values(page, left_out):
+    keys = jax.random.split(jax.random.key(0), 4)
+    names = {"jax": jax, "gymnax": gymnax, "keys": keys, "reset_keys": keys}
+    names |= vars(wrappers) | {"action": jax.numpy.zeros(4, int)}
+    names["LogWrapper"] = lambda env: wrappers.LegacyStepAPIWrapper(wrappers.LogWrapper(env))
+    (diff,) = blocks(page, "diff")
+    exec("\n".join(line[1:] for line in diff.splitlines() if line[:1] != left_out), names)
+    assert names["reward"].tolist() == [1] * 4
+    assert diff.count("\n+") + diff.startswith("+") <= 5
 
 
 class Accepted(Exception):
@@ -123,7 +140,13 @@ def test_the_commands_run_to_their_end_on_a_small_budget(page, monkeypatch):
 
 def test_no_block_is_in_a_language_that_the_tests_pass_over():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    assert set(re.findall(r"^```(.+)", text, re.MULTILINE)) == {"python", "sh", "toml", "text"}
+    assert set(re.findall(r"^```(.+)", text, re.MULTILINE)) == {
+        "diff",
+        "python",
+        "sh",
+        "toml",
+        "text",
+    }
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -96,6 +96,7 @@ class Logged(OldWalk):
         observation, position, reward, done, _ = super().step(key, position, action, params)
         last = jnp.where(done, total + reward, last)
         info = {"returned_episode": done, "returned_episode_returns": last, "timestep": time + 1}
+        info["discount"] = 1.0 - done
         return observation, (position, (total + reward) * ~done, last, time + 1), reward, done, info
 
 
@@ -108,7 +109,10 @@ def test_restarts_are_never_logged_and_a_cut_episode_is_paid_its_value():
     restarted, whole = info["restarted"], info["returned_episode"]
     assert (done & restarted).any()
     np.testing.assert_array_equal(whole, done & ~restarted)
-    np.testing.assert_array_equal(info["returned_episode_returns"], 7 * (whole.cumsum(0) > 0))
+    # Every environment shows a whole episode's return, even one that plays only restarts.
+    assert not whole[8:].any(axis=0).all()
+    assert (info["returned_episode_returns"][6:] == 7).all()
+    np.testing.assert_array_equal(info["discount"], ~done)
     assert info["timestep"][:, 0].tolist() == list(range(1, 65))
     position = info["final_observation"][..., 0]  # A walk that arrives shows 0.
     assert (reward > 1).any()
@@ -144,6 +148,13 @@ def test_a_curriculum_that_does_nothing_says_why_once_also_under_vmap():
 def test_a_missing_or_wrong_policy_is_named(curriculum, policy, error, message):
     with pytest.raises(error, match=message):
         jax.eval_shape(lambda: played(DropIn(WALK, curriculum), 2, 1, policy))
+
+
+@pytest.mark.parametrize("shape", [(1,), (4, 1)])
+def test_actions_of_the_wrong_shape_are_named(shape):
+    envs, keys = DropIn(WALK, Uniform(GOALS)), jax.random.split(KEY, 4)
+    with pytest.raises(ValueError, match=r"actions? must have shape \(4,\)"):
+        jax.eval_shape(lambda: envs.step(keys, envs.reset(keys)[1], jnp.zeros(shape, int)))
 
 
 def test_a_vmap_over_the_environments_and_a_bare_gymnax_environment_are_refused():
