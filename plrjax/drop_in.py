@@ -101,7 +101,7 @@ class DropIn:
             The [B] first observations, and the state.
         """
         observation, driven = self._driven._reset(_first(keys), len(keys))
-        info = self._driven._blank_step(driven.inner).info
+        info = self._driven._blank_step(driven.inner, len(keys)).info
         logged = {name: x for name, x in info.items() if name.startswith(f"{_LOGGED}_")}
         seen = None
         if self._reads_values:

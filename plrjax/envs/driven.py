@@ -158,7 +158,7 @@ class Driven(Config):
         init_key, key = jax.random.split(key)
         curriculum = self.curriculum.init(init_key, n)
         curriculum, (drawn, observation, inner) = self._start(key, curriculum, jnp.ones(n, bool))
-        row = jax.tree.map(jnp.zeros_like, drawn), _record(self._blank_step(inner))
+        row = jax.tree.map(jnp.zeros_like, drawn), _record(self._blank_step(inner, n))
         unseen = repeated(row, self.update_every)
         window = None
         if (restarts := self.curriculum.restarts(key, curriculum)) is not None:
@@ -230,12 +230,12 @@ class Driven(Config):
         kept = when(t % stride == 0, lambda old: put(old, t // stride, states), old)
         return window.replace(visits=seam.Visits(*kept, jnp.where(t == 0, begins, visits.at_start)))
 
-    def _blank_step(self, inner: PyTree) -> EnvStep:
-        """Returns zeros in the shapes of a step from [B] states."""
+    def _blank_step(self, inner: PyTree, n: int) -> EnvStep:
+        """Returns zeros in the shapes of a step from [n] states."""
 
         def step(key: Key) -> EnvStep:
             action = random_action(key, self.env.action_space)
-            return self._step_all(key, inner, repeated(action, checks.batch_size("inner", inner)))
+            return self._step_all(key, inner, repeated(action, n))
 
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(step, jax.random.key(0)))
 

@@ -60,6 +60,18 @@ def test_curricula_that_need_the_policy_are_refused():
         played(Driven(Countdown(), PLR(box, score="value_l1")), 2, 1)
 
 
+def test_an_environment_may_have_no_state():
+    class Bandit(Countdown):
+        def reset(self, key, level):
+            return level["steps"], None
+
+        def step(self, key, state, action):
+            return EnvStep(0.0, None, 1.0, True, False, {})
+
+    _, _, steps = played(Driven(Bandit(), Sequential(Finite({"steps": np.arange(9.0)}))), 2, 2)
+    assert steps.observation.tolist() == [[2, 3], [4, 5]]
+
+
 class Costly(Countdown):
     """Every step costs 1, and nothing is flagged."""
 
