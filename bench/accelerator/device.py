@@ -11,10 +11,7 @@ from bench.accelerator.results import emit
 PACKAGES = "plrjax jax jaxlib flax optax orbax-checkpoint gymnax jaxued flashbax"
 
 if __name__ == "__main__":
-    # Of two versions on the path, the first is the one that is imported.
-    installed = {
-        x.name.replace("_", "-"): x.version for x in reversed([*importlib.metadata.distributions()])
-    }
+    found = {name: importlib.metadata.distributions(name=name) for name in PACKAGES.split()}
     emit(
         "device",
         "passed",
@@ -22,6 +19,6 @@ if __name__ == "__main__":
         kind=jax.devices()[0].device_kind,
         count=jax.device_count(),
         host=f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}",
-        versions={name: installed.get(name) for name in PACKAGES.split()},
+        versions={name: next((x.version for x in each), None) for name, each in found.items()},
         xla_flags=os.environ.get("XLA_FLAGS", ""),
     )

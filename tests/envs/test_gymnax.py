@@ -15,12 +15,12 @@ from jax.interpreters import partial_eval
 
 from plrjax import rollout, start
 from plrjax.envs import Continuous, Discrete, Transformed, from_gymnax
-from plrjax.envs.adapters.quirks import IS_GYMNAX_0
+from plrjax.envs.adapters.quirks import is_gymnax_0
 from tests.helpers import KEY, constant_policy
 
 NAMES = [name for name in gymnax.registered_envs if "MNIST" not in name]  # MNIST downloads.
 WRAPPERS = [wrappers.FlattenObservationWrapper]
-if IS_GYMNAX_0:  # `.ci/installs` runs this file on gymnax 0.0.9, whose bandit cannot take a step.
+if is_gymnax_0():  # `.ci/installs` runs this file on gymnax 0.0.9, whose bandit cannot take a step.
     NAMES.remove("SimpleBandit-bsuite")
 else:
     WRAPPERS.append(wrappers.LegacyStepAPIWrapper)
@@ -49,7 +49,7 @@ def test_every_environment_rolls_out_as_gymnax_steps(name):
         _, state = env.reset(KEY, jax.tree.map(lambda x: x[0], levels))
         first, raw_state = raw.reset(jax.random.key(7), params)
         step = env.step(KEY, state, any_action(env))
-        if IS_GYMNAX_0:
+        if is_gymnax_0():
             last = raw.step_env(jax.random.split(KEY)[0], raw_state, any_action(env), params)[0]
             outcome, flags = raw.step(KEY, raw_state, any_action(env), params)[2:4], [step.done]
         else:

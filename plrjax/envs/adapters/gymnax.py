@@ -17,7 +17,7 @@ from plrjax.envs.actions import ActionSpace, random_action
 from plrjax.envs.adapters import gymnax_params
 from plrjax.envs.adapters import spaces as foreign_spaces
 from plrjax.envs.adapters.base import as_flag, require, standardized
-from plrjax.envs.adapters.quirks import IS_GYMNAX_0
+from plrjax.envs.adapters.quirks import is_gymnax_0
 from plrjax.envs.adapters.wrapping import KnownWrappers, layers
 from plrjax.envs.base import Env, EnvStep, fields_except, key_of_seed
 
@@ -100,7 +100,7 @@ def num_step_values(env: Env) -> int:
     """
     for adapter in (x for x in layers(env, "env") if isinstance(x, _GymnaxEnv)):
         return len(jax.eval_shape(adapter._raw_step, jax.random.key(0)))
-    return 5 if IS_GYMNAX_0 else 6
+    return 5 if is_gymnax_0() else 6
 
 
 class GymnaxState(Node):
@@ -201,7 +201,7 @@ class _GymnaxEnv:
         key = jax.random.split(key)[0]  # The key that gymnax's `step` would pass on.
         step_env = functools.partial(self.env.step_env, key, state.inner, action)
         observation, inner, reward, ended, info = step_env(params)
-        if not IS_GYMNAX_0:
+        if not is_gymnax_0():
             truncated = self.env.is_truncated(inner, params)
             return EnvStep(observation, inner, reward, ended, truncated, info)
         # The two steps differ only in their test of the limit, so XLA computes the rest once.

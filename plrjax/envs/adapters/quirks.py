@@ -4,13 +4,17 @@ Unless the adapters know of them, a level that sets such a parameter, or one tha
 has no effect or only a part of its effect.
 """
 
+import functools
 import importlib.metadata
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-IS_GYMNAX_0 = importlib.metadata.version("gymnax").startswith("0.")
-"""Whether gymnax is older than 1.0, and so counts a time-out in the one flag of its steps."""
+
+@functools.cache
+def is_gymnax_0() -> bool:
+    """Returns whether gymnax is older than 1.0, and so counts a time-out in a step's one flag."""
+    return importlib.metadata.version("gymnax").startswith("0.")
 
 
 class Derived(NamedTuple):
@@ -59,11 +63,14 @@ _BY_MODULE = {
     "gymnasium.envs.classic_control.cartpole": _CARTPOLE,
     "gymnasium.envs.classic_control.acrobot": _acrobot("LINK_LENGTH", "LINK_COM_POS"),
 }
-if IS_GYMNAX_0:
-    _BY_MODULE["gymnax.environments.bsuite.deep_sea"] = Quirks(unread=("randomize_actions",))
+_IN_GYMNAX_0 = {"gymnax.environments.bsuite.deep_sea": Quirks(unread=("randomize_actions",))}
 
 
 def quirks_of(owner: object) -> Quirks:
     """Looks up the quirks of gymnax parameters or a Gymnasium environment, by class or base."""
-    modules = (cls.__module__ for cls in type(owner).__mro__)
-    return next((_BY_MODULE[module] for module in modules if module in _BY_MODULE), Quirks())
+    for module in (cls.__module__ for cls in type(owner).__mro__):
+        if module in _BY_MODULE:
+            return _BY_MODULE[module]
+        if module in _IN_GYMNAX_0 and is_gymnax_0():
+            return _IN_GYMNAX_0[module]
+    return Quirks()
