@@ -75,7 +75,7 @@ clean:
 
 # Only Syllabus's samplers are run, so the rest of its dependencies are left out.
 .venv-bench/.peers: pyproject.toml Makefile | .venv-bench/pyvenv.cfg
-	.venv-bench/bin/python -m pip install --quiet -e '.[sb3,suites,trl]' $(TORCH) minigrid==3.3.0 \
+	.venv-bench/bin/python -m pip install --quiet -e '.[rejax,sb3,suites,trl]' $(TORCH) minigrid==3.3.0 pgx==2.6.0 \
 		$(JAX_PEERS) cpprb==11.0.0 scikit-learn==1.9.1
 	.venv-bench/bin/python -m pip install --quiet --no-deps syllabus-rl==0.6
 	.venv-bench/bin/python -m pip install --quiet --no-deps --upgrade --target $(SYLLABUS) syllabus-rl==0.7

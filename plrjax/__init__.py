@@ -41,6 +41,7 @@ from plrjax.curricula.teachers.gmm.gaussians import GaussianMixture
 from plrjax.curricula.tracker import EpisodeTracker, EpisodeTrackerState, FinishedEpisodes
 from plrjax.curricula.uniform import Uniform
 from plrjax.drop_in import DropIn, DropInState
+from plrjax.rejax import in_rejax
 from plrjax.replay.balanced import BalancedReplay
 from plrjax.replay.base import Replay, ReplayBatch, ReplayState
 from plrjax.replay.frames import FrameReplay
@@ -175,6 +176,7 @@ __all__ = [
     "WarmUp",
     "add_advantages",
     "envs",
+    "in_rejax",
     "n_step",
     "play_episodes",
     "restart",

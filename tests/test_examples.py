@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -51,19 +53,38 @@ def test_robust_plr(tmp_path):
     assert np.mean(list(map(int, returns))) > 400
 
 
-@pytest.mark.slow
-def test_own_ppo(tmp_path):
-    assert min(percentages(run("own_ppo.py", tmp_path))) > 90
+TRAINERS = [
+    pytest.param("own_ppo.py", 6, marks=pytest.mark.slow),  # Five lines, and one for the policy.
+    pytest.param("rejax_ppo.py", 3, marks=pytest.mark.suites),
+]
 
 
-@pytest.mark.slow
-def test_own_ppo_is_a_plain_ppo_without_its_marked_lines(tmp_path):
-    lines = (ROOT / "examples/own_ppo.py").read_text().splitlines()
+@pytest.mark.parametrize(("name", "num_marked"), TRAINERS)
+def test_a_trainer_learns_with_its_marked_lines_and_is_plain_without(name, num_marked, tmp_path):
+    assert min(percentages(run(name, tmp_path))) > 90
+    lines = (ROOT / "examples" / name).read_text().splitlines()
     kept = [line.replace("# - ", "") for line in lines if not line.endswith("  # +")]
-    assert len(lines) - len(kept) == 6  # Five, and one for the policy.
-    assert not any("plrjax" in line for line in kept)
+    assert len(lines) - len(kept) == num_marked
+    assert not any(re.search(r"\bplrjax\b(?!\[)", line) for line in kept)
     (tmp_path / "plain.py").write_text("\n".join(kept))
     assert np.median(percentages(run(tmp_path / "plain.py", tmp_path))) < 10
+
+
+@pytest.mark.suites
+def test_self_play():
+    names = runpy.run_path(str(ROOT / "examples/self_play.py"))
+    exploitability, key = jax.jit(names["exploitability"]), jax.random.key(0)
+    nash = jnp.array([[0, 1 / 3, 0, 0], [0, 0, 1 / 3, 1 / 3], [0, 1, 1, 1]])  # Kuhn 1950.
+    assert names["expected_chips"](nash, nash) == pytest.approx(-1 / 18, abs=1e-6)
+    assert exploitability(jax.scipy.special.logit(nash)[None]) == pytest.approx(0, abs=1e-6)
+    assert exploitability(jnp.zeros((1, 3, 4))) == pytest.approx(11 / 24)  # Of random moves.
+
+    one, other = 2 * jax.random.normal(key, (2, 3, 4))  # pgx pays what the formula says.
+    chips, _ = jax.vmap(names["play"], (0, None, None))(jax.random.split(key, 10**5), one, other)
+    a, b = jax.nn.sigmoid(one), jax.nn.sigmoid(other)
+    by_formula = (names["expected_chips"](a, b) - names["expected_chips"](b, a)) / 2
+    assert chips.mean() == pytest.approx(float(by_formula), abs=0.015)
+    assert exploitability(jax.jit(names["train"])(key)) < 0.06
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ import plrjax
 from tests import public_api, stored_layouts
 
 LAYERS = (
-    "_core sampling scoring spaces replay curricula envs rollouts drop_in agents rewind "
+    "_core sampling scoring spaces replay curricula envs rollouts drop_in rejax agents rewind "
     "training saving host runs cli __main__"
 )
 ROOT = Path(plrjax.__file__).parent

@@ -108,12 +108,15 @@ class Driven(Config):
         check_env("env", self.env)
         seam.check_same_env(self.curriculum, self.env)
 
-    def reset(self, key: Key, num_envs: int) -> tuple[PyTree, DrivenState]:
-        """Starts the curriculum afresh, and an episode in every environment. Call this only once.
+    def reset(
+        self, key: Key, num_envs: int, resume: CurriculumState | None = None
+    ) -> tuple[PyTree, DrivenState]:
+        """Starts the curriculum, and an episode in every environment. Call this only once.
 
         Args:
             key: One random key, for the whole batch.
             num_envs: B, the number of environments. It must be static under ``jit``.
+            resume: A state of the curriculum for B actors, to go on from. By default it is new.
 
         Returns:
             The [B] first observations, and the state.
@@ -121,7 +124,7 @@ class Driven(Config):
         Raises:
             ValueError: If the curriculum scouts, for which it would need the policy.
         """
-        observation, state = self._reset(key, num_envs)
+        observation, state = self._reset(key, num_envs, resume)
         jax.eval_shape(lambda: self.curriculum.scout(key, state.curriculum, self._refuse_to_scout))
         return observation, state
 
@@ -153,19 +156,29 @@ class Driven(Config):
         """
         return self.curriculum.metrics(state.curriculum)
 
-    def _reset(self, key: Key, num_envs: int) -> tuple[PyTree, DrivenState]:
+    def _reset(
+        self, key: Key, num_envs: int, resume: CurriculumState | None = None
+    ) -> tuple[PyTree, DrivenState]:
         n = checks.count("num_envs", num_envs)
         init_key, key = jax.random.split(key)
         curriculum = self.curriculum.init(init_key, n)
-        curriculum, (drawn, observation, inner) = self._start(key, curriculum, jnp.ones(n, bool))
-        row = jax.tree.map(jnp.zeros_like, drawn), _record(self._blank_step(inner, n))
-        unseen = repeated(row, self.update_every)
-        window = None
-        if (restarts := self.curriculum.restarts(key, curriculum)) is not None:
+        if resume is not None:
+            checks.state(resume, type(curriculum), type(self.curriculum).__name__)
+            curriculum = checks.rows_like(
+                f"for {n} environments, resume", resume, repeated(curriculum, 1)
+            )
+        restarts, window = self.curriculum.restarts(key, curriculum), None
+        draws = jnp.ones(n, bool) if restarts is None else ~restarts.where
+        curriculum, (drawn, *states) = self._start(key, curriculum, draws)
+        row = jax.tree.map(jnp.zeros_like, drawn), _record(self._blank_step(states[1], n))
+        if restarts is not None:
+            progress = seam.Progress.start(n)
+            states = select(draws, states, list(seam.next_start(restarts, progress)))
             rows = self.update_every // restarts.stride(self.update_every)
-            visits = seam.Visits(*repeated((observation, inner), rows), jnp.ones(n, bool))
-            window = _Window(restarts, seam.Progress.start(n), visits)
-        return observation, DrivenState(curriculum, drawn, inner, unseen, jnp.int32(0), window)
+            visits = seam.Visits(*repeated((states[0], states[1]), rows), jnp.ones(n, bool))
+            window = _Window(restarts, progress, visits)
+        unseen = repeated(row, self.update_every)
+        return states[0], DrivenState(curriculum, drawn, states[1], unseen, jnp.int32(0), window)
 
     def _step(self, key: Key, state: DrivenState, action: PyTree, learn: _Learn) -> EnvStep:
         step_key, reset_key = jax.random.split(key)

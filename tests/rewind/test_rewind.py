@@ -204,6 +204,22 @@ def test_a_demonstration_in_the_middle_of_a_window_is_kept_and_spoils_no_trail()
         assert_true_to_the_ledger(state.curriculum)
 
 
+def test_a_resumed_rewind_begins_on_its_restarts_and_spoils_no_trail():
+    envs = Driven(LEDGER, Rewind(LEDGER, Uniform(Seeds()), **SMALL), update_every=T)
+    play = jax.jit(lambda state: stepped(envs, state, coins, 3 * T))
+    saved = play(envs.reset(KEY, N)[1]).curriculum
+    observation, state = envs.reset(jax.random.key(1), N, saved)
+    assert observation[saved.restarted, 0].max() > 0  # The time.
+    assert not observation[~saved.restarted, 0].any()
+    after = play(state).curriculum
+    assert after.num_visits == 6
+    assert_true_to_the_ledger(after)
+    with pytest.raises(ValueError, match=r"for 4 environments, resume\.\w+ must have shape"):
+        jax.eval_shape(lambda: envs.reset(KEY, 4, saved))
+    with pytest.raises(TypeError, match=r"must come from Rewind\.init"):
+        envs.reset(KEY, N, saved.inner)
+
+
 def test_a_changing_key_is_found_even_if_a_rollout_is_one_step():
     envs = Driven(LEDGER, Rewind(LEDGER, Uniform(Seeds()), **SMALL | {"explore": 0.0}), 1)
     state = jax.jit(lambda: stepped(envs, envs.reset(KEY, N)[1], coins, 60))()

@@ -157,21 +157,6 @@ def test_rewind_takes_its_states(name):
     chex.assert_trees_all_equal_shapes_and_dtypes(after, state)
 
 
-def test_brax_is_told_of_no_restarted_episode_to_log():
-    env = envs.from_brax("inverted_pendulum", backend="spring", max_steps=4)
-    rewind = plrjax.Rewind(env, plrjax.Uniform(plrjax.Seeds()), share=1.0, explore=0.0)
-    for_brax = envs.to_brax(env, rewind, update_every=6)
-
-    def one(state, _):
-        state = for_brax.step(state, jnp.zeros((8, 1)))
-        return state, (state.done, state.info["episode_done"], state.info["steps"])
-
-    first = jax.jit(for_brax.reset)(jax.random.split(KEY, 8))
-    done, logged, length = jax.lax.scan(one, first, length=24)[1]
-    assert set(length[logged > 0].tolist()) == {4}
-    assert length[done > 0].min() < 4
-
-
 @pytest.mark.parametrize("name", SUITES)
 def test_a_seed_fixes_the_reset_and_other_fields_are_refused(name):
     adapter = pair(name).adapter

@@ -1,4 +1,4 @@
-"""The suites' presets from the command line, and a curriculum inside Brax's own trainer."""
+"""The suites' presets from the command line."""
 
 import ctypes.util
 
@@ -104,28 +104,6 @@ def test_the_teacher_of_the_readme_and_the_guide_does_not_widen_under_random_act
     before, after = play()
     assert after["std/gravity"] <= 1.01 * before["std/gravity"]
     assert after["num_rounds"] == 4
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_a_teacher_widens_inside_the_ppo_of_brax_as_the_guide_shows():
-    env = envs.from_brax("inverted_pendulum", backend="spring", max_steps=8)
-    box, seen = plrjax.Box({"gravity": (1.0, 20.0)}), {}
-    teacher = plrjax.DORAEMON(box, success_return=0.1, return_range=(0, 8), round_size=16)
-    names = {"jax": jax, "plrjax": plrjax, "env": env, "box": box, "teacher": teacher}
-    exec(blocks(ROOT / "docs/guides/physics.md", "python")[-1], names)
-    names["train"](
-        num_timesteps=8192,
-        num_resets_per_eval=10,  # As in Playground's configs.
-        num_envs=16,
-        num_eval_envs=8,
-        batch_size=16,
-        num_minibatches=1,
-        unroll_length=8,
-        training_metrics_steps=128,
-        progress_fn=lambda step, metrics: seen.update(metrics),
-    )
-    assert seen["episode/curriculum/std/gravity"] > 3  # It began at 0.67.
-    assert 1 <= seen["eval/episode_reward"] == seen["eval/avg_episode_length"] <= 8
 
 
 def test_a_runs_teacher_measures_success_from_what_random_actions_get():

@@ -1,29 +1,38 @@
 """A ``Driven`` batch of environments, as the trainers of Brax and MuJoCo Playground take one."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from plrjax._core import checks
 from plrjax._core.control import when
 from plrjax._core.errors import needing
 from plrjax._core.types import Key, PyTree
-from plrjax.curricula.base import Curriculum
+from plrjax.curricula.base import Curriculum, CurriculumState
+from plrjax.curricula.uniform import Uniform
 from plrjax.envs.actions import Continuous
-from plrjax.envs.base import Env
+from plrjax.envs.base import Env, time_limit_of
 from plrjax.envs.driven import Driven, DrivenState
 
 _STATE_KEY = "plrjax"
 
 
-def to_brax(env: Env, curriculum: Curriculum, *, update_every: int = 32) -> Any:
+def to_brax(
+    env: Env,
+    curriculum: Curriculum,
+    *,
+    update_every: int = 32,
+    resume: CurriculumState | None = None,
+    copy_every: int | None = 32,
+) -> Any:
     """Makes a Brax environment with a curriculum inside. It needs the extra ``brax``.
 
-    The result batches, counts steps and resets by itself, so give it to Brax's ``train`` with
-    ``wrap_env=False``. Each ``reset`` starts the curriculum afresh. So leave
-    ``num_resets_per_eval`` at 0, and give an ``eval_env`` under ``Uniform``. Each device has a
-    curriculum of its own.
+    The result batches, counts steps and resets by itself. Its ``ppo_options`` are the arguments
+    that Brax's PPO must be given with it, and its ``curriculum_state()`` returns the curriculum's
+    state during or after training. Each device has a curriculum of its own.
 
     ``state.info["plrjax"]`` is the ``DrivenState``. With ``log_training_metrics=True``, Brax
     reports the curriculum's metrics as ``episode/curriculum/NAME``, and leaves out the episodes
@@ -34,6 +43,11 @@ def to_brax(env: Env, curriculum: Curriculum, *, update_every: int = 32) -> Any:
             ``from_brax`` give.
         curriculum: A curriculum that ``Driven`` takes: one that needs no values and no scouting.
         update_every: The number of steps between two updates of the curriculum.
+        resume: An earlier ``curriculum_state()`` to go on from, with as many environments on each
+            device. By default the curriculum starts afresh.
+        copy_every: The number of updates between two copies of the curriculum's state to the host.
+            Brax's trainers do not return the state, so ``curriculum_state()`` gives the last copy.
+            ``None`` makes no copies, which lets JAX's persistent cache keep the compiled program.
 
     Returns:
         A batched environment with the ``reset``, ``step``, ``action_size`` and ``observation_size``
@@ -45,16 +59,43 @@ def to_brax(env: Env, curriculum: Curriculum, *, update_every: int = 32) -> Any:
     driven = Driven(env, curriculum, update_every)
     if not (isinstance(env.action_space, Continuous) and len(env.action_space.shape) == 1):
         raise TypeError(f"Brax needs a vector of continuous actions, got {env.action_space}")
-    return _ForBrax(driven, env.action_space.shape[0], State)
+    if copy_every is not None:
+        checks.size("copy_every", copy_every)
+    return _ForBrax(driven, env.action_space.shape[0], State, resume, copy_every)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class _ForBrax:
     """A ``Driven`` with the ``info`` of Brax's ``EpisodeWrapper``, which Brax's trainers read."""
 
     driven: Driven
     action_size: int
     state_class: Any
+    resume: CurriculumState | None
+    copy_every: int | None
+    _copy: CurriculumState | None = None
+    _has_trained: bool = False  # Whether the copy was made after an update.
+
+    @property
+    def ppo_options(self) -> dict[str, Any]:
+        """The arguments that Brax's PPO needs, to put over a config made for Brax's wrappers."""
+        env, uniform = self.driven.env, Uniform(self.driven.curriculum.space)
+        limit = time_limit_of(env)
+        return ({} if limit is None else {"episode_length": limit}) | {
+            "eval_env": to_brax(env, uniform, copy_every=None),
+            "wrap_env": False,
+            "action_repeat": 1,  # The adapter repeats actions itself.
+            "num_resets_per_eval": 0,  # A reset would start the curriculum again.
+            "bootstrap_on_timeout": False,  # Time-outs are flagged as `truncation`.
+        }
+
+    def curriculum_state(self) -> CurriculumState:
+        """Returns the last copy of the curriculum's state, from any one of the devices."""
+        jax.effects_barrier()
+        if self._copy is None:
+            cause = "it has not been reset" if self.copy_every else "its copy_every is None"
+            raise ValueError(f"this environment has no copy of the curriculum's state, as {cause}")
+        return self._copy
 
     @property
     def observation_size(self) -> PyTree:
@@ -64,18 +105,28 @@ class _ForBrax:
         return observation.shape[-1]
 
     def reset(self, rng: Key) -> Any:
-        """Starts the curriculum and all episodes. Brax gives one key for each environment."""
+        """Starts or resumes the curriculum, and all episodes, from a key for each environment."""
         key, own_key = jax.random.split(rng[0])
-        observation, state = self.driven.reset(own_key, len(rng))
+        observation, state = self.driven.reset(own_key, len(rng), self.resume)
+        if self.copy_every:
+            jax.debug.callback(self._keep_first, state.curriculum)
         zeros = jnp.zeros(len(rng), jnp.float32)
         info: dict[str, PyTree] = dict.fromkeys(("steps", "truncation", "episode_done"), zeros)
         totals = {"sum_reward": zeros, "length": zeros} | self._metrics(state)
-        info |= {"episode_metrics": totals, "rng": key, _STATE_KEY: state}
+        info |= {"episode_metrics": totals, "rng": key, "clock": jnp.int32(0), _STATE_KEY: state}
         return self.state_class(None, observation, zeros, zeros, {}, info)
 
     def step(self, state: Any, action: jax.Array) -> Any:
+        if "reward" in state.metrics and not self._is_uniform:  # Brax's EvalWrapper adds it.
+            raise ValueError(
+                f"an evaluation under {type(self.driven.curriculum).__name__} would not play whole "
+                "episodes of every level; give the trainer this environment's ppo_options, or an "
+                "eval_env under Uniform"
+            )
         key, own_key = jax.random.split(state.info["rng"])
         step = self.driven.step(own_key, state.info[_STATE_KEY], action)
+        clock = state.info["clock"] + 1
+        self._copy_if_due(clock, step.state.curriculum)
         going_on, totals = 1 - state.done, state.info["episode_metrics"]
         totals = when(step.state.num_unseen == 0, lambda x: x | self._metrics(step.state), totals)
         steps, done = state.info["steps"] * going_on + 1, step.done.astype(jnp.float32)
@@ -87,11 +138,36 @@ class _ForBrax:
             "episode_metrics": totals
             | {"sum_reward": totals["sum_reward"] * going_on + step.reward, "length": steps},
             "rng": key,
+            "clock": clock,
             _STATE_KEY: step.state,
         }
         return state.replace(
             obs=step.observation, reward=step.reward, done=done, info=state.info | info
         )
+
+    @property
+    def _is_uniform(self) -> bool:
+        curriculum = self.driven.curriculum
+        return curriculum.is_fixed and curriculum.needs().restarts_in is None
+
+    def _copy_if_due(self, clock: jax.Array, state: CurriculumState) -> None:
+        if self.copy_every:
+            # The first update is copied too, so that even an early second reset is noticed.
+            first = self.driven.update_every
+            is_due = (clock == first) | (clock % (self.copy_every * first) == 0)
+            when(is_due, lambda _: jax.debug.callback(self._keep, state), None)
+
+    def _keep(self, state: CurriculumState) -> None:
+        self._copy, self._has_trained = state, True
+
+    def _keep_first(self, state: CurriculumState) -> None:
+        if self._has_trained and not self._is_uniform:
+            warnings.warn(
+                f"a second reset has discarded what {type(self.driven.curriculum).__name__} had "
+                "learned; set num_resets_per_eval=0, and call to_brax again for each run",
+                stacklevel=1,
+            )
+        self._copy, self._has_trained = state, False
 
     def _metrics(self, state: DrivenState) -> dict[str, jax.Array]:
         shape, metrics = state.drawn.serial.shape, self.driven.metrics(state)
