@@ -4,7 +4,6 @@ Both sides are evaluated on Playground's own wrappers, with no part of plrjax.
 """
 
 import functools
-import itertools
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +14,17 @@ from mujoco_playground import registry, wrapper
 import plrjax
 
 ENV_STEPS, LEARNED, GAMMA = 2**23, 200, 0.995
-SETTINGS = list(itertools.product((0.0003, 0.001), (0.001, 0.01, 0.05)))  # Rates, entropy bonuses.
+# A rate, an entropy bonus, and a factor on the rewards. Playground's config has 0.001, 0.01 and 10.
+SETTINGS = [
+    (rate, *rest) for rate in (0.001, 0.003) for rest in ((0.01, 10), (0.01, 0.1), (0.05, 0.1))
+]
 OPTIONS = {
     "episode_length": 1000,
     "wrap_env": False,
     "num_envs": 128,
     "unroll_length": 32,
-    "batch_size": 16,
-    "num_minibatches": 8,
+    "batch_size": 32,
+    "num_minibatches": 32,
     "num_updates_per_batch": 4,
     "discounting": GAMMA,
     "max_grad_norm": 1.0,
@@ -33,6 +35,7 @@ OPTIONS = {
         networks.make_ppo_networks, value_hidden_layer_sizes=(64, 64)
     ),
 }
+UPDATE_STEPS = OPTIONS["batch_size"] * OPTIONS["num_minibatches"] * OPTIONS["unroll_length"]
 
 if not hasattr(jax, "device_put_replicated"):  # Brax 0.14 calls it, and JAX 0.10 has removed it.
     jax.device_put_replicated = lambda tree, devices: jax.tree.map(
@@ -55,15 +58,17 @@ def environments(method):
 def run(method, setting, seed):
     (env, eval_env, cost), curve = environments(method), []
     # Brax rounds up to whole updates between evaluations, which would pass the budget.
-    unit = (OPTIONS["num_evals"] - 1) * OPTIONS["num_envs"] * OPTIONS["unroll_length"]
+    unit = (OPTIONS["num_evals"] - 1) * UPDATE_STEPS
     ppo.train(
         env,
         int(ENV_STEPS / cost) // unit * unit,
         eval_env=eval_env,
         learning_rate=setting[0],
         entropy_cost=setting[1],
+        reward_scaling=setting[2],
         seed=seed,
         progress_fn=lambda n, found: curve.append([n * cost, float(found["eval/episode_reward"])]),
         **OPTIONS,
     )
+    jax.clear_caches()  # Or the compiled programs of all runs pile up.
     return {"curve": curve}
