@@ -98,8 +98,7 @@ def exploitability(policies):
 if __name__ == "__main__":
     seeds, measure = jax.random.split(jax.random.key(0), 4), jax.jit(jax.vmap(exploitability))
     for name, from_snapshots in (("Plain self-play", False), ("Prioritized", True)):
-        snapshots = jax.jit(jax.vmap(functools.partial(train, from_snapshots=from_snapshots)))(
-            seeds
-        )
+        method = functools.partial(train, from_snapshots=from_snapshots)
+        snapshots = jax.jit(jax.vmap(method))(seeds)
         last, mixed = measure(snapshots[:, -1:]).mean(), measure(snapshots).mean()
         print(f"{name}: a best reply wins {last:.3f} from the last policy, {mixed:.3f} from all")

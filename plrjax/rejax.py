@@ -42,8 +42,8 @@ def in_rejax(ppo: Any, env: Env, curriculum: Curriculum) -> Any:
         raise ValueError("this PPO has a curriculum already; give in_rejax the plain one")
     if num_step_values(env) != 5:
         raise ValueError(
-            "rejax needs a step that returns five values; use gymnax 0.0.9, or wrap the "
-            "environment in gymnax's LegacyStepAPIWrapper"
+            "rejax needs a step that returns five values; use gymnax 0.0.9, or a subclass of the "
+            "environment whose step joins terminated and truncated"
         )
     base: Any = type(ppo)
     warned = set[str]()

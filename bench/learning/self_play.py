@@ -14,12 +14,11 @@ from bench import timing
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/self_play.py"))
 TUNING_SEEDS, FRESH_SEEDS = range(1000, 1003), range(10, 20)
-LEARNERS = list(itertools.product((0.01, 0.03, 0.1, 0.3), (0.0, 0.02, 0.05, 0.15)))
+LEARNERS = list(itertools.product((0.003, 0.03, 0.3, 1.0), (0.0, 0.05, 0.15, 0.3)))
 METHODS = {  # The example's k and from_snapshots.
     "Plain self-play": (1.0, False),
     "Fictitious, k near 0": (0.001, True),
     "Prioritized, k = 2": (2.0, True),
-    "Prioritized, k = 30": (30.0, True),
 }
 
 

@@ -83,5 +83,5 @@ def test_what_is_not_understood_is_refused():
     with pytest.raises(ValueError, match="give both the same object"):
         in_rejax(ppo, task, plrjax.Rewind(from_gymnax(ppo.env), Uniform(BOX))).init_state(KEY)
     if not is_gymnax_0():
-        with pytest.raises(ValueError, match="LegacyStepAPIWrapper"):
+        with pytest.raises(ValueError, match="returns five values"):
             in_rejax(ppo, from_gymnax("CartPole-v1"), Uniform(BOX))

@@ -5,8 +5,7 @@ import jax
 
 from bench.learning import trials
 
-TRAINERS = "rejax", "brax"
-TUNING_SEEDS, FRESH_SEEDS = (1000, 1001), range(20)
+TRAINERS, FRESH_SEEDS = ("rejax", "brax"), range(20)
 
 parser = argparse.ArgumentParser()
 parser.add_argument("trainer", nargs="?", choices=TRAINERS)
@@ -18,7 +17,7 @@ jax.config.update("jax_compilation_cache_dir", "runs/compiled")  # Brax compiles
 for name in [options.trainer] if options.trainer else TRAINERS:
     task, folder = importlib.import_module(f"{__package__}.in_{name}"), f"trainers-{name}"
     best = {
-        method: trials.tuned(folder, task.run, method, task.SETTINGS, TUNING_SEEDS)
+        method: trials.tuned(folder, task.run, method, task.SETTINGS, task.TUNING_SEEDS)
         for method in ([options.only] if options.only else ["alone", "rewind"])
     }
     if options.only and not options.tune:

@@ -15,7 +15,8 @@ from gymnax.environments.classic_control import mountain_car
 import plrjax
 
 ENV_STEPS, LEARNED, NUM_EVALS = 2**20, 0.5, 8
-SETTINGS = list(itertools.product((0.001, 0.003), (0.003, 0.01, 0.05)))  # Rates, entropy bonuses.
+RATES, ENTROPY_BONUSES = (0.0003, 0.001, 0.003), (0.0, 0.001, 0.003, 0.01)
+SETTINGS, TUNING_SEEDS = list(itertools.product(RATES, ENTROPY_BONUSES)), range(1000, 1004)
 
 
 @struct.dataclass
@@ -39,7 +40,7 @@ class FarCar(mountain_car.MountainCar):
         params = params.replace(goal_position=state.goal_position, force=state.force)
         obs, car, _, ended, info = super().step_env(key, state.car, action, params)
         reward = jnp.float32((car.position >= state.goal_position) & (car.velocity >= 0))
-        return obs, state.replace(car=car, time=car.time), reward, ended, info
+        return obs, state.replace(car=car, time=car.time), reward, ended, info | {"success": reward}
 
     def step(self, key, state, action, params):
         obs, state, reward, *flags, info = super().step(key, state, action, params)
@@ -64,9 +65,11 @@ def compiled(method):
     each = int(ENV_STEPS / NUM_EVALS / (1 + most_scouted)) // ppo.iteration_size
     each *= ppo.iteration_size
     ppo = ppo.replace(eval_callback=point, eval_freq=each, total_timesteps=each * NUM_EVALS)
-    return jax.jit(
-        lambda key, rate, bonus: ppo.replace(learning_rate=rate, ent_coef=bonus).train(key)[1]
-    )
+
+    def train(key, rate, bonus):
+        return ppo.replace(learning_rate=rate, ent_coef=bonus).train(key)[1]
+
+    return jax.jit(train)
 
 
 def run(method, setting, seed):

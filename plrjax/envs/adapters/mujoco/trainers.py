@@ -24,7 +24,7 @@ def to_brax(
     env: Env,
     curriculum: Curriculum,
     *,
-    update_every: int = 32,
+    update_every: int | None = None,
     resume: CurriculumState | None = None,
     copy_every: int | None = 32,
 ) -> Any:
@@ -42,7 +42,8 @@ def to_brax(
         env: An ``Env`` whose action is a continuous vector, as ``from_playground`` and
             ``from_brax`` give.
         curriculum: A curriculum that ``Driven`` takes: one that needs no values and no scouting.
-        update_every: The number of steps between two updates of the curriculum.
+        update_every: The number of steps between two updates of the curriculum. By default that is
+            32, or 128 under ``Rewind``, whose restarted episodes end at each update.
         resume: An earlier ``curriculum_state()`` to go on from, with as many environments on each
             device. By default the curriculum starts afresh.
         copy_every: The number of updates between two copies of the curriculum's state to the host.
@@ -56,6 +57,9 @@ def to_brax(
     with needing("brax"):
         from brax.envs import State
 
+    checks.instance("curriculum", curriculum, Curriculum)
+    if update_every is None:
+        update_every = 32 if curriculum.needs().restarts_in is None else 128
     driven = Driven(env, curriculum, update_every)
     if not (isinstance(env.action_space, Continuous) and len(env.action_space.shape) == 1):
         raise TypeError(f"Brax needs a vector of continuous actions, got {env.action_space}")
