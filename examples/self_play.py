@@ -2,7 +2,8 @@
 
 In a game, the level is the opponent. The learner keeps snapshots of its parameters, and a
 TaskSampler draws snapshot i in proportion to (1 - p_i) ** k, where p_i says how well the learner
-last did against it, from 0 to 1. Plain self-play always meets the newest parameters.
+last did against it, from 0 to 1. A tenth of the draws go by staleness, which keeps p up to date.
+Plain self-play always meets the newest parameters.
 """
 
 import functools
@@ -46,7 +47,7 @@ def train(key, learning_rate=0.3, entropy_coef=0.15, k=2.0, from_snapshots=True)
         NUM_SNAPSHOTS,
         score_transform="power",
         temperature=1 / k,
-        replay_schedule="fixed",  # Half of the draws go to a snapshot that has no score yet.
+        replay_schedule="fixed",  # While a snapshot has no score, it gets half of the draws.
         rho=0.0,
     )
 

@@ -87,6 +87,12 @@ class DropIn:
         self._num_values, self._warned = num_step_values(env), set[str]()
         needs = [x for _, x in all_needs(curriculum.needs())]
         self._restarts = needs[0].restarts_in is not None
+        own = getattr(curriculum, "gamma", gamma) if self._restarts else gamma
+        if checks.is_concrete(own) and checks.is_concrete(gamma) and not np.allclose(own, gamma):
+            raise ValueError(
+                f"{type(curriculum).__name__} has gamma={own} and DropIn has gamma={gamma}; give "
+                "both the agent's discount"
+            )
         self._reads_values = self._restarts or any(
             x.score not in (None, "learnability") for x in needs
         )
@@ -124,7 +130,7 @@ class DropIn:
             the rewards, ``done`` and ``info``; or since gymnax 1.0, ``terminated`` and
             ``truncated`` in the place of ``done``.
         """
-        checks.state(state, DropInState, "DropIn")
+        _check_state(state)
         if policy is None and self._restarts:
             self._refuse("restarts episodes, and cuts them short at the agent's values")
         key, value_key = jax.random.split(_first(keys))
@@ -157,7 +163,7 @@ class DropIn:
         Returns:
             Scalars by name. ``scouted_steps`` are the environment steps that the loop did not see.
         """
-        return self._driven.metrics(checks.state(state, DropInState, "DropIn").driven)
+        return self._driven.metrics(_check_state(state).driven)
 
     def _learn(
         self, policy: Policy | None, old: DropInState, key: Key, lesson: Lesson
@@ -233,6 +239,13 @@ class DropIn:
 
     def _refuse(self, reason: str) -> NoReturn:
         raise ValueError(f"this {type(self._driven.curriculum).__name__} {reason}, so {_HOW}")
+
+
+def _check_state(state: DropInState) -> DropInState:
+    checks.instance(
+        "state", state, DropInState, "it comes from DropIn.reset, not the environment's"
+    )
+    return state
 
 
 def _first(keys: Key) -> Key:

@@ -103,7 +103,7 @@ class Logged(OldWalk):
 @pytest.mark.slow
 def test_restarts_are_never_logged_and_a_cut_episode_is_paid_its_value():
     env = from_gymnax(Logged(), params=WalkParams(max_steps_in_episode=20))
-    rewind = Rewind(env, Uniform(Finite({"goal": np.array([7])})), restart_steps=2)
+    rewind = Rewind(env, Uniform(Finite({"goal": np.array([7])})), restart_steps=2, gamma=0.5)
     envs = DropIn(env, rewind, update_every=8, gamma=0.5)
     _, (_, reward, done, info) = played(envs, 8, 64, ten_times_the_position)
     restarted, whole = info["restarted"], info["returned_episode"]
@@ -155,6 +155,11 @@ def test_actions_of_the_wrong_shape_are_named(shape):
     envs, keys = DropIn(WALK, Uniform(GOALS)), jax.random.split(KEY, 4)
     with pytest.raises(ValueError, match=r"actions? must have shape \(4,\)"):
         jax.eval_shape(lambda: envs.step(keys, envs.reset(keys)[1], jnp.zeros(shape, int)))
+
+
+def test_two_discounts_are_refused():
+    with pytest.raises(ValueError, match=r"Rewind has gamma=0\.99 and DropIn has gamma=0\.9;"):
+        DropIn(WALK, Rewind(WALK, Uniform(GOALS)), gamma=0.9)
 
 
 def test_a_vmap_over_the_environments_and_a_bare_gymnax_environment_are_refused():

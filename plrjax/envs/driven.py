@@ -143,7 +143,12 @@ class Driven(Config):
             whole from a true start. Learn from it, but leave it out of every logged return.
         """
         checks.state(state, DrivenState, "Driven")
-        return self._step(key, state, action, lambda key, x: x.teach(key, self.curriculum))
+        try:
+            return self._step(key, state, action, lambda key, x: x.teach(key, self.curriculum))
+        except ValueError as error:
+            if "needs trajectory." in str(error):
+                error.add_note("This loop has no policy, so use a score such as 'learnability'.")
+            raise
 
     def metrics(self, state: DrivenState) -> Metrics:
         """Returns the curriculum's metrics.

@@ -56,7 +56,7 @@ def test_curricula_that_need_the_policy_are_refused():
     box = Box({"steps": (1.0, 3.0)})
     with pytest.raises(ValueError, match="plays levels of its own"):
         Driven(Countdown(), PLR(box, robust=True, score="learnability")).reset(KEY, 2)
-    with pytest.raises(ValueError, match="needs trajectory"):
+    with pytest.raises(ValueError, match=r"needs trajectory[\s\S]*has no policy"):
         played(Driven(Countdown(), PLR(box, score="value_l1")), 2, 1)
 
 

@@ -366,11 +366,12 @@ def test_a_wrapper_that_repeats_actions_shows_its_own_last_observation():
     assert steps.next_observation.min() > 90
 
 
-def test_a_five_value_step_may_flag_a_time_limit_of_its_own():
+@pytest.mark.parametrize("name", ["TimeLimit.truncated", "truncation"])
+def test_a_five_value_step_may_flag_a_time_limit_of_its_own(name):
     class Impatient(OldWalk):
         def step(self, key, position, action, params):
             *outcome, done, _ = super().step(key, position, action, params)
-            return *outcome, done | (position == 1), {"TimeLimit.truncated": position == 1}
+            return *outcome, done | (position == 1), {name: position == 1}
 
     _, trajectory, _ = play(from_gymnax(Impatient()), {"goal": jnp.array([1, 9])}, 2)
     assert trajectory.terminated.T.tolist() == [[1, 1], [0, 0]]

@@ -37,7 +37,7 @@ def test_a_teacher_widens_and_is_saved_and_resumed(tmp_path, monkeypatch):
         training_metrics_steps=128,
         progress_fn=lambda step, metrics: seen.update(metrics),
         policy_params_fn=lambda *_: runs.save(tmp_path, teacher, first.curriculum_state()),
-        **config | first.ppo_options,
+        **first.ppo_options(config),
     )
     assert seen["episode/curriculum/std/gravity"] > 3  # It began at 0.67.
     assert 1 <= seen["eval/episode_reward"] == seen["eval/avg_episode_length"] <= 8
@@ -81,4 +81,19 @@ def test_an_evaluation_under_a_curriculum_is_refused():
     for curriculum in plrjax.Forecast(BOX), plrjax.Rewind(env, plrjax.Uniform(BOX)):
         wrapped = EvalWrapper(envs.to_brax(env, curriculum))
         with pytest.raises(ValueError, match="eval_env under Uniform"):
-            jax.eval_shape(wrapped.step, jax.eval_shape(wrapped.reset, keys), jnp.zeros((2, 1)))
+            jax.eval_shape(wrapped.reset, keys)
+
+
+@pytest.mark.parametrize(
+    "option", [{"action_repeat": 4}, {"randomization_fn": print}, {"wrap_env_fn": lambda env: env}]
+)
+def test_an_option_that_would_be_ignored_is_refused(option):
+    from brax.envs import training
+
+    for_brax = envs.to_brax(pendulum(4), plrjax.Uniform(BOX))
+    usual = {"action_repeat": 1, "wrap_env_fn": training.wrap, "episode_length": 1000}
+    assert for_brax.ppo_options(usual)["episode_length"] == 4
+    with pytest.raises(ValueError, match=next(iter(option))):
+        for_brax.ppo_options(usual | option)
+    with pytest.raises(ValueError, match="cannot be wrapped"):
+        jax.eval_shape(training.wrap(for_brax).reset, jax.random.split(jax.random.PRNGKey(0)))

@@ -32,7 +32,8 @@ def plain(num_updates=4, algorithm="ppo", **options):
     if algorithm == "ppo":
         options |= {"num_steps": 8, "num_minibatches": 1, "num_epochs": 1}
     ppo = rejax.get_algo(algorithm).create(env=OldCartPole(), num_envs=4, **steps, **options)
-    return ppo, from_gymnax(ppo.env, params=ppo.env_params.replace(max_steps_in_episode=8))
+    ppo = ppo.replace(env_params=ppo.env_params.replace(max_steps_in_episode=8))
+    return ppo, from_gymnax(ppo.env, params=ppo.env_params)
 
 
 def test_robust_plr_scouts_once_a_rollout_under_a_vmap_over_discounts():
@@ -56,7 +57,12 @@ def test_the_policy_takes_raw_observations_and_gives_values_in_raw_rewards():
         rew_rms_state=state.rew_rms_state.replace(var=9.0),
     )
     seen = jax.random.normal(KEY, (5, 4))
-    _, values = _policy(ppo, state)(KEY, 1 + 2 * seen)
+    decision = _policy(ppo, state)(KEY, 1 + 2 * seen)
+    values, (action, log_prob, _) = (
+        decision.value,
+        ppo.actor.apply(state.actor_ts.params, seen, KEY),
+    )
+    np.testing.assert_allclose(decision.logits[np.arange(5), action], log_prob, atol=1e-5)
     chex.assert_trees_all_close(
         values, 3 * ppo.critic.apply(state.critic_ts.params, seen), atol=1e-5
     )
@@ -70,6 +76,26 @@ def test_a_curriculum_that_does_nothing_says_why_once():
         jax.block_until_ready(jax.jit(taught.train)(KEY))
         jax.effects_barrier()
     assert sum("no level is ever replayed" in str(x.message) for x in caught) == 1
+
+
+def test_env_params_that_training_would_ignore_are_refused_also_under_vmap():
+    taught = in_rejax(*plain(), Uniform(BOX))
+
+    def first_observations(gravity):
+        params = taught.env_params.replace(gravity=gravity)
+        return taught.replace(env_params=params).init_state(KEY).last_obs
+
+    with pytest.raises(ValueError, match=r"env_params\.gravity differs"):
+        first_observations(3.7)
+    with pytest.raises(Exception, match=r"env_params\.gravity differs"):
+        jax.block_until_ready(jax.vmap(first_observations)(jnp.array([9.8, 3.7])))
+    assert jax.vmap(first_observations)(jnp.full(2, 9.8)).shape == (2, 4, 4)
+
+
+def test_rewind_gets_the_ppos_discount():
+    ppo, task = plain(gamma=0.9)
+    taught = in_rejax(ppo, task, plrjax.Rewind(task, Uniform(BOX)))
+    assert taught.drop_in()._driven.curriculum.gamma == 0.9
 
 
 def test_what_is_not_understood_is_refused():

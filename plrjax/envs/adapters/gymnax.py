@@ -23,7 +23,7 @@ from plrjax.envs.base import Env, EnvStep, fields_except, key_of_seed
 
 TIME_LIMITS = ("max_steps_in_episode", "max_timesteps")  # gymnax's name, and Craftax's.
 _STEP_KEYS = ("terminated", "truncated", "final_observation")
-_TIME_OUT_KEYS = ("truncated", "TimeLimit.truncated")  # In the `info` of a five-value step.
+_TIME_OUT_KEYS = ("truncated", "truncation", "TimeLimit.truncated")  # In a five-value `info`.
 _CLOCKS = ("time", "timestep")  # The count of steps in a state, in gymnax and in Craftax.
 _MAX_REPEATS = 1000  # The most times that a wrapper is assumed to repeat an action.
 _WRAPPERS = KnownWrappers(
@@ -93,12 +93,17 @@ def from_gymnax(
     return _GymnaxEnv(env, params, to_params, time_limit or None, is_builtin, time_limit is False)
 
 
+def gymnax_adapters(env: Env) -> list["_GymnaxEnv"]:
+    """Returns the result of ``from_gymnax`` that is inside an ``Env``, as a list of one or none."""
+    return [x for x in layers(env, "env") if isinstance(x, _GymnaxEnv)]
+
+
 def num_step_values(env: Env) -> int:
     """Returns how many values the ``step`` of the gymnax environment inside an ``Env`` gives.
 
     If there is none inside, that is as many as the installed gymnax's own environments give.
     """
-    for adapter in (x for x in layers(env, "env") if isinstance(x, _GymnaxEnv)):
+    for adapter in gymnax_adapters(env):
         return len(jax.eval_shape(adapter._raw_step, jax.random.key(0)))
     return 5 if is_gymnax_0() else 6
 

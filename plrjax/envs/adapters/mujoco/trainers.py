@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -14,6 +15,8 @@ from plrjax._core.types import Key, PyTree
 from plrjax.curricula.base import Curriculum, CurriculumState
 from plrjax.curricula.uniform import Uniform
 from plrjax.envs.actions import Continuous
+from plrjax.envs.adapters.mujoco.base import Simulation
+from plrjax.envs.adapters.wrapping import layers
 from plrjax.envs.base import Env, time_limit_of
 from plrjax.envs.driven import Driven, DrivenState
 
@@ -30,9 +33,9 @@ def to_brax(
 ) -> Any:
     """Makes a Brax environment with a curriculum inside. It needs the extra ``brax``.
 
-    The result batches, counts steps and resets by itself. Its ``ppo_options`` are the arguments
-    that Brax's PPO must be given with it, and its ``curriculum_state()`` returns the curriculum's
-    state during or after training. Each device has a curriculum of its own.
+    The result batches, counts steps and resets by itself. Its ``ppo_options(config)`` gives the
+    arguments for Brax's PPO, and its ``curriculum_state()`` returns the curriculum's state during
+    or after training. Each device has a curriculum of its own.
 
     ``state.info["plrjax"]`` is the ``DrivenState``. With ``log_training_metrics=True``, Brax
     reports the curriculum's metrics as ``episode/curriculum/NAME``, and leaves out the episodes
@@ -44,9 +47,9 @@ def to_brax(
         curriculum: A curriculum that ``Driven`` takes: one that needs no values and no scouting.
         update_every: The number of steps between two updates of the curriculum. By default that is
             32, or 128 under ``Rewind``, whose restarted episodes end at each update.
-        resume: An earlier ``curriculum_state()`` to go on from, with as many environments on each
-            device. By default the curriculum starts afresh.
-        copy_every: The number of updates between two copies of the curriculum's state to the host.
+        resume: An earlier ``curriculum_state()`` to go on from. It must be of the same curriculum
+            and space, with as many environments on each device. By default the curriculum is new.
+        copy_every: The most updates between two copies of the curriculum's state to the host.
             Brax's trainers do not return the state, so ``curriculum_state()`` gives the last copy.
             ``None`` makes no copies, which lets JAX's persistent cache keep the compiled program.
 
@@ -68,6 +71,21 @@ def to_brax(
     return _ForBrax(driven, env.action_space.shape[0], State, resume, copy_every)
 
 
+class _NotForEvaluation(dict[str, jax.Array]):
+    """A state's empty ``metrics``, to which Brax's evaluator adds one before any training."""
+
+    def __setitem__(self, name: str, value: jax.Array) -> None:
+        raise ValueError(
+            "an evaluation under a curriculum would not play whole episodes of every level; give "
+            "the trainer this environment's ppo_options(config), or an eval_env under Uniform"
+        )
+
+
+jax.tree_util.register_pytree_node(
+    _NotForEvaluation, lambda _: ((), None), lambda *_: _NotForEvaluation()
+)
+
+
 @dataclasses.dataclass(eq=False)
 class _ForBrax:
     """A ``Driven`` with the ``info`` of Brax's ``EpisodeWrapper``, which Brax's trainers read."""
@@ -80,13 +98,25 @@ class _ForBrax:
     _copy: CurriculumState | None = None
     _has_trained: bool = False  # Whether the copy was made after an update.
 
-    @property
-    def ppo_options(self) -> dict[str, Any]:
-        """The arguments that Brax's PPO needs, to put over a config made for Brax's wrappers."""
+    def ppo_options(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the arguments of Brax's PPO, from a config that was made for Brax's wrappers."""
         env, uniform = self.driven.env, Uniform(self.driven.curriculum.space)
+        repeat = next((x.action_repeat for x in layers(env, "env") if isinstance(x, Simulation)), 1)
+        if config.get("action_repeat", repeat) != repeat:
+            raise ValueError(
+                f"action_repeat is {config['action_repeat']}, but the environment repeats actions "
+                f"{repeat} times; set it in Playground's config, or with Brax's EpisodeWrapper"
+            )
+        if config.get("randomization_fn") is not None:
+            raise ValueError("a randomization_fn would be ignored; make its physics a level")
+        wrap = getattr(config.get("wrap_env_fn") or None, "__module__", "brax.")
+        if not wrap.startswith(("brax.", "mujoco_playground.")):
+            raise ValueError("a wrap_env_fn of your own would be ignored; wrap the Env instead")
         limit = time_limit_of(env)
-        return ({} if limit is None else {"episode_length": limit}) | {
-            "eval_env": to_brax(env, uniform, copy_every=None),
+        return {
+            **config,
+            **({} if limit is None else {"episode_length": limit}),
+            "eval_env": config.get("eval_env") or to_brax(env, uniform, copy_every=None),
             "wrap_env": False,
             "action_repeat": 1,  # The adapter repeats actions itself.
             "num_resets_per_eval": 0,  # A reset would start the curriculum again.
@@ -110,6 +140,11 @@ class _ForBrax:
 
     def reset(self, rng: Key) -> Any:
         """Starts or resumes the curriculum, and all episodes, from a key for each environment."""
+        if rng.ndim < (1 if jnp.issubdtype(rng.dtype, jax.dtypes.prng_key) else 2):
+            raise ValueError(
+                "this environment is a whole batch, and cannot be wrapped; give Brax's trainer its "
+                "ppo_options(config), or wrap_env=False"
+            )
         key, own_key = jax.random.split(rng[0])
         observation, state = self.driven.reset(own_key, len(rng), self.resume)
         if self.copy_every:
@@ -118,15 +153,10 @@ class _ForBrax:
         info: dict[str, PyTree] = dict.fromkeys(("steps", "truncation", "episode_done"), zeros)
         totals = {"sum_reward": zeros, "length": zeros} | self._metrics(state)
         info |= {"episode_metrics": totals, "rng": key, "clock": jnp.int32(0), _STATE_KEY: state}
-        return self.state_class(None, observation, zeros, zeros, {}, info)
+        metrics = {} if self._is_uniform else _NotForEvaluation()
+        return self.state_class(None, observation, zeros, zeros, metrics, info)
 
     def step(self, state: Any, action: jax.Array) -> Any:
-        if "reward" in state.metrics and not self._is_uniform:  # Brax's EvalWrapper adds it.
-            raise ValueError(
-                f"an evaluation under {type(self.driven.curriculum).__name__} would not play whole "
-                "episodes of every level; give the trainer this environment's ppo_options, or an "
-                "eval_env under Uniform"
-            )
         key, own_key = jax.random.split(state.info["rng"])
         step = self.driven.step(own_key, state.info[_STATE_KEY], action)
         clock = state.info["clock"] + 1
@@ -156,9 +186,10 @@ class _ForBrax:
 
     def _copy_if_due(self, clock: jax.Array, state: CurriculumState) -> None:
         if self.copy_every:
-            # The first update is copied too, so that even an early second reset is noticed.
-            first = self.driven.update_every
-            is_due = (clock == first) | (clock % (self.copy_every * first) == 0)
+            # Updates 1, 2, 4 and so on are copied too, for the sake of short runs.
+            updates, rest = divmod(clock, self.driven.update_every)
+            is_power_of_2 = updates & (updates - 1) == 0
+            is_due = (rest == 0) & (is_power_of_2 | (updates % self.copy_every == 0))
             when(is_due, lambda _: jax.debug.callback(self._keep, state), None)
 
     def _keep(self, state: CurriculumState) -> None:
