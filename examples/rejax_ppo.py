@@ -19,7 +19,8 @@ class PaidAtTheGoal(gymnax.environments.MountainCar):
 
     def step(self, key, state, action, params):
         obs, state, reward, *flags, info = super().step(key, state, action, params)
-        return obs, state, reward, flags[0] | flags[-1], info  # rejax needs gymnax's old form.
+        done = flags[0] | flags[-1]  # rejax needs gymnax's old form, with one flag.
+        return obs, state, reward, done, info | {"success": reward}
 
 
 options = {"total_timesteps": 2**19, "eval_freq": 2**19, "learning_rate": 3e-3, "num_epochs": 2}

@@ -17,12 +17,14 @@ import plrjax
 from plrjax import runs
 from plrjax._core import docstrings
 from plrjax._core.errors import refusing
-from plrjax.runs.engine import processes
+from plrjax.runs.engine import comparing, processes
 from plrjax.runs.options import dotted, flags
 from plrjax.runs.options.config_files import read_with_flags
 from plrjax.runs.options.presets import PRESETS, defaults
 from plrjax.runs.reporting.measures import TITLES
+from plrjax.runs.reporting.report import verdict_of
 from plrjax.runs.storage import compilation_cache, logs
+from plrjax.saving.files import PathName
 
 _COLLECT_AFTER = 50_000  # New objects. Importing and tracing make many that live long.
 
@@ -79,18 +81,27 @@ def _parser(words: Sequence[str] = ()) -> _Parser:
         )
 
     train = command("train", "PRESET_OR_TOML", "train agents under a curriculum")
-    about = f"A preset ({', '.join(PRESETS)}), or a TOML file with any of the options below."
-    train.add_argument("source", metavar="PRESET_OR_TOML", nargs="?", help=about)
-    place = train.add_mutually_exclusive_group()
-    about = "A new or empty folder for the run. By default it is made under runs/."
-    place.add_argument("--out", metavar="DIR", help=about)
-    about = "Go on with the run in this folder. With PRESET_OR_TOML, start it if there is none."
-    place.add_argument("--resume", metavar="DIR", help=about)
+    about = "train under uniform and the curricula that suit a task, and say which is better"
+    compare = command("compare", "[PRESET_OR_TOML]", about)
+    for own in (train, compare):
+        about = f"A preset ({', '.join(PRESETS)}), or a TOML file of options."
+        own.add_argument("source", metavar="PRESET_OR_TOML", nargs="?", help=about)
+        place = own.add_mutually_exclusive_group()
+        about = "A new or empty folder for the run. By default it is made under runs/."
+        place.add_argument("--out", metavar="DIR", help=about)
+        about = "Go on with the run in this folder. With PRESET_OR_TOML, start it if there is none."
+        place.add_argument("--resume", metavar="DIR", help=about)
+    if words[:1] == ["compare"]:  # Only one command needs the hundreds of flags.
+        flags.add_run_options(compare, words, {"seeds": comparing.NUM_SEEDS})
+    else:
+        flags.add_run_options(train, words)
+    is_shown = flags.help_topic(words) in ("all", "run")
     several = train.add_argument_group("several processes, which then train on all their devices")
     about = "Join the other processes of a Slurm job, an Open MPI job or a TPU pod."
-    several.add_argument("--distributed", action="store_true", help=about)
-    _add_options(several, processes.connect)
-    flags.add_run_options(train, words)
+    several.add_argument(
+        "--distributed", action="store_true", help=about if is_shown else argparse.SUPPRESS
+    )
+    _add_options(several, processes.connect, is_shown)
 
     evaluate = command("eval", "DIR", "evaluate the agents in a run's last checkpoint")
     watch = command("watch", "DIR", "film an agent in a run's last checkpoint")
@@ -110,6 +121,8 @@ def _parser(words: Sequence[str] = ()) -> _Parser:
     report.add_argument("--out", metavar="DIR", default="report", help=about)
     about = f"What to rank by, if not the runs' own measure: {', '.join(TITLES)}."
     report.add_argument("--measure", metavar="NAME", default="auto", help=about)
+    about = docstrings.attributes(runs.report)["baseline"]
+    report.add_argument("--baseline", metavar="NAME", default="", help=about)
     return parser
 
 
@@ -119,12 +132,13 @@ def _kinds(function: Any) -> dict[str, Any]:
     return {name: hints[name] if x is None else type(x) for name, x in defaults.items()}
 
 
-def _add_options(parser: Any, function: Any) -> None:
+def _add_options(parser: Any, function: Any, is_shown: bool = True) -> None:
     """Adds a flag for each keyword argument of a function, with its help from the docstring."""
     texts = docstrings.attributes(function)
     for name, default in function.__kwdefaults__.items():
         shown = f" (default: {default})" if type(default) in (int, float) else ""
-        flags.add(parser, name, _kinds(function)[name], texts.get(name, "") + shown)
+        about = texts.get(name, "") + shown if is_shown else argparse.SUPPRESS
+        flags.add(parser, name, _kinds(function)[name], about)
 
 
 def _read_options(function: Any, options: dict[str, dotted.Words]) -> dict[str, Any]:
@@ -162,6 +176,22 @@ def _train(
             print(f"What it taught: {each.folder / 'levels.png'}")
 
 
+def _compare(source: str | None, out: str | None, resume: str | None, **options: Any) -> None:
+    if source is None and "env" not in options:
+        if resume is None:
+            raise runs.ConfigError("compare needs --env, a preset, a TOML file or --resume DIR")
+        run = runs.resume(resume, **options)
+    else:
+        if (source := source or "custom").strip().lower() in PRESETS:
+            options.setdefault("seeds", comparing.NUM_SEEDS)
+        with refusing():
+            config = comparing.beside_uniform(_config(source, options))
+        run = runs.train(config, out if resume is None else resume, resume=resume is not None)
+    rich.print(runs.results_table([run]))
+    print(f"Run folder: {run.folder}")
+    _report([run.folder], run.folder / "report")
+
+
 def _config(source: str, options: dict[str, Any]) -> runs.RunConfig:
     name = source.strip().lower()
     if name not in PRESETS and (name.endswith(".toml") or os.path.exists(source)):
@@ -192,8 +222,9 @@ def _watch(folder: str, levels: list[str], **options: Any) -> None:
     print(f"Film: {runs.watch(folder, levels, **_read_options(runs.watch, options))}")
 
 
-def _report(folders: list[str], out: str, measure: str) -> None:
-    print(f"Report: {runs.report(folders, out, measure=measure)}")
+def _report(folders: Sequence[PathName], out: PathName, **options: str) -> None:
+    page = runs.report(folders, out, **options)
+    print(f"Report: {page}\n{verdict_of(page)}")
 
 
 def _warn(message: object, *rest: Any, **more: Any) -> None:
@@ -207,7 +238,8 @@ def _say(message: object) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
-    commands = {"train": _train, "eval": _evaluate, "watch": _watch, "report": _report}
+    commands = {"train": _train, "compare": _compare, "report": _report}
+    commands |= {"eval": _evaluate, "watch": _watch}
     try:
         if "" not in sys.path:
             sys.path.append("")  # For a module:attribute in the current folder.

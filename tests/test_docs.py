@@ -10,6 +10,7 @@ import jax
 import pytest
 from gymnax import wrappers
 
+import plrjax
 from plrjax import cli, runs
 from plrjax.runs.engine import launch
 from plrjax.runs.storage import run
@@ -27,7 +28,7 @@ def blocks(page, language):
 def commands(page):
     """The arguments of each plrjax command, also of one that srun or gcloud starts."""
     lines = re.findall(
-        r"\bplrjax ((?:train|eval|watch|report)\b[^\"\n]*)", "".join(blocks(page, "sh"))
+        r"\bplrjax ((?:train|compare|eval|watch|report)\b[^\"\n]*)", "".join(blocks(page, "sh"))
     )
     return [shlex.split(line, comments=True) for line in lines]
 
@@ -74,7 +75,7 @@ def test_both_sides_of_a_diff_run_in_a_loop_that_unpacks_five_values(page, left_
     names = {"jax": jax, "gymnax": gymnax, "keys": keys, "reset_keys": keys}
     names |= vars(wrappers) | {"action": jax.numpy.zeros(4, int)}
     names["LogWrapper"] = lambda env: wrappers.LegacyStepAPIWrapper(wrappers.LogWrapper(env))
-    (diff,) = blocks(page, "diff")
+    diff = blocks(page, "diff")[0]
     exec("\n".join(line[1:] for line in diff.splitlines() if line[:1] != left_out), names)
     assert names["reward"].tolist() == [1] * 4
     assert diff.count("\n+") + diff.startswith("+") <= 5
@@ -109,7 +110,7 @@ def test_the_commands_pass_every_check_before_compiling(page, monkeypatch):
     monkeypatch.setattr(run, "agents", stop)
     monkeypatch.setattr(sys.modules[runs.report.__module__], "compare", stop)
     for words in commands(page):
-        if "--help" not in words and not words[1].endswith("config.toml"):
+        if "--help" not in " ".join(words) and not words[1].endswith("config.toml"):
             with pytest.raises(Accepted):
                 cli.main([word for word in words if word != "--distributed"])
 
@@ -134,8 +135,14 @@ def test_the_commands_run_to_their_end_on_a_small_budget(page, monkeypatch):
     monkeypatch.setitem(runs.watch.__kwdefaults__, "max_frames", 4)
     for words in commands(page):
         words = [x for word in words for x in (Path().glob(word) if "*" in word else [word])]
-        if "--help" not in words:
+        if "--help" not in " ".join(words):
             assert cli.main([str(word) for word in words if word != "--distributed"]) == 0, words
+
+
+def test_each_public_name_is_on_one_page_of_the_api():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    listed = re.findall(r"\w+", " ".join(re.findall(r"members: \[(.*?)\]", text, re.DOTALL)))
+    assert sorted([*listed, "envs"]) == sorted(plrjax.__all__)
 
 
 def test_no_block_is_in_a_language_that_the_tests_pass_over():

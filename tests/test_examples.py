@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from PIL import Image
 
 ROOT = Path(__file__).parents[1]
 
@@ -131,9 +132,11 @@ def test_choose_prompts(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_compare_curricula(tmp_path):
-    printed = run("compare_curricula.py", tmp_path, "seeds=2", "updates=3", "num_actors=32")
-    for name in ("uniform", "rewind"):
-        summary = json.loads((tmp_path / f"runs/mountain-car-{name}/summary.json").read_text())
-        assert [seed["seed"] for seed in summary["by_seed"]] == [0, 1]
-        assert re.search(rf"{name} .*\) +{summary['mean']['eval/success']:.2f}±", printed)
-    assert (tmp_path / "runs/mountain-car-rewind/comparison.png").exists()
+    printed = run("compare_curricula.py", tmp_path, "--updates", "3", "--num-actors", "32")
+    folder = tmp_path / "runs/demo"
+    summary = json.loads((folder / "curriculum=uniform/summary.json").read_text())
+    mean = summary["mean"]["eval/success"]
+    assert f"curriculum=uniform is the baseline: mean success {mean:.2f} on 4 seeds" in printed
+    assert (folder / "report/index.html").exists()
+    with Image.open(folder / "demo.gif") as film:
+        assert film.n_frames > 20

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from bench import timing
+from plrjax.runs.reporting.differences import difference
 
 FRESH_SEEDS = range(5)
 
@@ -60,11 +61,12 @@ def compare(folder, run, rates, more=None, seeds=FRESH_SEEDS):
     base = curves(next(iter(found.values())))
     budget, goal = base.mean(axis=0)[-1]
     columns = "Rate", "At half", "Final", "Gain", "Seeds ahead", "Cost to the baseline's final"
-    timing.heading(folder, *columns, *more)
+    timing.heading(folder, *columns, "Verdict", *more)
     for method, own in found.items():
         all_curves = curves(own)
         mean, finals = all_curves.mean(axis=0), all_curves[:, -1, 1]
         gains, cost = finals - base[:, -1, 1], cost_to_reach(mean, goal)
+        told = difference(finals, base[:, -1, 1], max(len(found) - 1, 1))
         timing.row(
             method,
             label(rates[method], ", "),
@@ -73,5 +75,6 @@ def compare(folder, run, rates, more=None, seeds=FRESH_SEEDS):
             f"{gains.mean():+.3f} ± {gains.std(ddof=1) / np.sqrt(len(gains)):.3f}",
             str((gains > 0).sum()),
             "never" if cost is None else f"{cost / budget:.0%}",
+            f"{told.verdict} ({told.low:+.3f} to {told.high:+.3f})" if gains.any() else "",
             *(f"{np.mean(list(map(read, own))):.2f}" for read in more.values()),
         )

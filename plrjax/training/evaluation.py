@@ -46,8 +46,9 @@ class Evaluation(Node):
         Returns:
             Scalars by name. ``success``, ``return`` and ``finished`` are means over the levels.
             ``worst_decile_success`` and ``worst_decile_return`` are means over the worst tenth of
-            the levels. ``num_rejected`` counts the levels whose result is NaN or infinite, which
-            are left out of the means of success and return.
+            the levels. ``lowest_return`` and ``highest_return`` are those of single levels.
+            ``num_rejected`` counts the levels whose result is NaN or infinite, which are left out
+            of the others.
         """
         kept = ~is_rejected(self)
         num_kept = kept.sum(-1, keepdims=True, dtype=jnp.int32)
@@ -57,7 +58,9 @@ class Evaluation(Node):
             ordered = jnp.sort(jnp.where(kept, jnp.float32(values), jnp.nan))
             metrics[name] = jnp.mean(values, -1, where=kept)
             metrics[f"worst_decile_{name}"] = jnp.mean(ordered, -1, where=is_worst)
-        return metrics
+        returns = jnp.where(kept, jnp.float32(self.episode_return), jnp.nan)
+        metrics["lowest_return"] = jnp.nanmin(returns, -1)
+        return metrics | {"highest_return": jnp.nanmax(returns, -1)}
 
 
 def is_rejected(results: Evaluation) -> Bool[Array, "N"]:

@@ -16,7 +16,10 @@ from plrjax import runs
 from plrjax.agents import ActorCritic
 from plrjax.envs import Discrete, EnvStep
 from plrjax.runs.engine.experiment import Experiment
+from plrjax.runs.options import sweeps
 from plrjax.runs.options.sweeps import Replica
+from plrjax.runs.reporting.variants import MEASURES
+from plrjax.runs.storage import folder, logs
 from plrjax.saving.snapshots import without_keys
 
 ROOT = Path(__file__).parents[2]
@@ -164,3 +167,34 @@ def finish(*processes):
             process.kill()
     assert [process.returncode for process in processes] == [0] * len(processes), printed
     return printed
+
+
+NAME = '_<img src=x onerror=alert(1)> $\\frac$ &amp; "日本"'
+
+
+def write_run(path, finals, steps=1000, finished=True, preset="cartpole", **changes):
+    """Each lane's results rise in a straight line from 0, over 4 seconds."""
+    config = runs.preset(preset).replace(**{"seeds": len(finals)} | changes)
+    path.mkdir()
+    folder.write_config(path, config)
+    for update in range(3):
+        stamps = [
+            {"update": update, "env_steps": steps * update // 2} | label
+            for label in sweeps.labels(config)
+        ]
+        metrics = [
+            stamp | dict.fromkeys(MEASURES, final * update / 2)
+            for stamp, final in zip(stamps, finals, strict=True)
+        ]
+        logs.append(path / logs.METRICS, metrics)
+        logs.append(path / logs.CLOCK, [{"update": update, "seconds": 2.0 * update}])
+        top = [{"level": {}, "score": 1.0, "measures": {NAME: update}}]
+        logs.append(path / logs.LEVELS, [stamp | {"top": top} for stamp in stamps])
+    if finished:
+        (path / folder.SUMMARY).write_text("{}")
+    return path
+
+
+def rewrite(path, change):
+    rows = [row | change(row) for row in logs.read(path / logs.METRICS)]
+    (path / logs.METRICS).write_text("".join(logs.to_json(row) + "\n" for row in rows))

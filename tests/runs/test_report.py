@@ -10,36 +10,11 @@ import pytest
 import scipy.stats
 
 from plrjax import cli, runs
-from plrjax.runs.options import sweeps
 from plrjax.runs.reporting import figures, sheet
 from plrjax.runs.reporting.estimates import estimate
 from plrjax.runs.reporting.variants import MEASURES, compare
 from plrjax.runs.storage import folder, logs
-
-NAME = '_<img src=x onerror=alert(1)> $\\frac$ &amp; "日本"'
-
-
-def write_run(path, finals, steps=1000, finished=True, preset="cartpole", **changes):
-    """Each lane's results rise in a straight line from 0, over 4 seconds."""
-    config = runs.preset(preset).replace(**{"seeds": len(finals)} | changes)
-    path.mkdir()
-    folder.write_config(path, config)
-    for update in range(3):
-        stamps = [
-            {"update": update, "env_steps": steps * update // 2} | label
-            for label in sweeps.labels(config)
-        ]
-        metrics = [
-            stamp | dict.fromkeys(MEASURES, final * update / 2)
-            for stamp, final in zip(stamps, finals, strict=True)
-        ]
-        logs.append(path / logs.METRICS, metrics)
-        logs.append(path / logs.CLOCK, [{"update": update, "seconds": 2.0 * update}])
-        top = [{"level": {}, "score": 1.0, "measures": {NAME: update}}]
-        logs.append(path / logs.LEVELS, [stamp | {"top": top} for stamp in stamps])
-    if finished:
-        (path / folder.SUMMARY).write_text("{}")
-    return path
+from tests.runs.helpers import NAME, rewrite, write_run
 
 
 def test_the_interquartile_mean_and_its_interval():
@@ -77,11 +52,6 @@ def test_runs_are_ranked_by_their_measure(tmp_path):
     assert (best(), best(measure="return")) == ("plr", "sfl")
     folder.write_config(paths[0], folder.stored_config(paths[0]).replace(measure="return"))
     assert (best(), best(measure="success")) == ("sfl", "plr")
-
-
-def rewrite(path, change):
-    rows = [row | change(row) for row in logs.read(path / logs.METRICS)]
-    (path / logs.METRICS).write_text("".join(logs.to_json(row) + "\n" for row in rows))
 
 
 @pytest.fixture
@@ -242,10 +212,18 @@ def test_the_page_stands_alone_and_users_text_stays_text(tmp_path, monkeypatch, 
     for name in ("report.json", "old.png", "notes.txt"):
         (tmp_path / "report" / name).write_text(json.dumps(earlier))
     assert cli.main(["report", NAME]) == 0
-    assert capsys.readouterr() == ("Report: report/index.html\n", "")
+    out, err = capsys.readouterr()
+    assert (out.splitlines()[0], err) == ("Report: report/index.html", "")
+    assert out.endswith(f"- {NAME} has mean success 0.40 on 3 seeds.\n")
 
     page = Page((tmp_path / "report/index.html").read_text(encoding="utf-8"))
-    for text in (f"1. {NAME}", "<script>alert(2)</script>:x", "0.40\n0.35 to 0.45", "not finished"):
+    for text in (
+        f"1. {NAME}",
+        f"{NAME} has mean",
+        "<script>alert(2)</script>:x",
+        "0.40\n0.35 to 0.45",
+        "not finished",
+    ):
         assert text in page.text
     assert "script" not in dict(page.tags)
     links = [own[name] for _, own in page.tags for name in ("src", "href") if name in own]

@@ -161,7 +161,7 @@ def test_each_buffer_can_be_chosen(buffer):
 
 def test_help_has_the_options_and_their_defaults(capsys):
     with pytest.raises(SystemExit, match="0"):
-        cli.main(["train", "--help"])
+        cli.main(["train", "--help-on", "all"])
     assert "--ppo.gamma X The discount factor. (default: 0.99; 0.995 for maze," in " ".join(
         capsys.readouterr().out.split()
     )

@@ -13,6 +13,7 @@ import numpy as np
 from bench import timing
 from bench.learning.rewind import job
 from bench.learning.rewind.tasks import BONUS_SIZES, METHODS, TASKS
+from plrjax.runs.reporting.differences import difference
 from plrjax.runs.reporting.estimates import estimate
 
 TUNING_SEEDS = range(job.FIRST_TUNING_SEED, job.FIRST_TUNING_SEED + 2)
@@ -44,16 +45,20 @@ def resolved(path, task, method):
 
 
 def print_table(path, tasks, methods):
-    timing.heading("Task", "Method", "Seeds", "Interquartile mean", "Mean", "Range")
+    """A verdict is against the task's first method."""
+    timing.heading("Task", "Method", "Seeds", "Interquartile mean", "Mean", "Range", "Verdict")
     for task in tasks:
-        for method in (resolved(path, task, name) for name in methods or TASKS[task].methods):
-            if found := list(scores(path, task, method, range(TASKS[task].num_seeds)).values()):
+        names, seeds = TASKS[task].methods, range(TASKS[task].num_seeds)
+        baseline = list(scores(path, task, names[0], seeds).values())
+        for method in (resolved(path, task, name) for name in methods or names):
+            if found := list(scores(path, task, method, seeds).values()):
                 is_rate = TASKS[task].measure == "success"
                 middle = estimate(np.array(found), (0, 1 if is_rate else np.inf))
                 numbers = *middle, np.mean(found), min(found), max(found)
                 value, low, high, mean, least, most = (f"{x:.{1 + is_rate}f}" for x in numbers)
                 cells = f"{value} ({low}-{high})", mean, f"{least}-{most}"
-                timing.row(task, method, str(len(found)), *cells)
+                verdict = difference(found, baseline, len(names) - 1).verdict
+                timing.row(task, method, str(len(found)), *cells, verdict * (method != names[0]))
 
 
 def main():

@@ -19,7 +19,7 @@ from plrjax.runs.engine import processes, troubles
 from plrjax.runs.engine.loop import Loop, untrained
 from plrjax.runs.engine.plan import plan
 from plrjax.runs.engine.program import Program
-from plrjax.runs.engine.progress import Display, progress_bar
+from plrjax.runs.engine.progress import Board, Display
 from plrjax.runs.engine.recorder import Recorder
 from plrjax.runs.engine.stopping import Signals
 from plrjax.runs.options import budgets, dotted, sweeps
@@ -62,7 +62,7 @@ def train(
         KeyboardInterrupt: For Ctrl-C, once a checkpoint is saved.
     """
     signals, began = Signals(), time.perf_counter()
-    with signals.handled():
+    with signals.handled(), contextlib.ExitStack() as stack:
         with refusing():
             if not isinstance(config, RunConfig):
                 raise TypeError(f"config must come from preset() or read_config(), got {config!r}")
@@ -73,8 +73,9 @@ def train(
             if resume and out:
                 begun = processes.from_leader(lambda: folder.as_begun(files.local(out), config))
         config, programs = plan(*begun)
+        board = stack.enter_context(contextlib.closing(Board(programs, progress)))
         if "" in programs:
-            return _train(programs[""], config, out, progress, resume, signals, began=began)
+            return _train(programs[""], config, out, board, resume, signals, began=began)
         with _claimed(config, out, resume) as (path, stored):
             config = _continuing(path, stored, config)
             keeps_budget = (stored.updates, stored.env_steps) == (config.updates, config.env_steps)
@@ -84,7 +85,7 @@ def train(
                     parts[name] = _checked_part(path / name, program, keeps_budget)
             processes.from_leader(lambda: folder.write_config(path, config))
             runs = [  # Each program is let go once it has run.
-                _train(programs.pop(name), part, path / name, progress, True, signals, path)
+                _train(programs.pop(name), part, path / name, board, True, signals, path)
                 for name, part in parts.items()
             ]
             processes.from_leader(lambda: curves.plot_curves(runs, path / "curves.png"))
@@ -133,7 +134,7 @@ def _train(
     program: Program,
     config: RunConfig,
     out: PathName | None,
-    progress: bool,
+    board: Board,
     resume: bool,
     signals: Signals,
     home: Path | None = None,
@@ -154,13 +155,15 @@ def _train(
 
         recorder, results = Recorder(path, stored, saved, home or path), None
         watch = troubles.Watch(program.experiment, config)
+        name = "" if home is None else path.name
         if is_finished:
+            board.skip(name)
             results = processes.from_leader(lambda: _summary(path)) if stored == config else None
             if results is None:
                 with recorder.opened(config):
                     recorder.finish()
         else:
-            with _shown(watch, config, progress) as (show, announce):
+            with _shown(watch, config, board, name) as (show, announce):
                 begin = functools.partial(untrained, program, show) if state is None else None
                 first = program.compile(begin, announce)
                 signals.check()
@@ -178,13 +181,13 @@ def _train(
 
 
 @contextlib.contextmanager
-def _shown(watch: troubles.Watch, config: RunConfig, progress: bool) -> Iterator[Display]:
+def _shown(watch: troubles.Watch, config: RunConfig, board: Board, name: str) -> Iterator[Display]:
     """Yields what takes each update's rows, for the progress bar and for warnings."""
     if not processes.is_leader():
         yield Display()
         return
     watch.before_training()
-    with progress_bar(config, progress) as display:
+    with board.showing(name, config) as display:
 
         def show(rows: list[Row]) -> None:
             display.report(rows)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from plrjax.runs.reporting import verdicts
 from plrjax.runs.reporting.curves import MAX_CURVES
 from plrjax.runs.reporting.estimates import MIN_SEEDS, NUM_RESAMPLES
 from plrjax.runs.reporting.measures import TITLES, number
@@ -15,7 +16,7 @@ _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff;
   max-width: 72rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc }
-p { max-width: 50rem }
+p, ul { max-width: 50rem }
 .table { overflow-x: auto }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { padding: .35rem .6rem; text-align: right; vertical-align: top; overflow-wrap: normal;
@@ -30,8 +31,10 @@ img { max-width: 100% }
 """
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _METHOD = (
-    f"Each figure is the interquartile mean over seeds, and from {MIN_SEEDS} seeds up has a 95% "
-    f"interval: Student's t times the standard error over {NUM_RESAMPLES:,} bootstrap resamples. "
+    "A verdict compares means over seeds. Its intervals are wide enough that all of them together "
+    "hold in 95% of experiments. Each figure in a table is the interquartile mean over seeds, and "
+    f"from {MIN_SEEDS} seeds up has a 95% interval: Student's t times the standard error over "
+    f"{NUM_RESAMPLES:,} bootstrap resamples. "
     "Finished runs that differ only in their seeds are pooled. Steps include scouted ones. Time "
     "leaves out compiling, and is that of all the agents that a run trained at once."
 )
@@ -68,14 +71,20 @@ def render(sections: list[Section]) -> str:
     _add(head, "title", "plrjax report")
     _add(head, "style", _STYLE)
     _add(body, "h1", "plrjax report")
-    _add(body, "p", _METHOD)
     for section in sections:
         _add(body, "h2", section.results["title"])
+        heading, *lines = verdicts.summary(section.results)
+        _add(body, "h3", heading)
+        items = SubElement(body, "ul")
+        for line in lines:
+            _add(items, "li", line)
         _table(SubElement(body, "div", {"class": "table"}), section.results, section.shown)
         if len(section.results["rows"]) > MAX_CURVES:
             _add(body, "p", f"The pictures show the first {MAX_CURVES} rows.")
         _pictures(body, "Learning curves", section.curves)
         _pictures(body, "What each curriculum taught", section.taught)
+    _add(body, "h2", "Method")
+    _add(body, "p", _METHOD)
     return "<!doctype html>\n" + tostring(root, encoding="unicode", method="html") + "\n"
 
 

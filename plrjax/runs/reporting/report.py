@@ -13,7 +13,7 @@ from typing import Any
 from plrjax._core import checks
 from plrjax._core.errors import ConfigError, refusing
 from plrjax.runs.options import dotted, sweeps
-from plrjax.runs.reporting import figures, page, sheet
+from plrjax.runs.reporting import figures, page, sheet, verdicts
 from plrjax.runs.reporting.curves import MAX_CURVES
 from plrjax.runs.reporting.estimates import Estimate
 from plrjax.runs.reporting.measures import TITLES
@@ -30,9 +30,13 @@ _LEFTOVERS = re.compile(f"({_FILES.pattern}){re.escape(files.PARTIAL)}")  # Of a
 
 
 def report(
-    run_folders: PathName | Sequence[PathName], out: PathName = "report", *, measure: str = "auto"
+    run_folders: PathName | Sequence[PathName],
+    out: PathName = "report",
+    *,
+    measure: str = "auto",
+    baseline: str = "",
 ) -> Path:
-    """Writes an HTML page that compares runs, finished or not.
+    """Writes an HTML page that compares runs, finished or not, and gives a verdict on each.
 
     The page needs no other file. Beside it are its figures as PNG and PDF, and its tables as
     ``report.json``.
@@ -43,6 +47,8 @@ def report(
             report did not write, or that has been changed, is never replaced.
         measure: What to rank the runs by: ``"success"``, ``"return"``, or either with
             ``"worst_decile_"`` before it. ``"auto"`` follows the runs' own option of this name.
+        baseline: What to compare the runs with: a run's folder, its name in the report, or its
+            curriculum. By default it is the best run under ``uniform``, or else the first run.
 
     Returns:
         The path of the page, ``index.html`` in ``out``.
@@ -61,7 +67,8 @@ def report(
     outputs = Outputs(path, "report", _earlier_files(path) if visible else ())
     outputs.check(filter(_FILES.fullmatch, names))
     comparisons = compare(list(map(files.local, folders)), measure)
-    sections = [_section(i, each, contents) for i, each in enumerate(comparisons, 1)]
+    verdicts.check_baseline(comparisons, baseline)
+    sections = [_section(i, each, baseline, contents) for i, each in enumerate(comparisons, 1)]
     contents[_PAGE] = page.render(sections).encode(errors="replace")
     numbers = {
         "format_version": FORMAT_VERSION,
@@ -74,6 +81,15 @@ def report(
     return path / _PAGE
 
 
+def verdict_of(page_path: Path) -> str:
+    """Returns the verdicts of the report whose page this is, as text for a terminal."""
+    lines = []
+    for results in json.loads(page_path.with_name(_NUMBERS).read_bytes())["comparisons"]:
+        heading, *rest = verdicts.summary(results)
+        lines += ["", results["title"], f"{heading}:", *(f"- {line}" for line in rest)]
+    return "\n".join(lines)
+
+
 def _earlier_files(path: Path) -> set[str]:
     """Returns the files that an earlier report in this folder lists, or raises if it has none."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
@@ -83,7 +99,9 @@ def _earlier_files(path: Path) -> set[str]:
     raise ConfigError(f"{path} exists and is neither empty nor a report; choose another folder")
 
 
-def _section(number: int, comparison: Comparison, contents: dict[str, bytes]) -> page.Section:
+def _section(
+    number: int, comparison: Comparison, baseline: str, contents: dict[str, bytes]
+) -> page.Section:
     """Draws one comparison's figures, adds their files to ``contents``, and returns its section."""
 
     def picture(caption: str, name: str, figure: Any) -> page.Picture:
@@ -104,10 +122,10 @@ def _section(number: int, comparison: Comparison, contents: dict[str, bytes]) ->
         picture(f"{i}. {variant.name}", f"taught-{i}", sheet.level_figure(*variant.sources[0]))
         for i, variant in enumerate(comparison.variants[:MAX_CURVES], 1)
     ]
-    return page.Section(_results(comparison), comparison.shown, curves, taught)
+    return page.Section(_results(comparison, baseline), comparison.shown, curves, taught)
 
 
-def _results(comparison: Comparison) -> dict[str, Any]:
+def _results(comparison: Comparison, baseline: str) -> dict[str, Any]:
     """Returns one comparison's numbers, as ``report.json`` has them."""
 
     def plain(estimate: Estimate) -> dict[str, float]:
@@ -130,8 +148,14 @@ def _results(comparison: Comparison) -> dict[str, Any]:
             "success_at_equal_steps": at_equal_steps(variant, "success"),
             "measure_at_equal_steps": at_equal_steps(variant, comparison.judging.measure),
             "final": {name: plain(variant.final(name)) for name in MEASURES},
+            "verdict": verdict,
         }
-        for variant, options in zip(comparison.variants, comparison.differences(), strict=True)
+        for variant, options, verdict in zip(
+            comparison.variants,
+            comparison.differences(),
+            verdicts.verdicts(comparison, baseline),
+            strict=True,
+        )
     ]
     return {
         "title": comparison.title,

@@ -20,7 +20,8 @@ from plrjax.runs.storage.logs import Logs
 
 MEASURES = {f"eval/{name}": title for name, title in TITLES.items()}
 _IGNORED = ("seeds", "first_seed", "sweep", *HOUSEKEEPING)
-_NUM_POINTS = 60
+_EXTREMES = "eval/lowest_return", "eval/highest_return"
+_COLUMNS, _NUM_POINTS = (*MEASURES, *_EXTREMES), 60
 
 Curve = dict[str, np.ndarray]  # One seed's env_steps, seconds and measures, at each evaluation.
 
@@ -36,12 +37,16 @@ class Variant:
 
     Attributes:
         num_rejected: The most held-out levels that a seed's last evaluation left out.
+        place: Its place in the order in which the runs were given.
+        return_bounds: The returns that its intervals are kept within.
     """
 
     options: dict[str, Any]
     sources: list[Source]
     curves: dict[int, Curve]
     num_rejected: int = 0
+    place: int = 0
+    return_bounds: tuple[float, float] = (-np.inf, np.inf)
 
     @property
     def name(self) -> str:
@@ -58,26 +63,29 @@ class Variant:
         """How far all its seeds have got, in ``env_steps`` or ``seconds``."""
         return min(curve[axis][-1] for curve in self.curves.values()).item()
 
-    def final(self, measure: str) -> Estimate:
-        return _estimate(measure, [curve[measure][-1] for curve in self.curves.values()])
+    def bounds(self, measure: str) -> tuple[float, float]:
+        return (0, 1) if "success" in measure else self.return_bounds
 
-    def at(self, measure: str, axis: str, points: Any) -> Estimate:
+    def final(self, measure: str) -> Estimate:
+        finals = [curve[measure][-1] for curve in self.curves.values()]
+        return estimate(np.array(finals), self.bounds(measure))
+
+    def by_seed(self, measure: str, axis: str, points: Any) -> np.ndarray:
         """Seeds scout different amounts, so each is interpolated between its own evaluations.
 
         It is NaN beyond the point that all seeds have reached.
         """
         rows = [np.interp(points, c[axis], c[measure]) for c in self.curves.values()]
-        return _estimate(measure, np.where(np.less_equal(points, self.reach(axis)), rows, np.nan))
+        return np.where(np.less_equal(points, self.reach(axis)), rows, np.nan)
+
+    def at(self, measure: str, axis: str, points: Any) -> Estimate:
+        return estimate(self.by_seed(measure, axis, points), self.bounds(measure))
 
     def points(self, axis: str) -> np.ndarray:
         """Where to draw its curve: at the first seed's evaluations, or fewer of them."""
         own, reach = next(iter(self.curves.values()))[axis], self.reach(axis)
         points = np.append(own[own < reach], reach)
         return points[np.unique(np.linspace(0, len(points) - 1, _NUM_POINTS).round().astype(int))]
-
-
-def _estimate(measure: str, by_seed: Any) -> Estimate:
-    return estimate(np.array(by_seed), (0, 1) if "success" in measure else (-np.inf, np.inf))
 
 
 class Comparison(NamedTuple):
@@ -107,9 +115,10 @@ class Comparison(NamedTuple):
 
 def compare(folders: Sequence[Path], measure: str = "auto") -> list[Comparison]:
     pools: dict[str, list[Variant]] = collections.defaultdict(list)
-    for path in {x.resolve(): x for each in folders for x in folder.members(each)}.values():
-        for variant in _read(path):
-            _pool(pools[json.dumps(variant.options, sort_keys=True)], variant)
+    paths = {x.resolve(): x for each in folders for x in folder.members(each)}.values()
+    for place, variant in enumerate(variant for path in paths for variant in _read(path)):
+        variant.place = place
+        _pool(pools[json.dumps(variant.options, sort_keys=True)], variant)
     tasks = collections.defaultdict(list)
     for variant in (variant for pool in pools.values() for variant in pool):
         tasks[_task(variant.options)].append(variant)
@@ -143,7 +152,7 @@ def _read(path: Path) -> Iterator[Variant]:
     try:
         clock = {row["update"]: row["seconds"] for row in logs.read(path / logs.CLOCK)}
         for row in map(without_unflagged_success, run.evaluations()):
-            values = [row["env_steps"], clock.get(row["update"]), *map(row.get, MEASURES)]
+            values = [row["env_steps"], clock.get(row["update"]), *map(row.get, _COLUMNS)]
             rows[row.get("setting", 0)].setdefault(row["seed"], []).append(values)
             last[row.get("setting", 0)][row["seed"]] = row
     except KeyError as error:
@@ -169,7 +178,7 @@ def _curve(rows: list[list[float]]) -> Curve:
     table = np.array(rows, float)
     if len(table) > 1 and np.isnan(table[-1, 1]) and not np.isnan(table[-2, 1]):
         table = table[:-1]  # A live run has not yet written the time of this one.
-    return dict(zip(("env_steps", "seconds", *MEASURES), table.T, strict=True))
+    return dict(zip(("env_steps", "seconds", *_COLUMNS), table.T, strict=True))
 
 
 def _pool(pool: list[Variant], new: Variant) -> None:
@@ -187,11 +196,27 @@ def left_out(num_rejected: int) -> str:
     return f"up to {num_rejected:,} held-out levels a seed are left out for NaN or infinite results"
 
 
+def _return_bounds(variants: list[Variant]) -> tuple[float, float]:
+    """Returns the lowest and highest return that any level had in any evaluation.
+
+    An environment seldom states which returns are possible. Logs of 0.1.0 have only means, so
+    there the bounds are any ``return_range``, widened to hold those means.
+    """
+    curves = [curve for variant in variants for curve in variant.curves.values()]
+    seen = np.concatenate([x for c in curves for name, x in c.items() if "return" in name])
+    if not any(np.isfinite(curve[_EXTREMES[0]]).any() for curve in curves):
+        stated = [x for variant in variants for x in variant.options["return_range"]]
+        seen = np.append(seen, stated or (-np.inf, np.inf))
+    return np.nanmin(seen).item(), np.nanmax(seen).item()
+
+
 def _ranked(title: str, variants: list[Variant], measure: str) -> Comparison:
     judging = Judging.of_runs([run for x in variants for run, _ in x.sources], measure)
     judging.warn_unless(measure)
     for variant in (variant for variant in variants if variant.num_rejected):
         warnings.warn(f"{variant.name}: {left_out(variant.num_rejected)}", stacklevel=1)
+    bounds = _return_bounds(variants)
+    variants = [dataclasses.replace(variant, return_bounds=bounds) for variant in variants]
     finished = [variant for variant in variants if variant.is_finished]
     steps = min(variant.reach("env_steps") for variant in finished or variants)
     order = judging.measure, *judging.shown

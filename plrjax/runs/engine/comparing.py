@@ -1,0 +1,22 @@
+"""Turns a config into the sweep that ``plrjax compare`` trains."""
+
+from plrjax import Seeds
+from plrjax.runs.options.config import RunConfig
+from plrjax.runs.options.presets import make_problem
+
+NUM_SEEDS = 5  # Unless the user says how many. With three, only the widest gaps get a verdict.
+
+
+def beside_uniform(config: RunConfig) -> RunConfig:
+    """Returns a sweep of ``uniform`` and the curricula that suit the task, on equal steps.
+
+    Those are the curricula that the config sweeps, if it does. Otherwise they are Rewind, Forecast
+    if a level is more than a seed, and the config's own curriculum.
+    """
+    names = config.sweep.get("curriculum")
+    if names is None:
+        has_features = not isinstance(make_problem(config).space, Seeds)
+        names = (*["forecast"] * has_features, "rewind", config.curriculum)
+    steps = config.env_steps or config.updates * config.num_actors * config.num_steps
+    sweep = {"curriculum": tuple(dict.fromkeys(("uniform", *names)))}
+    return config.replace(env_steps=steps, sweep=sweep)
