@@ -35,7 +35,7 @@ lint: .venv/.dev
 	.venv/bin/mypy
 
 docs: .venv/.dev
-	.venv/bin/mkdocs build --strict
+	.venv/bin/python -m zensical build --clean --strict
 
 # pip goes online only if something is missing.
 check-accelerator: .venv-check/.peers

@@ -1,15 +1,19 @@
 site_name: plrjax
 site_description: Curricula and experience replay for reinforcement learning in JAX
 use_directory_urls: false  # So that the site also opens from a folder.
-exclude_docs: "*.py"
-hooks: [docs/hooks.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+extra_css: [assets/style.css]
+extra: {polyfills: [assets/iframe-worker.js]}
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.tabs, search.highlight]
 
 markdown_extensions:
+  - attr_list
+  - docs.hooks:Examples
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
@@ -20,6 +24,7 @@ validation:
   anchors: warn
 
 plugins:
+  - offline
   - search
   - mkdocstrings:
       handlers:
@@ -44,6 +49,7 @@ nav:
       - index.md
       - start/tutorial.md
       - start/choosing.md
+      - start/examples.md
       - start/from-jaxued.md
       - start/from-syllabus.md
   - Guides:
@@ -78,10 +84,21 @@ nav:
       - reference/speed.md
       - reference/tasks.md
       - reference/limits.md
+      - reference/glossary.md
       - reference/papers.md
       - reference/development.md
       - API:
           - reference/api/plrjax.md
+          - reference/api/curricula.md
+          - reference/api/your-loop.md
+          - reference/api/levels.md
+          - reference/api/scores.md
+          - reference/api/rewind.md
+          - reference/api/tasks.md
+          - reference/api/teachers.md
+          - reference/api/combining.md
+          - reference/api/replay.md
+          - reference/api/parts.md
           - reference/api/plrjax.envs.md
           - reference/api/plrjax.envs.maze.md
           - reference/api/plrjax.agents.md

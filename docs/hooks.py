@@ -1,4 +1,4 @@
-"""Teaches MkDocs and mkdocstrings this project's conventions."""
+"""Teaches Markdown and mkdocstrings this project's conventions."""
 
 import copy
 import dataclasses
@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 import griffe
-from mkdocs.structure.files import File, InclusionLevel
+import markdown
 
 from plrjax._core import docstrings
 
@@ -16,17 +16,19 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 SPECIAL = ("__init__", "__call__", "__getitem__", "__len__")
 
 
-def on_files(files, config):
-    """Makes a page of each example, so that links to one work in the repository and the site."""
-    for path in sorted(EXAMPLES.glob("*.py")):
-        text = f"# examples/{path.name}\n\n```python\n{path.read_text(encoding='utf-8')}```\n"
-        options = {"content": text, "inclusion": InclusionLevel.NOT_IN_NAV}
-        files.append(File.generated(config, f"examples/{path.stem}.md", **options))
-    return files
+class Examples(markdown.Extension, markdown.preprocessors.Preprocessor):
+    """Puts the examples' code on their page, so that a link to one also works in the site."""
 
+    def extendMarkdown(self, md):
+        md.preprocessors.register(self, "examples", 100)
 
-def on_page_markdown(markdown, **context):
-    return re.sub(r"\.\./(examples/\w+)\.py\)", r"\1.md)", markdown)
+    def run(self, lines):
+        sources = "".join(
+            f"## {path.name} {{#{path.stem}}}\n\n```python\n{path.read_text('utf-8')}```\n\n"
+            for path in sorted(EXAMPLES.glob("*.py"))
+        )
+        text = re.sub(r"\.\./examples/(\w+)\.py\)", r"start/examples.md#\1)", "\n".join(lines))
+        return text.replace("<!-- The site shows their code here. -->", sources).split("\n")
 
 
 class Conventions(griffe.Extension):
@@ -58,6 +60,7 @@ class Conventions(griffe.Extension):
 
     def on_package(self, *, pkg, **context):
         """Shows in each class the methods that it inherits from a base with no page of its own."""
+        pkg.docstring = None  # It would head every topic's page.
         shown = {x.path: x for x in _exported(pkg) if x.is_class}
         for cls in shown.values():
             elsewhere = {
