@@ -31,6 +31,7 @@ def test_without_a_flag_there_is_no_success_and_the_worst_levels_go_by_return(ma
     assert np.isnan(first.success).all()
     assert worst.tolist() == [3, 1, 2]
     wanted = {"return": 0, "worst_decile_return": -4, "finished": 1, "num_rejected": 0}
+    wanted |= {"lowest_return": -4, "highest_return": 3}
     wanted |= dict.fromkeys(("success", "worst_decile_success"), np.nan)
     assert first.metrics() == pytest.approx(wanted, nan_ok=True)
 
@@ -52,6 +53,7 @@ def test_levels_that_give_nan_or_infinity_are_counted_and_the_means_are_of_the_o
     assert metrics.pop("num_rejected").tolist() == [3, 13]
     assert metrics.pop("finished").tolist() == [1, 1]
     wanted = {"return": 5.5, "worst_decile_return": 1, "success": 0.5, "worst_decile_success": 0}
+    wanted |= {"lowest_return": 1, "highest_return": 10}
     assert {name: x[0] for name, x in metrics.items()} == pytest.approx(wanted)
     assert np.isnan([x[1] for x in metrics.values()]).all()
 
@@ -75,6 +77,8 @@ def test_the_worst_decile_rounds_up():
     assert metrics == pytest.approx(
         {
             "return": 10,
+            "lowest_return": 0,
+            "highest_return": 20,
             "worst_decile_return": 1,
             "success": 0.5,
             "worst_decile_success": 0.05,
