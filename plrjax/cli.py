@@ -24,6 +24,8 @@ from plrjax.runs.options.presets import PRESETS, defaults
 from plrjax.runs.reporting.measures import TITLES
 from plrjax.runs.reporting.report import verdict_of
 from plrjax.runs.storage import compilation_cache, logs
+from plrjax.runs.storage.folder import stored_config
+from plrjax.saving import files
 from plrjax.saving.files import PathName
 
 _COLLECT_AFTER = 50_000  # New objects. Importing and tracing make many that live long.
@@ -180,13 +182,14 @@ def _compare(source: str | None, out: str | None, resume: str | None, **options:
     if source is None and "env" not in options:
         if resume is None:
             raise runs.ConfigError("compare needs --env, a preset, a TOML file or --resume DIR")
-        run = runs.resume(resume, **options)
-    else:
-        if (source := source or "custom").strip().lower() in PRESETS:
-            options.setdefault("seeds", comparing.NUM_SEEDS)
         with refusing():
-            config = comparing.beside_uniform(_config(source, options))
-        run = runs.train(config, out if resume is None else resume, resume=resume is not None)
+            config = comparing.in_steps(stored_config(files.local(resume)).replace(**options))
+    else:
+        with refusing():
+            config = comparing.beside_uniform(_config(source or "custom", options))
+            if "seeds" not in options:
+                config = config.replace(seeds=max(config.seeds, comparing.NUM_SEEDS))
+    run = runs.train(config, out if resume is None else resume, resume=resume is not None)
     rich.print(runs.results_table([run]))
     print(f"Run folder: {run.folder}")
     _report([run.folder], run.folder / "report")
@@ -198,6 +201,8 @@ def _config(source: str, options: dict[str, Any]) -> runs.RunConfig:
         if os.path.isdir(source):
             raise ValueError(f"{source} is a folder; give a TOML file, or --resume {source}")
         return read_with_flags(source, options)
+    if name not in PRESETS and re.search(r":|-v\d+$|-minatar$|-bsuite$|-misc$", name):
+        raise ValueError(f"{source} is no preset; to name an environment, use --env {source}")
     return defaults(name, " ".join(options.get("env", ()))).replace(**options)
 
 

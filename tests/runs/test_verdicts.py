@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,8 +90,8 @@ def test_each_verdict_is_said_against_uniform(tmp_path):
     split, varied = sorted([split, varied], key=len, reverse=True)
     assert varied.startswith("Cannot tell whether forecast is better or worse")
     assert varied.endswith("If that difference is real, about 21 more seeds of each would tell.")
-    assert "(-1.00 to +1.00). Even 100 seeds of each would not tell" in split
-    assert split.endswith("Its seeds split: 2 of 4 learn, and the rest do not.")
+    assert "(-1.00 to +1.00). It would take over 100 seeds of each" in split
+    assert split.endswith("Its seeds split: 2 of 4 learn, and the rest gain little.")
 
 
 def test_the_baseline_is_the_best_uniform_or_the_first_or_the_one_named(tmp_path):
@@ -113,6 +114,38 @@ def test_a_live_run_gets_no_verdict_before_it_has_as_many_steps(tmp_path):
     live = write_run(tmp_path / "live", [0.9] * 3, steps=10, finished=False)
     assert words([done, live])[1] == "live has not got that far yet."
     assert words([done, live], "live")[0].endswith("as the baseline has no result there yet.")
+
+
+@pytest.mark.filterwarnings("ignore:.*NaN or infinite")
+def test_a_method_whose_seeds_diverge_is_never_better(tmp_path):
+    uniform = write_run(tmp_path / "uniform", [0.5, 0.51, 0.52], curriculum="uniform")
+    lucky = write_run(tmp_path / "lucky", [0.9, 0.91, 0.92, math.nan, math.nan])
+    said = words([uniform, lucky])[0]
+    assert said.startswith("Cannot tell whether lucky is")
+    assert "on 3 seeds, and NaN on 2 more" in said
+    assert difference([0, 0, 0, math.nan], [1, 1, 1]).verdict == "worse"
+
+
+@pytest.mark.parametrize("other", [{"box": {"gravity": (2, 5)}}, {"max_steps": 500}])
+def test_runs_on_other_levels_or_time_limits_get_no_verdict_on_each_other(tmp_path, other):
+    own = {"preset": "brax", "box": {"gravity": (5, 9)}, "max_steps": 100}
+    paths = write_run(tmp_path / "a", [1], **own), write_run(tmp_path / "b", [1], **own | other)
+    assert len(compare(paths)) == 2
+
+
+def test_namesakes_are_told_apart_and_a_name_comes_before_a_curriculum(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for parent in "xy":
+        Path(parent).mkdir()
+    paths = [
+        write_run(Path(x, "run"), [0], curriculum=y) for x, y in (("x", "sfl"), ("y", "accel"))
+    ]
+    paths += (
+        write_run(Path("plr"), [0], curriculum="adr"),
+        write_run(Path("z"), [1], curriculum="plr"),
+    )
+    for name, expected in (("", "x/run"), ("y", "y/run"), ("plr", "plr")):
+        assert f"{expected} is the baseline: mean success 0.00 on 1 seed." in words(paths, name)
 
 
 def test_a_returns_interval_stays_within_the_returns_that_levels_had(tmp_path):
@@ -153,4 +186,7 @@ def test_compare_ends_with_the_verdict_and_is_resumed(tmp_path, capsys):
     assert {len(row["seeds"]) for row in found["rows"]} == {5}
     assert cli.main(["compare", "--resume", folder]) == 0
     assert capsys.readouterr() == (out, "")
-    assert cli.main(["compare"]) == 2
+    assert cli.main(["compare", "--resume", folder, "--updates", "3"]) == 0
+    assert (runs.load(folder).config.updates, runs.load(folder).config.env_steps) == (0, 96)
+    assert cli.main(["compare"]) == cli.main(["compare", "CartPole-v1"]) == 2
+    assert "use --env CartPole-v1" in capsys.readouterr().err

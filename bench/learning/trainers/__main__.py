@@ -17,7 +17,7 @@ jax.config.update("jax_compilation_cache_dir", "runs/compiled")  # Brax compiles
 for name in [options.trainer] if options.trainer else TRAINERS:
     task, folder = importlib.import_module(f"{__package__}.in_{name}"), f"trainers-{name}"
     best = {
-        method: trials.tuned(folder, task.run, method, task.SETTINGS, task.TUNING_SEEDS)
+        method: trials.tuned(folder, task.run, method, task.SETTINGS[method], task.TUNING_SEEDS)
         for method in ([options.only] if options.only else ["alone", "rewind"])
     }
     if options.only and not options.tune:

@@ -15,9 +15,9 @@ import plrjax
 
 ENV_STEPS, LEARNED, GAMMA, TUNING_SEEDS = 2**23, 200, 0.995, (1000, 1001)
 # A rate, an entropy bonus, and a factor on the rewards. Playground's config has 0.001, 0.01 and 10.
-SETTINGS = [
-    (rate, *rest) for rate in (0.001, 0.003) for rest in ((0.01, 10), (0.01, 0.1), (0.05, 0.1))
-]
+BOTH = [(rate, *rest) for rate in (0.001, 0.003) for rest in ((0.01, 10), (0.01, 0.1), (0.05, 0.1))]
+# The best of those for the trainer alone is in a corner, so it also tries the settings beyond.
+SETTINGS = {"alone": [*BOTH, (0.003, 0.15, 0.1), (0.01, 0.05, 0.1)], "rewind": BOTH}
 OPTIONS = {
     "episode_length": 1000,
     "wrap_env": False,

@@ -16,7 +16,8 @@ import plrjax
 
 ENV_STEPS, LEARNED, NUM_EVALS = 2**20, 0.5, 8
 RATES, ENTROPY_BONUSES = (0.0003, 0.001, 0.003), (0.0, 0.001, 0.003, 0.01)
-SETTINGS, TUNING_SEEDS = list(itertools.product(RATES, ENTROPY_BONUSES)), range(1000, 1004)
+SETTINGS = dict.fromkeys(("alone", "rewind"), tuple(itertools.product(RATES, ENTROPY_BONUSES)))
+TUNING_SEEDS = range(1000, 1004)
 
 
 @struct.dataclass

@@ -4,7 +4,7 @@ from plrjax import Seeds
 from plrjax.runs.options.config import RunConfig
 from plrjax.runs.options.presets import make_problem
 
-NUM_SEEDS = 5  # Unless the user says how many. With three, only the widest gaps get a verdict.
+NUM_SEEDS = 5  # The fewest, unless a flag says how many. With three, few gaps get a verdict.
 
 
 def beside_uniform(config: RunConfig) -> RunConfig:
@@ -17,6 +17,11 @@ def beside_uniform(config: RunConfig) -> RunConfig:
     if names is None:
         has_features = not isinstance(make_problem(config).space, Seeds)
         names = (*["forecast"] * has_features, "rewind", config.curriculum)
-    steps = config.env_steps or config.updates * config.num_actors * config.num_steps
     sweep = {"curriculum": tuple(dict.fromkeys(("uniform", *names)))}
-    return config.replace(env_steps=steps, sweep=sweep)
+    return in_steps(config.replace(sweep=sweep))
+
+
+def in_steps(config: RunConfig) -> RunConfig:
+    """Turns a budget of updates into one of steps, since scouts make updates cost unequal steps."""
+    budgets = config.env_steps, config.updates * config.num_actors * config.num_steps
+    return config.replace(env_steps=min(filter(None, budgets), default=0))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rich import progress
 from rich.console import Console
+from rich.table import Column
 
 from plrjax.runs.engine.program import NUM_STAGES
 from plrjax.runs.options.config import RunConfig
@@ -44,10 +45,10 @@ class Board:
         columns = (
             progress.SpinnerColumn(),
             progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
+            progress.BarColumn(bar_width=12),
             progress.TaskProgressColumn(),
             progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.fields[status]}"),
+            progress.TextColumn("{task.fields[status]}", table_column=Column(no_wrap=False)),
         )
         disable = not self._console.is_terminal
         self._bars = progress.Progress(*columns, console=self._console, disable=disable)

@@ -41,7 +41,8 @@ def difference(
     narrow where the method with fewer seeds varies more.
 
     Args:
-        own: [n] each seed's result. A NaN is left out.
+        own: [n] each seed's result. A NaN is left out, but may be a seed that diverged. So a side
+            that has one is never found to be ahead.
         baseline: [m] the same for the baseline.
         num_compared: How many such comparisons are made together. Each interval is widened by
             Bonferroni's rule, so that ``FALSE_RATE`` holds for all of them together.
@@ -56,6 +57,8 @@ def difference(
     margin = _margin(variances, np.array([len(a), len(b)]), level)
     value = value if abs(value) > _ROUNDING * abs(b).max() else 0.0
     low, high = max(value - margin, -widest), min(value + margin, widest)
+    if np.isnan(np.asarray(own if value > 0 else baseline, float)).any():
+        return Difference(value, low, high, "cannot tell")
     if abs(value) > margin:
         return Difference(value, low, high, "better" if value > 0 else "worse")
     counts = range(min(len(a), len(b)) + 1, MAX_SEEDS + 1)

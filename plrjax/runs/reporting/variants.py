@@ -39,6 +39,7 @@ class Variant:
         num_rejected: The most held-out levels that a seed's last evaluation left out.
         place: Its place in the order in which the runs were given.
         return_bounds: The returns that its intervals are kept within.
+        has_namesake: Whether its folder's own name would not tell it from another variant.
     """
 
     options: dict[str, Any]
@@ -47,13 +48,15 @@ class Variant:
     num_rejected: int = 0
     place: int = 0
     return_bounds: tuple[float, float] = (-np.inf, np.inf)
+    has_namesake: bool = False
 
     @property
     def name(self) -> str:
         run = self.sources[0].run
         more = f" and {len(self.sources) - 1} more" if len(self.sources) > 1 else ""
         swept = sweeps.describe({name: self.options[name] for name in sorted(run.config.sweep)})
-        return f"{run.folder.resolve().name}{more}" + (f", {swept}" if swept else "")
+        path = run.folder if self.has_namesake else run.folder.resolve().name
+        return f"{path}{more}" + (f", {swept}" if swept else "")
 
     @property
     def is_finished(self) -> bool:
@@ -139,6 +142,9 @@ def _task(options: dict[str, Any]) -> str:
     title = ", ".join(filter(None, (name, options["env"], options["space"])))
     title += f": {options['eval_levels']:,} held-out levels"
     title += f" of level_seed {options['level_seed']}" if options["level_seed"] else ""
+    box = " ".join(f"{k}={x[0]:.10g},{x[-1]:.10g}" for k, x in sorted(options["box"].items()))
+    title += f" from {box}" if box else ""
+    limit = limit or options["max_steps"]
     title += ", success at any step" if options["success_at"] == "any" else ""
     return title + (f", up to {limit:,} steps" if limit else "")
 
@@ -216,7 +222,9 @@ def _ranked(title: str, variants: list[Variant], measure: str) -> Comparison:
     for variant in (variant for variant in variants if variant.num_rejected):
         warnings.warn(f"{variant.name}: {left_out(variant.num_rejected)}", stacklevel=1)
     bounds = _return_bounds(variants)
-    variants = [dataclasses.replace(variant, return_bounds=bounds) for variant in variants]
+    counts = collections.Counter(variant.name for variant in variants)
+    for variant in variants:
+        variant.return_bounds, variant.has_namesake = bounds, counts[variant.name] > 1
     finished = [variant for variant in variants if variant.is_finished]
     steps = min(variant.reach("env_steps") for variant in finished or variants)
     order = judging.measure, *judging.shown

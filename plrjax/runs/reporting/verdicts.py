@@ -17,14 +17,16 @@ _LEAST_SUCCESS, _LEAST_DEVIATIONS = 0.1, 4  # A smaller gain over an untrained a
 
 
 def named(comparison: Comparison, name: str) -> list[Variant]:
-    """Returns the variants that have this name, folder or curriculum, best first."""
-    return [
-        variant
-        for variant in comparison.variants
-        if name == variant.name
-        or name.strip().lower() == variant.options["curriculum"]
-        or any(Path(name).resolve() == run.folder.resolve() for run, _ in variant.sources)
-    ]
+    """Returns the variants that have this name or folder, or else this curriculum, best first."""
+    path, variants = Path(name).resolve(), comparison.variants
+
+    def is_named(variant: Variant) -> bool:
+        folders = (run.folder.resolve() for run, _ in variant.sources)
+        return name == variant.name or any(x.is_relative_to(path) for x in folders)
+
+    curriculum = name.strip().lower().replace("_", "-")
+    by_curriculum = [x for x in variants if x.options["curriculum"] == curriculum]
+    return list(filter(is_named, variants)) or by_curriculum
 
 
 def check_baseline(comparisons: list[Comparison], name: str) -> None:
@@ -58,18 +60,20 @@ def verdicts(comparison: Comparison, baseline: str = "") -> list[dict[str, Any]]
     for variant, own in zip(variants, by_seed, strict=True):
         mean, num_learn = logs.mean(own.tolist()), num_that_learn(own, untrained, best)
         found = None if variant is base else difference(own, theirs, num_compared, high - low)
-        if found is None:
+        if variant.reach("env_steps") < comparison.steps:
+            words = f"{variant.name} has not got that far yet."
+        elif found is None:
             role = "is the baseline:" if len(variants) > 1 else "has"
             words = f"{variant.name} {role} {_mean(comparison, mean, own)}."
         elif base.reach("env_steps") < comparison.steps:
             words = f"{variant.name} gets no verdict, as the baseline has no result there yet."
-        elif variant.reach("env_steps") < comparison.steps:
-            words = f"{variant.name} has not got that far yet."
         else:
             words = _sentences(comparison, variant.name, found, own, theirs)
         if num_learn:
             verb = "learns" if num_learn == 1 else "learn"
-            words += f" Its seeds split: {num_learn} of {_count(own)} {verb}, and the rest do not."
+            words += (
+                f" Its seeds split: {num_learn} of {_count(own)} {verb}, and the rest gain little."
+            )
         numbers = {"mean": mean, "difference": found and found._asdict()}
         rows.append(numbers | {"num_that_learn": num_learn, "words": words})
     return rows
@@ -101,7 +105,8 @@ def _seeds(count: int, kind: str = "") -> str:
 
 def _mean(comparison: Comparison, mean: float, results: np.ndarray) -> str:
     measure = comparison.judging.measure
-    return f"mean {TITLES[measure]} {number(mean, measure)} on {_seeds(_count(results))}"
+    lost = f", and NaN on {count} more" if (count := len(results) - _count(results)) else ""
+    return f"mean {TITLES[measure]} {number(mean, measure)} on {_seeds(_count(results))}{lost}"
 
 
 def _sentences(
@@ -119,12 +124,14 @@ def _sentences(
     if found.verdict != "cannot tell":
         return f"{name} is {found.verdict}: {evidence}."
     fewest = min(_count(own), _count(theirs))
-    if fewest < MIN_SEEDS:
+    if np.isnan(own).any() or np.isnan(theirs).any():
+        advice = "Some seeds gave NaN, so find the cause of that first."
+    elif fewest < MIN_SEEDS:
         advice = f"A verdict needs {MIN_SEEDS} seeds of each."
     elif found.low == found.high:
-        advice = "All seeds of both have the same result. If none has learned, train for longer."
+        advice = "All seeds of both have the same result, so try another budget."
     elif found.seeds_to_tell is None:
-        advice = f"Even {MAX_SEEDS} seeds of each would not tell so small a difference."
+        advice = f"It would take over {max(MAX_SEEDS, fewest)} seeds of each to tell."
     else:
         more = _seeds(found.seeds_to_tell - fewest, "more ")
         advice = f"If that difference is real, about {more} of each would tell."
