@@ -1,5 +1,6 @@
 """Runs the code in the docs, and checks their links."""
 
+import glob
 import re
 import shlex
 import sys
@@ -134,9 +135,9 @@ def test_the_commands_run_to_their_end_on_a_small_budget(page, monkeypatch):
     monkeypatch.setitem(runs.evaluate.__kwdefaults__, "num_episodes", 1)
     monkeypatch.setitem(runs.watch.__kwdefaults__, "max_frames", 4)
     for words in commands(page):
-        words = [x for word in words for x in (Path().glob(word) if "*" in word else [word])]
+        words = [x for word in words for x in (glob.glob(word) if "*" in word else [word])]
         if "--help" not in " ".join(words):
-            assert cli.main([str(word) for word in words if word != "--distributed"]) == 0, words
+            assert cli.main([word for word in words if word != "--distributed"]) == 0, words
 
 
 def test_each_public_name_is_on_one_page_of_the_api():
