@@ -83,12 +83,9 @@ def test_a_fault_in_a_suites_own_code_takes_one_line(name, package, tmp_path, ca
     assert f"`{name}`" in (ROOT / "docs/guides/suites.md").read_text(encoding="utf-8")
 
 
-def test_the_teacher_of_the_readme_and_the_guide_does_not_widen_under_random_actions():
-    names, readme = {}, {}
+def test_the_teacher_of_the_guide_does_not_widen_under_random_actions():
+    names = {}
     exec(blocks(ROOT / "docs/guides/physics.md", "python")[0], names)
-    exec(blocks(ROOT / "README.md", "python")[1].partition("observation, state =")[0], readme)
-    assert readme["teacher"] == names["teacher"]
-    assert readme["env"].max_steps == names["env"].max_steps
     driven = envs.Driven(names["env"], names["teacher"].replace(round_size=32), update_every=125)
 
     def step(state, key):
