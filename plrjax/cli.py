@@ -5,10 +5,11 @@ import contextlib
 import gc
 import os
 import re
+import shlex
 import sys
 import typing
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import rich
@@ -18,7 +19,7 @@ from plrjax import runs
 from plrjax._core import docstrings
 from plrjax._core.errors import refusing
 from plrjax.runs.engine import comparing, processes
-from plrjax.runs.options import dotted, flags
+from plrjax.runs.options import dotted, flags, run_flags
 from plrjax.runs.options.config_files import read_with_flags
 from plrjax.runs.options.presets import PRESETS, defaults
 from plrjax.runs.reporting.measures import TITLES
@@ -32,8 +33,9 @@ _COLLECT_AFTER = 50_000  # New objects. Importing and tracing make many that liv
 
 
 class _Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, siblings: Iterable["_Parser"] = (), **options: Any) -> None:
         super().__init__(formatter_class=flags.HelpFormatter, **options)
+        self.siblings = siblings
         self._negative_number_matcher = re.compile(r"-\.?\d")  # The default takes -1e3 for a flag.
 
     def error(self, message: str) -> NoReturn:
@@ -58,12 +60,19 @@ class _Parser(argparse.ArgumentParser):
     def _parse(self, *given: Any) -> Any:
         arguments, unknown = super().parse_known_args(*given)
         if unknown and unknown[0].startswith("-"):
-            known = [name for name in self._option_string_actions if name.startswith("--")]
-            name = dotted.nearest(unknown[0].partition("=")[0][2:], [name[2:] for name in known])
-            self.error(f"unknown option {unknown[0]!r}; did you mean --{name}?")
+            self.error(self._about_unknown(unknown[0]))
         if unknown:
             self.error(f"unexpected argument {unknown[0]!r}; see {self.prog} --help")
         return arguments, unknown
+
+    def _about_unknown(self, word: str) -> str:
+        given = word.partition("=")[0]
+        known = [name[2:] for name in self._option_string_actions if name.startswith("--")]
+        nearest = dotted.nearest(given[2:], known)
+        owners = [x.prog for x in self.siblings if given in x._option_string_actions]
+        if owners and given[2:] not in nearest:
+            return f"unknown option {word!r}; it is for {owners[0]}, see {self.prog} --help"
+        return f"unknown option {word!r}; did you mean --{nearest}?"
 
 
 def _parser(words: Sequence[str] = ()) -> _Parser:
@@ -80,6 +89,7 @@ def _parser(words: Sequence[str] = ()) -> _Parser:
             description=about,
             usage=usage,
             allow_abbrev=False,
+            siblings=commands.choices.values(),
         )
 
     train = command("train", "PRESET_OR_TOML", "train agents under a curriculum")
@@ -94,10 +104,10 @@ def _parser(words: Sequence[str] = ()) -> _Parser:
         about = "Go on with the run in this folder. With PRESET_OR_TOML, start it if there is none."
         place.add_argument("--resume", metavar="DIR", help=about)
     if words[:1] == ["compare"]:  # Only one command needs the hundreds of flags.
-        flags.add_run_options(compare, words, {"seeds": comparing.NUM_SEEDS})
+        asked = run_flags.add_run_options(compare, words, {"seeds": comparing.NUM_SEEDS})
     else:
-        flags.add_run_options(train, words)
-    is_shown = flags.help_topic(words) in ("all", "run")
+        asked = run_flags.add_run_options(train, words)
+    is_shown = "" in asked.sections
     several = train.add_argument_group("several processes, which then train on all their devices")
     about = "Join the other processes of a Slurm job, an Open MPI job or a TPU pod."
     several.add_argument(
@@ -176,6 +186,8 @@ def _train(
         print(f"Run folder: {run.folder}\nLearning curves: {run.folder / 'curves.png'}")
         for each in run.runs or [run]:
             print(f"What it taught: {each.folder / 'levels.png'}")
+        if run.config.sweep:
+            print(f"Which is better: plrjax report {shlex.quote(str(run.folder))}")
 
 
 def _compare(source: str | None, out: str | None, resume: str | None, **options: Any) -> None:
@@ -186,7 +198,8 @@ def _compare(source: str | None, out: str | None, resume: str | None, **options:
             config = comparing.in_steps(stored_config(files.local(resume)).replace(**options))
     else:
         with refusing():
-            config = comparing.beside_uniform(_config(source or "custom", options))
+            config = _config(source or "custom", options)
+            config = comparing.beside_uniform(config, is_named="curriculum" in options)
             if "seeds" not in options:
                 config = config.replace(seeds=max(config.seeds, comparing.NUM_SEEDS))
     run = runs.train(config, out if resume is None else resume, resume=resume is not None)

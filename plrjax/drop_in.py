@@ -12,7 +12,6 @@ from jaxtyping import Array, Int
 from plrjax._core import checks
 from plrjax._core.arrays import TrueIndex, gather_rows, positions
 from plrjax._core.control import put, repeated, select, when
-from plrjax._core.description import all_needs
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, Private, PyTree, Scalar
 from plrjax.curricula import diagnosis
@@ -20,13 +19,14 @@ from plrjax.curricula.base import Curriculum, CurriculumState
 from plrjax.envs.actions import Discrete
 from plrjax.envs.adapters.gymnax import num_step_values
 from plrjax.envs.base import Env, EnvStep
-from plrjax.envs.driven import Driven, DrivenState, Lesson
+from plrjax.envs.driven import Driven, DrivenState, Lesson, scores_by_policy
 from plrjax.rollouts import Decision, Policy, play_episodes, with_next_values
 from plrjax.scoring.trajectory import Trajectory, add_advantages
 
 Act: TypeAlias = Callable[[Key, PyTree], Decision | tuple[PyTree, jax.Array]]
 
 _LOGGED = "returned_episode"  # The names of a `LogWrapper`'s entries in `info` begin with this.
+_KEYS = "pass jax.random.split(key, num_envs), with no vmap over the environments"
 _HOW = "pass step a policy: a function (key, observations) -> (actions, values)"
 
 
@@ -85,17 +85,15 @@ class DropIn:
         checks.fraction("gae_lambda", gae_lambda)
         self._gamma, self._gae_lambda = gamma, gae_lambda
         self._num_values, self._warned = num_step_values(env), set[str]()
-        needs = [x for _, x in all_needs(curriculum.needs())]
-        self._restarts = needs[0].restarts_in is not None
-        own = getattr(curriculum, "gamma", gamma) if self._restarts else gamma
+        needs = curriculum.needs()
+        self._restarts = needs.restarts_in is not None
+        own = gamma if needs.gamma is None else needs.gamma
         if checks.is_concrete(own) and checks.is_concrete(gamma) and not np.allclose(own, gamma):
             raise ValueError(
                 f"{type(curriculum).__name__} has gamma={own} and DropIn has gamma={gamma}; give "
                 "both the agent's discount"
             )
-        self._reads_values = self._restarts or any(
-            x.score not in (None, "learnability") for x in needs
-        )
+        self._reads_values = self._restarts or scores_by_policy(curriculum)
 
     def reset(self, keys: Key) -> tuple[PyTree, DropInState]:
         """Starts the curriculum afresh, and an episode in every environment. Call this only once.
@@ -106,7 +104,7 @@ class DropIn:
         Returns:
             The [B] first observations, and the state.
         """
-        observation, driven = self._driven._reset(_first(keys), len(keys))
+        observation, driven = self._driven._reset(checks.first_key(keys, _KEYS), len(keys))
         info = self._driven._blank_step(driven.inner, len(keys)).info
         logged = {name: x for name, x in info.items() if name.startswith(f"{_LOGGED}_")}
         seen = None
@@ -133,7 +131,7 @@ class DropIn:
         _check_state(state)
         if policy is None and self._restarts:
             self._refuse("restarts episodes, and cuts them short at the agent's values")
-        key, value_key = jax.random.split(_first(keys))
+        key, value_key = jax.random.split(checks.first_key(keys, _KEYS))
         rows = state.driven.drawn.serial.shape
         checks.shape("the batch of actions", np.empty(checks.batch_size("action", action)), rows)
         if isinstance(self._driven.env.action_space, Discrete):
@@ -183,12 +181,7 @@ class DropIn:
             played = play_episodes(key, self._driven.env, policy, levels, every)
             return self._with_advantages(played)
 
-        try:
-            state = lesson.teach(visit_key, curriculum, policy)
-        except ValueError as error:
-            if policy is None and self._reads_values:
-                error.add_note(f"For a score of values, {_HOW}.")
-            raise
+        state = lesson.teach(visit_key, curriculum, f"For a score of values, {_HOW}.", policy)
         state = curriculum.scout(scout_key, state, play)
         self._watch(state, (old.num_steps + 1) // every)
         return state
@@ -246,17 +239,6 @@ def _check_state(state: DropInState) -> DropInState:
         "state", state, DropInState, "it comes from DropIn.reset, not the environment's"
     )
     return state
-
-
-def _first(keys: Key) -> Key:
-    """Returns the first of a batch of keys, which may be typed keys or rows of words."""
-    is_typed = jnp.issubdtype(keys.dtype, jax.dtypes.prng_key)
-    if keys.ndim != (1 if is_typed else 2):
-        raise ValueError(
-            "keys must have one key for each environment, as from jax.random.split(key, num_envs), "
-            f"with no vmap over the environments; got shape {keys.shape}"
-        )
-    return keys[0]
 
 
 def _as_policy(act: Act) -> Policy:

@@ -60,7 +60,7 @@ def in_rejax(ppo: Any, env: Env, curriculum: Curriculum) -> Any:
             """Makes the ``DropIn`` anew, since a ``vmap`` over PPOs traces their fields."""
             rates = {"gamma": self.gamma, "gae_lambda": self.gae_lambda}
             curriculum = self.curriculum
-            if curriculum.needs().restarts_in is not None and hasattr(curriculum, "gamma"):
+            if curriculum.needs().gamma is not None:
                 curriculum = curriculum.replace(gamma=self.gamma)
             envs = DropIn(env, curriculum, update_every=self.num_steps, **rates)
             envs._warned = warned

@@ -1,15 +1,13 @@
 """Runs the code in the docs, and checks their links."""
 
 import glob
+import importlib.metadata
 import re
 import shlex
 import sys
 from pathlib import Path
 
-import gymnax
-import jax
 import pytest
-from gymnax import wrappers
 
 import plrjax
 from plrjax import cli, runs
@@ -19,6 +17,10 @@ from plrjax.runs.suites import SUITES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+_NEEDS_OLD_GYMNAX = pytest.mark.skipif(
+    not importlib.metadata.version("gymnax").startswith("0."),
+    reason="rejax's own tasks need gymnax 0.0.9, which .ci/installs has",
+)
 
 
 def blocks(page, language):
@@ -69,17 +71,18 @@ def test_the_python_runs(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pages_with(lambda page: blocks(page, "diff"))
 @pytest.mark.parametrize("left_out", "+-")
-def test_both_sides_of_a_diff_run_in_a_loop_that_unpacks_five_values(page, left_out):
-    keys = jax.random.split(jax.random.key(0), 4)
-    names = {"jax": jax, "gymnax": gymnax, "keys": keys, "reset_keys": keys}
-    names |= vars(wrappers) | {"action": jax.numpy.zeros(4, int)}
-    names["LogWrapper"] = lambda env: wrappers.LegacyStepAPIWrapper(wrappers.LogWrapper(env))
-    diff = blocks(page, "diff")[0]
-    exec("\n".join(line[1:] for line in diff.splitlines() if line[:1] != left_out), names)
-    assert names["reward"].tolist() == [1] * 4
-    assert diff.count("\n+") + diff.startswith("+") <= 5
+@pytest.mark.parametrize(
+    "diff",
+    [
+        pytest.param(diff, id=f"{page.name}-{i}", marks=[_NEEDS_OLD_GYMNAX] * ("rejax" in diff))
+        for page in PAGES
+        for i, diff in enumerate(blocks(page, "diff"))
+    ],
+)
+def test_both_sides_of_a_diff_run(diff, left_out):
+    exec("\n".join(line[1:] for line in diff.splitlines() if line[:1] != left_out), {})
+    assert len(re.findall(r"^\+", diff, re.MULTILINE)) <= 5
 
 
 class Accepted(Exception):

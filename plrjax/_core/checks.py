@@ -257,6 +257,13 @@ def _fits(source: Any, target: Any) -> bool:
     return not keys and np.can_cast(source, target)
 
 
+def first_key(keys: jax.Array, advice: str) -> jax.Array:
+    """Returns the first of a batch of keys, which may be typed keys or rows of words."""
+    if keys.ndim != (1 if jnp.issubdtype(keys.dtype, jax.dtypes.prng_key) else 2):
+        raise ValueError(f"keys of shape {keys.shape} are not one for each environment; {advice}")
+    return keys[0]
+
+
 def batch_size(name: str, tree: Any) -> int:
     """Returns the length of the leading axis, which all leaves of the pytree must share."""
     shapes = {label: np.shape(leaf) for label, leaf in nests.by_path(tree, name).items()}

@@ -55,6 +55,7 @@ class Needs(NamedTuple):
         parts: The needs of the methods inside this one, by the names that their metrics have.
         restarts_in: If ``restarts`` and ``visit`` must be called, the environment whose states
             the method keeps.
+        gamma: The discount that the method takes the agent to have, if it has such a field.
     """
 
     score: Any = None
@@ -65,6 +66,7 @@ class Needs(NamedTuple):
     warm_up: WarmUp | None = None
     parts: Mapping[str, "Needs"] = MappingProxyType({})
     restarts_in: Any = None
+    gamma: Scalar | None = None
 
 
 class Described:

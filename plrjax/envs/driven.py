@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Int
 from plrjax._core import checks, rules
 from plrjax._core.config import Config, static
 from plrjax._core.control import put, repeated, select, strongly_typed, when
+from plrjax._core.description import all_needs
 from plrjax._core.nodes import Node
 from plrjax._core.types import Key, Metrics, Private, PyTree
 from plrjax.curricula import restarts as seam
@@ -47,12 +48,28 @@ class Lesson(NamedTuple):
     visits: seam.Visits | None
     last_observation: PyTree
 
-    def teach(self, key: Key, curriculum: Curriculum, policy: Any = None) -> CurriculumState:
-        """Returns the curriculum's state once it has seen the steps and the visits."""
-        state = curriculum.update(self.state, self.drawn, self.trajectory)
+    def teach(
+        self, key: Key, curriculum: Curriculum, advice: str, policy: Any = None
+    ) -> CurriculumState:
+        """Returns the curriculum's state once it has seen the steps and the visits.
+
+        Args:
+            advice: What to add to the error of a score that lacks the policy's values.
+        """
+        try:
+            state = curriculum.update(self.state, self.drawn, self.trajectory)
+        except ValueError as error:
+            if policy is None and scores_by_policy(curriculum):
+                error.add_note(advice)
+            raise
         if self.visits is None:
             return state
         return curriculum.visit(key, state, self.trajectory, self.visits, policy)
+
+
+def scores_by_policy(curriculum: Curriculum) -> bool:
+    """Returns whether a curriculum has a score that may read the policy's values or logits."""
+    return any(x.score not in (None, "learnability") for _, x in all_needs(curriculum.needs()))
 
 
 class DrivenState(Node):
@@ -143,12 +160,8 @@ class Driven(Config):
             whole from a true start. Learn from it, but leave it out of every logged return.
         """
         checks.state(state, DrivenState, "Driven")
-        try:
-            return self._step(key, state, action, lambda key, x: x.teach(key, self.curriculum))
-        except ValueError as error:
-            if "needs trajectory." in str(error):
-                error.add_note("This loop has no policy, so use a score such as 'learnability'.")
-            raise
+        advice = "This loop has no policy, so use a score such as 'learnability'."
+        return self._step(key, state, action, lambda key, x: x.teach(key, self.curriculum, advice))
 
     def metrics(self, state: DrivenState) -> Metrics:
         """Returns the curriculum's metrics.

@@ -322,7 +322,9 @@ class Rewind(Curriculum[RewindState, Ticket]):
 
     def needs(self) -> Needs:
         reason = "it restarts actors from the states of a JAX environment"
-        return self.curriculum.needs()._replace(restarts_in=self.env, rollouts=reason)
+        return self.curriculum.needs()._replace(
+            restarts_in=self.env, rollouts=reason, gamma=self.gamma
+        )
 
     def diagnose(self, metrics: Numbers) -> Causes:
         scouted = {"scouted_steps": metrics["scouted_steps"] - metrics["random_steps"]}

@@ -16,7 +16,7 @@ class Suite:
 
     Attributes:
         example: The preset's environment.
-        options: How the preset's options differ from those of the preset ``custom``.
+        options: The preset's options. Like ``custom``, it trains under Rewind on endless levels.
         has_physics: Whether it simulates robots, whose time limit can be set.
     """
 

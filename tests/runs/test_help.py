@@ -47,6 +47,8 @@ def test_help_gives_the_named_presets_defaults_and_one_section_on_request(capsys
 
     assert flags_and_defaults("--help")["--curriculum"] == "the preset's"
     assert flags_and_defaults("maze", "--help")["--curriculum"] == "accel"
+    assert flags_and_defaults("bit-flipping", "--help")["--num-actors"] == "256"
+    assert "--plr.temperature" in flags_and_defaults("--help-on", "robust-plr")
     assert flags_and_defaults("--env", "jumanji:Snake-v1", "--help")["--num-actors"] == "64"
     section = flags_and_defaults("mountain-car", "--help-on", "ALP-GMM")
     assert {name.partition(".")[0] for name in section} == {"--alp-gmm"}

@@ -14,7 +14,7 @@ import plrjax
 from plrjax import TaskPLR, cli, runs
 from plrjax.runs.engine import memory
 from plrjax.runs.engine.experiment import Experiment
-from plrjax.runs.options import dotted, flags
+from plrjax.runs.options import dotted, flags, run_flags
 from plrjax.runs.options.config_files import to_toml
 from plrjax.runs.options.presets import PRESETS
 from plrjax.runs.problems import Mazes
@@ -79,7 +79,7 @@ def test_a_written_config_reads_back(name, tmp_path):
 
 def test_every_option_has_a_flag_that_sets_it():
     parser = argparse.ArgumentParser()
-    flags.add_run_options(parser)
+    run_flags.add_run_options(parser)
     config = TINY.replace(
         return_range=(-2, 3),
         tensorboard=True,

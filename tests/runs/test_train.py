@@ -93,6 +93,7 @@ def test_a_run_without_mazes_shows_its_levels_and_can_be_evaluated(finished, tmp
         ("train mountaincar", "did you mean 'mountain-car'"),
         ("train cartpole --curriculum robust", "did you mean 'robust-plr'"),
         ("train cartpole --seed 3", "did you mean --seeds"),
+        ("compare cartpole --baseline plr", "it is for plrjax report"),
         ("train cartpole --seeds two", "seeds must be a whole number, got 'two'"),
         ("train cartpole --updates 0", "the run needs a budget"),
         ("train maze --curriculum sequential", "num_tasks must be at least 1"),

@@ -163,11 +163,16 @@ def test_a_returns_interval_stays_within_the_returns_that_levels_had(tmp_path):
         ("custom", {"env": "CartPole-v1"}, ("uniform", "rewind")),
         ("mountain-car", {}, ("uniform", "forecast", "rewind", "plr")),
         ("mountain-car", {"sweep": {"curriculum": ["sfl", "uniform"]}}, ("uniform", "sfl")),
+        (
+            "mountain-car",
+            {"curriculum": "adr", "sweep": {"curriculum": ["sfl"]}},
+            ("uniform", "sfl", "adr"),
+        ),
     ],
 )
 def test_compare_sweeps_the_curricula_that_suit_the_task_on_equal_steps(preset, changes, expected):
     config = runs.preset(preset).replace(updates=3, num_actors=5, num_steps=7, **changes)
-    swept = beside_uniform(config)
+    swept = beside_uniform(config, is_named="curriculum" in changes)
     assert (swept.sweep, swept.updates, swept.env_steps) == ({"curriculum": expected}, 0, 105)
 
 

@@ -4,6 +4,7 @@ Stop it at any time. The same command goes on from the last checkpoints.
 """
 
 import argparse
+import json
 import os
 import queue
 import subprocess
@@ -62,13 +63,16 @@ def main():
     left = [names for names in jobs if not is_done(out.joinpath(*names), job.config_of(*names))]
     if not run_all(out, left):
         sys.exit("Some runs did not finish.")
-    results = {task: report.read(out, task) for task in tasks}
-    for task, methods in results.items():
-        report.print_table(task, methods)
+    curves = {task: report.curves_of(out, task) for task in tasks}
+    results = {task: list(report.records(out, task, curves[task])) for task in tasks}
+    for task, records in results.items():
+        report.print_table(task, records)
+    lines = (json.dumps(record) + "\n" for records in results.values() for record in records)
+    (out / "results.jsonl").write_text("".join(lines))
     if has_mazes:
         print(f"\nA wall follower solves {wall_follower.success():.2f} of the held-out mazes.")
-    report.plot(results, out / "learning.png")
-    print(f"\nCurves: {out / 'learning.png'}")
+    report.plot(curves, out / "learning.png")
+    print(f"\nCurves: {out / 'learning.png'}\nEach seed: {out / 'results.jsonl'}")
 
 
 if __name__ == "__main__":

@@ -1,19 +1,17 @@
-"""The learning benchmark's tables and its picture."""
+"""The learning benchmark's tables and its picture. Verdicts are those of `plrjax report`."""
 
 import json
 import math
-from typing import NamedTuple
 
 import numpy as np
-import scipy.stats
 from matplotlib.figure import Figure
 
 from bench import timing
 from bench.learning.bundled import job, tuning
 from bench.learning.bundled.tasks import BASELINE, TASKS
 from plrjax.runs.reporting.curves import style_against_steps
-from plrjax.runs.reporting.estimates import NUM_RESAMPLES, Estimate
-from plrjax.runs.reporting.variants import Variant, compare
+from plrjax.runs.reporting.differences import difference
+from plrjax.runs.reporting.variants import compare
 
 _SETS = {
     "held-out": "Held-out",
@@ -24,70 +22,62 @@ _SETS = {
 }
 
 
-def estimate(values):
-    """The interquartile mean, with the percentile interval of Agarwal et al. 2021."""
-
-    def middle(sample, axis=0):
-        return scipy.stats.trim_mean(sample, 0.25, axis)
-
-    if len(values) < 2:
-        return Estimate(middle(values), math.nan, math.nan)
-    options = {"n_resamples": NUM_RESAMPLES, "method": "percentile", "rng": 0}
-    result = scipy.stats.bootstrap((np.sort(values, axis=0),), middle, **options)
-    return Estimate(middle(values), *result.confidence_interval)
+def curves_of(out, task):
+    """Each method's `Variant`, which has its seeds' curves."""
+    return {name: compare([out / task / name])[0].variants[0] for name in TASKS[task].methods}
 
 
-class Result(NamedTuple):
-    final: dict[str, Estimate]
-    curves: Variant
-
-    def reaches(self, success, axis):
-        """Where the seeds' interquartile mean first gets that high; infinite if it never does."""
-        points = np.linspace(0, self.curves.reach(axis), 201)
-        is_there = self.curves.at("eval/success", axis, points).value >= success - 1e-9
-        return points[is_there.argmax()] if is_there.any() else math.inf
+def reaches(curves, success):
+    """The steps after which the seeds' mean first gets that high, or None if it never does."""
+    points = np.linspace(0, curves.reach("env_steps"), 201)
+    is_there = curves.by_seed("eval/success", "env_steps", points).mean(axis=0) >= success - 1e-9
+    return points[is_there.argmax()] if is_there.any() else None
 
 
-def read(out, task):
-    def of(folder):
-        final = json.loads((folder / job.RESULTS).read_text())
-        (comparison,) = compare([folder])
-        return Result({k: estimate(np.array(x)) for k, x in final.items()}, comparison.variants[0])
+def records(out, task, curves):
+    """Yields each method's result: its seeds' final success on each set, and its pace."""
+    base, budget = curves[BASELINE], job.config_of(task, BASELINE).env_steps
+    goal = base.by_seed("eval/success", "env_steps", base.reach("env_steps")).mean()
+    for method, own in curves.items():
+        final, steps = (
+            json.loads((out / task / method / job.RESULTS).read_text()),
+            reaches(own, goal),
+        )
+        record = {"task": task, "method": method}
+        record["share_of_steps"] = None if steps is None else round(steps / budget, 3)
+        yield record | {name: np.round(x, 4).tolist() for name, x in final.items()}
 
-    return {method: of(out / task / method) for method in TASKS[task].methods}
 
-
-def verdict(own, baseline, steps, budget):
-    """Of two estimates, and the steps that the first took to reach the second."""
-    if own.high < baseline.low:
-        return "loses"
-    if own.low <= baseline.high:
-        return "ties"
-    return "**wins**" if steps <= budget / 2 else "higher"
+def table(results):
+    """Returns the heading and the rows of a table, from one task's records."""
+    baseline = next(x for x in results if x["method"] == BASELINE)
+    others = [name for name in _SETS if name in baseline and name != "held-out"]
+    last = "Steps to Uniform's", "Tuning runs"
+    rows = [["Method", "Held-out", "Against Uniform", *map(_SETS.get, others), *last]]
+    for result in results:
+        own, share = result["held-out"], result["share_of_steps"]
+        told = difference(own, baseline["held-out"], len(results) - 1, widest=1)
+        verdict = "**better**" if told.verdict == "better" else told.verdict
+        gap = f"{verdict}: {told.value:+.2f} ({told.low:+.2f} to {told.high:+.2f})"
+        rows.append(
+            [
+                f"`{result['method']}`",
+                f"{np.mean(own):.2f} ({min(own):.2f}–{max(own):.2f})",  # noqa: RUF001
+                "" if result is baseline else gap.replace("-", "−"),  # noqa: RUF001
+                *(f"{np.mean(result[name]):.2f}" for name in others),
+                "never" if share is None else f"{share:.0%}",
+                str(tuning.effort(result["task"], result["method"])),
+            ]
+        )
+    return rows
 
 
 def print_table(task, results):
-    baseline, budget = results[BASELINE].final["held-out"], job.config_of(task, BASELINE).env_steps
-    goal = results[BASELINE].curves.final("eval/success").value  # From the curves' own episodes.
-    sets = [name for name in _SETS if name in results[BASELINE].final]
-    print(f"\n### {TASKS[task].title}: {budget:,} steps")
-    columns = "Steps to Uniform's", "Seconds", "Tuning runs", "Verdict"
-    timing.heading("Method", *(_SETS[name] for name in sets), *columns)
-    for method, result in results.items():
-        steps, seconds = (result.reaches(goal, x) for x in ("env_steps", "seconds"))
-        outcome = verdict(result.final["held-out"], baseline, steps, budget)
-        timing.row(
-            f"`{method}`",
-            *("{:.2f} ({:.2f}–{:.2f})".format(*result.final[name]) for name in sets),  # noqa: RUF001
-            f"{steps / budget:.0%}" if steps < math.inf else "never",
-            _two_digits(seconds / len(result.curves.curves)) if seconds < math.inf else "",
-            str(tuning.effort(task, method) or ""),
-            "" if method == BASELINE else outcome,
-        )
-
-
-def _two_digits(x):
-    return np.format_float_positional(x, precision=2, fractional=False, trim="-")
+    print(f"\n### {TASKS[task].title}: {job.config_of(task, BASELINE).env_steps:,} steps")
+    heading, *rows = table(results)
+    timing.heading(*heading)
+    for row in rows:
+        timing.row(*row)
 
 
 def plot(results, path):
@@ -95,9 +85,9 @@ def plot(results, path):
     figure = Figure(figsize=(4.6 * num_columns, 3.3 * num_rows), layout="constrained")
     for i, (task, methods) in enumerate(results.items(), 1):
         axis = figure.add_subplot(num_rows, num_columns, i)
-        for j, (method, result) in enumerate(methods.items()):
-            points = result.curves.points("env_steps")
-            middle, low, high = result.curves.at("eval/success", "env_steps", points)
+        for j, (method, curves) in enumerate(methods.items()):
+            points = curves.points("env_steps")
+            middle, low, high = curves.at("eval/success", "env_steps", points)
             colour = "black" if method == BASELINE else f"C{j - 1}"
             axis.plot(points, middle, color=colour, label=method, linewidth=1.6)
             axis.fill_between(points, low, high, color=colour, alpha=0.1, linewidth=0)

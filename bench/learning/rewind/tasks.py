@@ -46,6 +46,7 @@ METHODS = {
 _COMPARED = "uniform", "bonus", "rewind"
 _ABLATED = "no-scouts", "no-rarity", "no-regret", "no-random-first"
 _AROUND = "forecast", "rewind-forecast"
+_UNSCALED = {"normalize_observations": False, "scale_rewards": False}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,9 +76,8 @@ class Task:
 
 
 def _sea(size, **given):
-    return Task(
-        "custom", {"env": f"{__name__}:deep_sea_{size}"}, 2_000_000, f"deep-sea-{size}", **given
-    )
+    options = {"env": f"{__name__}:deep_sea_{size}", "ppo": _UNSCALED}
+    return Task("custom", options, 2_000_000, f"deep-sea-{size}", **given)
 
 
 def _xland(name, env_steps, **given):
@@ -91,7 +91,8 @@ def _robot(name, env_steps, ppo=(), **given):
 
 
 def _game(suite, env):
-    return Task(suite, {"env": env}, 1_000_000, "breakout", "episode_return")
+    options = {"env": env, "ppo": _UNSCALED if suite == "custom" else {}}
+    return Task(suite, options, 1_000_000, "breakout", "episode_return")
 
 
 _FAR = {"box": {"goal_position": (0.0, 0.55), "force": (0.0004, 0.0012)}}

@@ -77,10 +77,14 @@ class Recorder:
         return processes.from_leader(outcome)
 
     def how_to_go_on(self, saved: int | None) -> str:
-        if saved is None:
-            return "there is no checkpoint"
         command = f"plrjax train --resume {shlex.quote(str(self._home))}"
-        return f"the checkpoint of update {saved:,} is kept: {command}"
+        if saved is not None:
+            return f"the checkpoint of update {saved:,} is kept: {command}"
+        in_sweep = self._home != self.path
+        return (
+            "there is no checkpoint"
+            + f" of this run; to go on with the sweep: {command}" * in_sweep
+        )
 
     def _open(self, config: RunConfig, stack: contextlib.ExitStack) -> None:
         update = -1 if self._saved is None else self._saved

@@ -111,6 +111,16 @@ class Method:
         object.__setattr__(self, "options", {**self.options, **generated})
 
 
+def scaling(setup: Setup, options: Any, is_possible: bool) -> dict[str, bool]:
+    """Returns an agent's two options of scaling, and decides those that are ``None``.
+
+    An encoder or a user's network may read observations as codes, which normalising would destroy.
+    """
+    is_flat = setup.encoder is None and setup.network is None
+    usual = {"normalize_observations": is_possible and is_flat, "scale_rewards": is_possible}
+    return {k: x if getattr(options, k) is None else getattr(options, k) for k, x in usual.items()}
+
+
 def entry(build: Callable[..., Any], *options: type[Options]) -> Method:
     """Returns the entry of one of plrjax's own methods, whose options know their sections."""
     return Method(build, {cls._section: cls for cls in options})

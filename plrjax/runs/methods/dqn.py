@@ -10,7 +10,7 @@ from plrjax._core.errors import refusing
 from plrjax.agents import QNetwork
 from plrjax.envs.base import time_limit_of
 from plrjax.replay.hindsight import STRATEGIES
-from plrjax.runs.methods.base import Setup, entry
+from plrjax.runs.methods.base import Setup, entry, scaling
 from plrjax.runs.methods.fields import Options
 
 BUFFERS: dict[str, Any] = {
@@ -27,7 +27,17 @@ _NOT_OPTIONS = ("fields", "num_streams", "demo_bonus", "stratified", "eps", "axi
 
 
 class DQNOptions(Options, section="dqn", of=[QNetwork, agents.DQN], without=["final_beta", "name"]):
-    """The options of the agent dqn and its network."""
+    """The options of the agent dqn and its network.
+
+    Attributes:
+        normalize_observations: Whether to normalise observations by their running mean and
+            variance. With none, they are normalised unless the run has an encoder or your network.
+        scale_rewards: Whether to learn values in units of the typical discounted return. With none,
+            they are learned so unless the run has hindsight.
+    """
+
+    normalize_observations: bool | None = False
+    scale_rewards: bool | None = False
 
 
 class ReplayOptions(
@@ -80,7 +90,9 @@ def _build(setup: Setup, options: DQNOptions, replay: ReplayOptions) -> agents.D
     with refusing("dqn."):
         actions: Any = setup.env.action_space
         network = setup.network or QNetwork(actions, options.hidden_sizes, setup.encoder)
-        return part(options, agents.DQN, network=network, replay=buffer, final_beta=final_beta)
+        scales = scaling(setup, options, is_possible=replay.hindsight == "none")
+        given = {"network": network, "replay": buffer, "final_beta": final_beta, **scales}
+        return part(options, agents.DQN, **given)
 
 
 def _in_hindsight(buffer: plrjax.Replay, env: Any, options: ReplayOptions) -> plrjax.Replay:

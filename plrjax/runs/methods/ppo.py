@@ -10,7 +10,7 @@ from plrjax.agents import ActorCritic, MultiTaskPPO, SplittingNetwork, TrunkNetw
 from plrjax.agents.cells import CELLS
 from plrjax.envs import Discrete
 from plrjax.runs import imports
-from plrjax.runs.methods.base import Setup, entry
+from plrjax.runs.methods.base import Setup, entry, scaling
 from plrjax.runs.methods.fields import Options
 
 
@@ -19,10 +19,16 @@ class PPOOptions(Options, section="ppo", of=[ActorCritic, agents.PPO], without=[
 
     Attributes:
         cell: The recurrent cell: none, gru, lstm or module:attribute.
+        normalize_observations: Whether to normalise observations by their running mean and
+            variance. With none, they are normalised unless the run has an encoder or your network.
+        scale_rewards: Whether to learn values in units of the typical discounted return. With none,
+            they are learned so unless the run has a multi-task network.
     """
 
     hidden_sizes = (32, 32)
     cell: str = "none"
+    normalize_observations: bool | None = False
+    scale_rewards: bool | None = False
     learning_rate = 3e-3
     num_epochs = 2
 
@@ -54,7 +60,7 @@ def _build(setup: Setup, options: PPOOptions, multi_task: MultiTaskOptions) -> a
     if setup.network is not None and not hasattr(setup.network, "initial_memory"):
         raise TypeError("the network needs an initial_memory method for ppo")
     if sharing == "none":
-        return _ppo(setup, options)
+        return _ppo(setup, options, is_multi_task=False)
     actions, tasks, sizes = setup.env.action_space, setup.endless, options.hidden_sizes
     is_plain = options.cell == "none" and setup.network is None
     if not (is_plain and isinstance(tasks, Finite) and isinstance(actions, Discrete)):
@@ -64,7 +70,7 @@ def _build(setup: Setup, options: PPOOptions, multi_task: MultiTaskOptions) -> a
         )
     if setup.builder.config.encoder:
         raise ValueError("encoder has no effect on a multi-task network")
-    ppo = _ppo(setup, options)
+    ppo = _ppo(setup, options, is_multi_task=True)
     with refusing("multi_task."):
         network: Any
         shape, threshold = (len(tasks), actions.n + 1), 0.0
@@ -82,9 +88,10 @@ def _build(setup: Setup, options: PPOOptions, multi_task: MultiTaskOptions) -> a
 
 
 @refusing("ppo.")
-def _ppo(setup: Setup, options: PPOOptions) -> agents.PPO:
+def _ppo(setup: Setup, options: PPOOptions, is_multi_task: bool) -> agents.PPO:
+    scales = scaling(setup, options, is_possible=not is_multi_task)
     if setup.network is not None:
-        return part(options, agents.PPO, network=setup.network)
+        return part(options, agents.PPO, network=setup.network, **scales)
     cell: Any = None if options.cell == "none" else options.cell
     if ":" in options.cell:
         cell = imports.module("cell", options.cell, "the memory's size", options.memory_size)
@@ -92,7 +99,7 @@ def _ppo(setup: Setup, options: PPOOptions) -> agents.PPO:
         checks.one_of("cell", options.cell, ("none", *CELLS))
     shape = options.hidden_sizes, cell, options.memory_size
     network = ActorCritic(setup.env.action_space, *shape, setup.encoder, options.continuous)
-    return part(options, agents.PPO, network=network)
+    return part(options, agents.PPO, network=network, **scales)
 
 
 PPO = entry(_build, PPOOptions, MultiTaskOptions)

@@ -155,11 +155,15 @@ _MULTI_TASK = RunConfig(preset="multi-task").replace(
     multi_task={"sharing": "splitting"},
 )
 
-_CUSTOM = RunConfig(preset="custom").replace(curriculum="rewind", num_tasks=0)
+_ANY_TASK = RunConfig(preset="custom").replace(curriculum="rewind", num_tasks=0)
+
+# Nothing is known of the sizes of a user's observations and rewards.
+_AUTOMATIC = {"normalize_observations": None, "scale_rewards": None}
+_CUSTOM = _ANY_TASK.replace(ppo=_AUTOMATIC, dqn=_AUTOMATIC)
 
 
 def _on_suite(name: str, suite: suites.Suite) -> RunConfig:
-    return dataclasses.replace(_CUSTOM, preset=name).replace(**suite.options)
+    return dataclasses.replace(_ANY_TASK, preset=name).replace(**suite.options)
 
 
 PRESETS = {

@@ -86,7 +86,9 @@ def without_unflagged_success(row: Row) -> Row:
 
 
 def number(value: float, measure: str) -> str:
-    """Formats a value with two decimals, or a small return with two significant digits."""
+    """Formats a value with two decimals, or a small or huge return in significant digits."""
     if math.isnan(value):
         return "none"
+    if abs(value) >= 1e7:
+        return f"{value:.4g}"
     return f"{value:.2g}" if "return" in measure and 0 < abs(value) < 0.1 else f"{value:.2f}"

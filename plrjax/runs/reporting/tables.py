@@ -57,7 +57,8 @@ def _values(setting: sweeps.Setting) -> str:
 
 def _cells(rows: list[Row], shown: list[str]) -> Iterator[str]:
     steps, scouted = (np.mean([row[x] for row in rows]) for x in _STEPS)
-    yield f"{steps / 1e6:.2f}M ({scouted / steps:.0%})"
+    count = f"{steps / 1e6:.2f}M" if steps >= 1e5 else f"{steps:,.0f}"
+    yield f"{count} ({scouted / steps:.0%})"
     for name in shown:
         yield _mean_and_spread([row[f"eval/{name}"] for row in rows], shown[0])
 

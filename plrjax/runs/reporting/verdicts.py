@@ -50,7 +50,7 @@ def verdicts(comparison: Comparison, baseline: str = "") -> list[dict[str, Any]]
         candidates = uniform if 0 < len(uniform) < len(variants) else [first]
     base = candidates[0]
     by_seed = [x.by_seed(measure, "env_steps", comparison.steps) for x in variants]
-    theirs = base.by_seed(measure, "env_steps", comparison.steps)
+    theirs = next(x for variant, x in zip(variants, by_seed, strict=True) if variant is base)
     # Any candidate might have come out best, and been compared with all the others.
     num_compared = len(candidates) * (len(variants) - 1)
     low, high = base.bounds(measure)
@@ -114,7 +114,9 @@ def _sentences(
 ) -> str:
     def signed(value: float) -> str:
         # An end that is rounded to 0.00 would hide which side of 0 it is on.
-        return f"{value:+.2g}" if 0 < abs(value) < 0.01 else f"{value:+.2f}"
+        if 0 < abs(value) < 0.01:
+            return f"{value:+.2g}"
+        return "+" * (value >= 0) + number(value + 0.0, "success")
 
     evidence = _mean(comparison, logs.mean(own.tolist()), own)
     if not math.isnan(found.value):

@@ -140,12 +140,11 @@ class _ForBrax:
 
     def reset(self, rng: Key) -> Any:
         """Starts or resumes the curriculum, and all episodes, from a key for each environment."""
-        if rng.ndim < (1 if jnp.issubdtype(rng.dtype, jax.dtypes.prng_key) else 2):
-            raise ValueError(
-                "this environment is a whole batch, and cannot be wrapped; give Brax's trainer its "
-                "ppo_options(config), or wrap_env=False"
-            )
-        key, own_key = jax.random.split(rng[0])
+        advice = (
+            "this environment is a whole batch, and cannot be wrapped, so give Brax's trainer its "
+            "ppo_options(config), or wrap_env=False"
+        )
+        key, own_key = jax.random.split(checks.first_key(rng, advice))
         observation, state = self.driven.reset(own_key, len(rng), self.resume)
         if self.copy_every:
             jax.debug.callback(self._keep_first, state.curriculum)

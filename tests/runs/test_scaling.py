@@ -1,0 +1,57 @@
+"""The preset `custom` suits observations and rewards of any size."""
+
+import pytest
+
+from plrjax import runs
+from plrjax.runs.engine.experiment import Experiment
+from plrjax.runs.options.dotted import Words
+from plrjax.runs.reporting.measures import number
+
+CUSTOM = runs.preset("custom").replace(env="CartPole-v1", curriculum="uniform")
+
+
+@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+@pytest.mark.parametrize(
+    ("own", "shared", "expected"),
+    [
+        ({}, {}, (True, True)),
+        ({}, {"encoder": "conv"}, (False, True)),
+        ({"normalize_observations": Words()}, {"encoder": "conv"}, (True, True)),
+        ({"scale_rewards": Words(["false"])}, {}, (True, False)),
+    ],
+)
+def test_what_the_user_leaves_open_is_decided_by_the_run(agent, own, shared, expected):
+    config = CUSTOM.replace(agent=agent, **{agent: own}, **shared)
+    made = Experiment(config).learners[0].agent
+    assert (made.normalize_observations, made.scale_rewards) == expected
+
+
+@pytest.mark.parametrize(
+    ("preset", "options"),
+    [("multi-task", "ppo"), ("hindsight", "dqn")],
+)
+def test_an_agent_that_cannot_scale_is_not_made_to(preset, options):
+    automatic = {"normalize_observations": None, "scale_rewards": None}
+    made = Experiment(runs.preset(preset).replace(**{options: automatic})).learners[0].agent
+    assert (made.normalize_observations, made.scale_rewards) == (False, False)
+
+
+@pytest.mark.slow
+def test_the_pendulum_is_learned_with_no_options_and_an_unscaled_run_resumes_as_it_began(tmp_path):
+    config = CUSTOM.replace(env="Pendulum-v1", seeds=1)
+    plain = config.replace(ppo={"normalize_observations": False, "scale_rewards": False})
+    scaled, unscaled = (
+        runs.train(x, tmp_path / name, progress=False)
+        for name, x in {"a": config, "b": plain}.items()
+    )
+    assert scaled.summary["mean"]["eval/return"] > -300
+    assert unscaled.summary["mean"]["eval/return"] < -600
+    assert runs.train(config, tmp_path / "b", progress=False, resume=True).config == unscaled.config
+
+
+def test_returns_of_any_size_are_printed_in_a_few_digits():
+    assert [number(x, "return") for x in (0.00123, -12.345, 3.21e30)] == [
+        "0.0012",
+        "-12.35",
+        "3.21e+30",
+    ]
