@@ -91,8 +91,9 @@ def _build(setup: Setup, options: DQNOptions, replay: ReplayOptions) -> agents.D
         actions: Any = setup.env.action_space
         network = setup.network or QNetwork(actions, options.hidden_sizes, setup.encoder)
         scales = scaling(setup, options, is_possible=replay.hindsight == "none")
-        given = {"network": network, "replay": buffer, "final_beta": final_beta, **scales}
-        return part(options, agents.DQN, **given)
+        return part(
+            options, agents.DQN, network=network, replay=buffer, final_beta=final_beta, **scales
+        )
 
 
 def _in_hindsight(buffer: plrjax.Replay, env: Any, options: ReplayOptions) -> plrjax.Replay:
