@@ -21,7 +21,7 @@ from plrjax.curricula.levels.scoring import LevelTicket
 from plrjax.curricula.levels.sfl import SFL, SFLState
 from plrjax.curricula.levels.state import LevelBufferState
 from plrjax.curricula.mixture import Mixture
-from plrjax.curricula.restarts import Restarts, Sights, Visits
+from plrjax.curricula.restarts import Restarts, Visits
 from plrjax.curricula.scouting import Play
 from plrjax.curricula.stages import Stages, StagesState, Until
 from plrjax.curricula.tasks.base import TaskTicket
@@ -149,7 +149,6 @@ __all__ = [
     "SequenceReplay",
     "Sequential",
     "SequentialState",
-    "Sights",
     "Space",
     "Spread",
     "Stages",

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from plrjax import Decision, Policy, Sights, Trajectory
+from plrjax import Decision, Policy, Trajectory
+from plrjax.curricula.restarts import Sights
 from plrjax.rewind import randomness
 from plrjax.rewind.archive import Archive, draw
 from plrjax.rewind.cells import Cells

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import plrjax
-from plrjax import Decision, Policy, Restarts, Sights
+from plrjax import Decision, Policy, Restarts
+from plrjax.curricula.restarts import Sights
 from tests.helpers import KEY, Countdown, countdowns
 
 
