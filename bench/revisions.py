@@ -10,8 +10,6 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-RELEASE = "b469e31"
-
 _made = {}  # In the other process: the contenders that `make` last returned.
 
 

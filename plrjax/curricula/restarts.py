@@ -11,7 +11,7 @@ from plrjax._core import checks
 from plrjax._core.config import static
 from plrjax._core.description import Described
 from plrjax._core.nodes import Node
-from plrjax._core.types import Private, PyTree
+from plrjax._core.types import PyTree
 
 
 class Progress(NamedTuple):
@@ -56,6 +56,8 @@ class Restarts(Node):
         keep_every: The curriculum wants to see every actor's state once in this many steps.
         random_first: Whether a restarted episode should begin with a uniformly random action.
             ``rollout`` does that for a policy that gives the logits of discrete actions.
+        lead_in: Some of what Rewind saw on the way to each state of row 0. ``rollout`` shows it to
+            a policy that has a memory, before the first step. Other curricula leave it out.
     """
 
     where: Bool[Array, "B"]
@@ -65,8 +67,7 @@ class Restarts(Node):
     max_steps: int = static()
     keep_every: int = static()
     random_first: bool = static(default=False)
-    # Some of what was seen on the way to each state of row 0, for a policy that has a memory.
-    lead_in: Private[Sights | None] = None
+    lead_in: Sights | None = None
 
     def stride(self, num_steps: int) -> int:
         """Says how far apart the states are that a rollout should record.

@@ -13,9 +13,9 @@ from plrjax.runs.reporting.curves import style_against_steps
 from plrjax.runs.reporting.differences import difference
 from plrjax.runs.reporting.variants import compare
 
+_RUN = "over the run"
 _SETS = {
-    "held-out": "Held-out",
-    "worst": "Their worst 10%",
+    "worst": "Worst 10%",
     "published": "Eight published",
     "published, 450": "The same in 450 steps",
     "random, worst": "Worst 10% of random",
@@ -27,43 +27,56 @@ def curves_of(out, task):
     return {name: compare([out / task / name])[0].variants[0] for name in TASKS[task].methods}
 
 
-def reaches(curves, success):
-    """The steps after which the seeds' mean first gets that high, or None if it never does."""
-    points = np.linspace(0, curves.reach("env_steps"), 201)
-    is_there = curves.by_seed("eval/success", "env_steps", points).mean(axis=0) >= success - 1e-9
-    return points[is_there.argmax()] if is_there.any() else None
-
-
 def records(out, task, curves):
-    """Yields each method's result: its seeds' final success on each set, and its pace."""
-    base, budget = curves[BASELINE], job.config_of(task, BASELINE).env_steps
-    goal = base.by_seed("eval/success", "env_steps", base.reach("env_steps")).mean()
-    for method, own in curves.items():
-        final, steps = (
-            json.loads((out / task / method / job.RESULTS).read_text()),
-            reaches(own, goal),
-        )
-        record = {"task": task, "method": method}
-        record["share_of_steps"] = None if steps is None else round(steps / budget, 3)
-        yield record | {name: np.round(x, 4).tolist() for name, x in final.items()}
+    """Yields each method's result: its seeds' final success on each set, and its pace.
+
+    A seed's result "over the run" is the mean of its held-out success over the budget.
+    """
+    budget = job.config_of(task, BASELINE).env_steps
+    along = {name: along_the_run(own, budget) for name, own in curves.items()}
+    for method, own in along.items():
+        final = json.loads((out / task / method / job.RESULTS).read_text())
+        by_seed = {
+            k: np.round(x, 4).tolist() for k, x in (final | {_RUN: own.mean(axis=1)}).items()
+        }
+        share = share_to_reach(own, along[BASELINE][:, -1].mean())
+        yield {"task": task, "method": method, "share_of_steps": share} | by_seed
+
+
+def along_the_run(curves, budget):
+    """[seeds, 101] the held-out success at each hundredth of the budget."""
+    points = np.linspace(0, budget, 101).clip(max=curves.reach("env_steps"))
+    return curves.by_seed("eval/success", "env_steps", points)
+
+
+def share_to_reach(along, success):
+    """The share of the budget at which the seeds' mean first gets that high, or else None."""
+    is_there = along.mean(axis=0) >= success - 1e-9
+    return int(is_there.argmax()) / 100 if is_there.any() else None
+
+
+def against(result, baseline, name, num_compared):
+    if result is baseline:
+        return ""
+    told = difference(result[name], baseline[name], num_compared, widest=1)
+    verdict = "**better**" if told.verdict == "better" else told.verdict
+    gap = f"{told.value:+.2f} ± {max(told.high - told.value, told.value - told.low):.2f}"
+    return f"{verdict}, {gap}".replace("-", "\N{MINUS SIGN}")
 
 
 def table(results):
     """Returns the heading and the rows of a table, from one task's records."""
     baseline = next(x for x in results if x["method"] == BASELINE)
-    others = [name for name in _SETS if name in baseline and name != "held-out"]
-    last = "Steps to Uniform's", "Tuning runs"
-    rows = [["Method", "Held-out", "Against Uniform", *map(_SETS.get, others), *last]]
+    others = [name for name in _SETS if name in baseline]
+    verdicts, last = ("At the end", "Over the run"), ("Steps to Uniform's", "Tuning runs")
+    rows = [["Method", "Success", *verdicts, *map(_SETS.get, others), *last]]
     for result in results:
         own, share = result["held-out"], result["share_of_steps"]
-        told = difference(own, baseline["held-out"], len(results) - 1, widest=1)
-        verdict = "**better**" if told.verdict == "better" else told.verdict
-        gap = f"{verdict}: {told.value:+.2f} ({told.low:+.2f} to {told.high:+.2f})"
         rows.append(
             [
                 f"`{result['method']}`",
-                f"{np.mean(own):.2f} ({min(own):.2f}–{max(own):.2f})",  # noqa: RUF001
-                "" if result is baseline else gap.replace("-", "−"),  # noqa: RUF001
+                f"{np.mean(own):.2f} ({min(own):.2f}\N{EN DASH}{max(own):.2f})",
+                *(against(result, baseline, x, len(results) - 1) for x in ("held-out", _RUN)),
                 *(f"{np.mean(result[name]):.2f}" for name in others),
                 "never" if share is None else f"{share:.0%}",
                 str(tuning.effort(result["task"], result["method"])),

@@ -76,7 +76,7 @@ _ABLATIONS = {
 }
 
 
-def _fewer(methods, num_seeds):
+def _with_seeds(methods, num_seeds):
     return {name: dataclasses.replace(x, num_seeds=num_seeds) for name, x in methods.items()}
 
 
@@ -106,6 +106,8 @@ def _bits(num_bits, env_steps):
     return {"bits.num_bits": num_bits, "env_steps": env_steps}
 
 
+_IF_SPLIT = 20  # The seeds of a task on which some learn and others do not.
+_ON_BITS = _with_seeds(_ANY_SPACE, _IF_SPLIT)
 _MAZES = {"env_steps": 8_000_000}
 _PENDULUM = {"env_steps": 1_000_000, "num_tasks": 0}
 _DQN_ON_BITS = {
@@ -123,9 +125,11 @@ TASKS = {
         "Mazes, 60 wall draws", "maze", _MAZES | {"maze.num_walls": 60}, _ANY_SPACE | _ORACLES
     ),
     "maze-200": Task("Mazes, 200 wall draws", "maze", _MAZES | {"maze.num_walls": 200}, _ANY_SPACE),
-    "bits-10": Task("Flipping 10 bits", "bit-flipping", _bits(10, 1_000_000), _ANY_SPACE),
-    "bits-12": Task("Flipping 12 bits", "bit-flipping", _bits(12, 1_500_000), _ANY_SPACE),
-    "mountain-car": Task("Mountain car", "mountain-car", {"env_steps": 400_000}, _BOX),
+    "bits-10": Task("Flipping 10 bits", "bit-flipping", _bits(10, 1_000_000), _ON_BITS),
+    "bits-12": Task("Flipping 12 bits", "bit-flipping", _bits(12, 1_500_000), _ON_BITS),
+    "mountain-car": Task(
+        "Mountain car", "mountain-car", {"env_steps": 400_000}, _with_seeds(_BOX, _IF_SPLIT)
+    ),
     "pendulum": Task("Pendulum's length and mass", "pendulum", {"env_steps": 1_000_000}, _BOX),
     "replay": Task("DQN's buffer, flipping 9 bits", "bit-flipping", _DQN_ON_BITS, _BUFFERS),
     "forecast-maze-60": Task(
@@ -135,14 +139,14 @@ TASKS = {
         "Forecast on mazes, 200 wall draws",
         "maze",
         _MAZES | {"maze.num_walls": 200},
-        _fewer(_FORECASTS | _NO_SOLVER, 3) | {"forecast": _forecast()},
+        _with_seeds(_FORECASTS | _NO_SOLVER, 3) | {"forecast": _forecast()},
     ),
     "forecast-bits": Task(
         "Forecast on 12 bits",
         "bit-flipping",
         _bits(12, 1_500_000) | {"ppo.entropy_coef": 0.2},
-        _FORECASTS | _ABLATIONS,
+        _with_seeds(_FORECASTS | _ABLATIONS, _IF_SPLIT),
     ),
     "forecast-pendulum": Task("Forecast on the pendulum", "pendulum", _PENDULUM, _FORECASTS),
-    "maze-record": Task("The maze record", "maze-record", {}, _fewer(_PAIR, 5)),
+    "maze-record": Task("The maze record", "maze-record", {}, _with_seeds(_PAIR, 5)),
 }
