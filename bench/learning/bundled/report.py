@@ -60,7 +60,10 @@ def against(result, baseline, name, num_compared):
         return ""
     told = difference(result[name], baseline[name], num_compared, widest=1)
     verdict = "**better**" if told.verdict == "better" else told.verdict
-    gap = f"{told.value:+.2f} ± {max(told.high - told.value, told.value - told.low):.2f}"
+    margin = max(told.high - told.value, told.value - told.low)
+    # Equal digits would hide whether the interval leaves out 0.
+    digits = next((n for n in (2, 3) if round(abs(told.value), n) != round(margin, n)), 4)
+    gap = f"{told.value:+.{digits}f} ± {margin:.{digits}f}"
     return f"{verdict}, {gap}".replace("-", "\N{MINUS SIGN}")
 
 
@@ -82,7 +85,8 @@ def table(results):
                 str(tuning.effort(result["task"], result["method"])),
             ]
         )
-    return rows
+    is_tuned = any(method.tuned for method in TASKS[baseline["task"]].methods.values())
+    return rows if is_tuned else [row[:-1] for row in rows]
 
 
 def print_table(task, results):
