@@ -173,7 +173,7 @@ def test_checkpoints_follow_the_clock(tmp_path):
 
 def test_a_nan_stops_the_run_and_is_never_saved(unbroken, tmp_path, monkeypatch):
     def poison(state):
-        layer = state.agent.params["params"]["value_out"]
+        layer = state.agent.params["network"]["params"]["value_out"]
         layer["bias"] = layer["bias"].at[1].set(float("nan"))
 
     at_update(monkeypatch, 8, poison)  # A checkpoint is due after it.
