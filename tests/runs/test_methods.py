@@ -251,8 +251,10 @@ def test_a_run_starts_from_anothers_agents(tmp_path):
     first = runs.train(TINY, tmp_path / "first", progress=False)
     config = TINY.replace(init_from=str(first.folder), seeds=3, ppo={"learning_rate": 0})
     second = runs.train(config.replace(updates=1), tmp_path / "second", progress=False)
-    expected = take(arrays(first.state.agent.params), np.array([0, 1, 0]))
-    chex.assert_trees_all_equal(arrays(second.state.agent.params), expected)
+    before, after = first.state.agent.params, second.state.agent.params
+    expected = take(arrays(before["network"]), np.array([0, 1, 0]))
+    chex.assert_trees_all_equal(arrays(after["network"]), expected)
+    assert after["returns"].count.low.tolist() == [(12 + 1) * 4 * 8] * 3  # The scale goes on.
     assert second.state.agent.num_updates.tolist() == [1] * 3
     assert next(second.evaluations())["eval/return"] == first.summary["by_seed"][0]["eval/return"]
 

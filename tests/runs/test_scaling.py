@@ -1,11 +1,13 @@
 """The preset `custom` suits observations and rewards of any size."""
 
+import chex
 import pytest
 
 from plrjax import runs
 from plrjax.runs.engine.experiment import Experiment
 from plrjax.runs.options.dotted import Words
 from plrjax.runs.reporting.measures import number
+from tests.runs.helpers import TINY, arrays
 
 CUSTOM = runs.preset("custom").replace(env="CartPole-v1", curriculum="uniform")
 
@@ -47,6 +49,19 @@ def test_the_pendulum_is_learned_with_no_options_and_an_unscaled_run_resumes_as_
     assert scaled.summary["mean"]["eval/return"] > -300
     assert unscaled.summary["mean"]["eval/return"] < -600
     assert runs.train(config, tmp_path / "b", progress=False, resume=True).config == unscaled.config
+
+
+@pytest.mark.slow
+def test_a_run_scales_as_the_agents_that_it_starts_from(tmp_path):
+    tiny = TINY.replace(updates=1)
+    first = runs.train(tiny.replace(ppo={"scale_rewards": False}), tmp_path / "a", progress=False)
+    config = tiny.replace(init_from=str(first.folder), ppo={"learning_rate": 0})
+    second = runs.train(config, tmp_path / "b", progress=False)
+    assert second.config.ppo.scale_rewards is False
+    chex.assert_trees_all_equal(*(arrays(x.state.agent.params) for x in (first, second)))
+
+    first.folder.rename(tmp_path / "gone")
+    assert runs.train(config, tmp_path / "b", progress=False, resume=True).config == second.config
 
 
 def test_returns_of_any_size_are_printed_in_a_few_digits():

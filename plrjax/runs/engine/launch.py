@@ -69,9 +69,8 @@ def train(
             if resume and out is None:
                 raise ValueError("resume needs out, the folder to go on in")
             config = changed(config, dotted.values(config), merge_tables=False)  # Checks the types.
-            begun: tuple[Any, ...] = (config,)
-            if resume and out:
-                begun = processes.from_leader(lambda: folder.as_begun(files.local(out), config))
+            resumed = files.local(out) if resume and out else None
+            begun = processes.from_leader(lambda: folder.as_begun(resumed, config))
         config, programs = plan(*begun)
         board = stack.enter_context(contextlib.closing(Board(programs, progress)))
         if "" in programs:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import plrjax
-from plrjax._core.errors import ConfigError
+from plrjax._core.errors import ConfigError, refusing
 from plrjax.runs.options import config_files, dotted
 from plrjax.runs.options.config import RunConfig
 from plrjax.runs.storage import logs
@@ -71,16 +71,19 @@ def stored_config(path: Path, imports: bool = True) -> RunConfig:
     return config_files.read_stored(path / CONFIG, imports)
 
 
-def as_begun(path: Path, config: RunConfig) -> tuple[RunConfig, list[str], list[str]]:
+def as_begun(path: Path | None, config: RunConfig) -> tuple[RunConfig, list[str], list[str]]:
     """Gives the run's stored values to the options that are newer than it, or now automatic.
 
     So the call that began a run also resumes it, under any later release.
 
+    Args:
+        path: The folder to resume, if any.
+
     Returns:
         That config, the folders of any sweep that has begun, and the options that it sweeps.
     """
-    if not (path / CONFIG).is_file():
-        return config, [], []
+    if path is None or not (path / CONFIG).is_file():
+        return _scaled_like_source(config), [], []
     stored = stored_config(path)
     if config_files.is_as_written(path / CONFIG):
         given, then, now = map(
@@ -90,6 +93,17 @@ def as_begun(path: Path, config: RunConfig) -> tuple[RunConfig, list[str], list[
         automatic = {k: then[k] for k, x in given.items() if x is None and k in then}
         config = dotted.assign(config, newer | automatic)
     return config, [x.name for x in members(path) if x != path], list(stored.sweep)
+
+
+def _scaled_like_source(config: RunConfig) -> RunConfig:
+    """Makes automatic scaling that of the agents of ``init_from``, whose weights depend on it."""
+    if not config.init_from:
+        return config
+    with refusing("init_from: "):
+        source = stored_config(files.local(config.init_from))
+    given, then = dotted.values(config), dotted.values(source)
+    names = (f"{source.agent}.{name}" for name in ("normalize_observations", "scale_rewards"))
+    return dotted.assign(config, {k: then[k] for k in names if given.get(k, False) is None})
 
 
 def members(path: Path) -> list[Path]:
