@@ -78,7 +78,7 @@ def two_processes(folder, port, number):
     assert shard_shapes(run) == [(1, 2, 2), (1, 8)]
 
     for each in started_from(folder).runs:
-        pairs = (jax.tree.leaves(x.state.agent.params) for x in (each, run))
+        pairs = (jax.tree.leaves(x.state.agent.params["network"]) for x in (each, run))
         assert all(map(np.array_equal, *pairs))
 
     runs.save(folder / "own", None, run.state.actors)

@@ -29,7 +29,7 @@ def test_each_lane_is_the_run_that_it_stands_for(tmp_path, monkeypatch, capsys):
     chex.assert_trees_all_close(
         take(arrays(run.state), slice(6, 8)), arrays(alone.state), atol=1e-4
     )
-    bias = run.state.agent.params["params"]["value_out"]["bias"]
+    bias = run.state.agent.params["network"]["params"]["value_out"]["bias"]
     assert (bias[:, 0] != 0).tolist() == [False, False, True, True] * 3
 
     options = {"plr.temperature": 0.5, "ppo.learning_rate": 0.05}
@@ -42,9 +42,11 @@ def test_each_lane_is_the_run_that_it_stands_for(tmp_path, monkeypatch, capsys):
     assert (row["seed"], row["setting"], row["sweep/plr.temperature"]) == (4, 3, 0.5)
     assert sweeps.name_of(row) == "seed 4 with plr.temperature=0.5, ppo.learning_rate=0.05"
 
+    returns = run.state.agent.params["returns"]
+    unit = np.sqrt(returns.mean**2 + returns.variance)  # Of the learned values.
     for index in (6, 9):
         value = Actor.from_run(run.folder, index).act(np.zeros((1, 2))).value
-        assert value == bias[index]
+        assert value == pytest.approx(float(bias[index, 0] * unit[index]))
 
     results = runs.evaluate(run.folder, random_levels=10)
     assert [(row["sweep"], len(row["return"])) for row in results[9:12]] == [(options, 2)] * 3
