@@ -12,14 +12,16 @@ from tests.runs.helpers import TINY, arrays
 CUSTOM = runs.preset("custom").replace(env="CartPole-v1", curriculum="uniform")
 
 
-@pytest.mark.parametrize("agent", ["ppo", "dqn"])
 @pytest.mark.parametrize(
-    ("own", "shared", "expected"),
+    ("agent", "own", "shared", "expected"),
     [
-        ({}, {}, (True, True)),
-        ({}, {"encoder": "conv"}, (False, True)),
-        ({"normalize_observations": Words()}, {"encoder": "conv"}, (True, True)),
-        ({"scale_rewards": Words(["false"])}, {}, (True, False)),
+        ("ppo", {}, {}, (True, True)),
+        ("ppo", {}, {"encoder": "conv"}, (False, True)),
+        ("ppo", {"normalize_observations": Words()}, {"encoder": "conv"}, (True, True)),
+        ("ppo", {"scale_rewards": Words(["false"])}, {}, (True, False)),
+        ("dqn", {}, {}, (False, True)),
+        ("dqn", {"normalize_observations": Words()}, {}, (True, True)),
+        ("dqn", {"scale_rewards": Words(["false"])}, {}, (False, False)),
     ],
 )
 def test_what_the_user_leaves_open_is_decided_by_the_run(agent, own, shared, expected):
@@ -29,12 +31,14 @@ def test_what_the_user_leaves_open_is_decided_by_the_run(agent, own, shared, exp
 
 
 @pytest.mark.parametrize(
-    ("preset", "options"),
-    [("multi-task", "ppo"), ("hindsight", "dqn")],
+    ("preset", "automatic"),
+    [
+        ("multi-task", {"ppo": {"normalize_observations": None, "scale_rewards": None}}),
+        ("hindsight", {"dqn": {"scale_rewards": None}}),
+    ],
 )
-def test_an_agent_that_cannot_scale_is_not_made_to(preset, options):
-    automatic = {"normalize_observations": None, "scale_rewards": None}
-    made = Experiment(runs.preset(preset).replace(**{options: automatic})).learners[0].agent
+def test_an_agent_that_cannot_scale_is_not_made_to(preset, automatic):
+    made = Experiment(runs.preset(preset).replace(**automatic)).learners[0].agent
     assert (made.normalize_observations, made.scale_rewards) == (False, False)
 
 
@@ -49,6 +53,13 @@ def test_the_pendulum_is_learned_with_no_options_and_an_unscaled_run_resumes_as_
     assert scaled.summary["mean"]["eval/return"] > -300
     assert unscaled.summary["mean"]["eval/return"] < -600
     assert runs.train(config, tmp_path / "b", progress=False, resume=True).config == unscaled.config
+
+
+@pytest.mark.slow
+def test_dqn_learns_acrobot_with_no_options(tmp_path):
+    config = CUSTOM.replace(env="Acrobot-v1", agent="dqn")
+    by_seed = runs.train(config, tmp_path, progress=False).summary["by_seed"]
+    assert min(seed["eval/return"] for seed in by_seed) > -200  # Never swinging up gives -500.
 
 
 @pytest.mark.slow

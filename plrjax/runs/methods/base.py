@@ -111,13 +111,8 @@ class Method:
         object.__setattr__(self, "options", {**self.options, **generated})
 
 
-def scaling(setup: Setup, options: Any, is_possible: bool) -> dict[str, bool]:
-    """Returns an agent's two options of scaling, and decides those that are ``None``.
-
-    An encoder or a user's network may read observations as codes, which normalising would destroy.
-    """
-    is_flat = setup.encoder is None and setup.network is None
-    usual = {"normalize_observations": is_possible and is_flat, "scale_rewards": is_possible}
+def decided(options: Any, **usual: bool) -> dict[str, bool]:
+    """Returns the named options, with the usual value for each that is ``None``."""
     return {k: x if getattr(options, k) is None else getattr(options, k) for k, x in usual.items()}
 
 

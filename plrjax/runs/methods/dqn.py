@@ -10,7 +10,7 @@ from plrjax._core.errors import refusing
 from plrjax.agents import QNetwork
 from plrjax.envs.base import time_limit_of
 from plrjax.replay.hindsight import STRATEGIES
-from plrjax.runs.methods.base import Setup, entry, scaling
+from plrjax.runs.methods.base import Setup, decided, entry
 from plrjax.runs.methods.fields import Options
 
 BUFFERS: dict[str, Any] = {
@@ -31,12 +31,12 @@ class DQNOptions(Options, section="dqn", of=[QNetwork, agents.DQN], without=["fi
 
     Attributes:
         normalize_observations: Whether to normalise observations by their running mean and
-            variance. With none, they are normalised unless the run has an encoder or your network.
-        scale_rewards: Whether to learn values in units of the typical discounted return. With none,
-            they are learned so unless the run has hindsight.
+            variance. That helps on some tasks, and stops all learning on others, such as Acrobot.
+        scale_rewards: Whether to divide rewards by the standard deviation of the discounted return.
+            With none, they are divided unless the run has hindsight.
     """
 
-    normalize_observations: bool | None = False
+    normalize_observations: bool = False
     scale_rewards: bool | None = False
 
 
@@ -90,7 +90,7 @@ def _build(setup: Setup, options: DQNOptions, replay: ReplayOptions) -> agents.D
     with refusing("dqn."):
         actions: Any = setup.env.action_space
         network = setup.network or QNetwork(actions, options.hidden_sizes, setup.encoder)
-        scales = scaling(setup, options, is_possible=replay.hindsight == "none")
+        scales = decided(options, scale_rewards=replay.hindsight == "none")
         return part(
             options, agents.DQN, network=network, replay=buffer, final_beta=final_beta, **scales
         )

@@ -10,7 +10,7 @@ from plrjax.agents import ActorCritic, MultiTaskPPO, SplittingNetwork, TrunkNetw
 from plrjax.agents.cells import CELLS
 from plrjax.envs import Discrete
 from plrjax.runs import imports
-from plrjax.runs.methods.base import Setup, entry, scaling
+from plrjax.runs.methods.base import Setup, decided, entry
 from plrjax.runs.methods.fields import Options
 
 
@@ -89,7 +89,9 @@ def _build(setup: Setup, options: PPOOptions, multi_task: MultiTaskOptions) -> a
 
 @refusing("ppo.")
 def _ppo(setup: Setup, options: PPOOptions, is_multi_task: bool) -> agents.PPO:
-    scales = scaling(setup, options, is_possible=not is_multi_task)
+    # An encoder or a user's network may read observations as codes, which normalising destroys.
+    is_flat = not is_multi_task and setup.encoder is None and setup.network is None
+    scales = decided(options, normalize_observations=is_flat, scale_rewards=not is_multi_task)
     if setup.network is not None:
         return part(options, agents.PPO, network=setup.network, **scales)
     cell: Any = None if options.cell == "none" else options.cell

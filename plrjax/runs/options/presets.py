@@ -158,8 +158,9 @@ _MULTI_TASK = RunConfig(preset="multi-task").replace(
 _ANY_TASK = RunConfig(preset="custom").replace(curriculum="rewind", num_tasks=0)
 
 # Nothing is known of the sizes of a user's observations and rewards.
-_AUTOMATIC = {"normalize_observations": None, "scale_rewards": None}
-_CUSTOM = _ANY_TASK.replace(ppo=_AUTOMATIC, dqn=_AUTOMATIC)
+_CUSTOM = _ANY_TASK.replace(
+    ppo={"normalize_observations": None, "scale_rewards": None}, dqn={"scale_rewards": None}
+)
 
 
 def _on_suite(name: str, suite: suites.Suite) -> RunConfig:
