@@ -7,6 +7,8 @@ import torch
 from bench.learning import trials
 from bench.learning.sb3 import door_key
 
+FRESH_SEEDS = {"ppo": range(5), "dqn": range(20)}
+
 # The run, its methods, and the learning rates and seeds to tune on.
 TASKS = {
     "ppo": (door_key.ppo, door_key.CURRICULA, (1e-3, 3e-3), [100, 101, 102]),
@@ -19,4 +21,4 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or TASKS:
         run, methods, rates, seeds = TASKS[name]
         best = {x: trials.tuned(f"sb3/{name}", run, x, rates, seeds) for x in methods}
-        trials.compare(f"sb3/{name}", run, best)
+        trials.compare(f"sb3/{name}", run, best, seeds=FRESH_SEEDS[name])
