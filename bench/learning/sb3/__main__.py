@@ -7,7 +7,7 @@ import torch
 from bench.learning import trials
 from bench.learning.sb3 import door_key
 
-FRESH_SEEDS = {"ppo": range(5), "dqn": range(20)}
+FRESH_SEEDS = range(20)
 
 # The run, its methods, and the learning rates and seeds to tune on.
 TASKS = {
@@ -21,4 +21,4 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or TASKS:
         run, methods, rates, seeds = TASKS[name]
         best = {x: trials.tuned(f"sb3/{name}", run, x, rates, seeds) for x in methods}
-        trials.compare(f"sb3/{name}", run, best, seeds=FRESH_SEEDS[name])
+        trials.compare(f"sb3/{name}", run, best, seeds=FRESH_SEEDS)
